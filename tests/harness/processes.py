@@ -1,0 +1,143 @@
+"""A cluster of processes on loopback."""
+
+from pathlib import Path
+
+from harness.child import Child
+from harness.cluster import FIRST_CONTROLLER_ID, Cluster, Settings
+from harness.ports import LOOPBACK, free_ports
+from harness.systems import System
+
+
+class ProcessNode:
+    """A server process. Its directory holds `server.properties`, `server.log` and `data`."""
+
+    def __init__(self, system: System, directory: Path, address: str, settings: Settings) -> None:
+        self.address = address
+        self.data = directory / "data"
+        self.properties = directory / "server.properties"
+        self._system = system
+        self._log = directory / "server.log"
+        self._child: Child | None = None
+
+        directory.mkdir(parents=True)
+        self._log.touch()
+        lines = {**settings, "log.dirs": self.data}.items()
+        self.properties.write_text("".join(f"{name}={value}\n" for name, value in lines))
+
+    @property
+    def child(self) -> Child:
+        assert self._child, f"{self.properties} has not been started"
+        return self._child
+
+    def launch(self) -> None:
+        assert not self._child or self._child.exit_code() is not None, "already running"
+        if not self.data.exists():
+            self._system.format(self.properties)
+        self._child = Child(
+            self._system.command(self.properties),
+            stdout=self._log,
+            stderr=self._log,
+            variables=self._system.variables,
+        )
+
+    def is_ready(self) -> bool:
+        return self._system.is_ready(self.address)
+
+    def request_stop(self) -> None:
+        self.assert_alive()
+        self.child.terminate()
+
+    def await_stop(self) -> None:
+        code = self.child.wait()
+        assert code == self._system.clean_exit_code, f"stopped with {code}; see {self._log}"
+
+    def kill(self) -> None:
+        self.assert_alive()
+        self.child.kill()
+
+    def pause(self) -> None:
+        self.assert_alive()
+        self.child.pause()
+
+    def resume(self) -> None:
+        self.child.resume()
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def assert_alive(self) -> None:
+        code = self.child.exit_code()
+        assert code is None, f"{self._log} ends with exit code {code}:\n{self.log()[-2000:]}"
+
+    def close(self) -> None:
+        if self._child:
+            self._child.kill()
+
+
+class ProcessCluster(Cluster):
+    """Writes the nodes' files under `directory`, with `settings` in each, and starts nothing."""
+
+    def __init__(
+        self,
+        system: System,
+        directory: Path,
+        *,
+        brokers: int = 3,
+        controllers: int | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        controller_count = controllers or system.default_controllers
+        voters = range(FIRST_CONTROLLER_ID, FIRST_CONTROLLER_ID + controller_count)
+        ids = [*voters, *range(1, brokers + 1)]
+        ports = free_ports(len(ids))
+        addresses = {node: f"{LOOPBACK}:{port}" for node, port in zip(ids, ports, strict=True)}
+
+        shared: Settings = {
+            "controller.quorum.voters": ",".join(f"{node}@{addresses[node]}" for node in voters),
+            "controller.listener.names": "CONTROLLER",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "num.partitions": 3,
+            "default.replication.factor": min(3, brokers),
+            "offsets.topic.replication.factor": min(3, brokers),
+            "min.insync.replicas": min(2, brokers),
+            **(settings or {}),
+        }
+        self.system = system
+        self.processes = {
+            node: ProcessNode(
+                system, directory / f"node{node}", address, {**_identity(node, address), **shared}
+            )
+            for node, address in addresses.items()
+        }
+        super().__init__(self.processes)
+
+    def stop_all(self) -> None:
+        if not self.system.brokers_stop_without_controllers:
+            self.stop(*self.live_brokers)
+        super().stop_all()
+
+    def close(self) -> None:
+        for process in self.processes.values():
+            process.close()
+
+    def replica(self, broker: int, topic: str, partition: int = 0) -> Path:
+        return self.processes[broker].data / f"{topic}-{partition}"
+
+    def unclean_elections(self) -> list[str]:
+        return self._controller_lines(self.system.unclean_election_marker)
+
+
+def _identity(node: int, address: str) -> Settings:
+    if node >= FIRST_CONTROLLER_ID:
+        return {
+            "process.roles": "controller",
+            "node.id": node,
+            "listeners": f"CONTROLLER://{address}",
+        }
+    return {
+        "process.roles": "broker",
+        "node.id": node,
+        "listeners": f"PLAINTEXT://{address}",
+        "advertised.listeners": f"PLAINTEXT://{address}",
+        "inter.broker.listener.name": "PLAINTEXT",
+    }

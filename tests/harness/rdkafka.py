@@ -1,0 +1,102 @@
+"""Clients from confluent-kafka, which wraps a current librdkafka."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from harness.cluster import Cluster, Settings
+from harness.state import wait_for_full_isr
+from harness.waiting import PATIENCE_S, wait_for
+
+
+def client_settings(cluster: Cluster, settings: Settings | None = None) -> dict[str, str | int]:
+    return {"bootstrap.servers": cluster.bootstrap, **(settings or {})}
+
+
+def create_topic(cluster: Cluster, topic: str, partitions: int = 1) -> None:
+    admin = AdminClient({**client_settings(cluster)})
+    admin.create_topics([NewTopic(topic, partitions, 3)])[topic].result(PATIENCE_S)
+    wait_for_full_isr(cluster, topic)
+
+
+class Writer:
+    """A producer that keeps the outcome of every write."""
+
+    def __init__(self, cluster: Cluster, topic: str, settings: Settings | None = None) -> None:
+        self.producer = Producer(client_settings(cluster, settings))
+        self.acknowledged: list[Message] = []
+        self.failures: list[KafkaError] = []
+        self._topic = topic
+
+    def send(self, values: Iterable[str], *, partition: int = 0, timestamp_ms: int = 0) -> None:
+        """A timestamp of 0 means now."""
+        for value in values:
+            self.producer.produce(
+                self._topic,
+                value.encode(),
+                partition=partition,
+                timestamp=timestamp_ms,
+                on_delivery=self._settle,
+            )
+
+    def assert_all_written(self) -> None:
+        unsettled = self.producer.flush(PATIENCE_S)
+        assert (unsettled, self.failures[:5]) == (0, [])
+
+    def _settle(self, error: KafkaError | None, message: Message) -> None:
+        if error:
+            self.failures.append(error)
+        else:
+            self.acknowledged.append(message)
+
+
+class Member:
+    """A subscribed consumer that keeps what it reads and counts its revocations."""
+
+    def __init__(
+        self, cluster: Cluster, topic: str, group: str, settings: Settings | None = None
+    ) -> None:
+        defaults = {
+            "group.id": group,
+            "auto.offset.reset": "earliest",
+            "enable.auto.commit": "false",
+            "heartbeat.interval.ms": "200",
+            "fetch.wait.max.ms": "100",
+        }
+        self.consumer = Consumer(client_settings(cluster, {**defaults, **(settings or {})}))
+        self.messages: list[Message] = []
+        self.revocations = 0
+        self.consumer.subscribe([topic], on_revoke=self._count_revocation)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.consumer.close()
+
+    def poll(self) -> int:
+        """Takes what has arrived, and returns how many records have been read in all."""
+        for message in self.consumer.consume(100_000, 0.02):
+            assert message.error() is None, message.error()
+            self.messages.append(message)
+        return len(self.messages)
+
+    def partitions(self) -> set[int]:
+        self.poll()
+        return {assigned.partition for assigned in self.consumer.assignment()}
+
+    def read(self, count: int) -> list[str]:
+        """Waits until `count` records have been read in all, and returns every value."""
+        wait_for(f"{count} records", self.poll, lambda read: read >= count)
+        return [(message.value() or b"").decode() for message in self.messages]
+
+    def commit(self) -> None:
+        committed = self.consumer.commit(asynchronous=False)
+        assert committed, "there was nothing to commit"
+        assert [partition.error for partition in committed if partition.error] == []
+
+    def _count_revocation(self, _: Consumer, _partitions: list[TopicPartition]) -> None:
+        self.revocations += 1
