@@ -1,0 +1,1 @@
+//! Highwater's broker: partitions, replication and the Kafka APIs.

@@ -1,0 +1,1 @@
+//! Highwater's controller: the metadata quorum and its decisions.

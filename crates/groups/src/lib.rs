@@ -1,0 +1,1 @@
+//! Highwater's consumer group and committed offset state machines.

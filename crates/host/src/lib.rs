@@ -1,0 +1,130 @@
+//! Highwater's one seam to disk, network, clock, randomness and threads.
+//!
+//! Code that reaches the outside only through a [`Host`] runs unchanged in the
+//! simulator. Timers and the monotonic clock are tokio's, which the simulator pauses
+//! and advances.
+
+mod disk;
+mod network;
+mod real;
+mod task;
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use disk::{Disk, DiskLock, Entry, File};
+pub use network::{Listener, Network, Stream};
+pub use real::{RealDisk, Runtimes};
+pub use task::Task;
+
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// Where a task runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// The worker threads that move records. A hung disk can block them.
+    Data,
+    /// One thread for heartbeats and Raft. Its tasks take no partition lock, and reach
+    /// the disk only through [`Host::blocking`].
+    Control,
+}
+
+/// Runs work, and knows the time of day and chance.
+pub trait Scheduler: Send + Sync {
+    fn spawn(&self, lane: Lane, task: BoxFuture<'static, ()>);
+
+    /// Runs `work` on the lane's bounded pool of threads that may block.
+    fn spawn_blocking(&self, lane: Lane, work: Box<dyn FnOnce() + Send>);
+
+    /// Milliseconds since 1970. May jump either way.
+    fn wall_clock_ms(&self) -> i64;
+
+    fn random(&self) -> u128;
+}
+
+/// A machine, seen from one lane.
+#[derive(Clone)]
+pub struct Host {
+    disk: Arc<dyn Disk>,
+    network: Arc<dyn Network>,
+    scheduler: Arc<dyn Scheduler>,
+    lane: Lane,
+}
+
+tokio::task_local! {
+    static CURRENT: Host;
+}
+
+impl Host {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        network: Arc<dyn Network>,
+        scheduler: Arc<dyn Scheduler>,
+    ) -> Self {
+        let lane = Lane::Data;
+        Self {
+            disk,
+            network,
+            scheduler,
+            lane,
+        }
+    }
+
+    /// The host that spawned the running task, for libraries that cannot be handed one.
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(Self::clone).ok()
+    }
+
+    /// The same machine, with tasks and blocking work going to `lane`.
+    pub fn on(&self, lane: Lane) -> Self {
+        Self {
+            lane,
+            ..self.clone()
+        }
+    }
+
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.disk
+    }
+
+    pub fn network(&self) -> &dyn Network {
+        &*self.network
+    }
+
+    pub fn wall_clock_ms(&self) -> i64 {
+        self.scheduler.wall_clock_ms()
+    }
+
+    pub fn random(&self) -> u128 {
+        self.scheduler.random()
+    }
+
+    /// Starts a task, which ends when its handle is dropped unless it is detached.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> Task<T> {
+        let (task, run) = Task::wrap(future);
+        self.scheduler
+            .spawn(self.lane, Box::pin(CURRENT.scope(self.clone(), run)));
+        task
+    }
+
+    /// Starts blocking work at once. It runs to its end even if the result is not awaited.
+    pub fn blocking<T, F>(&self, work: F) -> Task<T>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let (task, run) = Task::wrap_blocking(work);
+        self.scheduler.spawn_blocking(self.lane, Box::new(run));
+        task
+    }
+}
+
+/// The monotonic time.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}

@@ -1,0 +1,32 @@
+//! TCP, as far as Highwater needs it.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::BoxFuture;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub trait Network: Send + Sync {
+    /// Listens on `host`, or on every interface if it is empty.
+    fn bind<'a>(&'a self, host: &'a str, port: u16)
+    -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
+
+    /// Resolves `host` anew and connects. It may never return, so callers set a timeout.
+    fn connect<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+}
+
+pub trait Listener: Send {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>>;
+
+    /// The bound port, which the system chose if 0 was asked for.
+    fn port(&self) -> u16;
+}

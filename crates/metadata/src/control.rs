@@ -1,0 +1,232 @@
+//! The calls that brokers make to controllers.
+
+use std::sync::Arc;
+
+use highwater_protocol::{
+    BrokerEpoch, Call, Endpoint, EpochEnd, IncarnationId, LeaderEpoch, NodeId, PartitionEpoch,
+    PartitionId, Refusal, TopicId,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Cluster, Configs, Registration, Snapshot, Version};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum ControlError {
+    /// The request may or may not have taken effect.
+    #[error("it is not the active controller")]
+    NotController { leader: Option<NodeId> },
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// A call that only the active controller answers.
+pub trait ControlCall: Call<Reply = Result<Self::Output, ControlError>> + Send + Sync {
+    type Output: Send;
+}
+
+macro_rules! calls {
+    ($($key:literal $call:ty => $output:ty,)*) => {$(
+        impl Call for $call {
+            const KEY: i16 = $key;
+            type Reply = Result<$output, ControlError>;
+        }
+
+        impl ControlCall for $call {
+            type Output = $output;
+        }
+    )*};
+}
+
+calls! {
+    10_100 Register => Registered,
+    10_101 Heartbeat => HeartbeatReply,
+    10_102 FetchMetadata => MetadataUpdate,
+    10_103 AlterPartitions => Vec<Result<(), Refusal>>,
+    10_104 AllocateProducerIds => std::ops::Range<i64>,
+    10_105 CreateTopics => Decided<CreatedTopic>,
+    10_106 DeleteTopics => Decided<(TopicId, String)>,
+    10_107 AlterConfigs => Decided<()>,
+    10_108 DescribeQuorum => QuorumStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Register {
+    pub registration: Registration,
+    /// The cluster id that the broker was configured with.
+    pub cluster_id: Option<String>,
+    /// Earlier incarnations whose writes are all on disk. The restart is clean only if
+    /// the last one to register is among them.
+    pub intact_since: Vec<IncarnationId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registered {
+    pub cluster: Cluster,
+    pub epoch: BrokerEpoch,
+}
+
+/// The state that a broker asks to be in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    /// It is still starting, or cannot write.
+    Fence,
+    Serve,
+    ShutDown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub broker: NodeId,
+    pub epoch: BrokerEpoch,
+    pub wish: Wish,
+    /// One for each of its replicas whose partition needs recovery.
+    pub logs: Vec<LogReport>,
+}
+
+/// What a replica holds, stated while the partition has no leader to change it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogReport {
+    pub partition: PartitionId,
+    /// The partition's epoch when the report was made.
+    pub leader_epoch: LeaderEpoch,
+    /// The log's latest epochs, oldest first. None for an empty log.
+    pub epochs: Vec<EpochEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeartbeatReply {
+    pub session_timeout_ms: u64,
+    /// The broker's partitions have moved, and the other brokers know.
+    pub may_shut_down: bool,
+}
+
+/// Waits for the changes after `applied`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FetchMetadata {
+    pub broker: NodeId,
+    pub applied: Version,
+    pub wait_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MetadataUpdate {
+    Changes(Vec<Arc<Change>>),
+    Snapshot(Snapshot),
+}
+
+/// A leader's proposals. Only metadata settles one: whether the controller accepts it or
+/// finds a member ineligible, the partition epoch rises, so no late copy can still apply.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AlterPartitions {
+    pub broker: NodeId,
+    pub epoch: BrokerEpoch,
+    pub proposals: Vec<(PartitionId, IsrProposal)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IsrProposal {
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// Each member, with the broker epoch of its fetches if it has made any.
+    pub isr: Vec<(NodeId, Option<BrokerEpoch>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AllocateProducerIds;
+
+/// The result for each item of a request, and the metadata version that shows them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decided<T> {
+    pub version: Version,
+    pub results: Vec<Result<T, Refusal>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreateTopics {
+    pub topics: Vec<NewTopic>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewTopic {
+    /// Chosen by the caller, so that a repeated call finds its own topic.
+    pub id: TopicId,
+    pub name: String,
+    pub layout: Layout,
+    pub configs: Configs,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Layout {
+    /// An absent count takes the cluster's default.
+    Counts {
+        partitions: Option<i32>,
+        replication_factor: Option<i16>,
+    },
+    /// The replicas of each partition, in order.
+    Assigned(Vec<Vec<NodeId>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreatedTopic {
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub configs: Configs,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeleteTopics {
+    pub topics: Vec<TopicSelector>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TopicSelector {
+    Name(String),
+    Id(TopicId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AlterConfigs {
+    pub resources: Vec<(ConfigResource, Vec<(String, ConfigEdit)>)>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigResource {
+    Cluster,
+    Topic(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigEdit {
+    Set(String),
+    Delete,
+    /// Adds items to a list.
+    Append(String),
+    /// Takes items from a list.
+    Subtract(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DescribeQuorum;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuorumStatus {
+    pub leader: NodeId,
+    pub term: u64,
+    /// The number of committed entries in the Raft log.
+    pub committed: u64,
+    pub members: Vec<QuorumMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuorumMember {
+    pub id: NodeId,
+    pub endpoint: Endpoint,
+    /// False while it catches up as a learner.
+    pub is_voter: bool,
+    /// The number of entries that it is known to hold.
+    pub log_end: u64,
+    /// How long ago it last answered the leader, if it has.
+    pub silent_ms: Option<u64>,
+}

@@ -1,0 +1,251 @@
+//! The cluster's metadata at one version. Cloning it is cheap.
+
+use std::sync::Arc;
+
+use highwater_protocol::{BrokerEpoch, FoundingId, NodeId, PartitionId, TopicId};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Broker, Change, Configs, PartitionState, Record, Snapshot, Topic, Version};
+
+const MIN_ISR: &str = "min.insync.replicas";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cluster {
+    /// What clients see. An operator may choose it, and use it twice.
+    pub id: String,
+    pub founding: FoundingId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplayError {
+    #[error("the change was decided at metadata version {base}, and the image is at {version}")]
+    Stale { base: Version, version: Version },
+    #[error("a record names {0}, which does not exist")]
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    version: Version,
+    cluster: Option<Arc<Cluster>>,
+    configs: Arc<Configs>,
+    brokers: OrdMap<NodeId, Arc<Broker>>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    topic_ids: OrdMap<Arc<str>, TopicId>,
+    partition_count: usize,
+    next_producer_id: i64,
+}
+
+impl Image {
+    /// The image after `change`. Every node reaches the same verdict on a change.
+    pub fn apply(&self, change: &Change) -> Result<Self, ReplayError> {
+        if change.base != self.version {
+            let (base, version) = (change.base, self.version);
+            return Err(ReplayError::Stale { base, version });
+        }
+        let mut next = self.clone();
+        next.version = self.version.next();
+        change
+            .records
+            .iter()
+            .try_for_each(|record| next.replay(record))?;
+        Ok(next)
+    }
+
+    pub fn restore(snapshot: &Snapshot) -> Result<Self, ReplayError> {
+        let mut image = Self {
+            version: snapshot.version,
+            ..Self::default()
+        };
+        snapshot
+            .records
+            .iter()
+            .try_for_each(|record| image.replay(record))?;
+        Ok(image)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let mut records = Vec::from_iter(self.cluster().cloned().map(Record::Founded));
+        records.push(Record::ClusterConfigs(self.configs().clone()));
+        records.push(Record::NextProducerId(self.next_producer_id));
+        records.extend(self.brokers.values().cloned().map(Record::Broker));
+        records.extend(self.topics.values().cloned().map(Record::Topic));
+        Snapshot {
+            version: self.version,
+            records,
+        }
+    }
+
+    /// Applies one record and keeps the version: for drafting a change on a private copy.
+    pub fn replay(&mut self, record: &Record) -> Result<(), ReplayError> {
+        match record {
+            Record::Founded(cluster) => self.cluster = Some(Arc::new(cluster.clone())),
+            Record::ClusterConfigs(configs) => self.configs = Arc::new(configs.clone()),
+            Record::Broker(broker) => {
+                self.brokers.insert(broker.registration.id, broker.clone());
+            }
+            Record::BrokerState(id, state) => {
+                let unknown = || ReplayError::Unknown(format!("broker {id}"));
+                Arc::make_mut(self.brokers.get_mut(id).ok_or_else(unknown)?).state = *state;
+            }
+            Record::Topic(topic) => {
+                self.remove_topic(topic.id);
+                self.partition_count += topic.partitions.len();
+                self.topic_ids.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic.clone());
+            }
+            Record::TopicConfigs(id, configs) => self.topic_mut(*id)?.configs = configs.clone(),
+            Record::TopicDeleted(id) => self.remove_topic(*id),
+            Record::Partition { id, state, .. } => {
+                let slot = self
+                    .topic_mut(id.topic)?
+                    .partitions
+                    .get_mut(id.index as usize);
+                *slot.ok_or_else(|| ReplayError::Unknown(format!("{id:?}")))? = state.clone();
+            }
+            Record::NextProducerId(next) => self.next_producer_id = *next,
+        }
+        Ok(())
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> Result<&mut Topic, ReplayError> {
+        let topic = self.topics.get_mut(&id).map(Arc::make_mut);
+        topic.ok_or_else(|| ReplayError::Unknown(format!("topic {id}")))
+    }
+
+    fn remove_topic(&mut self, id: TopicId) {
+        if let Some(topic) = self.topics.remove(&id) {
+            self.partition_count -= topic.partitions.len();
+            self.topic_ids.remove(&topic.name);
+        }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Absent until the first active controller has recorded the founding.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_deref()
+    }
+
+    /// The cluster-wide defaults, under their broker setting names.
+    pub fn configs(&self) -> &Configs {
+        &self.configs
+    }
+
+    pub fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    pub fn broker(&self, id: NodeId) -> Option<&Broker> {
+        self.brokers.get(&id).map(|broker| &**broker)
+    }
+
+    /// In id order.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().map(|broker| &**broker)
+    }
+
+    /// The broker's epoch, if it may lead or join an ISR.
+    pub fn active_epoch(&self, id: NodeId) -> Option<BrokerEpoch> {
+        let broker = self.broker(id).filter(|broker| broker.is_active());
+        broker.map(|broker| broker.epoch)
+    }
+
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.active_epoch(id).is_some()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.topic_ids.get(name)?)
+    }
+
+    /// In name order.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topic_ids.values().filter_map(|id| self.topic(*id))
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Arc<PartitionState>> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// The smallest ISR that may commit records. Leaders and the controller both take it
+    /// from here, because the ELR is safe only while they agree.
+    pub fn min_isr(&self, topic: &Topic, partition: &PartitionState) -> usize {
+        let configured = topic.configs.get(MIN_ISR).or(self.configs.get(MIN_ISR));
+        let configured = configured.and_then(|value| value.parse().ok());
+        configured.unwrap_or(1).min(partition.replicas.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn orders() -> Arc<Topic> {
+        let replicas = vec![NodeId(1), NodeId(2)];
+        Arc::new(Topic {
+            id: TopicId::from_random(1),
+            name: "orders".into(),
+            configs: Configs::new(),
+            partitions: vec![Arc::new(PartitionState {
+                replicas,
+                ..PartitionState::default()
+            })],
+        })
+    }
+
+    fn after(image: &Image, record: Record) -> Image {
+        let change = Change {
+            base: image.version(),
+            records: vec![record],
+        };
+        image.apply(&change).unwrap()
+    }
+
+    #[test]
+    fn a_change_applies_only_to_the_image_it_was_decided_on() {
+        let change = Change {
+            base: Version(0),
+            records: vec![Record::Topic(orders())],
+        };
+        let image = Image::default().apply(&change).unwrap();
+        assert!(matches!(
+            image.apply(&change),
+            Err(ReplayError::Stale { .. })
+        ));
+    }
+
+    #[test]
+    fn a_snapshot_restores_the_same_image() {
+        let image = after(&Image::default(), Record::Topic(orders()));
+        let image = after(&image, Record::NextProducerId(1000));
+        assert_eq!(Image::restore(&image.snapshot()), Ok(image));
+    }
+
+    #[test]
+    fn the_minimum_isr_is_the_topics_then_the_clusters_and_never_above_the_replicas() {
+        let minimum = |image: &Image| {
+            let topic = image.topic_named("orders").unwrap();
+            image.min_isr(topic, &topic.partitions[0])
+        };
+        let set = |value: &str| Configs::from([(MIN_ISR.into(), value.into())]);
+
+        let image = after(&Image::default(), Record::Topic(orders()));
+        assert_eq!(minimum(&image), 1);
+        let image = after(&image, Record::ClusterConfigs(set("3")));
+        assert_eq!(minimum(&image), 2);
+        let image = after(&image, Record::TopicConfigs(orders().id, set("1")));
+        assert_eq!(minimum(&image), 1);
+    }
+}

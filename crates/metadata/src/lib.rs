@@ -1,0 +1,17 @@
+//! Highwater's cluster metadata and catalogue of settings.
+//!
+//! The controller commits [`Change`]s. Every node replays them, in order, into an
+//! immutable [`Image`], and nothing else alters one.
+
+mod broker;
+pub mod control;
+mod image;
+mod partition;
+mod record;
+mod topic;
+
+pub use broker::{Broker, BrokerState, Registration};
+pub use image::{Cluster, Image, ReplayError};
+pub use partition::{Election, PartitionState};
+pub use record::{Change, Record, Snapshot, Version};
+pub use topic::{Configs, OFFSETS_TOPIC, Topic, check_topic_name};

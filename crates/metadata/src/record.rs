@@ -1,0 +1,62 @@
+//! The records that the controller commits.
+//!
+//! They are stored, by position. Add a variant at the end, and never change one.
+
+use std::fmt;
+use std::sync::Arc;
+
+use highwater_protocol::{NodeId, PartitionId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Broker, BrokerState, Cluster, Configs, Election, PartitionState, Topic};
+
+/// How many changes an image has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version(pub u64);
+
+impl Version {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Founded(Cluster),
+    /// Replaces the defaults of the whole cluster.
+    ClusterConfigs(Configs),
+    Broker(Arc<Broker>),
+    BrokerState(NodeId, BrokerState),
+    Topic(Arc<Topic>),
+    /// Replaces a topic's own settings.
+    TopicConfigs(TopicId, Configs),
+    TopicDeleted(TopicId),
+    Partition {
+        id: PartitionId,
+        state: Arc<PartitionState>,
+        /// Set when the change brings a new leader.
+        election: Option<Election>,
+    },
+    /// Every producer id below this one has been handed out.
+    NextProducerId(i64),
+}
+
+/// Records that take effect together, and only on the image that they were decided on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub base: Version,
+    pub records: Vec<Record>,
+}
+
+/// A whole image, as the records that build it from nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub version: Version,
+    pub records: Vec<Record>,
+}

@@ -1,0 +1,97 @@
+//! The table of served APIs, and the ApiVersions answer that is made from it.
+
+use kafka_protocol::protocol::VersionRange;
+
+use crate::messages::api_versions_response::ApiVersion;
+use crate::messages::*;
+use crate::{ErrorCode, Frame, Header, KafkaRequest, Request, WireError};
+
+/// One API and the versions of it that are served.
+#[derive(Clone, Copy, Debug)]
+pub struct Api {
+    pub key: i16,
+    pub versions: VersionRange,
+}
+
+const fn api<R: KafkaRequest>() -> Api {
+    Api {
+        key: R::KEY,
+        versions: R::VERSIONS,
+    }
+}
+
+/// What a broker's listeners serve.
+pub const BROKER: &[Api] = &[
+    api::<ProduceRequest>(),
+    api::<FetchRequest>(),
+    api::<ListOffsetsRequest>(),
+    api::<MetadataRequest>(),
+    api::<OffsetCommitRequest>(),
+    api::<OffsetFetchRequest>(),
+    api::<FindCoordinatorRequest>(),
+    api::<JoinGroupRequest>(),
+    api::<HeartbeatRequest>(),
+    api::<LeaveGroupRequest>(),
+    api::<SyncGroupRequest>(),
+    api::<DescribeGroupsRequest>(),
+    api::<ListGroupsRequest>(),
+    api::<ApiVersionsRequest>(),
+    api::<CreateTopicsRequest>(),
+    api::<DeleteTopicsRequest>(),
+    api::<InitProducerIdRequest>(),
+    api::<OffsetForLeaderEpochRequest>(),
+    api::<DescribeConfigsRequest>(),
+    api::<IncrementalAlterConfigsRequest>(),
+    api::<DescribeQuorumRequest>(),
+    api::<DescribeClusterRequest>(),
+    api::<DescribeTopicPartitionsRequest>(),
+];
+
+/// What a controller's listener serves, beside the calls between nodes.
+pub const CONTROLLER: &[Api] = &[api::<ApiVersionsRequest>()];
+
+/// Whether `table` lists the request's API and version.
+pub fn serves(table: &[Api], header: &Header) -> bool {
+    table.iter().any(|api| {
+        api.key == header.key && (api.versions.min..=api.versions.max).contains(&header.version)
+    })
+}
+
+/// Answers an ApiVersions request of any version.
+pub fn answer_api_versions(table: &[Api], request: Request) -> Result<Frame, WireError> {
+    let mut header = request.header;
+    let mut response = ApiVersionsResponse::default();
+    if !serves(table, &header) {
+        // A client from the future can read version 0, and asks again within our range.
+        header.version = 0;
+        response.error_code = ErrorCode::UnsupportedVersion.code();
+        response.api_keys = vec![advertised(&api::<ApiVersionsRequest>())];
+    } else if names_its_software(&request.decode()?, header.version) {
+        response.api_keys = table.iter().map(advertised).collect();
+    } else {
+        response.error_code = ErrorCode::InvalidRequest.code();
+    }
+    header.encode_response(&response)
+}
+
+fn names_its_software(request: &ApiVersionsRequest, version: i16) -> bool {
+    let is_name = |name: &str| {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric();
+        name.starts_with(is_plain)
+            && name.ends_with(is_plain)
+            && name
+                .chars()
+                .all(|letter| is_plain(letter) || ".-".contains(letter))
+    };
+    version < 3
+        || (is_name(&request.client_software_name) && is_name(&request.client_software_version))
+}
+
+fn advertised(api: &Api) -> ApiVersion {
+    // Older librdkafka compresses only if it sees Produce 0, which it never sends.
+    let is_produce = api.key == ProduceRequest::KEY;
+    ApiVersion::default()
+        .with_api_key(api.key)
+        .with_min_version(if is_produce { 0 } else { api.versions.min })
+        .with_max_version(api.versions.max)
+}

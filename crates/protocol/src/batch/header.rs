@@ -1,0 +1,105 @@
+//! The 61 bytes in front of a batch's records.
+
+use bytes::Buf;
+use serde::{Deserialize, Serialize};
+
+use super::{BatchError, Compression, crc32c};
+use crate::{LeaderEpoch, Offset};
+
+pub const HEADER_BYTES: usize = 61;
+
+pub(super) const LEADER_EPOCH_AT: usize = 12;
+const MAGIC_AT: usize = 16;
+const CRC_AT: usize = 17;
+pub(super) const ATTRIBUTES_AT: usize = 21;
+pub(super) const MAX_TIMESTAMP_AT: usize = 35;
+
+pub(super) const MAGIC: i8 = 2;
+const COMPRESSION_BITS: i16 = 0b111;
+pub(super) const LOG_APPEND_TIME_BIT: i16 = 1 << 3;
+pub(super) const TRANSACTIONAL_BIT: i16 = 1 << 4;
+pub(super) const CONTROL_BIT: i16 = 1 << 5;
+
+/// An idempotent producer, and the sequence number of a batch's first record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    pub sequence: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchHeader {
+    pub base_offset: Offset,
+    /// Of the whole batch, this header included.
+    pub size: usize,
+    pub leader_epoch: LeaderEpoch,
+    pub(super) crc: u32,
+    pub(super) attributes: i16,
+    pub last_offset_delta: i32,
+    pub(super) base_timestamp: i64,
+    pub max_timestamp: i64,
+    pub producer: Option<Producer>,
+    pub record_count: i32,
+}
+
+impl BatchHeader {
+    pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
+        // Older formats have shorter headers, with the magic in the same place.
+        let magic = *bytes.get(MAGIC_AT).ok_or(BatchError::CutShort)? as i8;
+        match magic {
+            MAGIC => {}
+            0 | 1 => return Err(BatchError::Format(magic)),
+            _ => return Err(BatchError::Corrupt("its format number is unknown")),
+        }
+
+        let mut fields = bytes.get(..HEADER_BYTES).ok_or(BatchError::CutShort)?;
+        let base_offset = Offset(fields.get_i64());
+        let size = usize::try_from(fields.get_i32()).unwrap_or(0) + LEADER_EPOCH_AT;
+        if size < HEADER_BYTES {
+            return Err(BatchError::Corrupt("its length is less than a header's"));
+        }
+        let leader_epoch = LeaderEpoch(fields.get_i32());
+        fields.advance(size_of_val(&magic));
+        Ok(Self {
+            base_offset,
+            size,
+            leader_epoch,
+            crc: fields.get_u32(),
+            attributes: fields.get_i16(),
+            last_offset_delta: fields.get_i32(),
+            base_timestamp: fields.get_i64(),
+            max_timestamp: fields.get_i64(),
+            producer: Some(Producer {
+                id: fields.get_i64(),
+                epoch: fields.get_i16(),
+                sequence: fields.get_i32(),
+            })
+            .filter(|producer| producer.id >= 0),
+            record_count: fields.get_i32(),
+        })
+    }
+
+    /// The offset after the batch's last.
+    pub fn end_offset(&self) -> Offset {
+        self.base_offset + (i64::from(self.last_offset_delta) + 1)
+    }
+
+    pub fn compression(&self) -> Result<Compression, BatchError> {
+        Compression::from_id(self.attributes & COMPRESSION_BITS)
+    }
+
+    pub(super) fn has(&self, bit: i16) -> bool {
+        self.attributes & bit != 0
+    }
+}
+
+pub(super) fn overwrite<const N: usize>(batch: &mut [u8], at: usize, value: [u8; N]) {
+    batch[at..at + N].copy_from_slice(&value);
+}
+
+pub(super) fn write_checksum(batch: &mut [u8]) -> u32 {
+    let crc = crc32c(&batch[ATTRIBUTES_AT..]);
+    overwrite(batch, CRC_AT, crc.to_be_bytes());
+    crc
+}

@@ -1,0 +1,254 @@
+//! Checks a producer's batch, before any lock is taken.
+
+use std::ops::RangeInclusive;
+
+use bytes::{Bytes, BytesMut};
+
+use super::header::{
+    ATTRIBUTES_AT, CONTROL_BIT, LEADER_EPOCH_AT, LOG_APPEND_TIME_BIT, MAX_TIMESTAMP_AT,
+    TRANSACTIONAL_BIT, overwrite, write_checksum,
+};
+use super::{Batch, BatchError, BatchHeader, INFLATED_BYTES_MAX};
+use crate::{LeaderEpoch, Offset};
+
+const NO_TIMESTAMP: i64 = -1;
+
+/// What a topic demands of a batch.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub batch_bytes_max: usize,
+    pub requires_keys: bool,
+    pub timestamps: RangeInclusive<i64>,
+    /// Set when the topic stamps records with the broker's clock.
+    pub log_append_time: Option<i64>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            batch_bytes_max: usize::MAX,
+            requires_keys: false,
+            timestamps: i64::MIN..=i64::MAX,
+            log_append_time: None,
+        }
+    }
+}
+
+/// One batch that every consumer can read, waiting only for its place in the log.
+#[derive(Debug)]
+pub struct ValidBatch {
+    header: BatchHeader,
+    bytes: BytesMut,
+}
+
+impl ValidBatch {
+    /// Checks the checksum and every record. What decompression makes is taken from
+    /// `inflate_budget`, which the batches of one request share.
+    pub fn new(
+        mut bytes: BytesMut,
+        rules: &Rules,
+        inflate_budget: &mut usize,
+    ) -> Result<Self, BatchError> {
+        let batch = Batch::first(&bytes)?;
+        let mut header = batch.header;
+        if header.size < bytes.len() {
+            return Err(BatchError::Invalid(
+                "a partition takes one batch per request",
+            ));
+        }
+        if header.size > rules.batch_bytes_max {
+            let (size, limit) = (header.size, rules.batch_bytes_max);
+            return Err(BatchError::TooLarge { size, limit });
+        }
+        batch.verify()?;
+        check_header(&header)?;
+        let max_timestamp = check_records(&batch, rules, inflate_budget)?;
+
+        // Some clients leave the maximum unset, and the time index depends on it.
+        let max_timestamp = rules.log_append_time.unwrap_or(max_timestamp);
+        if max_timestamp != header.max_timestamp || rules.log_append_time.is_some() {
+            header.max_timestamp = max_timestamp;
+            if rules.log_append_time.is_some() {
+                header.attributes |= LOG_APPEND_TIME_BIT;
+            }
+            overwrite(&mut bytes, ATTRIBUTES_AT, header.attributes.to_be_bytes());
+            overwrite(&mut bytes, MAX_TIMESTAMP_AT, max_timestamp.to_be_bytes());
+            header.crc = write_checksum(&mut bytes);
+        }
+        Ok(Self { header, bytes })
+    }
+
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// Gives the batch its place. Neither field is under the checksum.
+    pub fn stamp(mut self, base_offset: Offset, epoch: LeaderEpoch) -> (BatchHeader, Bytes) {
+        self.header.base_offset = base_offset;
+        self.header.leader_epoch = epoch;
+        overwrite(&mut self.bytes, 0, base_offset.0.to_be_bytes());
+        overwrite(&mut self.bytes, LEADER_EPOCH_AT, epoch.0.to_be_bytes());
+        (self.header, self.bytes.freeze())
+    }
+}
+
+fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
+    let fault = if header.base_offset != Offset(0) {
+        "its base offset is not 0"
+    } else if header.record_count <= 0 {
+        "it has no records"
+    } else if header.last_offset_delta != header.record_count - 1 {
+        "its offsets do not match its record count"
+    } else if header.has(CONTROL_BIT) {
+        "clients may not write control records"
+    } else if header.has(TRANSACTIONAL_BIT) {
+        "transactions are not supported"
+    } else if header
+        .producer
+        .is_some_and(|producer| producer.sequence < 0)
+    {
+        "its sequence number is negative"
+    } else if header.has(LOG_APPEND_TIME_BIT) {
+        return Err(BatchError::Timestamp(header.max_timestamp));
+    } else {
+        return Ok(());
+    };
+    Err(BatchError::Invalid(fault))
+}
+
+/// Returns the highest timestamp.
+fn check_records(batch: &Batch, rules: &Rules, budget: &mut usize) -> Result<i64, BatchError> {
+    // A batch that fails to inflate may have cost all that it was allowed.
+    let limit = INFLATED_BYTES_MAX.min(*budget);
+    let records = batch.records(limit).inspect_err(|_| *budget -= limit)?;
+    *budget -= records.inflated_bytes();
+
+    let checks_time = rules.log_append_time.is_none();
+    let mut max_timestamp = NO_TIMESTAMP;
+    let mut count = 0;
+    for record in records.iter() {
+        let record = record?;
+        if record.offset != Offset(count) {
+            return Err(BatchError::Invalid(
+                "its records' offsets are not consecutive",
+            ));
+        }
+        if rules.requires_keys && record.key.is_none() {
+            return Err(BatchError::Invalid(
+                "a compacted topic needs a key on every record",
+            ));
+        }
+        let timestamp = record.timestamp;
+        if checks_time && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp) {
+            return Err(BatchError::Timestamp(timestamp));
+        }
+        max_timestamp = max_timestamp.max(timestamp);
+        count += 1;
+    }
+    if count != i64::from(batch.header.record_count) {
+        return Err(BatchError::Invalid("its record count is wrong"));
+    }
+    Ok(max_timestamp)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::batch::{BatchBuilder, HEADER_BYTES};
+
+    fn two_records() -> BytesMut {
+        let mut builder = BatchBuilder::new(1000);
+        builder.push(Some(b"order"), Some(b"paid"));
+        builder.push(None, None);
+        builder.finish(None)
+    }
+
+    fn validate(bytes: BytesMut, rules: &Rules) -> Result<ValidBatch, BatchError> {
+        ValidBatch::new(bytes, rules, &mut { INFLATED_BYTES_MAX })
+    }
+
+    fn edited(edit: impl FnOnce(&mut BytesMut)) -> Result<ValidBatch, BatchError> {
+        let mut bytes = two_records();
+        edit(&mut bytes);
+        write_checksum(&mut bytes);
+        validate(bytes, &Rules::default())
+    }
+
+    #[test]
+    fn a_stamped_batch_keeps_its_checksum_and_records() {
+        let valid = validate(two_records(), &Rules::default()).unwrap();
+        let (header, bytes) = valid.stamp(Offset(40), LeaderEpoch(3));
+        let batch = Batch::first(&bytes).unwrap();
+        assert_eq!((batch.header, batch.verify()), (header, Ok(())));
+
+        let records = batch.records(0).unwrap();
+        let read = records
+            .iter()
+            .flatten()
+            .map(|record| (record.offset, record.value));
+        assert!(read.eq([(Offset(40), Some(&b"paid"[..])), (Offset(41), None)]));
+    }
+
+    #[test]
+    fn an_unset_maximum_timestamp_is_recomputed() {
+        let valid = edited(|bytes| overwrite(bytes, MAX_TIMESTAMP_AT, (-1i64).to_be_bytes()));
+        let (_, bytes) = valid.unwrap().stamp(Offset(0), LeaderEpoch(0));
+        let batch = Batch::first(&bytes).unwrap();
+        assert_eq!((batch.header.max_timestamp, batch.verify()), (1000, Ok(())));
+    }
+
+    #[test]
+    fn a_good_checksum_does_not_excuse_bad_records() {
+        assert!(matches!(
+            edited(|bytes| bytes[HEADER_BYTES] += 2),
+            Err(BatchError::Invalid(_))
+        ));
+        assert!(matches!(
+            edited(|bytes| bytes[HEADER_BYTES - 1] = 3),
+            Err(BatchError::Invalid(_))
+        ));
+    }
+
+    #[test]
+    fn the_topic_rules_apply() {
+        let refusal = |rules| validate(two_records(), &rules).unwrap_err();
+        let small = Rules {
+            batch_bytes_max: 70,
+            ..Rules::default()
+        };
+        assert!(matches!(
+            refusal(small),
+            BatchError::TooLarge { limit: 70, .. }
+        ));
+        let compacted = Rules {
+            requires_keys: true,
+            ..Rules::default()
+        };
+        assert!(matches!(refusal(compacted), BatchError::Invalid(_)));
+        let recent = Rules {
+            timestamps: 0..=999,
+            ..Rules::default()
+        };
+        assert_eq!(refusal(recent), BatchError::Timestamp(1000));
+    }
+
+    #[test]
+    fn log_append_time_replaces_every_timestamp() {
+        let rules = Rules {
+            log_append_time: Some(5),
+            ..Rules::default()
+        };
+        let (_, bytes) = validate(two_records(), &rules)
+            .unwrap()
+            .stamp(Offset(0), LeaderEpoch(0));
+        let batch = Batch::first(&bytes).unwrap();
+        assert_eq!(batch.verify(), Ok(()));
+        assert!(
+            batch
+                .records(0)
+                .unwrap()
+                .iter()
+                .all(|record| record.unwrap().timestamp == 5)
+        );
+    }
+}

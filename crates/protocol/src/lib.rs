@@ -1,0 +1,34 @@
+//! The Kafka wire protocol and record batches, as Highwater reads and writes them.
+//!
+//! Nothing here performs I/O, and no input makes it panic or allocate without bound.
+
+pub mod apis;
+pub mod batch;
+mod call;
+pub mod fetch;
+mod frame;
+mod guard;
+mod ids;
+pub mod produce;
+mod refusal;
+mod request;
+pub mod sealed;
+mod wire;
+
+pub use call::{Call, Hello, Identity};
+pub use frame::Frame;
+pub use ids::{
+    BrokerEpoch, DirectoryId, Endpoint, EpochEnd, FoundingId, IncarnationId, LeaderEpoch, NodeId,
+    Offset, PartitionEpoch, PartitionId, TopicId,
+};
+pub use kafka_protocol::ResponseError as ErrorCode;
+pub use kafka_protocol::messages;
+pub use kafka_protocol::protocol::{Request as KafkaRequest, StrBytes};
+pub use refusal::Refusal;
+pub use request::{Header, Request};
+pub use wire::WireError;
+
+/// Copies text into the string type of the generated messages.
+pub fn text(value: &str) -> StrBytes {
+    StrBytes::from_string(value.to_owned())
+}

@@ -1,0 +1,1 @@
+//! Highwater's replication rules: the ISR, the high watermark and reconciliation.

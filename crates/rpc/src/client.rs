@@ -1,0 +1,173 @@
+//! The calling side of a connection.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use highwater_host::{Host, Stream};
+use highwater_protocol::{
+    Call, Endpoint, Header, Hello, Identity, KafkaRequest, Refusal, WireError,
+};
+use tokio::time::timeout;
+
+use crate::inbox::Inbox;
+use crate::outbox::Outbox;
+
+const RESPONSE_BYTES_MAX: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RpcError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the connection was closed")]
+    Closed,
+    #[error("no answer within {} ms", .0.as_millis())]
+    TimedOut(Duration),
+    #[error("bad message: {0}")]
+    Malformed(#[from] WireError),
+    #[error(transparent)]
+    WrongPeer(#[from] Refusal),
+}
+
+/// A connection on which requests may be pipelined: `send` several, then `receive` each.
+///
+/// After any error, or if a wait on it is cancelled, drop it.
+pub struct Connection {
+    stream: Box<dyn Stream>,
+    inbox: Inbox,
+    outbox: Outbox,
+    awaited: VecDeque<Header>,
+    next_correlation_id: i32,
+}
+
+impl Connection {
+    pub async fn open(host: &Host, endpoint: &Endpoint, limit: Duration) -> Result<Self, RpcError> {
+        let connecting = host.network().connect(&endpoint.host, endpoint.port);
+        Ok(Self {
+            stream: within(limit, async { Ok(connecting.await?) }).await?,
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            awaited: VecDeque::new(),
+            next_correlation_id: 0,
+        })
+    }
+
+    /// Connects to another node, and checks that it is the one that `hello` names.
+    pub async fn greet(
+        host: &Host,
+        endpoint: &Endpoint,
+        hello: Hello,
+        limit: Duration,
+    ) -> Result<(Self, Identity), RpcError> {
+        within(limit, async {
+            let mut connection = Self::open(host, endpoint, limit).await?;
+            let identity = connection.call(&hello, limit).await?;
+            hello.check(&identity)?;
+            Ok((connection, identity))
+        })
+        .await
+    }
+
+    /// Sends a Kafka request and awaits its response.
+    pub async fn request<R: KafkaRequest>(
+        &mut self,
+        request: &R,
+        version: i16,
+        limit: Duration,
+    ) -> Result<R::Response, RpcError> {
+        self.send(request, version)?;
+        self.receive::<R>(limit).await
+    }
+
+    /// Queues a Kafka request, which is written during the next `receive` or `flush`.
+    pub fn send<R: KafkaRequest>(&mut self, request: &R, version: i16) -> Result<(), RpcError> {
+        let header = self.send_unanswered(request, version)?;
+        self.awaited.push_back(header);
+        Ok(())
+    }
+
+    /// Queues a request that gets no response: a Produce with `acks=0`.
+    pub fn send_unanswered<R: KafkaRequest>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<Header, RpcError> {
+        let header = Header {
+            key: R::KEY,
+            version,
+            correlation_id: self.take_correlation_id(),
+        };
+        self.outbox.push(header.encode_request(request)?);
+        Ok(header)
+    }
+
+    /// Awaits the response to the oldest unanswered request, which must be an `R`.
+    pub async fn receive<R: KafkaRequest>(
+        &mut self,
+        limit: Duration,
+    ) -> Result<R::Response, RpcError> {
+        let header = self
+            .awaited
+            .pop_front()
+            .filter(|header| header.key == R::KEY);
+        let header = header.expect("responses are received in the order of their requests");
+        Ok(header.decode_response::<R>(self.next_message(limit).await?)?)
+    }
+
+    /// Makes a call between nodes and awaits its reply.
+    pub async fn call<C: Call>(&mut self, call: &C, limit: Duration) -> Result<C::Reply, RpcError> {
+        let header = Header::of_call::<C>(self.take_correlation_id());
+        self.outbox.push(header.encode_call(call)?);
+        Ok(header.decode_reply::<C>(self.next_message(limit).await?)?)
+    }
+
+    /// Writes all that is queued.
+    pub async fn flush(&mut self, limit: Duration) -> Result<(), RpcError> {
+        let flushed = poll_fn(|context| self.outbox.poll_flush(&mut *self.stream, context));
+        within(limit, async { Ok(flushed.await?) }).await
+    }
+
+    /// Waits until the peer closes a connection that awaits nothing. Safe to cancel.
+    pub async fn closed(&mut self) {
+        let _ = poll_fn(|context| self.inbox.poll_preview(&mut *self.stream, context)).await;
+    }
+
+    fn take_correlation_id(&mut self) -> i32 {
+        self.next_correlation_id = self.next_correlation_id.wrapping_add(1);
+        self.next_correlation_id
+    }
+
+    /// Writes while it reads, since the peer stops reading if its answers go unread.
+    async fn next_message(&mut self, limit: Duration) -> Result<Bytes, RpcError> {
+        let mut announced = None;
+        let message = poll_fn(|context| {
+            let _ = self.outbox.poll_flush(&mut *self.stream, context)?;
+            let size = match announced {
+                Some(size) => size,
+                None => {
+                    let preview = ready!(self.inbox.poll_preview(&mut *self.stream, context))?;
+                    *announced.insert(preview.ok_or(RpcError::Closed)?.size)
+                }
+            };
+            if size > RESPONSE_BYTES_MAX {
+                let cause = format!("a response of {size} bytes; is the peer a Kafka listener?");
+                return Poll::Ready(Err(WireError::new(cause).into()));
+            }
+            let message = ready!(self.inbox.poll_message(&mut *self.stream, context, size))?;
+            Poll::Ready(Ok(message.freeze()))
+        });
+        within(limit, message).await
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, RpcError>>,
+) -> Result<T, RpcError> {
+    timeout(limit, work)
+        .await
+        .unwrap_or(Err(RpcError::TimedOut(limit)))
+}

@@ -1,0 +1,93 @@
+//! Cuts a stream into length-prefixed messages.
+//!
+//! Each message gets an allocation of its own, so that keeping one pins no other. A
+//! large one is read straight into that allocation.
+
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BufMut, BytesMut};
+use highwater_host::Stream;
+use tokio::io::AsyncReadExt;
+
+/// Messages that fit here are read several at a time.
+pub(crate) const BUFFER_BYTES: usize = 16 << 10;
+
+const PREFIX_BYTES: usize = size_of::<i32>();
+
+/// What the first bytes of a message say about it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Preview {
+    pub size: usize,
+    /// A request's API key.
+    pub key: i16,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    buffer: BytesMut,
+    /// The message that is being received.
+    message: Option<BytesMut>,
+}
+
+impl Inbox {
+    /// Waits for the start of the next message. `None` is the end of the stream.
+    pub fn poll_preview(
+        &mut self,
+        stream: &mut dyn Stream,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<Option<Preview>>> {
+        loop {
+            let mut start = &self.buffer[..];
+            if let Ok(size) = start.try_get_i32() {
+                let Some(size) = usize::try_from(size)
+                    .ok()
+                    .filter(|&size| size >= size_of::<i32>())
+                else {
+                    let cause = format!("a message cannot have {size} bytes");
+                    return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, cause)));
+                };
+                if let Ok(key) = start.try_get_i16() {
+                    return Poll::Ready(Ok(Some(Preview { size, key })));
+                }
+            }
+            self.buffer.reserve(BUFFER_BYTES - self.buffer.len());
+            if ready!(poll_read(stream, context, &mut self.buffer))? == 0 {
+                return Poll::Ready(Ok(None));
+            }
+        }
+    }
+
+    /// Waits for the rest of the previewed message, whose size the caller has accepted.
+    pub fn poll_message(
+        &mut self,
+        stream: &mut dyn Stream,
+        context: &mut Context<'_>,
+        size: usize,
+    ) -> Poll<io::Result<BytesMut>> {
+        let message = self.message.get_or_insert_with(|| {
+            self.buffer.advance(PREFIX_BYTES);
+            let buffered = self.buffer.len().min(size);
+            let mut message = BytesMut::with_capacity(size);
+            message.put_slice(&self.buffer[..buffered]);
+            self.buffer.advance(buffered);
+            message
+        });
+        while message.len() < size {
+            let missing = size - message.len();
+            if ready!(poll_read(stream, context, &mut message.limit(missing)))? == 0 {
+                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            }
+        }
+        Poll::Ready(Ok(self.message.take().unwrap_or_default()))
+    }
+}
+
+fn poll_read(
+    mut stream: &mut dyn Stream,
+    context: &mut Context<'_>,
+    into: &mut impl BufMut,
+) -> Poll<io::Result<usize>> {
+    pin!((&mut stream).read_buf(into)).poll(context)
+}

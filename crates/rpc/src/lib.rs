@@ -1,0 +1,12 @@
+//! Highwater's connection loop and pipelined client.
+
+mod budget;
+mod client;
+mod connection;
+mod inbox;
+mod outbox;
+mod server;
+
+pub use budget::{Budget, Lease};
+pub use client::{Connection, RpcError};
+pub use server::{Answer, Limits, Reply, Service, serve};

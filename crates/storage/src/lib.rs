@@ -1,0 +1,1 @@
+//! Highwater's partition logs on disk.
