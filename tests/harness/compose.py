@@ -90,7 +90,11 @@ class ComposeCluster(Cluster):
         self._await_start(*self.nodes)
 
     def close(self) -> None:
-        self.compose("down", "--volumes", "--rmi", "local", "--timeout", "0")
+        self.compose("down", "--volumes", "--timeout", "0")
+        # Not `down --rmi`, whose parallel removals fail when the services share one image.
+        listed = run(["docker", "images", "--format", "{{.Repository}}", f"{_PROJECT}[-_]*"])
+        if images := listed.stdout.split():
+            run(["docker", "rmi", *images])
 
     def replica(self, broker: int, topic: str, partition: int = 0) -> Path:
         """A copy, since the volume belongs to the engine."""

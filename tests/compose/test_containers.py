@@ -1,0 +1,58 @@
+"""What docker-compose.yml promises. Walkthrough A runs against it too."""
+
+import pytest
+
+from harness.compose import ComposeCluster
+from harness.lab import Lab
+from harness.state import wait_for_full_isr
+from harness.waiting import wait_for
+
+pytestmark = pytest.mark.only_on("compose")
+
+
+@pytest.fixture(scope="module")
+def cluster(module_lab: Lab) -> ComposeCluster:
+    cluster = module_lab.start_cluster()
+    assert isinstance(cluster, ComposeCluster)
+    return cluster
+
+
+def test_every_container_becomes_healthy(cluster: ComposeCluster) -> None:
+    wait_for(
+        "six healthy containers",
+        lambda: [node.inspect(".State.Health.Status") for node in cluster.containers.values()],
+        lambda statuses: statuses == ["healthy"] * 6,
+    )
+
+
+def test_no_node_runs_as_root(cluster: ComposeCluster) -> None:
+    assert {node.inspect(".Config.User") for node in cluster.containers.values()} == {"10001:10001"}
+
+
+def test_brokers_are_reached_by_name_inside_the_network(cluster: ComposeCluster) -> None:
+    outsider = cluster.containers[101]
+    for broker in cluster.brokers:
+        assert outsider.highwater("ready", f"kafka{broker}:9092", check=False).returncode == 0
+
+    # The leader is not the bootstrap broker, so the client has to follow an advertised name.
+    bootstrap = ("--bootstrap-server", "kafka1:9092")
+    outsider.highwater("topics", "create", "inside", "--replica-assignment", "2:3:1", *bootstrap)
+    wait_for_full_isr(cluster, "inside")
+    outsider.highwater("produce", "inside", *bootstrap, stdin="hello\n")
+    read = outsider.highwater(
+        "consume", "inside", "--from-beginning", "--max-messages", "1", *bootstrap
+    )
+    assert read.stdout == "hello\n"
+
+
+def test_records_outlive_their_containers(module_lab: Lab, cluster: ComposeCluster) -> None:
+    tools = module_lab.stock_tools(cluster)
+    tools.create_topic("lasting")
+    tools.write("lasting", "still here")
+
+    cluster.compose("down")
+    cluster.start_all()
+
+    wait_for_full_isr(cluster, "lasting")
+    assert tools.read_partition("lasting") == ["still here"]
+    assert cluster.unclean_elections() == []
