@@ -92,7 +92,7 @@ class ComposeCluster(Cluster):
     def close(self) -> None:
         self.compose("down", "--volumes", "--timeout", "0")
         # Not `down --rmi`, whose parallel removals fail when the services share one image.
-        listed = run(["docker", "images", "--format", "{{.Repository}}", f"{_PROJECT}[-_]*"])
+        listed = run(["docker", "images", "--format", "{{.Repository}}", f"{_PROJECT}*"])
         if images := listed.stdout.split():
             run(["docker", "rmi", *images])
 
