@@ -8,6 +8,7 @@ pub mod control;
 mod image;
 mod partition;
 mod record;
+pub mod settings;
 mod topic;
 
 pub use broker::{Broker, BrokerState, Registration};

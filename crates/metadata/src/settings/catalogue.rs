@@ -1,0 +1,249 @@
+//! What the catalogue knows about one setting, and how a value is checked and read.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use super::keys::CATALOGUE;
+use crate::Configs;
+
+/// The values that a setting takes. Numbers carry their least value.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Boolean,
+    Short(i64),
+    Int(i64),
+    Long(i64),
+    Text,
+    Choice(&'static [&'static str]),
+    List,
+    ListOf(&'static [&'static str]),
+}
+
+impl Kind {
+    /// Returns the one spelling of `value` that is stored, or what was expected instead.
+    pub fn normalise(self, value: &str) -> Result<String, String> {
+        let value = value.trim();
+        match self {
+            Self::Boolean => choose(value, &["true", "false"]).map(str::to_owned),
+            Self::Short(least) => number(value, least, i16::MAX.into()),
+            Self::Int(least) => number(value, least, i32::MAX.into()),
+            Self::Long(least) => number(value, least, i64::MAX),
+            Self::Text => Ok(value.to_owned()),
+            Self::Choice(choices) => choose(value, choices).map(str::to_owned),
+            Self::List => Ok(items(value).collect::<Vec<_>>().join(",")),
+            Self::ListOf(choices) => {
+                let mut chosen = Vec::new();
+                for item in items(value) {
+                    let item = choose(item, choices)?;
+                    if !chosen.contains(&item) {
+                        chosen.push(item);
+                    }
+                }
+                Ok(chosen.join(","))
+            }
+        }
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+fn choose(value: &str, choices: &[&'static str]) -> Result<&'static str, String> {
+    let chosen = choices
+        .iter()
+        .find(|choice| choice.eq_ignore_ascii_case(value));
+    chosen.copied().ok_or_else(|| choices.join(" or "))
+}
+
+fn number(value: &str, least: i64, most: i64) -> Result<String, String> {
+    match value.parse::<i64>() {
+        Ok(number) if (least..=most).contains(&number) => Ok(number.to_string()),
+        _ => Err(format!("a whole number from {least} to {most}")),
+    }
+}
+
+/// What a node does when its file asks for something that Highwater does not do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Shortfall {
+    /// No data is at risk, so the node starts and says what happens instead.
+    Warn(&'static str),
+    /// The user counts on durability or protection, so the node does not start.
+    Stop(&'static str),
+}
+
+impl Shortfall {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Warn(reason) | Self::Stop(reason) => reason,
+        }
+    }
+}
+
+/// One entry of the catalogue.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Setting {
+    /// The name in a node's file.
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: Option<&'static str>,
+    pub description: &'static str,
+    /// The name and values under which a topic overrides it, if one can.
+    pub topic: Option<(&'static str, Kind)>,
+    /// Present when the default is the only value that Highwater honours.
+    pub shortfall: Option<Shortfall>,
+}
+
+impl Setting {
+    pub const fn new(name: &'static str, kind: Kind, description: &'static str) -> Self {
+        Self {
+            name,
+            kind,
+            default: None,
+            description,
+            topic: None,
+            shortfall: None,
+        }
+    }
+
+    pub const fn default(mut self, value: &'static str) -> Self {
+        self.default = Some(value);
+        self
+    }
+
+    pub const fn topic(self, name: &'static str) -> Self {
+        self.topic_within(name, self.kind)
+    }
+
+    pub const fn topic_within(mut self, name: &'static str, kind: Kind) -> Self {
+        self.topic = Some((name, kind));
+        self
+    }
+
+    pub const fn default_only(mut self, shortfall: Shortfall) -> Self {
+        self.shortfall = Some(shortfall);
+        self
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        CATALOGUE.iter().find(|setting| setting.name == name)
+    }
+
+    pub fn named_for_topic(name: &str) -> Option<&'static Self> {
+        CATALOGUE
+            .iter()
+            .find(|setting| setting.topic_name() == Some(name))
+    }
+
+    pub fn topic_name(&self) -> Option<&'static str> {
+        self.topic.map(|(name, _)| name)
+    }
+
+    /// Why a normalised value cannot be honoured, if it cannot.
+    pub fn shortfall_at(&self, value: &str) -> Option<Shortfall> {
+        self.shortfall.filter(|_| self.default != Some(value))
+    }
+}
+
+/// A hint that names the closest of `names`, or nothing when none is close.
+pub(super) fn suggestion<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
+    // Comparing takes quadratic time, and a client chooses the length.
+    const NAME_BYTES_MAX: usize = 128;
+    const SIMILARITY_MIN: f64 = 0.6;
+
+    if typed.len() > NAME_BYTES_MAX {
+        return String::new();
+    }
+    let typed = typed.to_ascii_lowercase();
+    names
+        .map(|name| (strsim::normalized_damerau_levenshtein(&typed, name), name))
+        .filter(|(similarity, _)| *similarity >= SIMILARITY_MIN)
+        .max_by(|left, right| left.0.total_cmp(&right.0))
+        .map(|(_, name)| format!(" (did you mean {name}?)"))
+        .unwrap_or_default()
+}
+
+/// A type that a setting is read as.
+pub trait Value: Default {
+    /// Reads a normalised value. `None` leaves the setting at its default.
+    fn read(text: &str) -> Option<Self>;
+}
+
+macro_rules! parsed_values {
+    ($($type:ty),*) => {$(
+        impl Value for $type {
+            fn read(text: &str) -> Option<Self> {
+                text.parse().ok()
+            }
+        }
+    )*};
+}
+
+parsed_values!(bool, i16, i32, i64, u64, usize, String);
+
+impl Value for Duration {
+    /// Reads milliseconds. Kafka's -1 means never, which is held to a span that can be
+    /// added to an instant without overflow.
+    fn read(text: &str) -> Option<Self> {
+        const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+        let millis: i64 = text.parse().ok()?;
+        Some(
+            u64::try_from(millis)
+                .map_or(NEVER, Self::from_millis)
+                .min(NEVER),
+        )
+    }
+}
+
+impl Value for Vec<String> {
+    fn read(text: &str) -> Option<Self> {
+        Some(items(text).map(str::to_owned).collect())
+    }
+}
+
+/// Reads one setting as a `T`.
+#[derive(Debug)]
+pub struct Key<T> {
+    setting: Setting,
+    value: PhantomData<fn() -> T>,
+}
+
+impl<T: Value> Key<T> {
+    pub(super) const fn new(setting: Setting) -> Self {
+        Self {
+            setting,
+            value: PhantomData,
+        }
+    }
+
+    pub(super) const fn setting(&self) -> Setting {
+        self.setting
+    }
+
+    /// The name in a node's file and among the cluster's defaults.
+    pub const fn name(&self) -> &'static str {
+        self.setting.name
+    }
+
+    /// The value, if `configs` sets it.
+    pub fn find(&self, configs: &Configs) -> Option<T> {
+        T::read(configs.get(self.name())?)
+    }
+
+    /// The value in `configs`, or else the default.
+    pub fn get(&self, configs: &Configs) -> T {
+        let default = || T::read(self.setting.default?);
+        self.find(configs).or_else(default).unwrap_or_default()
+    }
+
+    /// The topic's own value, or else the cluster's, the node's or the default.
+    pub(super) fn resolve(&self, topic: &Configs, cluster: &Configs, node: &Configs) -> T {
+        let own = self.setting.topic_name().and_then(|name| topic.get(name));
+        own.and_then(|value| T::read(value))
+            .or_else(|| self.find(cluster))
+            .unwrap_or_else(|| self.get(node))
+    }
+}

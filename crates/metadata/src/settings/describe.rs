@@ -1,0 +1,106 @@
+//! Answers DescribeConfigs: each setting's value, and where that value came from.
+
+use super::catalogue::{Kind, Setting};
+use super::keys::{CATALOGUE, MIN_ISR};
+use crate::Configs;
+
+const SOURCE_TOPIC: i8 = 1;
+const SOURCE_CLUSTER: i8 = 3;
+const SOURCE_NODE: i8 = 4;
+const SOURCE_DEFAULT: i8 = 5;
+
+const TYPE_BOOLEAN: i8 = 1;
+const TYPE_STRING: i8 = 2;
+const TYPE_INT: i8 = 3;
+const TYPE_SHORT: i8 = 4;
+const TYPE_LONG: i8 = 5;
+const TYPE_LIST: i8 = 7;
+
+/// A name, its value and that value's source.
+type Synonym = (&'static str, String, i8);
+
+/// One setting in a DescribeConfigs answer, with Kafka's numbers for source and type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: i8,
+    pub read_only: bool,
+    pub kind: i8,
+    pub documentation: &'static str,
+    /// Every place that sets it, the one that wins first.
+    pub synonyms: Vec<Synonym>,
+}
+
+/// Every setting of a topic.
+pub fn describe_topic(topic: &Configs, cluster: &Configs, node: &Configs) -> Vec<Described> {
+    let describe = |setting: &Setting| {
+        let name = setting.topic_name()?;
+        let own = synonym(name, topic, SOURCE_TOPIC).into_iter();
+        Some(described(
+            setting,
+            name,
+            own.chain(inherited(setting, cluster, node)),
+        ))
+    };
+    CATALOGUE.iter().filter_map(describe).collect()
+}
+
+/// Every setting of the broker whose file is `node`.
+pub fn describe_broker(cluster: &Configs, node: &Configs) -> Vec<Described> {
+    let describe = |setting| described(setting, setting.name, inherited(setting, cluster, node));
+    CATALOGUE.iter().map(describe).collect()
+}
+
+/// The cluster-wide defaults that are set.
+pub fn describe_cluster(cluster: &Configs) -> Vec<Described> {
+    let describe = |setting: &Setting| {
+        let set = synonym(setting.name, cluster, SOURCE_CLUSTER)?;
+        Some(described(setting, setting.name, [set]))
+    };
+    CATALOGUE.iter().filter_map(describe).collect()
+}
+
+fn synonym(name: &'static str, configs: &Configs, source: i8) -> Option<Synonym> {
+    Some((name, configs.get(name)?.clone(), source))
+}
+
+fn inherited(
+    setting: &Setting,
+    cluster: &Configs,
+    node: &Configs,
+) -> impl Iterator<Item = Synonym> {
+    let name = setting.name;
+    let from_cluster = synonym(name, cluster, SOURCE_CLUSTER);
+    // A file only seeds the minimum ISR, so its value may not be the one in force.
+    let from_node = synonym(name, node, SOURCE_NODE).filter(|_| name != MIN_ISR.name());
+    let default = setting
+        .default
+        .map(|value| (name, value.to_owned(), SOURCE_DEFAULT));
+    [from_cluster, from_node, default].into_iter().flatten()
+}
+
+fn described(
+    setting: &Setting,
+    name: &'static str,
+    synonyms: impl IntoIterator<Item = Synonym>,
+) -> Described {
+    let synonyms = Vec::from_iter(synonyms);
+    let winner = synonyms.first();
+    Described {
+        name,
+        value: winner.map(|(_, value, _)| value.clone()),
+        source: winner.map_or(SOURCE_DEFAULT, |(_, _, source)| *source),
+        read_only: setting.topic.is_none(),
+        kind: match setting.kind {
+            Kind::Boolean => TYPE_BOOLEAN,
+            Kind::Text | Kind::Choice(_) => TYPE_STRING,
+            Kind::Int(_) => TYPE_INT,
+            Kind::Short(_) => TYPE_SHORT,
+            Kind::Long(_) => TYPE_LONG,
+            Kind::List | Kind::ListOf(_) => TYPE_LIST,
+        },
+        documentation: setting.description,
+        synonyms,
+    }
+}

@@ -1,0 +1,203 @@
+//! Kafka's settings that are not in the catalogue, and what a node does on meeting one.
+
+use super::catalogue::Shortfall::{self, Stop, Warn};
+use super::keys::{NO_COMPACTION, NO_RETENTION, NO_ROLL_BY_AGE};
+
+/// Names, or prefixes that end in `*`.
+type Patterns = &'static [&'static str];
+
+/// Settings that ask for something Highwater lacks. The first match counts.
+pub(super) const LACKING: &[(Patterns, Shortfall)] = &[
+    (
+        &["authorizer.class.name"],
+        Stop("Highwater has no ACLs yet, so every client could do everything"),
+    ),
+    (
+        &["security.inter.broker.protocol"],
+        Stop("Highwater has no TLS or SASL yet, and never falls back to plaintext"),
+    ),
+    (
+        &[
+            "create.topic.policy.class.name",
+            "alter.config.policy.class.name",
+        ],
+        Stop("Highwater cannot run Java policy classes"),
+    ),
+    (
+        &[
+            "ssl.*",
+            "sasl.*",
+            "listener.name.*",
+            "delegation.token.*",
+            "principal.builder.class",
+            "super.users",
+            "allow.everyone.if.no.acl.found",
+        ],
+        Warn("every listener is plaintext, without authentication"),
+    ),
+    (
+        &[
+            "log.retention.hours",
+            "log.retention.minutes",
+            "offsets.retention.minutes",
+        ],
+        NO_RETENTION,
+    ),
+    (&["log.cleaner.*"], NO_COMPACTION),
+    (&["log.roll.hours"], NO_ROLL_BY_AGE),
+    (
+        &[
+            "max.connections.per.ip*",
+            "max.connection.creation.rate",
+            "quota.*",
+        ],
+        Warn("Highwater has no quotas yet"),
+    ),
+    (
+        &["remote.log.*", "log.local.retention.*"],
+        Warn("Highwater has no tiered storage, so all data stays on the brokers"),
+    ),
+    (
+        &["zookeeper.*"],
+        Warn("Highwater keeps its metadata in its own controllers"),
+    ),
+];
+
+/// Values at which a lacking setting asks for nothing.
+const HARMLESS: &[(&str, &str)] = &[
+    ("security.inter.broker.protocol", "PLAINTEXT"),
+    ("log.retention.hours", "-1"),
+    ("log.retention.minutes", "-1"),
+    ("log.cleaner.enable", "false"),
+    ("remote.log.storage.system.enable", "false"),
+];
+
+/// Settings that tune parts of Kafka which Highwater does not have.
+pub(super) const WITHOUT_EFFECT: Patterns = &[
+    "auto.leader.rebalance.enable",
+    "background.threads",
+    "broker.id.generation.enable",
+    "compression.gzip.level",
+    "compression.lz4.level",
+    "compression.zstd.level",
+    "confluent.*",
+    "connection.failed.authentication.delay.ms",
+    "connections.max.reauth.ms",
+    "controlled.shutdown.max.retries",
+    "controlled.shutdown.retry.backoff.ms",
+    "controller.quorum.append.linger.ms",
+    "controller.quorum.auto.join.enable",
+    "controller.quorum.election.backoff.max.ms",
+    "controller.quorum.fetch.timeout.ms",
+    "controller.quorum.request.timeout.ms",
+    "controller.quorum.retry.backoff.ms",
+    "controller.socket.timeout.ms",
+    "delete.records.purgatory.purge.interval.requests",
+    "early.start.listeners",
+    "fetch.purgatory.purge.interval.requests",
+    "group.consumer.*",
+    "group.coordinator.*",
+    "group.share.*",
+    "group.streams.*",
+    "initial.broker.registration.timeout.ms",
+    "inter.broker.protocol.version",
+    "kafka.metrics.*",
+    "leader.imbalance.*",
+    "log.dir.failure.timeout.ms",
+    "log.flush.offset.checkpoint.interval.ms",
+    "log.flush.scheduler.interval.ms",
+    "log.flush.start.offset.checkpoint.interval.ms",
+    "log.index.size.max.bytes",
+    "log.message.downconversion.enable",
+    "log.message.format.version",
+    "log.retention.check.interval.ms",
+    "log.roll.jitter.*",
+    "log.segment.delete.delay.ms",
+    "max.incremental.fetch.session.cache.slots",
+    "max.request.partition.size.limit",
+    "metadata.log.max.*",
+    "metadata.log.segment.*",
+    "metadata.max.*",
+    "metric.reporters",
+    "metrics.*",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.alter.log.dirs.threads",
+    "num.replica.fetchers",
+    "offsets.commit.required.acks",
+    "offsets.load.buffer.size",
+    "offsets.retention.check.interval.ms",
+    "offsets.topic.compression.codec",
+    "producer.id.expiration.*",
+    "producer.purgatory.purge.interval.requests",
+    "queued.max.requests",
+    "replica.fetch.backoff.ms",
+    "replica.fetch.min.bytes",
+    "replica.selector.class",
+    "replica.socket.receive.buffer.bytes",
+    "request.timeout.ms",
+    "reserved.broker.max.id",
+    "share.*",
+    "socket.connection.setup.*",
+    "socket.listen.backlog.size",
+    "socket.receive.buffer.bytes",
+    "socket.send.buffer.bytes",
+    "telemetry.max.bytes",
+    "transaction.*",
+    "transactional.id.expiration.ms",
+    "unstable.*",
+];
+
+/// Kafka's topic settings that have no value which describes Highwater.
+pub(super) const LACKING_FOR_TOPICS: Patterns = &[
+    "compression.gzip.level",
+    "compression.lz4.level",
+    "compression.zstd.level",
+    "delete.retention.ms",
+    "file.delete.delay.ms",
+    "follower.replication.throttled.replicas",
+    "leader.replication.throttled.replicas",
+    "local.retention.*",
+    "max.compaction.lag.ms",
+    "min.cleanable.dirty.ratio",
+    "min.compaction.lag.ms",
+    "remote.*",
+    "segment.index.bytes",
+    "segment.jitter.ms",
+];
+
+pub(super) enum Verdict {
+    WithoutEffect,
+    Lacking(Shortfall),
+    Unknown,
+}
+
+pub(super) fn judge(name: &str, value: &str) -> Verdict {
+    let is_harmless =
+        |(harmless, at): &(&str, &str)| *harmless == name && at.eq_ignore_ascii_case(value);
+    match LACKING.iter().find(|(patterns, _)| matches(patterns, name)) {
+        Some(_) if value.is_empty() || HARMLESS.iter().any(is_harmless) => Verdict::WithoutEffect,
+        Some((_, shortfall)) => Verdict::Lacking(*shortfall),
+        None if matches(WITHOUT_EFFECT, name) => Verdict::WithoutEffect,
+        None => Verdict::Unknown,
+    }
+}
+
+pub(super) fn matches(patterns: Patterns, name: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix),
+            None => *pattern == name,
+        })
+}
+
+/// The names that a mistyped one may have meant.
+pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
+    let lacking = LACKING.iter().flat_map(|(patterns, _)| *patterns);
+    lacking
+        .chain(WITHOUT_EFFECT)
+        .copied()
+        .filter(|name| !name.ends_with('*'))
+}

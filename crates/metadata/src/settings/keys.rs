@@ -1,0 +1,254 @@
+//! The catalogue: every setting that Highwater reads, as a typed key.
+
+use std::time::Duration;
+
+use super::catalogue::Kind::{Boolean, Choice, Int, List, ListOf, Long, Short, Text};
+use super::catalogue::Shortfall::{self, Stop, Warn};
+use super::catalogue::{Key, Setting};
+
+const INT_MAX: &str = "2147483647";
+const LONG_MAX: &str = "9223372036854775807";
+const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+
+pub(super) const NO_RETENTION: Shortfall =
+    Warn("Highwater has no retention yet, so data is kept for ever");
+pub(super) const NO_COMPACTION: Shortfall =
+    Warn("Highwater has no compaction yet, so every record is kept");
+pub(super) const NO_ROLL_BY_AGE: Shortfall = Warn("Highwater starts a new segment by size only");
+const NO_RECOMPRESSION: Shortfall =
+    Warn("Highwater stores batches as the producer compressed them");
+const NO_FORCED_SYNC: Shortfall =
+    Stop("Highwater cannot force syncs by count or by time yet, and relies on replication");
+
+macro_rules! catalogue {
+    ($(
+        $key:ident: $type:ty = $name:literal, $kind:expr, $description:literal
+        $(.$option:ident($($argument:expr),*))*;
+    )*) => {
+        $(
+            #[doc = $description]
+            pub const $key: Key<$type> =
+                Key::new(Setting::new($name, $kind, $description)$(.$option($($argument),*))*);
+        )*
+        pub(super) static CATALOGUE: &[Setting] = &[$($key.setting()),*];
+    };
+}
+
+catalogue! {
+    // Identity and addresses.
+    ROLES: Vec<String> = "process.roles", ListOf(&["broker", "controller"]),
+        "What the node is: a broker, a controller or both. Required.";
+    NODE_ID: i32 = "node.id", Int(0),
+        "The node's id, unique among brokers and controllers. Required.";
+    BROKER_ID: i32 = "broker.id", Int(-1),
+        "An older name for node.id.";
+    CLUSTER_ID: String = "cluster.id", Text,
+        "The id that clients are told, also read from the variable CLUSTER_ID. Without it the \
+         cluster draws one.";
+    VOTERS: Vec<String> = "controller.quorum.voters", List,
+        "Every controller, as ID@HOST:PORT. The same on all nodes.";
+    BOOTSTRAP_SERVERS: Vec<String> = "controller.quorum.bootstrap.servers", List,
+        "Stands in for controller.quorum.voters on a cluster's only controller, where it names \
+         that node.";
+    LISTENERS: Vec<String> = "listeners", List,
+        "Where the node listens, as NAME://HOST:PORT. An empty host means all interfaces."
+        .default("PLAINTEXT://:9092");
+    ADVERTISED_LISTENERS: Vec<String> = "advertised.listeners", List,
+        "The addresses that clients and other brokers are told. A listener left out is advertised \
+         as bound, with the host's name in place of all interfaces.";
+    PROTOCOL_MAP: Vec<String> = "listener.security.protocol.map", List,
+        "Each listener's protocol, as NAME:PROTOCOL. Listeners in use must be PLAINTEXT.";
+    INTER_BROKER_LISTENER: String = "inter.broker.listener.name", Text,
+        "The listener that followers fetch from."
+        .default("PLAINTEXT");
+    CONTROLLER_LISTENERS: Vec<String> = "controller.listener.names", List,
+        "The listeners that belong to the controller. Required on a controller.";
+    LOG_DIRS: Vec<String> = "log.dirs", List,
+        "The directories that hold the data. Without it, log.dir.";
+    LOG_DIR: Vec<String> = "log.dir", List,
+        "The data directory when log.dirs is not set."
+        .default("/tmp/kafka-logs");
+    METADATA_DIR: String = "metadata.log.dir", Text,
+        "Where a controller keeps its log. Without it, the first data directory.";
+    RACK: String = "broker.rack", Text,
+        "The broker's rack. A partition's replicas are spread across racks.";
+
+    // Liveness and the quorum.
+    HEARTBEAT_INTERVAL: Duration = "broker.heartbeat.interval.ms", Int(1),
+        "How often a broker reports to the active controller."
+        .default("500");
+    SESSION_TIMEOUT: Duration = "broker.session.timeout.ms", Int(1),
+        "How long a silent broker stays unfenced. The controller's file wins over the broker's. \
+         Unset in both, it is 4.5 heartbeat intervals."
+        .default("2250");
+    ELECTION_TIMEOUT: Duration = "controller.quorum.election.timeout.ms", Int(10),
+        "How long a controller goes without a leader before it stands for election."
+        .default("1000");
+    SNAPSHOT_ENTRIES: u64 = "metadata.snapshot.interval.entries", Long(1),
+        "How many metadata log entries lie between snapshots. Not a Kafka setting."
+        .default("10000");
+    CONTROLLED_SHUTDOWN: bool = "controlled.shutdown.enable", Boolean,
+        "Whether a stopping broker hands over its partitions first."
+        .default("true");
+
+    // Replication.
+    REPLICA_LAG_MAX: Duration = "replica.lag.time.max.ms", Long(1),
+        "The longest that a follower may go without catching up and stay in the ISR."
+        .default("30000");
+    REPLICA_FETCH_WAIT: Duration = "replica.fetch.wait.max.ms", Int(0),
+        "How long a follower's fetch waits at the leader for new records."
+        .default("500");
+    REPLICA_FETCH_BYTES: usize = "replica.fetch.max.bytes", Int(1),
+        "How much a follower fetches per partition. A larger batch still gets through."
+        .default("1048576");
+    REPLICA_FETCH_RESPONSE_BYTES: usize = "replica.fetch.response.max.bytes", Int(1),
+        "How much a follower fetches per request. A larger batch still gets through."
+        .default("10485760");
+    REPLICA_SOCKET_TIMEOUT: Duration = "replica.socket.timeout.ms", Int(1),
+        "How long a follower waits for its leader's answer."
+        .default("30000");
+    CHECKPOINT_INTERVAL: Duration = "replica.high.watermark.checkpoint.interval.ms", Long(1),
+        "How often high watermarks are saved to disk."
+        .default("5000");
+
+    // Limits.
+    FETCH_BYTES_MAX: usize = "fetch.max.bytes", Int(1024),
+        "The most that one fetch returns. A larger batch still gets through."
+        .default("57671680");
+    REQUEST_BYTES_MAX: usize = "socket.request.max.bytes", Int(1),
+        "The largest request that is read."
+        .default("104857600");
+    QUEUED_REQUEST_BYTES: usize = "queued.max.request.bytes", Long(-1),
+        "The memory held for requests, with as much again for responses. -1 and 0 mean the \
+         default."
+        .default("268435456");
+    CONNECTIONS_MAX: usize = "max.connections", Int(0),
+        "The most connections per listener. The limit on open files caps it too."
+        .default(INT_MAX);
+    CONNECTION_IDLE_MAX: Duration = "connections.max.idle.ms", Long(-1),
+        "How long an idle connection stays open. -1 means no limit."
+        .default("600000");
+    PARTITIONS_MAX: usize = "cluster.max.partitions", Int(1),
+        "The most partitions in the cluster. Not a Kafka setting."
+        .default("200000");
+
+    // Topic creation.
+    NUM_PARTITIONS: i32 = "num.partitions", Int(1),
+        "The partitions of a topic created without a count."
+        .default("1");
+    DEFAULT_REPLICATION_FACTOR: i16 = "default.replication.factor", Short(1),
+        "The replicas of a topic created without a factor."
+        .default("1");
+    AUTO_CREATE_TOPICS: bool = "auto.create.topics.enable", Boolean,
+        "Whether a client creates a topic by asking for it."
+        .default("true");
+    DELETE_TOPIC_ENABLE: bool = "delete.topic.enable", Boolean,
+        "Whether topics can be deleted."
+        .default("true");
+
+    // Consumer groups.
+    OFFSETS_PARTITIONS: i32 = "offsets.topic.num.partitions", Int(1),
+        "The partitions of __consumer_offsets, fixed when it is created."
+        .default("50");
+    OFFSETS_REPLICATION_FACTOR: i16 = "offsets.topic.replication.factor", Short(1),
+        "The replicas of __consumer_offsets. Groups work once this many brokers have started."
+        .default("3");
+    OFFSETS_SEGMENT_BYTES: usize = "offsets.topic.segment.bytes", Int(1024),
+        "The segment size of __consumer_offsets."
+        .default("104857600");
+    OFFSETS_COMMIT_TIMEOUT: Duration = "offsets.commit.timeout.ms", Int(1),
+        "How long an offset commit waits for replication."
+        .default("5000");
+    GROUP_SESSION_MIN: Duration = "group.min.session.timeout.ms", Int(0),
+        "The shortest session that a member may ask for."
+        .default("6000");
+    GROUP_SESSION_MAX: Duration = "group.max.session.timeout.ms", Int(1),
+        "The longest session that a member may ask for."
+        .default("1800000");
+    GROUP_INITIAL_REBALANCE_DELAY: Duration = "group.initial.rebalance.delay.ms", Int(0),
+        "How long an empty group waits for more members before its first assignment."
+        .default("3000");
+    GROUP_SIZE_MAX: usize = "group.max.size", Int(1),
+        "The most members in a group."
+        .default(INT_MAX);
+    OFFSET_METADATA_BYTES_MAX: usize = "offset.metadata.max.bytes", Int(0),
+        "The longest metadata beside a committed offset."
+        .default("4096");
+
+    // Defaults that a topic can override.
+    MIN_ISR: usize = "min.insync.replicas", Int(1),
+        "The smallest ISR that commits records and takes acks=all writes. It lives in the \
+         cluster's metadata, which a node's file only seeds."
+        .default("1")
+        .topic("min.insync.replicas");
+    UNCLEAN_ELECTION: bool = "unclean.leader.election.enable", Boolean,
+        "Whether a replica that may lack committed records can lead when no other is available."
+        .default("false")
+        .topic("unclean.leader.election.enable");
+    BATCH_BYTES_MAX: usize = "message.max.bytes", Int(0),
+        "The largest record batch, as the producer sent it."
+        .default("1048588")
+        .topic("max.message.bytes");
+    SEGMENT_BYTES: u64 = "log.segment.bytes", Int(1024),
+        "The size at which a log starts a new segment."
+        .default("1073741824")
+        .topic_within("segment.bytes", Int(1024 * 1024));
+    INDEX_INTERVAL_BYTES: u64 = "log.index.interval.bytes", Int(0),
+        "How much of a log lies between index entries."
+        .default("4096")
+        .topic("index.interval.bytes");
+    TIMESTAMP_TYPE: String = "log.message.timestamp.type", Choice(&["CreateTime", "LogAppendTime"]),
+        "Whether records carry the producer's time or the leader's."
+        .default("CreateTime")
+        .topic("message.timestamp.type");
+    TIMESTAMP_BEFORE_MAX_MS: i64 = "log.message.timestamp.before.max.ms", Long(0),
+        "How far a record's time may lie behind the leader's clock."
+        .default(LONG_MAX)
+        .topic("message.timestamp.before.max.ms");
+    TIMESTAMP_AFTER_MAX_MS: i64 = "log.message.timestamp.after.max.ms", Long(0),
+        "How far a record's time may lie ahead of the leader's clock."
+        .default("3600000")
+        .topic("message.timestamp.after.max.ms");
+
+    // Removing an entry's `default_only` line makes it a working setting.
+    RETENTION_MS: i64 = "log.retention.ms", Long(-1),
+        "How long records are kept. -1 means for ever."
+        .default("-1")
+        .topic("retention.ms")
+        .default_only(NO_RETENTION);
+    RETENTION_BYTES: i64 = "log.retention.bytes", Long(-1),
+        "How much of a partition is kept. -1 means all of it."
+        .default("-1")
+        .topic("retention.bytes")
+        .default_only(NO_RETENTION);
+    CLEANUP_POLICY: Vec<String> = "log.cleanup.policy", ListOf(&["delete", "compact"]),
+        "Whether old records are removed by retention or by compaction."
+        .default("delete")
+        .topic("cleanup.policy")
+        .default_only(NO_COMPACTION);
+    SEGMENT_MS: i64 = "log.roll.ms", Long(1),
+        "The age at which a log starts a new segment."
+        .default(LONG_MAX)
+        .topic("segment.ms")
+        .default_only(NO_ROLL_BY_AGE);
+    COMPRESSION: String = "compression.type", Choice(CODECS),
+        "The codec that batches are stored with."
+        .default("producer")
+        .topic("compression.type")
+        .default_only(NO_RECOMPRESSION);
+    FLUSH_MESSAGES: i64 = "log.flush.interval.messages", Long(1),
+        "How many records are written between forced syncs."
+        .default(LONG_MAX)
+        .topic("flush.messages")
+        .default_only(NO_FORCED_SYNC);
+    FLUSH_MS: i64 = "log.flush.interval.ms", Long(0),
+        "How long a record waits for a forced sync."
+        .default(LONG_MAX)
+        .topic("flush.ms")
+        .default_only(NO_FORCED_SYNC);
+    PREALLOCATE: bool = "log.preallocate", Boolean,
+        "Whether a new segment is given its full size at once."
+        .default("false")
+        .topic("preallocate")
+        .default_only(Warn("segments grow as they are written"));
+}

@@ -1,0 +1,238 @@
+//! Checks what the user wrote against the catalogue, and says where each fault is.
+
+use std::collections::BTreeMap;
+
+use super::catalogue::{Kind, Setting, Shortfall, suggestion};
+use super::foreign::{self, Verdict};
+use super::source::{Entry, read_environment, read_file};
+use super::{Settings, keys};
+use crate::Configs;
+
+/// The node that runs when nothing says what it should be.
+const STANDALONE: &[(&str, &str)] = &[
+    (keys::ROLES.name(), "broker,controller"),
+    (keys::NODE_ID.name(), "1"),
+    (
+        keys::LISTENERS.name(),
+        "PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093",
+    ),
+    (keys::CONTROLLER_LISTENERS.name(), "CONTROLLER"),
+    (keys::LOG_DIR.name(), "highwater-data/standalone"),
+    (keys::NUM_PARTITIONS.name(), "3"),
+    (keys::OFFSETS_REPLICATION_FACTOR.name(), "1"),
+];
+
+/// Why a node cannot start with its settings, in one line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+impl SettingsError {
+    pub(super) fn new(place: Option<String>, cause: &str) -> Self {
+        Self(placed(place.as_deref(), cause))
+    }
+}
+
+/// Prefixes the place, and keeps to one line whatever a quoted value holds.
+fn placed(place: Option<&str>, message: &str) -> String {
+    let message = message.replace(char::is_control, " ");
+    match place {
+        Some(place) => format!("{place}: {message}"),
+        None => message,
+    }
+}
+
+/// Everything that a node's settings come from.
+#[derive(Clone, Copy, Debug)]
+pub struct Sources<'a> {
+    /// The file's name, for messages, and its contents.
+    pub file: Option<(&'a str, &'a [u8])>,
+    /// `KAFKA_*` variables override the file.
+    pub environment: &'a [(String, String)],
+    /// Advertised for a listener on all interfaces.
+    pub host_name: &'a str,
+}
+
+/// Settings, and what the user should be told about them.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub settings: Settings,
+    pub notices: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Reads a node's settings. With no file and no roles it is a cluster by itself.
+    pub fn load(sources: Sources<'_>) -> Result<Loaded, SettingsError> {
+        let variables = read_environment(sources.environment);
+        let has_roles = variables
+            .iter()
+            .any(|entry| entry.name == keys::ROLES.name());
+        let is_standalone = sources.file.is_none() && !has_roles;
+
+        let mut entries = match sources.file {
+            Some((name, bytes)) => read_file(name, bytes)?,
+            None if is_standalone => STANDALONE
+                .iter()
+                .map(|(name, value)| unplaced(name, value))
+                .collect(),
+            None => Vec::new(),
+        };
+        entries.extend(variables);
+
+        let file = sources.file.map(|(name, _)| name);
+        let mut loaded = check(entries, file, sources.host_name, is_standalone)?;
+        if is_standalone {
+            let directory = loaded.settings.metadata_dir.display();
+            loaded.notices.push(format!(
+                "no settings file: running as a cluster of one node, with replication factors \
+                 and min.insync.replicas lowered to 1 and data in {directory}"
+            ));
+        }
+        Ok(loaded)
+    }
+
+    /// Checks `configs` as if they were a file on a machine named `localhost`.
+    pub fn from_configs(configs: Configs) -> Result<Self, SettingsError> {
+        let entries = configs.iter().map(|(name, value)| unplaced(name, value));
+        Ok(check(entries.collect(), None, "localhost", false)?.settings)
+    }
+}
+
+fn unplaced(name: &str, value: &str) -> Entry {
+    Entry {
+        name: name.to_owned(),
+        value: value.to_owned(),
+        place: None,
+    }
+}
+
+fn check(
+    entries: Vec<Entry>,
+    file: Option<&str>,
+    host_name: &str,
+    is_standalone: bool,
+) -> Result<Loaded, SettingsError> {
+    // As in Java, the last of several entries wins.
+    let last: BTreeMap<_, _> = entries
+        .iter()
+        .map(|entry| (entry.name.as_str(), entry))
+        .collect();
+    let mut review = Review::default();
+    for entry in &entries {
+        if std::ptr::eq(entry, last[entry.name.as_str()]) {
+            review
+                .take(entry)
+                .map_err(|cause| SettingsError::new(entry.place.clone(), &cause))?;
+        }
+    }
+
+    let Review {
+        explicit,
+        without_effect,
+        warnings,
+        misspelt,
+    } = review;
+    let settings = Settings::build(explicit, host_name, is_standalone).map_err(|fault| {
+        let entry = last.get(fault.setting);
+        let place = entry
+            .and_then(|entry| entry.place.clone())
+            .or(file.map(str::to_owned));
+        // Warnings are lost with the error, and a typing mistake may be its real cause.
+        let hint = misspelt
+            .iter()
+            .find(|(_, hint)| entry.is_none() && hint.contains(fault.setting));
+        let hint = hint.map(|(name, _)| format!(" (is {name} a misspelling of it?)"));
+        SettingsError::new(place, &(fault.cause + &hint.unwrap_or_default()))
+    })?;
+
+    let mut notices = Vec::new();
+    if !without_effect.is_empty() {
+        notices.push(format!(
+            "these Kafka settings have no effect on Highwater: {}",
+            without_effect.join(", ")
+        ));
+    }
+    Ok(Loaded {
+        settings,
+        notices,
+        warnings,
+    })
+}
+
+#[derive(Default)]
+struct Review {
+    explicit: Configs,
+    without_effect: Vec<String>,
+    warnings: Vec<String>,
+    /// Unknown names, each with its suggestion.
+    misspelt: Vec<(String, String)>,
+}
+
+impl Review {
+    fn take(&mut self, entry: &Entry) -> Result<(), String> {
+        let Entry { name, value, .. } = entry;
+        let Some(setting) = Setting::named(name) else {
+            return self.take_foreign(entry);
+        };
+
+        // Java takes these for part of the value, which is never what was meant.
+        if value.contains(" #") || value.contains("\t#") {
+            return Err(format!(
+                "{name} is {value:?}; a comment needs a line of its own"
+            ));
+        }
+        if value.starts_with(['"', '\'', '“', '‘']) {
+            return Err(format!("{name} is {value}; write the value without quotes"));
+        }
+
+        let normalised = setting.kind.normalise(value);
+        let value =
+            normalised.map_err(|expected| format!("{name} must be {expected}, not {value:?}"))?;
+        if let Some(shortfall) = setting.shortfall_at(&value) {
+            return self.fall_short(entry, shortfall);
+        }
+
+        let is_blank = value.is_empty() && matches!(setting.kind, Kind::Text | Kind::List);
+        let is_unbounded =
+            name == keys::QUEUED_REQUEST_BYTES.name() && matches!(&*value, "-1" | "0");
+        if !is_blank && !is_unbounded {
+            self.explicit.insert(name.clone(), value);
+        }
+        Ok(())
+    }
+
+    fn take_foreign(&mut self, entry: &Entry) -> Result<(), String> {
+        let name = &entry.name;
+        match foreign::judge(name, &entry.value) {
+            Verdict::WithoutEffect => self.without_effect.push(name.clone()),
+            Verdict::Lacking(shortfall) => self.fall_short(entry, shortfall)?,
+            Verdict::Unknown => {
+                let known = keys::CATALOGUE.iter().map(|setting| setting.name);
+                let hint = match Setting::named_for_topic(name) {
+                    Some(setting) => format!(" (on a node it is called {})", setting.name),
+                    None => suggestion(name, known.chain(foreign::names())),
+                };
+                self.warn(entry, &format!("unknown setting {name} is ignored{hint}"));
+                self.misspelt.push((name.clone(), hint));
+            }
+        }
+        Ok(())
+    }
+
+    /// Values stay out of these messages, since some are passwords.
+    fn fall_short(&mut self, entry: &Entry, shortfall: Shortfall) -> Result<(), String> {
+        let name = &entry.name;
+        match shortfall {
+            Shortfall::Stop(reason) => Err(format!("{name} cannot be honoured: {reason}")),
+            Shortfall::Warn(reason) => {
+                self.warn(entry, &format!("{name} is ignored: {reason}"));
+                Ok(())
+            }
+        }
+    }
+
+    fn warn(&mut self, entry: &Entry, message: &str) {
+        self.warnings.push(placed(entry.place.as_deref(), message));
+    }
+}

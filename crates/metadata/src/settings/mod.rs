@@ -1,0 +1,21 @@
+//! Settings under Kafka's names, for nodes and for topics.
+//!
+//! One catalogue, [`keys`], drives validation, DescribeConfigs and the reference page.
+//! Nothing here performs I/O: the caller reads the file and the environment.
+
+mod catalogue;
+mod describe;
+mod foreign;
+pub mod keys;
+mod listeners;
+mod load;
+mod node;
+mod source;
+mod topic;
+
+pub use catalogue::{Key, Value};
+pub use describe::{Described, describe_broker, describe_cluster, describe_topic};
+pub use listeners::Listener;
+pub use load::{Loaded, SettingsError, Sources};
+pub use node::Settings;
+pub use topic::{TopicSettings, check_cluster_setting, check_topic_setting, is_list};

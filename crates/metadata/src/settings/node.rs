@@ -1,0 +1,238 @@
+//! A node's settings, checked against one another.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use highwater_protocol::{Endpoint, NodeId};
+
+use super::listeners::{Listener, Listeners, is_wildcard, read_endpoint};
+use super::{Key, Value, keys};
+use crate::Configs;
+
+/// What one node is, where it listens and where it keeps its data.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node_id: NodeId,
+    pub is_broker: bool,
+    pub is_controller: bool,
+    pub cluster_id: Option<String>,
+    pub voters: BTreeMap<NodeId, Endpoint>,
+    pub broker_listeners: Vec<Listener>,
+    pub inter_broker_listener: String,
+    /// The addresses that a controller binds.
+    pub controller_listeners: Vec<Endpoint>,
+    pub log_dirs: Vec<PathBuf>,
+    /// `metadata.log.dir`, or else the first of `log_dirs`.
+    pub metadata_dir: PathBuf,
+    pub rack: Option<String>,
+    /// Every setting of the catalogue that the user set and Highwater honours, normalised.
+    pub explicit: Configs,
+}
+
+/// A fault, and the setting whose line should be blamed for it.
+pub(super) struct Fault {
+    pub setting: &'static str,
+    pub cause: String,
+}
+
+impl<T: Value> Key<T> {
+    /// `predicate` continues a sentence that starts with the setting's name.
+    pub(super) fn fault(&self, predicate: impl std::fmt::Display) -> Fault {
+        let setting = self.name();
+        Fault {
+            setting,
+            cause: format!("{setting} {predicate}"),
+        }
+    }
+}
+
+impl Settings {
+    /// The value that the user set, or else the default.
+    pub fn get<T: Value>(&self, key: &Key<T>) -> T {
+        key.get(&self.explicit)
+    }
+
+    pub(super) fn build(
+        explicit: Configs,
+        host_name: &str,
+        is_standalone: bool,
+    ) -> Result<Self, Fault> {
+        let roles = keys::ROLES.get(&explicit);
+        let is_broker = roles.iter().any(|role| role == "broker");
+        let is_controller = roles.iter().any(|role| role == "controller");
+        if roles.is_empty() {
+            return Err(keys::ROLES.fault("must be set to broker, controller or broker,controller"));
+        }
+
+        let node_id = read_node_id(&explicit)?;
+        let listeners = Listeners::read(&explicit, is_broker, is_controller, host_name)?;
+        let voters = match (keys::VOTERS.find(&explicit), listeners.controller.first()) {
+            (Some(voters), _) => read_voters(&voters)?,
+            (None, Some(own)) if is_standalone => [(node_id, own.advertised.clone())].into(),
+            (None, own) => [(node_id, read_sole_voter(&explicit, own, host_name)?)].into(),
+        };
+        if is_controller && !voters.contains_key(&node_id) {
+            return Err(keys::VOTERS.fault(format!(
+                "must list this controller, whose node.id is {node_id}"
+            )));
+        }
+        if !is_controller && voters.contains_key(&node_id) {
+            return Err(keys::NODE_ID.fault(format!(
+                "is {node_id}, which controller.quorum.voters gives to a controller; a broker needs an id of its own"
+            )));
+        }
+
+        let log_dirs = read_log_dirs(&explicit)?;
+        let metadata_dir = keys::METADATA_DIR
+            .find(&explicit)
+            .map_or_else(|| log_dirs[0].clone(), PathBuf::from);
+        check_order(&explicit, &keys::REPLICA_FETCH_WAIT, &keys::REPLICA_LAG_MAX)?;
+        check_order(
+            &explicit,
+            &keys::REPLICA_FETCH_WAIT,
+            &keys::REPLICA_SOCKET_TIMEOUT,
+        )?;
+        check_order(
+            &explicit,
+            &keys::GROUP_SESSION_MIN,
+            &keys::GROUP_SESSION_MAX,
+        )?;
+        if is_broker && explicit.contains_key(keys::SESSION_TIMEOUT.name()) {
+            check_order(&explicit, &keys::HEARTBEAT_INTERVAL, &keys::SESSION_TIMEOUT)?;
+        }
+
+        Ok(Self {
+            node_id,
+            is_broker,
+            is_controller,
+            cluster_id: keys::CLUSTER_ID.find(&explicit),
+            voters,
+            broker_listeners: listeners.broker,
+            inter_broker_listener: listeners.inter_broker,
+            controller_listeners: listeners
+                .controller
+                .into_iter()
+                .map(|listener| listener.bind)
+                .collect(),
+            log_dirs,
+            metadata_dir,
+            rack: keys::RACK.find(&explicit),
+            explicit,
+        })
+    }
+}
+
+fn read_node_id(configs: &Configs) -> Result<NodeId, Fault> {
+    let older = keys::BROKER_ID.find(configs).and_then(NodeId::from_wire);
+    match (keys::NODE_ID.find(configs).map(NodeId), older) {
+        (Some(id), Some(older)) if id != older => {
+            Err(keys::BROKER_ID.fault(format!("is {older}, but node.id is {id}")))
+        }
+        (id, older) => id
+            .or(older)
+            .ok_or_else(|| keys::NODE_ID.fault("must be set")),
+    }
+}
+
+fn read_voters(written: &[String]) -> Result<BTreeMap<NodeId, Endpoint>, Fault> {
+    let mut voters = BTreeMap::new();
+    for voter in written {
+        let fault = |cause: &str| keys::VOTERS.fault(format!("has {voter:?}: {cause}"));
+        let (id, address) = voter
+            .split_once('@')
+            .ok_or_else(|| fault("write ID@HOST:PORT"))?;
+        let id = id.trim().parse().ok().and_then(NodeId::from_wire);
+        let id = id.ok_or_else(|| fault("the id must be a number from 0 up"))?;
+        let endpoint = read_endpoint(address.trim()).map_err(|cause| fault(&cause))?;
+        if endpoint.host.is_empty() {
+            return Err(fault("the host is missing"));
+        }
+        if voters.values().any(|other| *other == endpoint) {
+            return Err(fault("another voter has the same address"));
+        }
+        if voters.insert(id, endpoint).is_some() {
+            return Err(fault("another voter has the same id"));
+        }
+    }
+    Ok(voters)
+}
+
+/// Kafka's own files give addresses without ids. That is enough only when the one address
+/// is this node's: any other controller that counted itself alone would found a second
+/// cluster.
+fn read_sole_voter(
+    configs: &Configs,
+    own: Option<&Listener>,
+    host_name: &str,
+) -> Result<Endpoint, Fault> {
+    let Some(servers) = keys::BOOTSTRAP_SERVERS.find(configs) else {
+        return Err(keys::VOTERS.fault("must list every controller as ID@HOST:PORT"));
+    };
+
+    if let ([server], Some(own)) = (&servers[..], own) {
+        let server = read_endpoint(server)
+            .map_err(|cause| keys::BOOTSTRAP_SERVERS.fault(format!("is wrong: {cause}")))?;
+        let own_hosts = [
+            "localhost",
+            "127.0.0.1",
+            "::1",
+            host_name,
+            &own.bind.host,
+            &own.advertised.host,
+        ];
+        if server.port == own.bind.port
+            && own_hosts.contains(&&*server.host)
+            && !is_wildcard(&server.host)
+        {
+            return Ok(server);
+        }
+    }
+
+    let example: Vec<_> = servers
+        .iter()
+        .map(|server| format!("ID@{server}"))
+        .collect();
+    Err(keys::BOOTSTRAP_SERVERS.fault(format!(
+        "is enough only on a cluster's only controller; set controller.quorum.voters={} with each controller's node.id",
+        example.join(",")
+    )))
+}
+
+/// Returns at least one directory, since a blank list counts as unset.
+fn read_log_dirs(configs: &Configs) -> Result<Vec<PathBuf>, Fault> {
+    let key = if configs.contains_key(keys::LOG_DIRS.name()) {
+        keys::LOG_DIRS
+    } else {
+        keys::LOG_DIR
+    };
+    let mut directories = Vec::new();
+    for written in key.get(configs) {
+        let directory = PathBuf::from(&written);
+        if directories.contains(&directory) {
+            return Err(key.fault(format!("lists {written} twice")));
+        }
+        directories.push(directory);
+    }
+    Ok(directories)
+}
+
+fn check_order<T: Value + Ord + std::fmt::Debug>(
+    configs: &Configs,
+    lesser: &Key<T>,
+    greater: &Key<T>,
+) -> Result<(), Fault> {
+    let (low, high) = (lesser.get(configs), greater.get(configs));
+    if low <= high {
+        Ok(())
+    } else if configs.contains_key(greater.name()) {
+        Err(greater.fault(format!(
+            "({high:?}) must be at least {} ({low:?})",
+            lesser.name()
+        )))
+    } else {
+        Err(lesser.fault(format!(
+            "({low:?}) must be at most {} ({high:?})",
+            greater.name()
+        )))
+    }
+}
