@@ -1,0 +1,150 @@
+//! The calls that controllers make to each other.
+
+use std::ops::Range;
+
+use highwater_protocol::{Call, FoundingId, IncarnationId, NodeId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::format::{Checkpoint, Entry, LogId, Vote};
+use super::types::{Charter, Member};
+
+pub(super) const KEYS: Range<i16> = 10_200..10_300;
+
+/// Asks any controller, of any cluster or none, where it stands.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Survey {
+    /// The caller may found a cluster on the strength of a blank answer.
+    pub may_found: bool,
+    /// The caller has just started or joined, so a blank controller should look again.
+    pub is_news: bool,
+}
+
+impl Call for Survey {
+    const KEY: i16 = KEYS.start;
+    type Reply = Report;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub member: Member,
+    pub voter_ids: Vec<NodeId>,
+    pub standing: Standing,
+    pub has_lease: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    Blank,
+    /// It is storing a charter.
+    Joining,
+    Joined(Charter),
+}
+
+/// A message that only one member of one cluster may act on.
+pub(super) trait Message: Serialize + DeserializeOwned + Send + Sync {
+    const KEY: i16;
+    type Answer: Serialize + DeserializeOwned + Send;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Addressed<M> {
+    pub founding: FoundingId,
+    pub to: Member,
+    pub sender: IncarnationId,
+    pub message: M,
+}
+
+impl<M: Message> Call for Addressed<M> {
+    const KEY: i16 = M::KEY;
+    type Reply = Result<M::Answer, Undelivered>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(super) enum Undelivered {
+    #[error("it has joined no cluster yet")]
+    Blank,
+    #[error("it belongs to another cluster")]
+    OtherCluster,
+    #[error("member {0} answered in its place")]
+    OtherMember(Member),
+    #[error("it is stopping")]
+    Stopping,
+}
+
+macro_rules! messages {
+    ($($key:literal $message:ty => $answer:ty,)*) => {$(
+        impl Message for $message {
+            const KEY: i16 = $key;
+            type Answer = $answer;
+        }
+    )*};
+}
+
+messages! {
+    10_201 Append => Appended,
+    10_202 RequestVote => Ballot,
+    10_203 InstallSnapshot => Vote,
+    10_204 TransferLeader => (),
+    10_205 Suspect => Suspicion,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Append {
+    pub vote: Vote,
+    pub previous: Option<LogId>,
+    pub entries: Vec<Entry>,
+    pub committed: Option<LogId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Appended {
+    All,
+    UpTo(Option<LogId>),
+    Conflict,
+    HigherVote(Vote),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct RequestVote {
+    pub vote: Vote,
+    pub last: Option<LogId>,
+    /// Only asks whether the vote would be granted.
+    pub is_pre_vote: bool,
+    /// The leader has given up, so its lease is no reason to refuse.
+    pub is_transfer: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Ballot {
+    pub vote: Vote,
+    pub last: Option<LogId>,
+    pub is_granted: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct InstallSnapshot {
+    pub vote: Vote,
+    pub checkpoint: Checkpoint,
+}
+
+/// Has `successor` stand at once, if it still follows `from` and holds `last`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct TransferLeader {
+    pub from: Vote,
+    pub successor: Member,
+    pub last: Option<LogId>,
+}
+
+/// Names a leader's process, and asks a follower to see for itself whether it is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Suspect {
+    pub vote: Vote,
+    pub incarnation: IncarnationId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Suspicion {
+    NotShared,
+    Shared { last: Option<LogId> },
+}

@@ -1,0 +1,105 @@
+//! The quorum's settings, and every interval that follows from them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use highwater_protocol::{Endpoint, IncarnationId, NodeId};
+use openraft::SnapshotPolicy;
+
+use super::QuorumError;
+use super::types::Charter;
+
+const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(20);
+const QUEUED_MESSAGES_MAX: u64 = 4096;
+
+#[derive(Clone, Debug)]
+pub struct QuorumConfig {
+    pub node: NodeId,
+    pub incarnation: IncarnationId,
+    pub voters: BTreeMap<NodeId, Endpoint>,
+    /// The quorum's own directory, which is created if it is missing.
+    pub directory: PathBuf,
+    /// A follower that hears nothing stands after 1 to 1.5 times this.
+    pub election_timeout: Duration,
+    /// How many entries are committed between snapshots.
+    pub snapshot_entries: u64,
+}
+
+impl QuorumConfig {
+    pub(super) fn voter_ids(&self) -> Vec<NodeId> {
+        self.voters.keys().copied().collect()
+    }
+
+    pub(super) fn peers(&self) -> impl Iterator<Item = NodeId> {
+        self.voters.keys().copied().filter(|&id| id != self.node)
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        self.voters.len() / 2 + 1
+    }
+
+    pub(super) fn heartbeat_interval(&self) -> Duration {
+        self.election_timeout / 4
+    }
+
+    /// For an answer that needs no disk.
+    pub(super) fn probe_timeout(&self) -> Duration {
+        self.election_timeout / 5
+    }
+
+    /// For an answer that waits for a disk.
+    pub(super) fn write_timeout(&self) -> Duration {
+        self.election_timeout * 3
+    }
+
+    /// Between looks at something that is about to happen.
+    pub(super) fn short_pause(&self) -> Duration {
+        self.election_timeout / 20
+    }
+
+    pub(super) fn check_voters(&self, charter: &Charter) -> Result<(), QuorumError> {
+        let (founded, configured) = (charter.voter_ids(), self.voter_ids());
+        if founded == configured {
+            return Ok(());
+        }
+        Err(QuorumError::OtherVoters {
+            founded,
+            configured,
+        })
+    }
+
+    pub(super) fn for_raft(&self) -> Result<openraft::Config, QuorumError> {
+        if !self.voters.contains_key(&self.node) {
+            let cause = format!("node {} is not among its voters", self.node);
+            return Err(QuorumError::Config(cause));
+        }
+        if self.election_timeout < ELECTION_TIMEOUT_MIN {
+            let cause = format!("its election timeout is below {ELECTION_TIMEOUT_MIN:?}");
+            return Err(QuorumError::Config(cause));
+        }
+
+        let percent = |share: u32| (self.election_timeout * share / 100).as_millis() as u64;
+        let snapshot_entries = self.snapshot_entries.max(1);
+        let config = openraft::Config {
+            // A follower first waits out the leader's lease, which is the maximum, and
+            // then a time between the two.
+            election_timeout_min: percent(45),
+            election_timeout_max: percent(70),
+            heartbeat_interval: self.heartbeat_interval().as_millis() as u64,
+            backoff: format!("{}ms ...{}ms", percent(5), percent(40)),
+            install_snapshot_timeout: self.write_timeout().as_millis() as u64,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(snapshot_entries),
+            max_in_snapshot_log_to_keep: snapshot_entries / 4,
+            api_channel_size: Some(QUEUED_MESSAGES_MAX),
+            enable_pre_vote: Some(true),
+            // A leader sends entries before it has synced them. Resuming its term after
+            // a power cut, it could give their ids to other entries.
+            enable_leader_restore: Some(false),
+            ..openraft::Config::default()
+        };
+        config
+            .validate()
+            .map_err(|error| QuorumError::Config(error.to_string()))
+    }
+}

@@ -1,0 +1,95 @@
+//! What the journal's records add up to. Every read is served from here.
+
+use std::collections::BTreeMap;
+
+use super::format::{Entry, LogId, Vote};
+use super::journal::Record;
+use super::types::{Charter, Member, RaftSnapshot};
+
+pub(super) struct Contents {
+    pub owner: Member,
+    pub charter: Option<Charter>,
+    pub vote: Option<Vote>,
+    pub snapshot: Option<RaftSnapshot>,
+    /// The journal drops every entry that its snapshot covers. Memory keeps those after
+    /// this one, for followers that are only a little behind.
+    pub purged: Option<LogId>,
+    pub entries: BTreeMap<u64, Entry>,
+    pub committed: Option<LogId>,
+}
+
+impl Contents {
+    /// Fails with the reason if no run of a controller could have written `records`.
+    pub fn recover(records: Vec<Record>) -> Result<Self, String> {
+        let Some(&Record::Owner(owner)) = records.first() else {
+            return Err("it names no owner".into());
+        };
+        let mut contents = Self {
+            owner,
+            charter: None,
+            vote: None,
+            snapshot: None,
+            purged: None,
+            entries: BTreeMap::new(),
+            committed: None,
+        };
+        for record in records {
+            contents.replay(record)?;
+        }
+
+        contents.purge(contents.snapshot_end());
+        let ids = contents.entries.values().map(|entry| entry.id);
+        if !LogId::are_consecutive(contents.purged, ids) {
+            return Err("its entries are out of order".into());
+        }
+        if contents.committed > contents.last() {
+            return Err("committed entries are missing".into());
+        }
+        Ok(contents)
+    }
+
+    pub fn replay(&mut self, record: Record) -> Result<(), String> {
+        match record {
+            Record::Owner(owner) => self.owner = owner,
+            Record::Charter(charter) => self.charter = Some(charter),
+            Record::Vote(vote) => self.vote = Some(vote),
+            Record::Checkpoint(checkpoint) => {
+                let snapshot = RaftSnapshot::try_from(checkpoint);
+                self.snapshot = Some(snapshot.map_err(|error| error.to_string())?);
+            }
+            Record::Entry(entry) => drop(self.entries.insert(entry.id.index, entry)),
+            Record::Truncate(index) => drop(self.entries.split_off(&index)),
+            Record::Committed(id) => self.committed = id,
+        }
+        Ok(())
+    }
+
+    /// The fewest records that recover these contents.
+    pub fn records(&self) -> Vec<Record> {
+        let mut records = vec![Record::Owner(self.owner)];
+        records.extend(self.charter.clone().map(Record::Charter));
+        records.extend(self.vote.map(Record::Vote));
+        let checkpoint = self.snapshot.as_ref().map(Into::into);
+        records.extend(checkpoint.map(Record::Checkpoint));
+        let uncovered = self
+            .entries
+            .range(LogId::index_after(self.snapshot_end())..);
+        records.extend(uncovered.map(|(_, entry)| Record::Entry(entry.clone())));
+        records.push(Record::Committed(self.committed));
+        records
+    }
+
+    pub fn purge(&mut self, last: Option<LogId>) {
+        self.purged = self.purged.max(last);
+        self.entries = self.entries.split_off(&LogId::index_after(last));
+    }
+
+    pub fn snapshot_end(&self) -> Option<LogId> {
+        self.snapshot.as_ref()?.meta.last_log_id.map(Into::into)
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        let last = self.entries.values().next_back();
+        last.map(|entry| entry.id).or(self.purged)
+    }
+}

@@ -1,0 +1,280 @@
+//! The metadata quorum: a Raft log of changes, and the image that they build.
+//!
+//! This is openraft's only home. None of its types leaves the module, or is stored or sent.
+//!
+//! Invariants:
+//! - A Raft member is a node id together with a directory id, and every message names
+//!   its cluster and its member. Nobody acts for a directory that is lost.
+//! - Nothing is acknowledged before it is synced, and a failed sync ends the quorum.
+//! - Timers and probes only start elections. Terms make them safe.
+
+mod calls;
+mod config;
+mod contents;
+mod error;
+mod failover;
+mod format;
+mod founding;
+mod journal;
+mod machine;
+mod network;
+mod node;
+mod published;
+mod rejoin;
+mod runtime;
+mod service;
+mod store;
+#[cfg(test)]
+mod tests;
+mod types;
+mod writer;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::join;
+use highwater_host::{Host, Task};
+use highwater_metadata::Change;
+use highwater_metadata::control::{QuorumMember, QuorumStatus};
+use highwater_protocol::{Endpoint, FoundingId, NodeId, Request, WireError};
+use highwater_rpc::Reply;
+use openraft::ReadPolicy;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use self::config::QuorumConfig;
+use self::error::Failure;
+pub use self::error::{NotLeader, QuorumError};
+use self::network::Network;
+use self::node::{Node, leads, log_end, silence};
+pub use self::published::Published;
+pub use self::service::QuorumSession;
+use self::store::{OpenDirectory, Store};
+use self::types::{Member, Proposal, Raft, Verdict};
+
+/// How long a stop waits for a disk that may be hung.
+const CLOSE_MAX: Duration = Duration::from_secs(2);
+
+/// Who leads, as far as this node knows. It gives no authority: see [`Quorum::confirm`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Leadership {
+    pub leader: Option<NodeId>,
+    pub term: u64,
+}
+
+/// One controller's part in the quorum.
+pub struct Quorum {
+    node: Arc<Node>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    duties: Task<()>,
+    directory: OpenDirectory,
+}
+
+impl Quorum {
+    /// Opens the directory, publishes what it knows to be committed, and returns without
+    /// waiting for peers. It must be called in a task that `host` spawned.
+    pub async fn start(host: Host, config: QuorumConfig) -> Result<Self, QuorumError> {
+        let raft_config = Arc::new(config.for_raft()?);
+        let config = Arc::new(config);
+        let failure = Failure::default();
+        let (store, directory) = Store::open(&host, &config, failure.clone()).await?;
+        let member = store.contents().owner;
+        let charter = store.contents().charter.clone();
+
+        let node = Arc::new(Node {
+            network: Network {
+                host: host.clone(),
+                config: config.clone(),
+                sightings: watch::Sender::default(),
+            },
+            config,
+            raft_config,
+            member,
+            store,
+            enrolment: Default::default(),
+            joined: OnceLock::new(),
+            published: watch::Sender::default(),
+            leadership: watch::Sender::default(),
+            suspects: watch::Sender::default(),
+            last_append: Mutex::default(),
+            failure,
+        });
+        if let Some(charter) = charter {
+            node.start_raft(charter).await?;
+        }
+        let duties = host.spawn(run(node.clone()));
+        let running = Mutex::new(Some(Running { duties, directory }));
+        Ok(Self { node, running })
+    }
+
+    /// Absent while this controller is blank.
+    pub fn founding(&self) -> Option<FoundingId> {
+        self.node.joined.get().map(|joined| joined.charter.founding)
+    }
+
+    pub fn published(&self) -> watch::Receiver<Published> {
+        self.node.published.subscribe()
+    }
+
+    pub fn leadership(&self) -> watch::Receiver<Leadership> {
+        self.node.leadership.subscribe()
+    }
+
+    /// Whether this node leads, and a majority has answered it within an election timeout.
+    /// Another may have been elected all the same.
+    pub fn has_lease(&self) -> bool {
+        self.node.has_lease()
+    }
+
+    /// Succeeds if this node led a majority after the call began, and has published
+    /// everything that was committed before.
+    pub async fn confirm(&self) -> Result<(), NotLeader> {
+        let barrier = self.raft()?.ensure_linearizable(ReadPolicy::ReadIndex);
+        self.while_leading(barrier).await.map(drop)
+    }
+
+    /// Succeeds once `change` is committed and published. After an error it may yet be,
+    /// unless the error came from the image refusing it.
+    pub async fn propose(&self, change: Change) -> Result<(), NotLeader> {
+        let write = self.raft()?.client_write(Proposal(Arc::new(change)));
+        match self.while_leading(write).await?.data {
+            Verdict::Applied => Ok(()),
+            Verdict::Refused => Err(NotLeader),
+        }
+    }
+
+    fn raft(&self) -> Result<&Raft, NotLeader> {
+        Ok(&self.node.joined.get().ok_or(NotLeader)?.raft)
+    }
+
+    /// Awaits `work` for a bounded time, and no longer than this node's leadership.
+    async fn while_leading<T, E>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, NotLeader> {
+        let mut leadership = self.leadership();
+        let began = *leadership.borrow();
+        let is_deposed =
+            |now: &Leadership| *now != began && now.leader != Some(self.node.config.node);
+        tokio::select! {
+            biased;
+            done = timeout(self.node.config.write_timeout(), work) => {
+                done.ok().and_then(Result::ok).ok_or(NotLeader)
+            }
+            _ = leadership.wait_for(is_deposed) => Err(NotLeader),
+        }
+    }
+
+    /// Describes the quorum, if this node leads it.
+    pub fn status(&self) -> Option<QuorumStatus> {
+        let metrics = Some(self.node.joined.get()?.metrics()).filter(leads)?;
+        let membership = metrics.membership_config.membership();
+        let describe = |(&id, endpoint): (&NodeId, &Endpoint)| {
+            // While a node has two members, the learner or incoming voter is the live one.
+            let voters = membership.get_joint_config().last()?.iter().copied();
+            let is_this = |member: &Member| member.node == id;
+            let learner = membership.learner_ids().find(is_this);
+            let member = learner.into_iter().chain(voters).find(is_this)?;
+            Some(QuorumMember {
+                id,
+                endpoint: endpoint.clone(),
+                is_voter: learner.is_none(),
+                log_end: log_end(&metrics, member),
+                silent_ms: silence(&metrics, member).map(|age| age.as_millis() as u64),
+            })
+        };
+        Some(QuorumStatus {
+            leader: self.node.config.node,
+            term: metrics.current_term,
+            committed: metrics.local_committed.map_or(0, |id| id.index() + 1),
+            members: self
+                .node
+                .config
+                .voters
+                .iter()
+                .filter_map(describe)
+                .collect(),
+        })
+    }
+
+    /// Whether requests with this key are for [`Quorum::handle`].
+    pub fn handles(key: i16) -> bool {
+        calls::KEYS.contains(&key)
+    }
+
+    pub fn connect(&self) -> QuorumSession {
+        self.node.connect()
+    }
+
+    pub fn handle(
+        &self,
+        session: &mut QuorumSession,
+        request: Request,
+    ) -> Result<Reply, WireError> {
+        self.node.handle(session, request)
+    }
+
+    /// Resolves if the quorum can no longer run. A shutdown is not a failure.
+    pub async fn failed(&self) -> QuorumError {
+        self.node.failure.wait().await
+    }
+
+    /// Hands leadership over if this node has it, stops, and releases the directory.
+    /// Requests must be served until it returns, since the successor needs this vote.
+    pub async fn shutdown(&self) {
+        let Some(running) = self.running.lock().take() else {
+            return;
+        };
+        let joined = self.node.joined.get();
+        if let Some(joined) = joined {
+            self.node.hand_over(joined).await;
+        }
+        drop(running.duties);
+        self.node.forget_leader();
+
+        // Raft may be waiting for a full disk, and then stops only once the log is closed.
+        if let Some(joined) = joined {
+            let _ = timeout(self.node.config.probe_timeout(), joined.raft.shutdown()).await;
+        }
+        let _ = timeout(CLOSE_MAX, running.directory.close()).await;
+    }
+}
+
+/// Does everything that no caller asks for, until something fatal happens.
+async fn run(node: Arc<Node>) {
+    let error = tokio::select! {
+        biased;
+        error = node.failure.wait() => error,
+        error = perform_duties(&node) => error,
+    };
+    node.failure.report(error);
+    node.forget_leader();
+    if let Some(joined) = node.joined.get() {
+        let Ok(()) = joined.raft.shutdown().await;
+    }
+}
+
+async fn perform_duties(node: &Node) -> QuorumError {
+    let joined = match node.joined.get() {
+        Some(joined) => joined,
+        None => match node.enrol().await {
+            Ok(joined) => joined,
+            Err(error) => return error,
+        },
+    };
+    let elections = join(
+        node.hasten_first_election(joined),
+        node.replace_lost_leaders(joined),
+    );
+    tokio::select! {
+        biased;
+        error = node.follow_leadership(joined) => error,
+        error = node.find_self_astray(joined) => error,
+        never = node.readmit_wiped_controllers(joined) => match never {},
+        ((), never) = elections => match never {},
+    }
+}

@@ -1,0 +1,227 @@
+//! Sends messages to the other members.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::Host;
+use highwater_metadata::Image;
+use highwater_protocol::{Call, FoundingId, NodeId};
+use highwater_rpc::{Connection, RpcError};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::watch;
+
+use super::QuorumConfig;
+use super::calls::{
+    Addressed, Append, Appended, InstallSnapshot, Message, RequestVote, TransferLeader, Undelivered,
+};
+use super::types::{Member, RaftSnapshot, RaftVote, Types};
+
+/// Lets a snapshot of many partitions cross a slow link.
+const TRANSFER_TIME_PER_PARTITION: Duration = Duration::from_micros(200);
+
+/// Who was last found answering for a node in place of the member that was meant.
+pub(super) type Sightings = BTreeMap<NodeId, Member>;
+
+#[derive(Clone)]
+pub(super) struct Network {
+    pub host: Host,
+    pub config: Arc<QuorumConfig>,
+    pub sightings: watch::Sender<Sightings>,
+}
+
+impl Network {
+    /// Makes one call on `connection`, or a new one, which is kept only if all went well.
+    pub async fn call<C: Call>(
+        &self,
+        node: NodeId,
+        connection: &mut Option<Connection>,
+        call: &C,
+        limit: Duration,
+    ) -> Result<C::Reply, RpcError> {
+        let exchange = async {
+            let mut open = match connection.take() {
+                Some(open) => open,
+                None => {
+                    let unknown = || std::io::Error::other(format!("node {node} is not a voter"));
+                    let endpoint = self.config.voters.get(&node).ok_or_else(unknown)?;
+                    let limit = limit.min(self.config.election_timeout);
+                    Connection::open(&self.host, endpoint, limit).await?
+                }
+            };
+            let reply = open.call(call, limit).await?;
+            *connection = Some(open);
+            Ok(reply)
+        };
+        let timed = tokio::time::timeout(limit, exchange).await;
+        timed.unwrap_or(Err(RpcError::TimedOut(limit)))
+    }
+}
+
+/// The network of one cluster.
+#[derive(Clone)]
+pub(super) struct Peers {
+    pub network: Network,
+    pub founding: FoundingId,
+}
+
+impl Peers {
+    pub fn peer(&self, member: Member) -> Peer {
+        Peer {
+            peers: self.clone(),
+            member,
+            connection: None,
+        }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Peers {
+    type Network = Peer;
+
+    async fn new_client(&mut self, member: Member, _: &EmptyNode) -> Peer {
+        self.peer(member)
+    }
+}
+
+pub(super) struct Peer {
+    peers: Peers,
+    member: Member,
+    /// The mutex is never locked. It only makes the peer `Sync`, as openraft demands.
+    connection: Option<parking_lot::Mutex<Connection>>,
+}
+
+impl Peer {
+    pub async fn send<M: Message>(
+        &mut self,
+        message: M,
+        limit: Duration,
+    ) -> Result<M::Answer, Unreachable<Types>> {
+        let (network, node) = (&self.peers.network, self.member.node);
+        let call = Addressed {
+            founding: self.peers.founding,
+            to: self.member,
+            sender: network.config.incarnation,
+            message,
+        };
+        let mut connection = self.connection.take().map(parking_lot::Mutex::into_inner);
+        let reply = network.call(node, &mut connection, &call, limit).await;
+        let undelivered = match reply.map_err(|error| Unreachable::new(&error))? {
+            Ok(answer) => {
+                self.connection = connection.map(parking_lot::Mutex::new);
+                return Ok(answer);
+            }
+            // The connection is dropped, since the name may lead elsewhere next time.
+            Err(undelivered) => undelivered,
+        };
+        if let Undelivered::OtherMember(found) = undelivered
+            && found.node == node
+        {
+            let note = |seen: &mut Sightings| seen.insert(node, found) != Some(found);
+            network.sightings.send_if_modified(note);
+        }
+        Err(Unreachable::new(&undelivered))
+    }
+
+    /// openraft would allow an append only a heartbeat's time, too little for a slow disk.
+    /// It enforces its own limits on heartbeats and votes.
+    fn write_timeout(&self) -> Duration {
+        self.peers.network.config.write_timeout()
+    }
+
+    async fn request_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        is_pre_vote: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let message = RequestVote {
+            vote: request.vote.into(),
+            last: request.last_log_id.map(Into::into),
+            is_pre_vote,
+            is_transfer: request.leadership_transfer,
+        };
+        let ballot = self.send(message, self.write_timeout()).await?;
+        Ok(VoteResponse {
+            vote: ballot.vote.into(),
+            vote_granted: ballot.is_granted,
+            last_log_id: ballot.last.map(Into::into),
+        })
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Arc<Image>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let message = Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        };
+        Ok(match self.send(message, self.write_timeout()).await? {
+            Appended::All => AppendEntriesResponse::Success,
+            Appended::UpTo(last) => AppendEntriesResponse::PartialSuccess(last.map(Into::into)),
+            Appended::Conflict => AppendEntriesResponse::Conflict,
+            Appended::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.request_vote(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.request_vote(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: RaftVote,
+        snapshot: RaftSnapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let partitions = snapshot.snapshot.partition_count() as u32;
+        let limit = self.write_timeout() + TRANSFER_TIME_PER_PARTITION * partitions;
+        let message = InstallSnapshot {
+            vote: vote.into(),
+            checkpoint: (&snapshot).into(),
+        };
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            vote = self.send(message, limit) => Ok(SnapshotResponse::new(vote?.into())),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let message = TransferLeader {
+            from: (*request.from_leader()).into(),
+            successor: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        Ok(Ok(self.send(message, self.write_timeout()).await?))
+    }
+}

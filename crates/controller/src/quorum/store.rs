@@ -1,0 +1,241 @@
+//! Raft's log, vote and snapshot: read from memory, and written through the journal.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use highwater_host::{Host, Task};
+use highwater_protocol::DirectoryId;
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{mpsc, oneshot};
+
+use super::contents::Contents;
+use super::error::Failure;
+use super::format::{Entry, LogId, Membership, Payload};
+use super::journal::{Journal, Record};
+use super::types::{
+    Charter, MESSAGE_WEIGHT_MAX, Member, RaftEntry, RaftLogId, RaftSnapshot, RaftVote, Types,
+    weight,
+};
+use super::writer::{Done, QUEUED_WRITES_MAX, Write, Writer};
+use super::{QuorumConfig, QuorumError};
+
+#[derive(Clone)]
+pub(super) struct Store {
+    contents: Arc<Mutex<Contents>>,
+    queue: mpsc::Sender<Write>,
+}
+
+/// Keeps a store writable and its directory locked.
+pub(super) struct OpenDirectory {
+    stop: oneshot::Sender<()>,
+    writer: Task<()>,
+}
+
+impl OpenDirectory {
+    /// Finishes the queued writes, unless the disk is full, and unlocks.
+    pub async fn close(self) {
+        drop(self.stop);
+        self.writer.await;
+    }
+}
+
+impl Store {
+    pub async fn open(
+        host: &Host,
+        config: &QuorumConfig,
+        failure: Failure,
+    ) -> Result<(Self, OpenDirectory), QuorumError> {
+        let (disk, directory, node) = (host.disk().clone(), config.directory.clone(), config.node);
+        let newcomer = Member {
+            node,
+            directory: DirectoryId::from_random(host.random()),
+        };
+        let recovery = host.blocking(move || {
+            let (journal, records) = Journal::open(disk, &directory, newcomer)?;
+            match Contents::recover(records) {
+                Err(cause) => Err(QuorumError::Damaged { directory, cause }),
+                Ok(contents) if contents.owner.node != node => Err(QuorumError::OtherNode {
+                    directory,
+                    owner: contents.owner.node,
+                    node,
+                }),
+                Ok(contents) => Ok((journal, contents)),
+            }
+        });
+        let (journal, contents) = recovery.await?;
+        if let Some(charter) = &contents.charter {
+            config.check_voters(charter)?;
+        }
+
+        let (queue, queued) = mpsc::channel(QUEUED_WRITES_MAX);
+        let (stop, stopped) = oneshot::channel();
+        let writer = Writer {
+            host: host.clone(),
+            queue: queued,
+            stop: stopped,
+            failure,
+        };
+        let writer = host.spawn(writer.run(journal));
+        let contents = Arc::new(Mutex::new(contents));
+        Ok((Self { contents, queue }, OpenDirectory { stop, writer }))
+    }
+
+    /// Includes what is still on its way to the disk.
+    pub fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock()
+    }
+
+    /// Durably joins a cluster. Every founder starts with the same first entry, which is
+    /// stored in one step with the charter, so that any majority of them can elect.
+    pub async fn save_charter(&self, charter: Charter) -> io::Result<()> {
+        self.replace(|contents| {
+            if charter.founders.contains(&contents.owner) {
+                let id = LogId { term: 0, index: 0 };
+                let payload = Payload::Membership(Membership {
+                    voters: vec![charter.founders.clone()],
+                    learners: Vec::new(),
+                });
+                contents.entries.insert(id.index, Entry { id, payload });
+            }
+            contents.charter = Some(charter);
+        })
+        .await
+    }
+
+    /// Durably keeps a snapshot, unless a later one arrived while it was being built.
+    pub async fn save_snapshot(&self, snapshot: RaftSnapshot) -> io::Result<()> {
+        self.replace(|contents| {
+            if snapshot.meta.last_log_id.map(Into::into) >= contents.snapshot_end() {
+                contents.snapshot = Some(snapshot);
+            }
+        })
+        .await
+    }
+
+    async fn replace(&self, edit: impl FnOnce(&mut Contents)) -> io::Result<()> {
+        let (caller, done) = oneshot::channel();
+        let place = self.queue.reserve().await.map_err(closed)?;
+        {
+            let mut contents = self.contents();
+            edit(&mut contents);
+            place.send(Write {
+                records: contents.records(),
+                replaces: true,
+                done: Done::Caller(caller),
+            });
+        }
+        done.await.map_err(closed)
+    }
+
+    async fn submit(&self, records: Vec<Record>, done: Done) -> io::Result<()> {
+        let place = self.queue.reserve().await.map_err(closed)?;
+        // Queueing under the lock gives memory and the journal one order of events.
+        let mut contents = self.contents();
+        for record in &records {
+            contents.replay(record.clone()).map_err(io::Error::other)?;
+        }
+        place.send(Write {
+            records,
+            replaces: false,
+            done,
+        });
+        Ok(())
+    }
+}
+
+fn closed<E>(_: E) -> io::Error {
+    io::Error::other("the metadata log is closed")
+}
+
+impl RaftLogReader<Types> for Store {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<RaftEntry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let contents = self.contents();
+        // A map panics on a range that ends before it starts.
+        let onward = (range.start_bound(), std::ops::Bound::Unbounded);
+        let entries = contents.entries.range::<u64, _>(onward);
+        let entries = entries.take_while(|(index, _)| range.contains(index));
+        Ok(entries.map(|(_, entry)| entry.clone().into()).collect())
+    }
+
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<RaftEntry>> {
+        let (mut taken, mut taken_weight) = (Vec::new(), 0);
+        for (_, entry) in self.contents().entries.range(start..end.max(start)) {
+            if taken_weight >= MESSAGE_WEIGHT_MAX {
+                break;
+            }
+            if let Payload::Change(change) = &entry.payload {
+                taken_weight += weight(change);
+            }
+            taken.push(entry.clone().into());
+        }
+        Ok(taken)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {
+        Ok(self.contents().vote.map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for Store {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let contents = self.contents();
+        Ok(LogState {
+            last_purged_log_id: contents.purged.map(Into::into),
+            last_log_id: contents.last().map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &RaftVote) -> io::Result<()> {
+        let (caller, done) = oneshot::channel();
+        let record = Record::Vote((*vote).into());
+        self.submit(vec![record], Done::Caller(caller)).await?;
+        done.await.map_err(closed)
+    }
+
+    async fn save_committed(&mut self, committed: Option<RaftLogId>) -> io::Result<()> {
+        let record = Record::Committed(committed.map(Into::into));
+        self.submit(vec![record], Done::Nobody).await
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<RaftLogId>> {
+        Ok(self.contents().committed.map(Into::into))
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = RaftEntry> + Send,
+        I::IntoIter: Send,
+    {
+        let records = entries.into_iter().map(|entry| Record::Entry(entry.into()));
+        self.submit(records.collect(), Done::Raft(callback)).await
+    }
+
+    /// Does not wait: whatever relies on the truncation is behind it in the journal.
+    async fn truncate_after(&mut self, last: Option<RaftLogId>) -> io::Result<()> {
+        let record = Record::Truncate(LogId::index_after(last.map(Into::into)));
+        self.submit(vec![record], Done::Nobody).await
+    }
+
+    /// The journal dropped these entries when it took the snapshot that covers them.
+    async fn purge(&mut self, last: RaftLogId) -> io::Result<()> {
+        self.contents().purge(Some(last.into()));
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! The types with which openraft is instantiated.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use highwater_metadata::{Change, Image, Record};
+use highwater_protocol::{DirectoryId, FoundingId, NodeId};
+use openraft::type_config::alias;
+use serde::{Deserialize, Serialize};
+
+use super::machine::Machine;
+use super::runtime::HostRuntime;
+
+openraft::declare_raft_types!(
+    pub(super) Types:
+        D = Proposal,
+        R = Verdict,
+        NodeId = Member,
+        Node = openraft::EmptyNode,
+        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, Member>,
+        AsyncRuntime = HostRuntime,
+);
+
+pub(super) type Raft = openraft::Raft<Types, Machine>;
+pub(super) type RaftEntry = alias::EntryOf<Types>;
+pub(super) type RaftLogId = alias::LogIdOf<Types>;
+pub(super) type RaftMembership = openraft::Membership<Member, openraft::EmptyNode>;
+pub(super) type RaftMetrics = openraft::RaftMetrics<Types>;
+pub(super) type RaftSnapshot = alias::SnapshotOf<Types, Arc<Image>>;
+pub(super) type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
+pub(super) type RaftVote = alias::VoteOf<Types>;
+
+/// A controller together with its directory: what Raft knows as a node.
+///
+/// A controller that loses its directory returns as another member. It therefore cannot
+/// vote or acknowledge in the name of the one whose promises it has forgotten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub node: NodeId,
+    pub directory: DirectoryId,
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.node, self.directory)
+    }
+}
+
+/// How a cluster began.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Charter {
+    pub founding: FoundingId,
+    pub founders: BTreeSet<Member>,
+}
+
+impl Charter {
+    /// Directories are replaced over time, but these ids stay.
+    pub fn voter_ids(&self) -> Vec<NodeId> {
+        self.founders.iter().map(|member| member.node).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Proposal(pub Arc<Change>);
+
+impl fmt::Display for Proposal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "a change to version {}", self.0.base)
+    }
+}
+
+/// What the image made of a committed entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Applied,
+    Refused,
+}
+
+/// Stands for a change's size without encoding it. One unit is some tens of bytes.
+pub(super) fn weight(change: &Change) -> usize {
+    let partitions = change.records.iter().map(|record| match record {
+        Record::Topic(topic) => topic.partitions.len(),
+        _ => 0,
+    });
+    1 + change.records.len() + partitions.sum::<usize>()
+}
+
+/// The weight past which a message takes no further change.
+pub(super) const MESSAGE_WEIGHT_MAX: usize = 10_000;

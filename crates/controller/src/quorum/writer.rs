@@ -1,0 +1,113 @@
+//! The task that takes writes to the journal, in order, with one sync for all that wait.
+
+use std::time::Duration;
+
+use highwater_host::Host;
+use openraft::storage::IOFlushed;
+use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
+
+use super::QuorumError;
+use super::error::Failure;
+use super::journal::{Journal, Record, WriteError};
+use super::types::Types;
+
+/// Raft stalls when this many writes wait, so a leader with a stuck disk is replaced.
+pub(super) const QUEUED_WRITES_MAX: usize = 256;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) struct Write {
+    pub records: Vec<Record>,
+    /// The records stand in for all earlier ones.
+    pub replaces: bool,
+    pub done: Done,
+}
+
+/// Who is told that a write is durable. If it fails, it is dropped untold.
+pub(super) enum Done {
+    Nobody,
+    Caller(oneshot::Sender<()>),
+    Raft(IOFlushed<Types>),
+}
+
+pub(super) struct Writer {
+    pub host: Host,
+    pub queue: mpsc::Receiver<Write>,
+    pub stop: oneshot::Receiver<()>,
+    pub failure: Failure,
+}
+
+impl Writer {
+    /// Ends, releasing the directory, at the first failure or when told to stop.
+    pub async fn run(mut self, mut journal: Journal) {
+        loop {
+            let mut batch = Vec::new();
+            tokio::select! {
+                biased;
+                1.. = self.queue.recv_many(&mut batch, QUEUED_WRITES_MAX) => {}
+                _ = &mut self.stop => return,
+            }
+
+            let (mut records, mut replaces, mut waiters) = (Vec::new(), false, Vec::new());
+            for write in batch {
+                if write.replaces {
+                    records.clear();
+                    replaces = true;
+                }
+                records.extend(write.records);
+                waiters.push(write.done);
+            }
+            journal = match self.write(journal, records, replaces).await {
+                Ok(Some(journal)) => journal,
+                Ok(None) => return,
+                Err(error) => return self.failure.report(error),
+            };
+
+            for waiter in waiters {
+                match waiter {
+                    Done::Nobody => {}
+                    Done::Caller(caller) => drop(caller.send(())),
+                    Done::Raft(callback) => callback.io_completed(Ok(())),
+                }
+            }
+        }
+    }
+
+    /// Waits for space if the disk is full, and gives nothing back if stopped meanwhile.
+    async fn write(
+        &mut self,
+        mut journal: Journal,
+        mut records: Vec<Record>,
+        replaces: bool,
+    ) -> Result<Option<Journal>, QuorumError> {
+        let mut was_full = false;
+        loop {
+            let attempt = self.host.blocking(move || {
+                let result = if replaces {
+                    journal.replace(&records)
+                } else {
+                    journal.append(&records)
+                };
+                (journal, records, result)
+            });
+            let result;
+            (journal, records, result) = attempt.await;
+            match result {
+                Ok(()) => break,
+                Err(WriteError::Fatal(error)) => return Err(error),
+                Err(WriteError::Full(_)) if was_full => {}
+                Err(WriteError::Full(error)) => warn!("{error}; waiting for space"),
+            }
+            was_full = true;
+            tokio::select! {
+                biased;
+                _ = &mut self.stop => return Ok(None),
+                () = tokio::time::sleep(FULL_DISK_PAUSE) => {}
+            }
+        }
+        if was_full {
+            info!("the metadata log can be written again");
+        }
+        Ok(Some(journal))
+    }
+}
