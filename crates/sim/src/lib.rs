@@ -1,0 +1,3 @@
+//! Highwater's deterministic simulator.
+
+pub mod world;

@@ -1,0 +1,160 @@
+//! Holds back chosen messages, for scenarios that need one exact order of events.
+
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use super::SimNetwork;
+use super::fabric::{EndId, Fabric, Packet};
+
+const PREFIX_BYTES: usize = size_of::<u32>();
+
+/// How much of a message a filter sees.
+const SHOWN_BYTES_MAX: usize = 1 << 20;
+
+/// A length-prefixed message that is being sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    pub from: &'a str,
+    pub to: &'a str,
+    /// The port that the connection was made to, whichever way the message goes.
+    pub port: u16,
+    /// Whether it goes from the side that connected.
+    pub is_request: bool,
+    /// Up to a mebibyte of what follows the length.
+    pub bytes: &'a [u8],
+}
+
+impl Message<'_> {
+    /// A request's API key.
+    pub fn key(&self) -> Option<i16> {
+        let key = self.bytes.first_chunk().filter(|_| self.is_request)?;
+        Some(i16::from_be_bytes(*key))
+    }
+}
+
+type Matches = Box<dyn FnMut(&Message<'_>) -> bool + Send>;
+
+pub(super) struct Filter {
+    matches: Matches,
+    caught: watch::Sender<usize>,
+}
+
+/// Keeps matching messages back until it is released or dropped.
+#[must_use = "dropping a hold releases it"]
+pub struct Hold {
+    network: SimNetwork,
+    id: u64,
+    caught: watch::Receiver<usize>,
+}
+
+impl Hold {
+    pub(super) fn new(network: SimNetwork, matches: Matches) -> Self {
+        let (sender, caught) = watch::channel(0);
+        let filter = Filter {
+            matches,
+            caught: sender,
+        };
+        let id = network.fabric.lock().take_id();
+        network.fabric.lock().filters.insert(id, filter);
+        Self {
+            network,
+            id,
+            caught,
+        }
+    }
+
+    /// How many messages have matched.
+    pub fn caught(&self) -> usize {
+        *self.caught.borrow()
+    }
+
+    /// Waits until a message has matched.
+    pub async fn wait(&mut self) {
+        let _ = self.caught.wait_for(|&caught| caught > 0).await;
+    }
+
+    pub fn release(self) {
+        let note = format!("{} held messages are released", self.caught());
+        self.network.recorder.note(None, note);
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // The filter may own a socket, so it is dropped outside the lock.
+        let _filter = self.network.fabric.lock().filters.remove(&self.id);
+        self.network.fabric.lock().retransmit();
+    }
+}
+
+/// Follows the message boundaries in one direction of a connection.
+#[derive(Default)]
+pub(super) struct Framer {
+    /// The start of the current message, prefix included.
+    shown: Vec<u8>,
+    seen_bytes: usize,
+}
+
+impl Framer {
+    fn missing_bytes(&self) -> usize {
+        let prefix = self.shown.first_chunk().copied();
+        PREFIX_BYTES + prefix.map_or(0, u32::from_be_bytes) as usize - self.seen_bytes
+    }
+
+    /// Takes bytes up to the end of the current message, and returns that if it is whole.
+    fn feed(&mut self, bytes: &mut &[u8]) -> Option<&[u8]> {
+        if self.missing_bytes() == 0 {
+            self.shown.clear();
+            self.seen_bytes = 0;
+        }
+        while !bytes.is_empty() && self.missing_bytes() > 0 {
+            let taken;
+            (taken, *bytes) = bytes.split_at(self.missing_bytes().min(bytes.len()));
+            let room = PREFIX_BYTES + SHOWN_BYTES_MAX - self.shown.len();
+            self.shown
+                .extend_from_slice(&taken[..taken.len().min(room)]);
+            self.seen_bytes += taken.len();
+        }
+        (self.missing_bytes() == 0).then(|| &self.shown[PREFIX_BYTES..])
+    }
+}
+
+impl Fabric {
+    /// Sends bytes, with a gate before the last piece of each message that is to be held.
+    pub fn send_data(&mut self, id: EndId, data: Bytes) {
+        let (mut rest, mut sent) = (&data[..], 0);
+        while !rest.is_empty() {
+            let start = data.len() - rest.len();
+            for hold in self.holds_on_next(id, &mut rest) {
+                if sent < start {
+                    self.send(id, Packet::Data(data.slice(sent..start)));
+                    sent = start;
+                }
+                self.send(id, Packet::Gate(hold));
+            }
+        }
+        self.send(id, Packet::Data(data.slice(sent..)));
+    }
+
+    fn holds_on_next(&mut self, id: EndId, rest: &mut &[u8]) -> Vec<u64> {
+        let end = self.ends.get_mut(&id).expect("the connection is in use");
+        let Some(bytes) = end.framer.feed(rest) else {
+            return Vec::new();
+        };
+        let message = Message {
+            from: &self.names[end.address],
+            to: &self.names[end.peer_address],
+            port: end.port,
+            is_request: id.is_client,
+            bytes,
+        };
+        let mut holds = Vec::new();
+        for (hold, filter) in &mut self.filters {
+            if (filter.matches)(&message) {
+                filter.caught.send_modify(|caught| *caught += 1);
+                holds.push(*hold);
+            }
+        }
+        holds
+    }
+}
