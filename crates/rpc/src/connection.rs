@@ -128,11 +128,7 @@ impl<S: Service> Served<S> {
                 continue;
             }
 
-            if self
-                .outbox
-                .poll_flush(&mut *self.stream, context)?
-                .is_ready()
-            {
+            if self.poll_send(context)?.is_ready() {
                 self.sending.clear();
                 if let Some(cause) = self.closing.take() {
                     return Err(cause);
@@ -142,6 +138,20 @@ impl<S: Service> Served<S> {
                 context.waker().wake_by_ref();
             }
             return self.watch(context);
+        }
+    }
+
+    /// Writes the outbox, or discards it if the peer has gone. The requests that it sent
+    /// before leaving are still handled, and reading finds the end after them.
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+
+        match ready!(self.outbox.poll_flush(&mut *self.stream, context)) {
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                self.outbox = Outbox::default();
+                Poll::Ready(Ok(()))
+            }
+            result => Poll::Ready(result),
         }
     }
 
