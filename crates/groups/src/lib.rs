@@ -1,1 +1,25 @@
 //! Highwater's consumer group and committed offset state machines.
+//!
+//! A [`Shard`] coordinates the groups of one partition of `__consumer_offsets`. Nothing here
+//! performs I/O or reads a clock: time comes in a [`Context`], and records leave by a [`Journal`].
+//!
+//! What the log holds (offsets, assignments, a group's emptying) takes effect only once the
+//! journal has accepted it. A rebalance in progress lives in memory alone, as in Kafka: after a
+//! coordinator move, its members are told to join again.
+
+mod classic;
+mod context;
+mod deadlines;
+mod hash;
+mod offset_fetch;
+mod offsets;
+pub mod precheck;
+mod record;
+pub mod refuse;
+mod shard;
+
+pub use context::{Context, GroupSettings, Journal, Response};
+pub use hash::partition_for;
+pub use offset_fetch::{offset_fetch_groups, offset_fetch_response};
+pub use record::{GroupRecord, RecordError};
+pub use shard::Shard;

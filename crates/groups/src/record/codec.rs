@@ -1,0 +1,185 @@
+//! Kafka's primitive encodings, in their fixed-width and flexible forms.
+
+use bytes::{Buf, BufMut, Bytes};
+use highwater_protocol::{ErrorCode, StrBytes, text};
+
+use super::{RecordError, STRING_BYTES_MAX};
+
+pub(super) struct Reader<'a> {
+    rest: &'a [u8],
+    flexible: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads the number that opens every key and value: a key's type, or a value's version.
+    pub fn open(mut bytes: &'a [u8], flexible_since: i16) -> Result<(i16, Self), RecordError> {
+        let version = bytes.try_get_i16()?;
+        let reader = Self {
+            rest: bytes,
+            flexible: version >= flexible_since,
+        };
+        Ok((version, reader))
+    }
+
+    pub fn int32(&mut self) -> Result<i32, RecordError> {
+        Ok(self.rest.try_get_i32()?)
+    }
+
+    pub fn int64(&mut self) -> Result<i64, RecordError> {
+        Ok(self.rest.try_get_i64()?)
+    }
+
+    fn varint(&mut self) -> Result<usize, RecordError> {
+        let mut value = 0;
+        for shift in (0..32).step_by(7) {
+            let byte = self.rest.try_get_u8()?;
+            value |= usize::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(RecordError::Malformed("an overlong varint"))
+    }
+
+    fn take(&mut self, length: usize) -> Result<&'a [u8], RecordError> {
+        self.rest.split_off(..length).ok_or(RecordError::Truncated)
+    }
+
+    pub fn nullable_string(&mut self) -> Result<Option<StrBytes>, RecordError> {
+        let length = if self.flexible {
+            self.varint()?.checked_sub(1)
+        } else {
+            usize::try_from(self.rest.try_get_i16()?).ok()
+        };
+        let Some(length) = length else {
+            return Ok(None);
+        };
+        let string = str::from_utf8(self.take(length)?);
+        let string = string.map_err(|_| RecordError::Malformed("a string that is not UTF-8"))?;
+        Ok(Some(text(string)))
+    }
+
+    pub fn string(&mut self) -> Result<StrBytes, RecordError> {
+        let string = self.nullable_string()?;
+        string.ok_or(RecordError::Malformed("a null string"))
+    }
+
+    /// The length of an array or of a byte string.
+    pub fn length(&mut self) -> Result<usize, RecordError> {
+        let length = if self.flexible {
+            self.varint()?.checked_sub(1)
+        } else {
+            usize::try_from(self.int32()?).ok()
+        };
+        length.ok_or(RecordError::Malformed("a null array"))
+    }
+
+    pub fn bytes(&mut self) -> Result<Bytes, RecordError> {
+        let length = self.length()?;
+        self.take(length).map(Bytes::copy_from_slice)
+    }
+
+    /// Reads the tagged fields that end a flexible structure, and returns that of tag zero.
+    pub fn tagged_fields(&mut self) -> Result<Option<&'a [u8]>, RecordError> {
+        let count = if self.flexible { self.varint()? } else { 0 };
+        let mut first = None;
+        for _ in 0..count {
+            let (tag, length) = (self.varint()?, self.varint()?);
+            let field = self.take(length)?;
+            first = first.or((tag == 0).then_some(field));
+        }
+        Ok(first)
+    }
+}
+
+/// A field is too long for its length prefix.
+#[derive(Debug)]
+pub(crate) struct TooLong;
+
+impl From<TooLong> for ErrorCode {
+    fn from(_: TooLong) -> Self {
+        Self::UnknownServerError
+    }
+}
+
+pub(super) struct Writer {
+    written: Vec<u8>,
+    flexible: bool,
+}
+
+impl Writer {
+    pub fn open(version: i16, flexible_since: i16) -> Self {
+        Self {
+            written: version.to_be_bytes().to_vec(),
+            flexible: version >= flexible_since,
+        }
+    }
+
+    pub fn int32(&mut self, value: i32) {
+        self.written.put_i32(value);
+    }
+
+    pub fn int64(&mut self, value: i64) {
+        self.written.put_i64(value);
+    }
+
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.written.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.written.put_u8(value as u8);
+    }
+
+    pub fn nullable_string(&mut self, string: Option<&StrBytes>) -> Result<(), TooLong> {
+        let length = string.map(|string| string.len());
+        if length > Some(STRING_BYTES_MAX) {
+            return Err(TooLong);
+        }
+        if self.flexible {
+            self.varint(length.map_or(0, |length| length + 1));
+        } else {
+            self.written
+                .put_i16(length.map_or(-1, |length| length as i16));
+        }
+        self.written
+            .put_slice(string.map_or(&[], |string| string.as_bytes()));
+        Ok(())
+    }
+
+    pub fn string(&mut self, string: &StrBytes) -> Result<(), TooLong> {
+        self.nullable_string(Some(string))
+    }
+
+    pub fn length(&mut self, length: usize) -> Result<(), TooLong> {
+        if self.flexible {
+            self.varint(length + 1);
+        } else {
+            self.int32(i32::try_from(length).map_err(|_| TooLong)?);
+        }
+        Ok(())
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> Result<(), TooLong> {
+        self.length(bytes.len())?;
+        self.written.put_slice(bytes);
+        Ok(())
+    }
+
+    /// Ends a flexible structure with the field of tag zero, if there is one.
+    pub fn tagged_fields(&mut self, first: Option<&[u8]>) {
+        if !self.flexible {
+            return;
+        }
+        self.varint(usize::from(first.is_some()));
+        if let Some(field) = first {
+            self.varint(0);
+            self.varint(field.len());
+            self.written.put_slice(field);
+        }
+    }
+
+    pub fn finish(self) -> Bytes {
+        self.written.into()
+    }
+}

@@ -1,0 +1,237 @@
+//! OffsetCommit and OffsetFetch, and the removal of a deleted topic's offsets.
+
+use std::collections::BTreeMap;
+
+use highwater_metadata::Image;
+use highwater_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use highwater_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
+use highwater_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, TopicName};
+use highwater_protocol::{ErrorCode, StrBytes, TopicId, text};
+
+use super::Shard;
+use crate::offsets::Offsets;
+use crate::record::{CommittedOffset, STRING_BYTES_MAX};
+use crate::{Context, GroupRecord, Journal};
+
+const COMMIT_NOT_FOUND_SINCE: i16 = 9;
+const DEFAULT_RETENTION: i64 = -1;
+/// Tombstones are appended in batches of about this size, well below any limit on a batch.
+const TOMBSTONE_BATCH_BYTES: usize = 64 * 1024;
+
+/// One offset of a request, for a partition that exists.
+struct Commit<'a> {
+    topic: &'a TopicName,
+    topic_id: TopicId,
+    partition: &'a OffsetCommitRequestPartition,
+    metadata_fits: bool,
+}
+
+impl<W> Shard<W> {
+    pub fn commit(
+        &mut self,
+        context: &Context<'_>,
+        request: OffsetCommitRequest,
+        journal: &mut dyn Journal,
+    ) -> OffsetCommitResponse {
+        self.clock = Some(context.now);
+
+        // Kafka answers for unknown partitions first, and without consulting the group.
+        let mut verdicts = Verdicts::default();
+        let mut commits = Vec::new();
+        for topic in &request.topics {
+            let known = context.image.topic_named(&topic.name);
+            if known.is_none() {
+                verdicts.topic(&topic.name);
+            }
+            for partition in &topic.partitions {
+                let index = partition.partition_index;
+                match known.filter(|known| known.partition(index).is_some()) {
+                    Some(known) => commits.push(Commit {
+                        topic: &topic.name,
+                        topic_id: known.id,
+                        partition,
+                        metadata_fits: metadata(partition).encode_utf16().count()
+                            <= self.settings.offset_metadata_bytes_max,
+                    }),
+                    None => {
+                        verdicts.add(&topic.name, index, Some(ErrorCode::UnknownTopicOrPartition))
+                    }
+                }
+            }
+        }
+
+        if !commits.is_empty() {
+            let admitted = self.admit_commit(context, &request);
+            let stored = admitted.and_then(|()| self.store(context, &request, &commits, journal));
+            for commit in &commits {
+                let too_large =
+                    (!commit.metadata_fits).then_some(ErrorCode::OffsetMetadataTooLarge);
+                verdicts.add(
+                    commit.topic,
+                    commit.partition.partition_index,
+                    stored.err().or(too_large),
+                );
+            }
+        }
+        OffsetCommitResponse::default().with_topics(verdicts.topics)
+    }
+
+    fn admit_commit(
+        &mut self,
+        context: &Context<'_>,
+        request: &OffsetCommitRequest,
+    ) -> Result<(), ErrorCode> {
+        if request.group_id.len() > STRING_BYTES_MAX {
+            return Err(ErrorCode::InvalidGroupId);
+        }
+        let verdict = self.groups.update(&request.group_id, context.now, |group| {
+            group.membership.admit_commit(request, context.now)
+        });
+        match verdict {
+            Some(verdict) => verdict,
+            None if request.generation_id_or_member_epoch < 0 => Ok(()),
+            None if context.version >= COMMIT_NOT_FOUND_SINCE => Err(ErrorCode::GroupIdNotFound),
+            None => Err(ErrorCode::IllegalGeneration),
+        }
+    }
+
+    fn store(
+        &mut self,
+        context: &Context<'_>,
+        request: &OffsetCommitRequest,
+        commits: &[Commit<'_>],
+        journal: &mut dyn Journal,
+    ) -> Result<(), ErrorCode> {
+        let expires_at_ms = (request.retention_time_ms != DEFAULT_RETENTION).then(|| {
+            context
+                .wall_clock_ms
+                .saturating_add(request.retention_time_ms)
+        });
+
+        // Only the last offset for a partition counts. Each record repeats the group id, so
+        // writing the others would let a small request fill a great deal of memory.
+        let mut offsets = BTreeMap::new();
+        for commit in commits.iter().filter(|commit| commit.metadata_fits) {
+            let offset = CommittedOffset {
+                offset: commit.partition.committed_offset,
+                leader_epoch: commit.partition.committed_leader_epoch,
+                metadata: text(metadata(commit.partition)),
+                committed_at_ms: context.wall_clock_ms,
+                expires_at_ms,
+                topic_id: Some(commit.topic_id),
+            };
+            offsets.insert((&commit.topic.0, commit.partition.partition_index), offset);
+        }
+
+        let records = offsets.iter().map(|((topic, index), offset)| {
+            GroupRecord::offset(&request.group_id, topic, *index, Some(offset))
+        });
+        let records = records.collect::<Result<Vec<_>, _>>()?;
+        if !records.is_empty() {
+            journal.append(&records)?;
+        }
+
+        self.groups.create_if_absent(&request.group_id);
+        self.groups.update(&request.group_id, context.now, |group| {
+            for ((topic, index), offset) in offsets {
+                group.offsets.insert(text(topic), index, offset);
+            }
+        });
+        Ok(())
+    }
+
+    pub fn fetch_offsets(
+        &self,
+        context: &Context<'_>,
+        request: OffsetFetchRequestGroup,
+    ) -> OffsetFetchResponseGroup {
+        let none = Offsets::default();
+        let offsets = self
+            .groups
+            .get(&request.group_id)
+            .map_or(&none, |group| &group.offsets);
+        let topics = match request.topics {
+            Some(topics) => topics
+                .into_iter()
+                .map(|topic| offsets.fetch(context.image, topic))
+                .collect(),
+            None => offsets.fetch_all(context.image),
+        };
+        OffsetFetchResponseGroup::default()
+            .with_group_id(request.group_id)
+            .with_topics(topics)
+    }
+
+    /// Deletes the offsets of topics that are gone, or were created again under a new id.
+    ///
+    /// This reads every offset. It does nothing before [`loaded`](Self::loaded), and what the
+    /// journal refuses is left for the next call.
+    pub fn forget_deleted_topics(&mut self, image: &Image, journal: &mut dyn Journal) {
+        let Some(now) = self.clock else {
+            return;
+        };
+        for id in self.groups.ids() {
+            let outcome = self.groups.update(&id, now, |group| {
+                forget_orphans(&id, &mut group.offsets, image, journal)
+            });
+            if let Some(Err(_)) = outcome {
+                return;
+            }
+        }
+    }
+}
+
+fn forget_orphans(
+    group: &StrBytes,
+    offsets: &mut Offsets,
+    image: &Image,
+    journal: &mut dyn Journal,
+) -> Result<(), ErrorCode> {
+    const TOMBSTONE_BYTES_BESIDE_GROUP_MAX: usize = 300;
+    let batch_length =
+        TOMBSTONE_BATCH_BYTES.div_ceil(group.len() + TOMBSTONE_BYTES_BESIDE_GROUP_MAX);
+
+    for batch in offsets.orphans(image).chunks(batch_length) {
+        let tombstones = batch
+            .iter()
+            .map(|(topic, index)| GroupRecord::offset(group, topic, *index, None));
+        journal.append(&tombstones.collect::<Result<Vec<_>, _>>()?)?;
+        for (topic, index) in batch {
+            offsets.remove(topic, *index);
+        }
+    }
+    Ok(())
+}
+
+fn metadata(partition: &OffsetCommitRequestPartition) -> &str {
+    partition.committed_metadata.as_deref().unwrap_or_default()
+}
+
+/// The topics of a commit response, in the order of their first mention.
+#[derive(Default)]
+struct Verdicts<'a> {
+    topics: Vec<OffsetCommitResponseTopic>,
+    positions: BTreeMap<&'a TopicName, usize>,
+}
+
+impl<'a> Verdicts<'a> {
+    fn topic(&mut self, name: &'a TopicName) -> &mut OffsetCommitResponseTopic {
+        let position = *self.positions.entry(name).or_insert_with(|| {
+            self.topics
+                .push(OffsetCommitResponseTopic::default().with_name(name.clone()));
+            self.topics.len() - 1
+        });
+        &mut self.topics[position]
+    }
+
+    fn add(&mut self, name: &'a TopicName, index: i32, error: Option<ErrorCode>) {
+        let partition = OffsetCommitResponsePartition::default()
+            .with_partition_index(index)
+            .with_error_code(error.map_or(0, |error| error.code()));
+        self.topic(name).partitions.push(partition);
+    }
+}
