@@ -66,7 +66,9 @@ impl Node {
             let metrics = joined.raft.metrics();
             let metrics = metrics.borrow_watched();
             let confirmed = metrics.last_quorum_acked.as_ref();
-            leads(&metrics) && confirmed.is_some_and(|at| self.is_recent(at.elapsed()))
+            let is_confirmed = confirmed.is_some_and(|at| self.is_recent(at.elapsed()));
+            // A lone voter is its own majority, and has nobody to hear from.
+            leads(&metrics) && (is_confirmed || self.config.voters.len() == 1)
         })
     }
 
