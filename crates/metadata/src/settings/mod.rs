@@ -19,3 +19,8 @@ pub use listeners::Listener;
 pub use load::{Loaded, SettingsError, Sources};
 pub use node::Settings;
 pub use topic::{TopicSettings, check_cluster_setting, check_topic_setting, is_list};
+
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;

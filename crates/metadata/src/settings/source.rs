@@ -74,7 +74,9 @@ fn decode(bytes: &[u8]) -> String {
         _ => WINDOWS_1252,
     };
     // A mark overrides the guess. Files that were joined together have more than one.
-    encoding.decode(bytes).0.replace('\u{feff}', "")
+    let text = encoding.decode(bytes).0.replace('\u{feff}', "");
+    // Text pasted from a web page has no-break spaces, which look like any other.
+    text.replace('\u{a0}', " ")
 }
 
 /// Follows Kafka's image: `_` is a dot, `__` an underscore and `___` a dash.

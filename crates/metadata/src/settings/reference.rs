@@ -1,0 +1,110 @@
+//! Keeps the tables of docs/settings.md in step with the catalogue.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::catalogue::{Kind, Setting, Shortfall};
+use super::foreign::{LACKING, LACKING_FOR_TOPICS, WITHOUT_EFFECT};
+use super::keys::CATALOGUE;
+
+const REGENERATE: &str = "UPDATE_DOCS=1 cargo test -p highwater-metadata reference";
+
+fn code(names: &[&str]) -> String {
+    let names: Vec<_> = names.iter().map(|name| format!("`{name}`")).collect();
+    names.join(", ")
+}
+
+fn values(kind: Kind) -> String {
+    match kind {
+        Kind::Boolean => "boolean".to_owned(),
+        Kind::Short(least) => format!("short, from {least}"),
+        Kind::Int(least) => format!("int, from {least}"),
+        Kind::Long(least) => format!("long, from {least}"),
+        Kind::Text => "string".to_owned(),
+        Kind::Choice(choices) => format!("one of {}", code(choices)),
+        Kind::List => "list".to_owned(),
+        Kind::ListOf(choices) => format!("list of {}", code(choices)),
+    }
+}
+
+fn consequence(shortfall: Shortfall) -> String {
+    match shortfall {
+        Shortfall::Warn(reason) => format!("A warning: {reason}."),
+        Shortfall::Stop(reason) => format!("**The node does not start:** {reason}."),
+    }
+}
+
+fn tables() -> Result<String, std::fmt::Error> {
+    let mut node = String::new();
+    let mut topic = String::new();
+    let mut fixed = String::new();
+    for setting in CATALOGUE {
+        let Setting {
+            name, description, ..
+        } = setting;
+        let default = code(setting.default.as_slice());
+        let mut kind = values(setting.kind);
+        let own = code(setting.topic_name().as_slice());
+        match (setting.topic, setting.shortfall) {
+            (_, Some(shortfall)) => writeln!(
+                fixed,
+                "| {own} | `{name}` | {default} | {} |",
+                consequence(shortfall)
+            )?,
+            (Some((_, on_topic)), None) => {
+                if values(on_topic) != kind {
+                    kind = format!("{}; on a node {kind}", values(on_topic));
+                }
+                writeln!(
+                    topic,
+                    "| {own} | `{name}` | {kind} | {default} | {description} |"
+                )?;
+            }
+            (None, None) => writeln!(node, "| `{name}` | {kind} | {default} | {description} |")?,
+        }
+    }
+    let mut lacking = String::new();
+    for (names, shortfall) in LACKING {
+        writeln!(lacking, "| {} | {} |", code(names), consequence(*shortfall))?;
+    }
+
+    Ok(format!(
+        "\n\n## Node settings\n\n\
+         | Name | Values | Default | Meaning |\n|---|---|---|---|\n{node}\n\
+         ## Topic settings\n\n\
+         | On a topic | On a node or the cluster | Values | Default | Meaning |\n\
+         |---|---|---|---|---|\n{topic}\n\
+         ## Settings with one value\n\n\
+         These are accepted at the value that describes what Highwater does. On a topic or as a\n\
+         cluster default, any other value is refused with `INVALID_CONFIG`.\n\n\
+         | On a topic | On a node or the cluster | Value | Any other value in a node's file |\n\
+         |---|---|---|---|\n{fixed}\n\
+         These topic settings are refused at every value: {}.\n\n\
+         ## Features that Highwater lacks\n\n\
+         | In a node's file | What happens |\n|---|---|\n{lacking}\n\
+         ## Settings without effect\n\n\
+         These are accepted, and listed in one notice at the start: {}.\n",
+        code(LACKING_FOR_TOPICS),
+        code(WITHOUT_EFFECT),
+    ))
+}
+
+#[test]
+fn the_reference_page_matches_the_catalogue() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/settings.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let marker = format!("<!-- The rest is generated: {REGENERATE} -->");
+    let (prose, _) = page
+        .split_once(&marker)
+        .expect("the page has lost its marker");
+    let expected = format!("{prose}{marker}{}", tables().unwrap());
+
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, &expected).unwrap();
+    } else {
+        assert!(
+            page == expected,
+            "docs/settings.md is out of date; run {REGENERATE}"
+        );
+    }
+}
