@@ -1,1 +1,109 @@
-fn main() {}
+//! The `highwater` command: a server, a local cluster and a small client.
+
+mod client;
+mod cluster;
+mod consume;
+mod produce;
+mod ready;
+mod signals;
+mod terminal;
+mod topics;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+const EXAMPLES: &str = "\
+Examples:
+  highwater cluster up                        Run three brokers and three controllers here
+  highwater topics create orders              Then, from another terminal
+  echo hello | highwater produce orders
+  highwater consume orders --from-beginning";
+
+/// A replicated log broker that Kafka's tools and clients use unchanged
+#[derive(Parser)]
+#[command(name = "highwater", version, after_help = EXAMPLES)]
+enum Command {
+    /// Run a cluster on this machine, and stop, kill or pause its nodes
+    Cluster(cluster::Arguments),
+    /// Create, list, describe and delete topics
+    Topics(topics::Arguments),
+    /// Write each line of standard input to a topic
+    Produce(produce::Arguments),
+    /// Print a topic's records, one per line
+    Consume(consume::Arguments),
+    /// Exit with 0 if a node is ready, as a health check
+    Ready(ready::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Cluster(arguments) => block_on(cluster::run(arguments)),
+        Command::Topics(arguments) => block_on(topics::run(arguments)),
+        Command::Produce(arguments) => block_on(produce::run(arguments)),
+        Command::Consume(arguments) => block_on(consume::run(arguments)),
+        Command::Ready(arguments) => block_on(ready::run(arguments)),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::error(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.context("cannot start the runtime")?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Reads the argument of `--config`.
+fn parse_setting(written: &str) -> Result<(String, String), &'static str> {
+    let pair = written
+        .split_once('=')
+        .filter(|(name, _)| !name.trim().is_empty());
+    let (name, value) = pair.ok_or("write NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_example_in_the_help_is_a_valid_command() {
+        let mut commands = vec![<Command as clap::CommandFactory>::command()];
+        let mut checked = 0;
+        while let Some(command) = commands.pop() {
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            for (_, example) in help
+                .lines()
+                .filter_map(|line| line.split_once(" highwater "))
+            {
+                let example = example
+                    .split("  ")
+                    .next()
+                    .unwrap()
+                    .split(" < ")
+                    .next()
+                    .unwrap();
+                let words = ["highwater"].into_iter().chain(example.split(' '));
+                assert!(Command::try_parse_from(words).is_ok(), "{example}");
+                checked += 1;
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+        assert!(checked > 15);
+    }
+}

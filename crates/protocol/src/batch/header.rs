@@ -89,6 +89,11 @@ impl BatchHeader {
         Compression::from_id(self.attributes & COMPRESSION_BITS)
     }
 
+    /// Whether it holds a transaction marker, which consumers skip.
+    pub fn is_control(&self) -> bool {
+        self.has(CONTROL_BIT)
+    }
+
     pub(super) fn has(&self, bit: i16) -> bool {
         self.attributes & bit != 0
     }

@@ -1,0 +1,113 @@
+//! A connection to one broker, whose errors name that broker.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
+use highwater_host::Host;
+use highwater_protocol::messages::api_versions_response::ApiVersion;
+use highwater_protocol::messages::*;
+use highwater_protocol::{Endpoint, KafkaRequest};
+use highwater_rpc::Connection;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A request, and the one version of it that this client speaks.
+pub trait Versioned: KafkaRequest {
+    const VERSION: i16;
+    const NAME: &str;
+}
+
+macro_rules! versions {
+    ($($request:ident $version:literal,)*) => {$(
+        impl Versioned for $request {
+            const VERSION: i16 = $version;
+            const NAME: &str = stringify!($request);
+        }
+    )*};
+}
+
+// Kafka serves all of these from 2.8 on, except the last, which came with 3.8.
+versions! {
+    MetadataRequest 9,
+    ProduceRequest 9,
+    InitProducerIdRequest 4,
+    FetchRequest 12,
+    ListOffsetsRequest 6,
+    CreateTopicsRequest 7,
+    DeleteTopicsRequest 5,
+    DescribeConfigsRequest 4,
+    DescribeTopicPartitionsRequest 0,
+}
+
+/// After any error, drop it.
+pub struct Link {
+    address: Endpoint,
+    connection: Connection,
+    served: Vec<ApiVersion>,
+}
+
+impl Link {
+    pub async fn open(address: &Endpoint) -> Result<Self> {
+        let greeting = async {
+            let mut connection =
+                Connection::open(&Host::on_current_runtime(), address, CONNECT_TIMEOUT).await?;
+            let answer = connection
+                .request(&ApiVersionsRequest::default(), 0, CONNECT_TIMEOUT)
+                .await?;
+            anyhow::Ok(Self {
+                address: address.clone(),
+                connection,
+                served: answer.api_keys,
+            })
+        };
+        let link = greeting.await.with_context(|| address.to_string())?;
+        let is_broker = link
+            .served
+            .iter()
+            .any(|api| api.api_key == MetadataRequest::KEY);
+        ensure!(is_broker, "{address} is a controller, not a broker");
+        Ok(link)
+    }
+
+    pub fn check_serves<R: Versioned>(&self) -> Result<()> {
+        let covers = |api: &ApiVersion| {
+            api.api_key == R::KEY && (api.min_version..=api.max_version).contains(&R::VERSION)
+        };
+        ensure!(
+            self.served.iter().any(covers),
+            "{} does not serve version {} of {}",
+            self.address,
+            R::VERSION,
+            R::NAME
+        );
+        Ok(())
+    }
+
+    pub async fn ask<R: Versioned>(&mut self, request: &R, limit: Duration) -> Result<R::Response> {
+        self.send(request)?;
+        self.receive::<R>(limit).await
+    }
+
+    /// Queues a request, which leaves during the next `receive`.
+    pub fn send<R: Versioned>(&mut self, request: &R) -> Result<()> {
+        self.check_serves::<R>()?;
+        Ok(self.connection.send(request, R::VERSION)?)
+    }
+
+    pub async fn receive<R: Versioned>(&mut self, limit: Duration) -> Result<R::Response> {
+        let response = self.connection.receive::<R>(limit).await;
+        response.with_context(|| self.address.to_string())
+    }
+
+    /// Writes a request with `acks=0`. A broker's only way to refuse one is to hang up,
+    /// so that is looked for first.
+    pub async fn tell(&mut self, request: &ProduceRequest, limit: Duration) -> Result<()> {
+        let is_open = self.connection.closed().now_or_never().is_none();
+        ensure!(is_open, "{}: the connection was closed", self.address);
+        self.connection
+            .send_unanswered(request, ProduceRequest::VERSION)?;
+        let flushed = self.connection.flush(limit).await;
+        flushed.with_context(|| self.address.to_string())
+    }
+}

@@ -1,0 +1,243 @@
+//! What the client commands share: finding a cluster, and asking it who leads what.
+
+mod link;
+mod rejection;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use highwater_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
+use highwater_protocol::messages::{DescribeConfigsRequest, MetadataRequest, TopicName};
+use highwater_protocol::{Endpoint, ErrorCode, text};
+use tokio::time::{Instant, sleep};
+
+pub use link::{Link, Versioned};
+pub use rejection::Rejection;
+
+/// The pause before asking again after a failure that should pass.
+pub const BACKOFF: Duration = Duration::from_millis(100);
+
+/// How long a broker gets for a request that waits on nothing.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long one address is tried alone. A paused broker accepts and then says nothing.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// How long a running command outlasts a cluster in which no broker answers.
+const OUTAGE_MAX: Duration = Duration::from_secs(10);
+
+/// A new topic reaches the brokers at slightly different times.
+const TOPIC_ARRIVAL_MAX: Duration = Duration::from_secs(1);
+const TOPIC_CREATION_MAX: Duration = Duration::from_secs(10);
+
+const RESOURCE_TOPIC: i8 = 2;
+
+#[derive(clap::Args)]
+pub struct Bootstrap {
+    /// Brokers to ask first, separated by commas
+    #[arg(
+        long = "bootstrap-server",
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        value_parser = parse_address,
+        default_value = "localhost:9092,localhost:9093,localhost:9094",
+        global = true
+    )]
+    addresses: Vec<Endpoint>,
+}
+
+fn parse_address(written: &str) -> Result<Endpoint, String> {
+    let written = written.trim();
+    written
+        .strip_prefix("PLAINTEXT://")
+        .unwrap_or(written)
+        .parse()
+}
+
+/// Keeps a name that is too long for the wire, or that no broker would take, from being sent.
+pub fn parse_topic(written: &str) -> Result<TopicName, String> {
+    highwater_metadata::check_topic_name(written).map_err(|refusal| refusal.to_string())?;
+    Ok(TopicName(text(written)))
+}
+
+#[derive(Clone, Debug)]
+pub struct Leader {
+    pub address: Endpoint,
+    pub epoch: i32,
+}
+
+/// Every partition of a topic, with its leader if it has one.
+pub type Leaders = BTreeMap<i32, Option<Leader>>;
+
+/// Asks any one broker of a cluster.
+pub struct Client {
+    /// The bootstrap addresses, and then the brokers that the cluster last listed.
+    addresses: Vec<Endpoint>,
+    bootstrap_count: usize,
+    link: Option<Link>,
+}
+
+impl Client {
+    pub async fn connect(Bootstrap { addresses }: Bootstrap) -> Result<Self> {
+        let link = Some(open_any(&addresses).await?);
+        Ok(Self {
+            bootstrap_count: addresses.len(),
+            addresses,
+            link,
+        })
+    }
+
+    /// Sends a request once, for those that change something.
+    pub async fn ask_once<R: Versioned>(
+        &mut self,
+        request: &R,
+        limit: Duration,
+    ) -> Result<R::Response> {
+        let mut link = match self.link.take() {
+            Some(link) => link,
+            None => open_any(&self.addresses).await?,
+        };
+        let response = link.ask(request, limit).await?;
+        self.link = Some(link);
+        Ok(response)
+    }
+
+    /// Sends a request that is safe to repeat, moving to another broker if need be.
+    pub async fn ask<R: Versioned>(&mut self, request: &R) -> Result<R::Response> {
+        if let Some(link) = &self.link {
+            link.check_serves::<R>()?;
+        }
+        let deadline = Instant::now() + OUTAGE_MAX;
+        loop {
+            match self.ask_once(request, ANSWER_TIMEOUT).await {
+                Err(_) if Instant::now() < deadline => sleep(BACKOFF).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// With `create`, a missing topic is created if the cluster allows that.
+    pub async fn leaders(&mut self, topic: &TopicName, create: bool) -> Result<Leaders> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic.clone()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![wanted]))
+            .with_allow_auto_topic_creation(create);
+        let name = topic.as_str();
+
+        let mut first_answer = None;
+        loop {
+            let response = self.ask(&request).await?;
+            let waited = first_answer.get_or_insert_with(Instant::now).elapsed();
+            let brokers: BTreeMap<_, _> = (response.brokers.iter())
+                .filter_map(|broker| {
+                    let (host, port) = (broker.host.to_string(), broker.port.try_into().ok()?);
+                    Some((broker.node_id, Endpoint { host, port }))
+                })
+                .collect();
+            self.learn(brokers.values().collect());
+
+            let found = response
+                .topics
+                .first()
+                .context("the broker's answer names no topic")?;
+            match Rejection::check(found.error_code, None) {
+                Ok(()) if found.partitions.is_empty() => bail!("topic {name} has no partitions"),
+                Ok(()) => {
+                    let leaders = found.partitions.iter().map(|partition| {
+                        let address = brokers.get(&partition.leader_id).cloned();
+                        let epoch = partition.leader_epoch;
+                        (
+                            partition.partition_index,
+                            address.map(|address| Leader { address, epoch }),
+                        )
+                    });
+                    return Ok(leaders.collect());
+                }
+                Err(rejection) if rejection.code == ErrorCode::UnknownTopicOrPartition => {
+                    if waited
+                        > if create {
+                            3 * TOPIC_ARRIVAL_MAX
+                        } else {
+                            TOPIC_ARRIVAL_MAX
+                        }
+                    {
+                        bail!(
+                            "topic {name} does not exist; create it with: highwater topics create {name}"
+                        );
+                    }
+                }
+                Err(rejection) if rejection.code.is_retriable() && waited < TOPIC_CREATION_MAX => {}
+                Err(rejection) => bail!("cannot use topic {name}: {rejection}"),
+            }
+            sleep(BACKOFF).await;
+        }
+    }
+
+    pub async fn topic_settings(
+        &mut self,
+        topic: &TopicName,
+    ) -> Result<Vec<DescribeConfigsResourceResult>> {
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(RESOURCE_TOPIC)
+            .with_resource_name(topic.0.clone())
+            .with_configuration_keys(None);
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let result = self
+            .ask(&request)
+            .await?
+            .results
+            .pop()
+            .context("the broker's answer names no topic")?;
+        Rejection::check(result.error_code, result.error_message.as_ref())
+            .with_context(|| format!("cannot read the settings of topic {}", topic.as_str()))?;
+        Ok(result.configs)
+    }
+
+    fn learn(&mut self, brokers: BTreeSet<&Endpoint>) {
+        self.addresses.truncate(self.bootstrap_count);
+        for broker in brokers {
+            if !self.addresses.contains(broker) {
+                self.addresses.push(broker.clone());
+            }
+        }
+    }
+}
+
+/// Only the one partition if `only` names it, and otherwise all of them.
+pub fn narrow(mut leaders: Leaders, topic: &TopicName, only: Option<i32>) -> Result<Leaders> {
+    if let Some(only) = only {
+        let last = leaders.len().saturating_sub(1);
+        leaders.retain(|partition, _| *partition == only);
+        if leaders.is_empty() {
+            bail!(
+                "topic {} has no partition {only}; its last is {last}",
+                topic.as_str()
+            );
+        }
+    }
+    Ok(leaders)
+}
+
+/// Prefers earlier addresses, and starts on the next when one fails or is slow.
+async fn open_any(addresses: &[Endpoint]) -> Result<Link> {
+    let mut untried = addresses.iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut failures = Vec::new();
+    loop {
+        attempts.extend(untried.next().map(Link::open));
+        tokio::select! {
+            biased;
+            attempt = attempts.next() => match attempt {
+                Some(Ok(link)) => return Ok(link),
+                Some(Err(error)) => failures.push(format!("{error:#}")),
+                None => return Err(anyhow!("no broker answers: {}", failures.join("; "))),
+            },
+            () = sleep(HEAD_START) => {}
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! An error code in a broker's answer.
+
+use std::fmt;
+
+use highwater_protocol::{ErrorCode, StrBytes};
+
+/// Prints as Kafka's name for the error, and then the broker's own words.
+#[derive(Clone, Debug)]
+pub struct Rejection {
+    pub code: ErrorCode,
+    message: Option<String>,
+}
+
+impl Rejection {
+    pub fn check(code: i16, message: Option<&StrBytes>) -> Result<(), Self> {
+        let message = message.filter(|message| !message.is_empty());
+        match ErrorCode::try_from_code(code) {
+            Some(code) => Err(Self {
+                code,
+                message: message.map(ToString::to_string),
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, letter) in self.code.to_string().char_indices() {
+            let gap = if position > 0 && letter.is_uppercase() {
+                "_"
+            } else {
+                ""
+            };
+            write!(formatter, "{gap}{}", letter.to_ascii_uppercase())?;
+        }
+        match &self.message {
+            Some(message) => write!(formatter, ": {message}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Rejection {}

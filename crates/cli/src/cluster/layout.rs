@@ -1,0 +1,249 @@
+//! A local cluster's files: a directory per node, with its settings, log and data.
+
+use std::fmt::{self, Write};
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use highwater_protocol::Endpoint;
+
+use super::Shape;
+use crate::terminal::count;
+
+pub const DEFAULT_DIRECTORY: &str = "highwater-data";
+pub const DEFAULT_PORT: u16 = 9092;
+
+pub const REPLICATION_FACTOR: u16 = 3;
+const MIN_ISR: u16 = 2;
+const PARTITIONS: u16 = 3;
+
+const FIRST_CONTROLLER_ID: u16 = 101;
+const LOOPBACK: &str = "127.0.0.1";
+
+/// Relative to the node's directory, where it runs, because `log.dirs` cannot hold every path.
+const DATA: &str = "data";
+
+/// Apart from the data of servers that were started by hand in the same directory.
+pub fn root(directory: &Path) -> PathBuf {
+    directory.join("cluster")
+}
+
+/// Where one node listens and keeps its files.
+pub struct Place {
+    pub id: u16,
+    pub address: Endpoint,
+    pub directory: PathBuf,
+}
+
+impl Place {
+    fn new(root: &Path, first_port: u16, id: u16) -> Self {
+        let address = Endpoint {
+            host: LOOPBACK.to_owned(),
+            port: first_port + id - 1,
+        };
+        let mut place = Self {
+            id,
+            address,
+            directory: PathBuf::new(),
+        };
+        place.directory = root.join(format!("{}-{id}", place.role()));
+        place
+    }
+
+    pub fn is_controller(&self) -> bool {
+        self.id >= FIRST_CONTROLLER_ID
+    }
+
+    pub fn role(&self) -> &'static str {
+        if self.is_controller() {
+            "controller"
+        } else {
+            "broker"
+        }
+    }
+
+    pub fn properties(&self) -> PathBuf {
+        self.directory.join("server.properties")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.directory.join("server.log")
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.role(), self.id)
+    }
+}
+
+impl Shape {
+    pub fn replication_factor(&self) -> u16 {
+        self.brokers.min(REPLICATION_FACTOR)
+    }
+
+    pub fn min_isr(&self) -> u16 {
+        self.brokers.min(MIN_ISR)
+    }
+}
+
+/// A cluster's directory, locked against a second `up` while this lives.
+pub struct Layout {
+    pub root: PathBuf,
+    _lock: File,
+}
+
+impl Layout {
+    pub fn lock(directory: &Path) -> Result<Self> {
+        let shown = directory.display();
+        let open = || {
+            fs::create_dir_all(root(directory))?;
+            let root = root(directory).canonicalize()?;
+            File::create(root.join("lock")).map(|lock| (root, lock))
+        };
+        let (root, lock) = open().with_context(|| format!("cannot use the directory {shown}"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { root, _lock: lock }),
+            Err(TryLockError::WouldBlock) => bail!(
+                "a cluster is already running in {shown}; stop it, or choose another --dir and --port"
+            ),
+            Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {shown}")),
+        }
+    }
+
+    /// Writes each node's settings, and returns the brokers and then the controllers.
+    pub fn write(&self, shape: &Shape) -> Result<Vec<Place>> {
+        self.fix_controller_count(shape)?;
+        let ids = (1..=shape.brokers).chain((FIRST_CONTROLLER_ID..).take(shape.controllers.into()));
+        let places: Vec<_> = ids
+            .map(|id| Place::new(&self.root, shape.port, id))
+            .collect();
+        for place in &places {
+            fs::create_dir_all(&place.directory)
+                .and_then(|()| fs::write(place.properties(), properties(place, &places, shape)))
+                .with_context(|| format!("cannot write {}", place.properties().display()))?;
+        }
+        Ok(places)
+    }
+
+    /// The quorum's members are chosen once, when the cluster is founded.
+    fn fix_controller_count(&self, shape: &Shape) -> Result<()> {
+        let record = self.root.join("controller-count");
+        let before = fs::read_to_string(&record)
+            .ok()
+            .and_then(|text| text.trim().parse::<u16>().ok());
+        let has_data = |offset| {
+            Place::new(&self.root, shape.port, FIRST_CONTROLLER_ID + offset)
+                .directory
+                .join(DATA)
+                .exists()
+        };
+        match before {
+            Some(before) if before == shape.controllers => Ok(()),
+            Some(before) if (0..before.min(FIRST_CONTROLLER_ID)).any(has_data) => bail!(
+                "the cluster in {} has {}, which cannot change; use --controllers {before}, or another --dir",
+                self.root.display(),
+                count(before.into(), "controller")
+            ),
+            _ => fs::write(&record, format!("{}\n", shape.controllers))
+                .with_context(|| format!("cannot write {}", record.display())),
+        }
+    }
+}
+
+fn properties(place: &Place, all: &[Place], shape: &Shape) -> String {
+    let controllers = all.iter().filter(|other| other.is_controller());
+    let voters: Vec<_> = controllers
+        .map(|voter| format!("{}@{}", voter.id, voter.address))
+        .collect();
+    let (voters, role) = (voters.join(","), place.role());
+    let Place { id, address, .. } = place;
+    let listener = if place.is_controller() {
+        "CONTROLLER"
+    } else {
+        "PLAINTEXT"
+    };
+    let (factor, min_isr) = (shape.replication_factor(), shape.min_isr());
+
+    let mut text = format!(
+        "# Written anew by each `highwater cluster up`, whose --config adds settings.\n\
+         process.roles={role}\n\
+         node.id={id}\n\
+         listeners={listener}://{address}\n\
+         controller.listener.names=CONTROLLER\n\
+         controller.quorum.voters={voters}\n\
+         log.dirs={DATA}\n\
+         num.partitions={PARTITIONS}\n\
+         default.replication.factor={factor}\n\
+         offsets.topic.replication.factor={factor}\n\
+         min.insync.replicas={min_isr}\n"
+    );
+    let escaped = |text: &str| {
+        text.replace('\\', "\\\\")
+            .replace('\n', "\\n")
+            .replace('\r', "\\r")
+    };
+    for (name, value) in &shape.config {
+        let _ = writeln!(text, "{}={}", escaped(name), escaped(value));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use highwater_metadata::settings::{Settings, Sources, keys};
+
+    use super::*;
+
+    fn shape(brokers: u16, controllers: u16) -> Shape {
+        Shape {
+            brokers,
+            controllers,
+            port: DEFAULT_PORT,
+            config: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn every_node_gets_its_own_port_and_settings_that_fit_the_cluster() {
+        for (brokers, factor, min_isr) in [(1, 1, 1), (2, 2, 2), (99, 3, 2)] {
+            let directory = tempfile::tempdir().unwrap();
+            let places = Layout::lock(directory.path())
+                .unwrap()
+                .write(&shape(brokers, 5))
+                .unwrap();
+            let ports: BTreeSet<_> = places.iter().map(|place| place.address.port).collect();
+            assert_eq!(ports.len(), usize::from(brokers) + 5);
+
+            for place in places {
+                let bytes = fs::read(place.properties()).unwrap();
+                let loaded = Settings::load(Sources {
+                    file: Some(("file", &bytes)),
+                    environment: &[],
+                    host_name: "here",
+                })
+                .unwrap();
+                assert!(loaded.warnings.is_empty());
+                assert_eq!(
+                    loaded.settings.get(&keys::OFFSETS_REPLICATION_FACTOR),
+                    factor
+                );
+                assert_eq!(loaded.settings.get(&keys::MIN_ISR), min_isr);
+            }
+        }
+    }
+
+    #[test]
+    fn the_controller_count_is_fixed_once_there_is_data() {
+        let directory = tempfile::tempdir().unwrap();
+        let layout = Layout::lock(directory.path()).unwrap();
+        layout.write(&shape(1, 3)).unwrap();
+        let places = layout.write(&shape(1, 1)).unwrap();
+
+        fs::create_dir(places[1].directory.join(DATA)).unwrap();
+        let error = layout.write(&shape(1, 3)).err().unwrap().to_string();
+        assert!(error.contains("use --controllers 1"), "{error}");
+    }
+}

@@ -1,0 +1,295 @@
+//! `highwater cluster up`: starts the nodes, takes orders for them, and stops them.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use comfy_table::{Table, presets};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use super::Shape;
+use super::control::{self, Action, Control, Order};
+use super::layout::{DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR};
+use super::node::{Goal, Node, State};
+use crate::ready::identify;
+use crate::signals::StopSignals;
+use crate::terminal::{self, count, say};
+
+/// How long a start may take before the user hears of it. Recovering large logs is slow.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+
+const ORDERS_AT_ONCE_MAX: usize = 64;
+
+struct Supervisor {
+    program: PathBuf,
+    root: PathBuf,
+    nodes: Vec<Node>,
+}
+
+pub async fn run(directory: &Path, shape: &Shape) -> Result<()> {
+    let mut signals = StopSignals::install()?.and(SignalKind::hangup())?;
+    let program = std::env::current_exe().context("cannot find this program's path")?;
+    let layout = Layout::lock(directory)?;
+    let nodes = layout.write(shape)?.into_iter().map(Node::new).collect();
+    let supervisor = Supervisor {
+        program,
+        root: layout.root.clone(),
+        nodes,
+    };
+    let control = Control::listen(&layout.root)?;
+
+    let outcome = tokio::select! {
+        biased;
+        () = signals.received() => {
+            say("Stopping the cluster. Press Ctrl-C again to kill it.");
+            Ok(())
+        }
+        outcome = supervisor.operate(&control, directory, shape) => outcome,
+    };
+    drop(control);
+
+    let failures = tokio::select! {
+        biased;
+        // Dropping the nodes kills them.
+        () = signals.received() => bail!("the cluster was killed before it had stopped"),
+        failures = supervisor.stop_all() => failures,
+    };
+    outcome?;
+    if !failures.is_empty() {
+        bail!("{}", failures.join("; "));
+    }
+    say(format_args!(
+        "Stopped. The data stays in {}.",
+        layout.root.display()
+    ));
+    Ok(())
+}
+
+impl Supervisor {
+    /// Returns only with an error.
+    async fn operate(&self, control: &Control, directory: &Path, shape: &Shape) -> Result<()> {
+        let mut child_signals = signal(SignalKind::child()).context("cannot handle signals")?;
+        let mut starting = std::pin::pin!(self.start_all(shape));
+        let mut is_up = false;
+        let mut orders = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                started = &mut starting, if !is_up => {
+                    started?;
+                    is_up = true;
+                    say(self.welcome(directory, shape).await);
+                }
+                _ = child_signals.recv(), if is_up => self.report_failures(),
+                Some(()) = orders.next() => {}
+                stream = control.accept(), if orders.len() < ORDERS_AT_ONCE_MAX => {
+                    orders.push(control::serve(stream?, async |order| self.obey(order).await));
+                }
+            }
+        }
+    }
+
+    async fn start_all(&self, shape: &Shape) -> Result<()> {
+        say(format_args!(
+            "Starting {} and {} in {}",
+            count(shape.brokers.into(), "broker"),
+            count(shape.controllers.into(), "controller"),
+            self.root.display()
+        ));
+        if shape.replication_factor() < REPLICATION_FACTOR {
+            say(format_args!(
+                "To fit, the replication factor is lowered to {} and min.insync.replicas is {}.",
+                shape.replication_factor(),
+                shape.min_isr()
+            ));
+        }
+        for node in self.nodes.iter().rev() {
+            node.launch(&self.program)?;
+        }
+
+        // One future per node, so that no failure waits behind a node that needs the failed one.
+        let mut waits: FuturesUnordered<_> = self
+            .nodes
+            .iter()
+            .map(|node| node.reach(Goal::Ready))
+            .collect();
+        loop {
+            match timeout(START_PATIENCE, waits.next()).await {
+                Ok(Some(outcome)) => outcome?,
+                Ok(None) => return Ok(()),
+                Err(_) => say(format_args!(
+                    "Still starting; each node's server.log may say why.\n{}",
+                    self.status().await
+                )),
+            }
+        }
+    }
+
+    /// Brokers go first, since they need the controllers to hand over their partitions.
+    async fn stop_all(&self) -> Vec<String> {
+        for node in self
+            .nodes
+            .iter()
+            .filter(|node| node.state() == State::Paused)
+        {
+            let _ = node.resume();
+        }
+        let mut failures = Vec::new();
+        for is_controller in [false, true] {
+            let running = self
+                .nodes
+                .iter()
+                .filter(|node| node.place.is_controller() == is_controller && node.pid().is_some());
+            let outcomes = join_all(running.map(Node::stop)).await;
+            failures.extend(
+                outcomes
+                    .into_iter()
+                    .filter_map(Result::err)
+                    .map(|error| format!("{error:#}")),
+            );
+        }
+        failures
+    }
+
+    fn report_failures(&self) {
+        for node in &self.nodes {
+            if let Some(cause) = node.take_failure() {
+                terminal::warn(format_args!("{} has failed: {cause}", node.place));
+            }
+        }
+    }
+
+    async fn obey(&self, order: Order) -> Result<String> {
+        let Order::Act(action, id) = order else {
+            return Ok(self.status().await);
+        };
+        let node = self
+            .nodes
+            .iter()
+            .find(|node| node.place.id == id)
+            .with_context(|| {
+                let ids: Vec<_> = self
+                    .nodes
+                    .iter()
+                    .map(|node| node.place.id.to_string())
+                    .collect();
+                format!("there is no node {id}; the nodes are {}", ids.join(", "))
+            })?;
+
+        let done = match action {
+            Action::Stop => node.stop().await.map(|()| "stopped"),
+            Action::Kill => node.kill().await.map(|()| "killed"),
+            Action::Start => self.start(node).await,
+            Action::Pause => node.pause().await.map(|()| "paused"),
+            Action::Resume => node.resume().map(|()| "resumed"),
+        }?;
+        let report = format!("{} {done}", node.place);
+        say(&report);
+        Ok(report)
+    }
+
+    async fn start(&self, node: &Node) -> Result<&'static str> {
+        node.launch(&self.program)?;
+        let controllers = || self.nodes.iter().filter(|node| node.place.is_controller());
+        let running = controllers()
+            .filter(|node| node.state() == State::Running)
+            .count();
+        let (goal, done) = if running > controllers().count() / 2 {
+            (Goal::Ready, "started")
+        } else {
+            (
+                Goal::Listening,
+                "started, and will be ready once most controllers are running",
+            )
+        };
+        match timeout(START_PATIENCE, node.reach(goal)).await {
+            Ok(outcome) => outcome.map(|()| done),
+            Err(_) => bail!(
+                "{} is running, but not ready after {START_PATIENCE:?} (see {})",
+                node.place,
+                node.place.log().display()
+            ),
+        }
+    }
+
+    async fn status(&self) -> String {
+        let row = async |node: &Node| {
+            let place = &node.place;
+            let state = match node.state() {
+                State::Running => match identify(&place.address).await {
+                    Ok(identity) if identity.ready => "ready",
+                    _ => "not ready",
+                },
+                State::Paused => "paused",
+                State::Stopping => "stopping",
+                State::Stopped => "stopped",
+                State::Killed => "killed",
+                State::Failed => "failed",
+            };
+            let pid = node.pid().map_or("-".to_owned(), |pid| pid.to_string());
+            [
+                place.id.to_string(),
+                place.role().to_owned(),
+                place.address.to_string(),
+                pid,
+                state.to_owned(),
+            ]
+        };
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .set_header(["NODE", "ROLE", "ADDRESS", "PID", "STATE"]);
+        table
+            .add_rows(join_all(self.nodes.iter().map(row)).await)
+            .trim_fmt()
+    }
+
+    async fn welcome(&self, directory: &Path, shape: &Shape) -> String {
+        let brokers = self.nodes.iter().filter(|node| !node.place.is_controller());
+        let addresses: Vec<_> = brokers.map(|node| node.place.address.to_string()).collect();
+        let addresses = addresses.join(",");
+        let server = match shape.port {
+            DEFAULT_PORT => String::new(),
+            _ => format!(" --bootstrap-server {addresses}"),
+        };
+        let dir = match self.root.parent() {
+            Some(absolute) if directory != Path::new(DEFAULT_DIRECTORY) => {
+                format!(" --dir {}", quoted(absolute))
+            }
+            _ => String::new(),
+        };
+        // After `cargo run`, the program is not on the PATH under its bare name.
+        let program = quoted(Path::new(&std::env::args_os().next().unwrap_or_default()));
+
+        format!(
+            "\n{status}\n\n\
+             The cluster is ready. Kafka clients connect to {addresses}\n\
+             In another terminal, from this directory, try:\n\n  \
+             {program} topics create orders{server}\n  \
+             echo hello | {program} produce orders{server}\n  \
+             {program} cluster kill 1{dir}\n  \
+             {program} topics describe orders{server}\n  \
+             {program} cluster start 1{dir}\n  \
+             {program} consume orders --from-beginning{server}\n\n\
+             Ctrl-C stops the cluster and keeps its data.",
+            status = self.status().await
+        )
+    }
+}
+
+/// A path as one word of a shell command.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "/._-".contains(letter))
+    {
+        text.into_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,195 @@
+//! Turns lines into batches, each for one partition.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use highwater_protocol::batch::{BatchBuilder, HEADER_BYTES};
+
+use super::input::Line;
+use crate::client::Leaders;
+
+const BATCH_BYTES: usize = 256 << 10;
+
+/// The most that a record adds to its key and value.
+const RECORD_OVERHEAD_MAX: usize = 32;
+
+/// Records for one partition, in the order of their lines.
+pub struct Draft {
+    pub partition: i32,
+    pub first_line: u64,
+    pub records: BatchBuilder,
+}
+
+/// Places records as Kafka's Java producer does.
+pub struct Partitioner {
+    all: Vec<i32>,
+    /// Where records without a key go: the partitions that have a leader, if any has.
+    available: Vec<i32>,
+    turn: usize,
+    bytes_this_turn: usize,
+}
+
+impl Partitioner {
+    /// `leaders` must not be empty.
+    pub fn new(leaders: &Leaders, random: usize) -> Self {
+        let all: Vec<_> = leaders.keys().copied().collect();
+        let mut available = all.clone();
+        if leaders.values().any(Option::is_some) {
+            available.retain(|partition| leaders[partition].is_some());
+        }
+        Self {
+            all,
+            turn: random % available.len(),
+            available,
+            bytes_this_turn: 0,
+        }
+    }
+
+    /// Records without a key stay together for a batch's worth, so a few typed lines keep
+    /// their order.
+    fn choose(&mut self, key: Option<&[u8]>, size: usize) -> i32 {
+        if let Some(key) = key {
+            return self.all[(murmur2(key) & 0x7fff_ffff) as usize % self.all.len()];
+        }
+        self.bytes_this_turn += size;
+        if self.bytes_this_turn > BATCH_BYTES {
+            self.bytes_this_turn = size;
+            self.turn = (self.turn + 1) % self.available.len();
+        }
+        self.available[self.turn]
+    }
+}
+
+/// MurmurHash2 with Kafka's seed.
+fn murmur2(key: &[u8]) -> u32 {
+    const SEED: u32 = 0x9747_b28c;
+    const MULTIPLIER: u32 = 0x5bd1_e995;
+
+    let (words, tail) = key.as_chunks();
+    let mut hash = SEED ^ key.len() as u32;
+    for word in words {
+        let mixed = u32::from_le_bytes(*word).wrapping_mul(MULTIPLIER);
+        hash = hash.wrapping_mul(MULTIPLIER) ^ (mixed ^ (mixed >> 24)).wrapping_mul(MULTIPLIER);
+    }
+    if !tail.is_empty() {
+        let word = tail
+            .iter()
+            .rfold(0, |word, byte| word << 8 | u32::from(*byte));
+        hash = (hash ^ word).wrapping_mul(MULTIPLIER);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(MULTIPLIER);
+    hash ^ (hash >> 15)
+}
+
+pub struct Batcher {
+    partitioner: Partitioner,
+    key_separator: Option<String>,
+    batch_bytes_max: usize,
+    open: BTreeMap<i32, Draft>,
+    full: Vec<Draft>,
+}
+
+impl Batcher {
+    pub fn new(
+        partitioner: Partitioner,
+        key_separator: Option<String>,
+        batch_bytes_max: usize,
+    ) -> Self {
+        Self {
+            partitioner,
+            key_separator,
+            batch_bytes_max,
+            open: BTreeMap::new(),
+            full: Vec::new(),
+        }
+    }
+
+    /// No longer line could be written.
+    pub fn line_bytes_max(&self) -> usize {
+        self.batch_bytes_max.saturating_sub(HEADER_BYTES)
+            + self.key_separator.as_ref().map_or(0, String::len)
+    }
+
+    /// An error says why this one line cannot be written.
+    pub fn push(&mut self, line: &Line, now_ms: i64) -> Result<()> {
+        let limit = self.batch_bytes_max;
+        let too_long = || anyhow!("it does not fit in the topic's max.message.bytes ({limit})");
+        let bytes = line.bytes.as_deref().ok_or_else(too_long)?;
+        let (key, value) = self.split(bytes)?;
+        let size = bytes.len() + RECORD_OVERHEAD_MAX;
+        let partition = self.partitioner.choose(key, size);
+
+        let has_room = |draft: &&mut Draft| draft.records.size() + size <= BATCH_BYTES.min(limit);
+        if let Some(draft) = self.open.get_mut(&partition).filter(has_room) {
+            draft.records.push(key, Some(value));
+            return Ok(());
+        }
+
+        let mut records = BatchBuilder::new(now_ms);
+        records.push(key, Some(value));
+        if records.size() > limit {
+            return Err(too_long());
+        }
+        let draft = Draft {
+            partition,
+            first_line: line.number,
+            records,
+        };
+        self.full.extend(self.open.insert(partition, draft));
+        Ok(())
+    }
+
+    /// Every batch so far, with each partition's in order.
+    pub fn take(&mut self) -> Vec<Draft> {
+        self.full
+            .extend(std::mem::take(&mut self.open).into_values());
+        std::mem::take(&mut self.full)
+    }
+
+    fn split<'a>(&self, line: &'a [u8]) -> Result<(Option<&'a [u8]>, &'a [u8])> {
+        let Some(separator) = &self.key_separator else {
+            return Ok((None, line));
+        };
+        let at = line
+            .windows(separator.len())
+            .position(|window| window == separator.as_bytes());
+        let at = at.with_context(|| format!("it has no key separator {separator:?}"))?;
+        Ok((Some(&line[..at]), &line[at + separator.len()..]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_batch_exceeds_the_limit_and_lines_stay_in_order() {
+        let partitioner = Partitioner::new(&Leaders::from([(0, None)]), 0);
+        let mut batcher = Batcher::new(partitioner, None, 200);
+        let fits = |number: &u64| {
+            let bytes = Some(vec![b'x'; *number as usize]);
+            batcher
+                .push(
+                    &Line {
+                        number: *number,
+                        bytes,
+                    },
+                    0,
+                )
+                .is_ok()
+        };
+        let accepted: Vec<_> = (1..200).filter(fits).collect();
+
+        let drafts = batcher.take();
+        assert_eq!(
+            drafts.iter().map(|draft| draft.records.size()).max(),
+            Some(200)
+        );
+        let mut next = 1;
+        for draft in drafts {
+            assert_eq!(draft.first_line, next);
+            next += draft.records.record_count() as u64;
+        }
+        assert_eq!(accepted, Vec::from_iter(1..next));
+    }
+}

@@ -1,0 +1,119 @@
+//! `highwater produce`: writes lines as records.
+//!
+//! Work goes in rounds. Whatever input has arrived is batched and delivered while a thread
+//! reads ahead, so a typed line leaves at once and a file leaves in full batches.
+
+mod batcher;
+mod delivery;
+mod input;
+
+use anyhow::{Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use highwater_host::Host;
+use highwater_metadata::Configs;
+use highwater_metadata::settings::keys;
+use highwater_protocol::ErrorCode;
+use highwater_protocol::messages::TopicName;
+
+use crate::client::{Bootstrap, Client, Rejection, narrow, parse_topic};
+use crate::terminal;
+use batcher::{Batcher, Partitioner};
+use delivery::{Acks, Delivery};
+
+/// The most reads of the input that make up one round.
+const CHUNKS_PER_ROUND: usize = 64;
+
+const EXAMPLES: &str = "\
+Each line is one record, byte for byte, without its LF or CRLF. The exit code is 0 only
+if every line was written.
+
+Examples:
+  echo hello | highwater produce orders
+  highwater produce orders --bootstrap-server kafka1:9092 < orders.txt
+  echo alice:paid | highwater produce orders --key-separator :
+  highwater produce orders --partition 0 --acks 1";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[arg(value_parser = parse_topic)]
+    topic: TopicName,
+    /// Whose confirmation a write waits for
+    #[arg(long, default_value = "all", allow_negative_numbers = true)]
+    acks: Acks,
+    /// Write every record to this partition
+    #[arg(long, value_name = "N")]
+    partition: Option<i32>,
+    /// Take what comes before the first TEXT on each line as the key
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments {
+        topic,
+        acks,
+        partition,
+        key_separator,
+        bootstrap,
+    } = arguments;
+    let host = Host::on_current_runtime();
+    let mut client = Client::connect(bootstrap).await?;
+    let leaders = narrow(client.leaders(&topic, true).await?, &topic, partition)?;
+    let batch_bytes_max = batch_bytes_max(&mut client, &topic).await?;
+
+    let partitioner = Partitioner::new(&leaders, host.random() as usize);
+    let mut batcher = Batcher::new(partitioner, key_separator, batch_bytes_max);
+    let mut delivery = Delivery::start(client, topic, acks, leaders).await?;
+    let mut input = input::read_ahead(batcher.line_bytes_max(), CHUNKS_PER_ROUND)?;
+
+    let mut chunks = Vec::new();
+    let mut skipped = 0;
+    while input.recv_many(&mut chunks, CHUNKS_PER_ROUND).await > 0 {
+        let now_ms = host.wall_clock_ms();
+        let mut unreadable = Ok(());
+        for chunk in chunks.drain(..) {
+            for line in chunk.lines {
+                if let Err(cause) = batcher.push(&line, now_ms) {
+                    terminal::error(format_args!(
+                        "line {} was not written: {cause}",
+                        line.number
+                    ));
+                    skipped += 1;
+                }
+            }
+            unreadable = chunk.outcome;
+        }
+        delivery.deliver(batcher.take()).await?;
+        unreadable?;
+    }
+    ensure!(
+        skipped == 0,
+        "skipped {}, and wrote the other {}",
+        terminal::count(skipped, "line"),
+        delivery.written()
+    );
+    Ok(())
+}
+
+/// Knowing the limit up front keeps one long line from taking a whole batch down with it.
+async fn batch_bytes_max(client: &mut Client, topic: &TopicName) -> Result<usize> {
+    let settings = match client.topic_settings(topic).await {
+        // Kafka's ACLs can let a client write to a topic whose settings it may not read.
+        Err(error)
+            if error
+                .downcast_ref::<Rejection>()
+                .is_some_and(|rejection| rejection.code == ErrorCode::TopicAuthorizationFailed) =>
+        {
+            Vec::new()
+        }
+        settings => settings?,
+    };
+    let setting = settings
+        .iter()
+        .find(|setting| &*setting.name == "max.message.bytes");
+    let limit = setting.and_then(|setting| setting.value.as_ref()?.parse().ok());
+    Ok(limit.unwrap_or_else(|| keys::BATCH_BYTES_MAX.get(&Configs::new())))
+}

@@ -1,0 +1,225 @@
+//! `highwater server`: one process that is a broker, a controller or both.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use highwater_broker::Broker;
+use highwater_controller::Controller;
+use highwater_host::{Host, Runtimes};
+use highwater_metadata::settings::{Loaded, Settings, Sources};
+use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::signals::StopSignals;
+use crate::terminal;
+
+const LOG_VARIABLE: &str = "HIGHWATER_LOG";
+const FILE_BYTES_MAX: usize = 1 << 20;
+
+const EXAMPLES: &str = "\
+KAFKA_* variables override the file: KAFKA_NODE_ID sets node.id. SIGTERM or Ctrl-C hands
+over the node's partitions and stops it. HIGHWATER_LOG=debug logs more.
+
+Examples:
+  highwater server                            One node on localhost:9092, by itself
+  highwater server config/broker.properties
+  KAFKA_NUM_PARTITIONS=6 highwater server";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Settings in the format of Kafka's server.properties
+    file: Option<PathBuf>,
+    /// Stop when standard input ends, so as not to outlive a parent that was killed
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    abort_on_panic();
+    start_logging()?;
+    raise_open_file_limit();
+
+    let runtimes = Runtimes::start().context("cannot start the server's threads")?;
+    let host = runtimes.host();
+    runtimes.run(async {
+        let signals = StopSignals::install()?;
+        if arguments.stop_with_stdin {
+            stop_with_stdin()?;
+        }
+        let Loaded {
+            settings,
+            notices,
+            warnings,
+        } = load(arguments.file.as_deref())?;
+        notices.iter().for_each(|notice| info!("{notice}"));
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        serve(host, settings, signals).await
+    })
+}
+
+/// The roles that have started.
+#[derive(Default)]
+struct Roles {
+    controller: Option<Controller>,
+    broker: Option<Broker>,
+}
+
+async fn serve(host: Host, settings: Settings, mut signals: StopSignals) -> Result<()> {
+    let node = settings.node_id;
+    info!(
+        "Highwater {} is starting as node {node}",
+        env!("CARGO_PKG_VERSION")
+    );
+
+    let mut roles = Roles::default();
+    let outcome = match roles.start(host, settings).await {
+        Err(error) => Err(error),
+        Ok(()) => tokio::select! {
+            biased;
+            error = roles.failed() => Err(error),
+            () = signals.received() => {
+                info!("node {node} is shutting down");
+                Ok(())
+            }
+        },
+    };
+    let stopped = roles.shut_down().await;
+    outcome
+        .and(stopped)
+        .inspect(|()| info!("node {node} has stopped"))
+}
+
+impl Roles {
+    async fn start(&mut self, host: Host, settings: Settings) -> Result<()> {
+        if settings.is_controller {
+            self.controller = Some(
+                Controller::start(host.clone(), settings.clone())
+                    .await
+                    .map_err(one_line)?,
+            );
+        }
+        if settings.is_broker {
+            self.broker = Some(Broker::start(host, settings).await.map_err(one_line)?);
+        }
+        Ok(())
+    }
+
+    async fn failed(&self) -> Error {
+        tokio::select! {
+            biased;
+            Some(error) = async { Some(self.controller.as_ref()?.failed().await) } => one_line(error),
+            Some(error) = async { Some(self.broker.as_ref()?.failed().await) } => one_line(error),
+        }
+    }
+
+    /// The broker goes first, since it needs a controller to hand over its partitions.
+    async fn shut_down(self) -> Result<()> {
+        let mut outcome = Ok(());
+        if let Some(broker) = self.broker {
+            outcome = broker.shutdown().await.map_err(one_line);
+        }
+        if let Some(controller) = self.controller {
+            outcome = outcome.and(controller.shutdown().await.map_err(one_line));
+        }
+        outcome
+    }
+}
+
+/// A role's error already names its cause, which a chain of sources would repeat.
+fn one_line(error: impl std::fmt::Display) -> Error {
+    anyhow!("{error}")
+}
+
+fn load(path: Option<&Path>) -> Result<Loaded> {
+    let file = path.map(read_file).transpose()?;
+    let environment: Vec<_> = std::env::vars_os()
+        .map(|(name, value)| {
+            (
+                name.to_string_lossy().into_owned(),
+                value.to_string_lossy().into_owned(),
+            )
+        })
+        .collect();
+    Ok(Settings::load(Sources {
+        file: file
+            .as_ref()
+            .map(|(name, bytes)| (name.as_str(), bytes.as_slice())),
+        environment: &environment,
+        host_name: &rustix::system::uname().nodename().to_string_lossy(),
+    })?)
+}
+
+fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
+    let name = path.display().to_string();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(
+        bytes.len() <= FILE_BYTES_MAX,
+        "{name} is over 1 MiB, so it is not a settings file"
+    );
+    Ok((name, bytes))
+}
+
+/// After a panic a lock may guard half a change. The other replicas are the way to go on.
+fn abort_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let backtrace = std::backtrace::Backtrace::capture();
+        if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
+            let _ = io::Write::write_all(&mut io::stderr(), backtrace.to_string().as_bytes());
+        }
+        terminal::error(format_args!("Highwater has a bug: it {panic}"));
+        std::process::abort();
+    }));
+}
+
+fn start_logging() -> Result<()> {
+    let level = match std::env::var(LOG_VARIABLE) {
+        Ok(level) if !level.is_empty() => (level.parse()).map_err(|_| {
+            anyhow!("{LOG_VARIABLE} must be off, error, warn, info, debug or trace, not {level:?}")
+        })?,
+        _ => LevelFilter::INFO,
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        // It would report a closed stderr on stderr, and panic.
+        .log_internal_errors(false);
+    // Naming only our own crates leaves openraft's events off.
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("highwater", level))
+        .init();
+    Ok(())
+}
+
+/// A node works within any limit, so it is no failure if the system refuses.
+fn raise_open_file_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}
+
+fn stop_with_stdin() -> Result<()> {
+    let watch = || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = kill_process(getpid(), Signal::TERM);
+    };
+    std::thread::Builder::new()
+        .spawn(watch)
+        .context("cannot start a thread")?;
+    Ok(())
+}
