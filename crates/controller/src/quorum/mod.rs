@@ -229,17 +229,14 @@ impl Quorum {
         let Some(running) = self.running.lock().take() else {
             return;
         };
-        let joined = self.node.joined.get();
-        if let Some(joined) = joined {
+        if let Some(joined) = self.node.joined.get() {
             self.node.hand_over(joined).await;
         }
         drop(running.duties);
         self.node.forget_leader();
 
         // Raft may be waiting for a full disk, and then stops only once the log is closed.
-        if let Some(joined) = joined {
-            let _ = timeout(self.node.config.probe_timeout(), joined.raft.shutdown()).await;
-        }
+        let _ = timeout(self.node.config.probe_timeout(), self.node.stop_raft()).await;
         let _ = timeout(CLOSE_MAX, running.directory.close()).await;
     }
 }
@@ -253,9 +250,7 @@ async fn run(node: Arc<Node>) {
     };
     node.failure.report(error);
     node.forget_leader();
-    if let Some(joined) = node.joined.get() {
-        let Ok(()) = joined.raft.shutdown().await;
-    }
+    node.stop_raft().await;
 }
 
 async fn perform_duties(node: &Node) -> QuorumError {

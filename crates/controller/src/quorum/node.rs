@@ -7,7 +7,7 @@ use highwater_host::now;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tracing::info;
 
 use super::calls::Suspect;
@@ -59,6 +59,17 @@ impl Node {
             peers,
             raft,
         }))
+    }
+
+    /// Safe to cancel, which openraft's own shutdown is not: later calls would panic.
+    pub async fn stop_raft(&self) {
+        let Some(raft) = self.joined.get().map(|joined| joined.raft.clone()) else {
+            return;
+        };
+        let (stopped, done) = oneshot::channel();
+        let stopping = async move { stopped.send(raft.shutdown().await) };
+        self.network.host.spawn(stopping).detach();
+        let _ = done.await;
     }
 
     pub fn has_lease(&self) -> bool {
