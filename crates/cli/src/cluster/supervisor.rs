@@ -265,17 +265,25 @@ impl Supervisor {
         // After `cargo run`, the program is not on the PATH under its bare name.
         let program = quoted(Path::new(&std::env::args_os().next().unwrap_or_default()));
 
+        let mut steps = vec![
+            format!("{program} topics create orders{server}"),
+            format!("echo hello | {program} produce orders{server}"),
+            format!("{program} consume orders --from-beginning --max-messages 1{server}"),
+        ];
+        if shape.brokers > 1 {
+            steps.extend([
+                format!("{program} cluster kill 1{dir}"),
+                format!("{program} topics describe orders{server}"),
+                format!("{program} cluster start 1{dir}"),
+            ]);
+        }
+
         format!(
             "\n{status}\n\n\
              The cluster is ready. Kafka clients connect to {addresses}\n\
-             In another terminal, from this directory, try:\n\n  \
-             {program} topics create orders{server}\n  \
-             echo hello | {program} produce orders{server}\n  \
-             {program} cluster kill 1{dir}\n  \
-             {program} topics describe orders{server}\n  \
-             {program} cluster start 1{dir}\n  \
-             {program} consume orders --from-beginning{server}\n\n\
+             In another terminal, from this directory, try:\n\n  {steps}\n\n\
              Ctrl-C stops the cluster and keeps its data.",
+            steps = steps.join("\n  "),
             status = self.status().await
         )
     }
