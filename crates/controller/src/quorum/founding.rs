@@ -9,8 +9,8 @@
 //! while the first charter is still spreading:
 //! - It needs two rounds of blank answers from the same directories. Between the rounds
 //!   there was then a moment at which no voter held a charter.
-//! - A controller that tells it "blank" disregards the answers to the surveys that it
-//!   has already sent, so no charter from before that moment is adopted after it.
+//! - A controller that answers "blank" in the second round disregards the answers to
+//!   the surveys that it has already sent, so no older charter is adopted afterwards.
 
 use std::collections::BTreeSet;
 
@@ -114,7 +114,7 @@ impl Node {
     async fn find_charter(&self) -> Result<Charter, QuorumError> {
         let mut explain_at = Some(now() + self.config.election_timeout * QUIET_WAIT);
         let mut survey = Survey {
-            may_found: self.may_found(),
+            may_found: false,
             is_news: true,
         };
         let mut earlier = BTreeSet::new();
@@ -126,18 +126,19 @@ impl Node {
             };
             survey.is_news = false;
 
-            if survey.may_found && blank.len() == self.config.voters.len() {
-                if blank != earlier {
-                    earlier = blank;
-                    continue;
-                }
-                if self.enrolment.begin_joining(blank_answers) {
-                    return Ok(Charter {
-                        founding: FoundingId::from_random(self.network.host.random()),
-                        founders: blank,
-                    });
-                }
+            if survey.may_found && blank == earlier && self.enrolment.begin_joining(blank_answers) {
+                return Ok(Charter {
+                    founding: FoundingId::from_random(self.network.host.random()),
+                    founders: blank,
+                });
             }
+            // Saying so in every round could keep a peer from ever adopting a charter.
+            survey.may_found = self.may_found() && blank.len() == self.config.voters.len();
+            if survey.may_found {
+                earlier = blank;
+                continue;
+            }
+
             if explain_at.take_if(|at| *at <= now()).is_some() {
                 let mut others = self.config.voter_ids();
                 others.retain(|&id| blank.iter().all(|member| member.node != id));
@@ -145,7 +146,6 @@ impl Node {
                     "this controller is blank, and waits for controllers {others:?}: to found a cluster, every voter must be up, blank and configured with the same voters; to rejoin one, a majority must be intact"
                 );
             }
-            earlier = blank;
             let pause = self.config.heartbeat_interval();
             let _ = timeout(pause, self.enrolment.news.notified()).await;
         }

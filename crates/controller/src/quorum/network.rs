@@ -1,10 +1,11 @@
 //! Sends messages to the other members.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::Host;
+use highwater_host::{BoxFuture, Host};
 use highwater_metadata::Image;
 use highwater_protocol::{Call, FoundingId, NodeId};
 use highwater_rpc::{Connection, RpcError};
@@ -15,7 +16,8 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
 
 use super::QuorumConfig;
 use super::calls::{
@@ -76,7 +78,7 @@ impl Peers {
         Peer {
             peers: self.clone(),
             member,
-            connection: None,
+            line: Mutex::new(Box::pin(ready(None))),
         }
     }
 }
@@ -92,40 +94,50 @@ impl RaftNetworkFactory<Types> for Peers {
 pub(super) struct Peer {
     peers: Peers,
     member: Member,
-    /// The mutex is never locked. It only makes the peer `Sync`, as openraft demands.
-    connection: Option<parking_lot::Mutex<Connection>>,
+    /// Finishes the latest call, and gives back its connection if that is still of use.
+    ///
+    /// openraft abandons a heartbeat that is late. Closing the connection then would add a
+    /// connect to the next one, and make the follower suspect its leader, just when both
+    /// are overloaded. The mutex only makes the peer `Sync`, as openraft demands.
+    line: Mutex<BoxFuture<'static, Option<Connection>>>,
 }
 
 impl Peer {
-    pub async fn send<M: Message>(
+    pub async fn send<M: Message + 'static>(
         &mut self,
         message: M,
         limit: Duration,
     ) -> Result<M::Answer, Unreachable<Types>> {
-        let (network, node) = (&self.peers.network, self.member.node);
+        let (network, node) = (self.peers.network.clone(), self.member.node);
         let call = Addressed {
             founding: self.peers.founding,
             to: self.member,
             sender: network.config.incarnation,
             message,
         };
-        let mut connection = self.connection.take().map(parking_lot::Mutex::into_inner);
-        let reply = network.call(node, &mut connection, &call, limit).await;
-        let undelivered = match reply.map_err(|error| Unreachable::new(&error))? {
-            Ok(answer) => {
-                self.connection = connection.map(parking_lot::Mutex::new);
-                return Ok(answer);
+        let (answer, answered) = oneshot::channel();
+        let line = self.line.get_mut();
+        let mut connection = line.as_mut().await;
+        *line = Box::pin(async move {
+            let reply = network.call(node, &mut connection, &call, limit).await;
+            match reply {
+                Ok(Ok(_)) => {}
+                Ok(Err(Undelivered::OtherMember(found))) if found.node == node => {
+                    let note = |seen: &mut Sightings| seen.insert(node, found) != Some(found);
+                    network.sightings.send_if_modified(note);
+                }
+                // The name may lead to the right node next time.
+                _ => connection = None,
             }
-            // The connection is dropped, since the name may lead elsewhere next time.
-            Err(undelivered) => undelivered,
-        };
-        if let Undelivered::OtherMember(found) = undelivered
-            && found.node == node
-        {
-            let note = |seen: &mut Sightings| seen.insert(node, found) != Some(found);
-            network.sightings.send_if_modified(note);
-        }
-        Err(Unreachable::new(&undelivered))
+            let _ = answer.send(reply);
+            connection
+        });
+        let connection = line.as_mut().await;
+        *line = Box::pin(ready(connection));
+
+        let reply = answered.await.map_err(|error| Unreachable::new(&error))?;
+        let reply = reply.map_err(|error| Unreachable::new(&error))?;
+        reply.map_err(|undelivered| Unreachable::new(&undelivered))
     }
 
     /// openraft would allow an append only a heartbeat's time, too little for a slow disk.
@@ -168,7 +180,13 @@ impl RaftNetworkV2<Types> for Peer {
             entries: request.entries.into_iter().map(Into::into).collect(),
             committed: request.leader_commit.map(Into::into),
         };
-        Ok(match self.send(message, self.write_timeout()).await? {
+        // A heartbeat that is lost holds up the next ones until it times out.
+        let limit = if message.entries.is_empty() {
+            self.peers.network.config.election_timeout
+        } else {
+            self.write_timeout()
+        };
+        Ok(match self.send(message, limit).await? {
             Appended::All => AppendEntriesResponse::Success,
             Appended::UpTo(last) => AppendEntriesResponse::PartialSuccess(last.map(Into::into)),
             Appended::Conflict => AppendEntriesResponse::Conflict,
