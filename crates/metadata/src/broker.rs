@@ -32,8 +32,9 @@ pub enum BrokerState {
     /// Hidden from clients. It leads nothing and is in no ISR.
     Fenced,
     Active,
-    /// Still reachable by clients, but it leads nothing and is in no ISR.
-    ShuttingDown,
+    /// Still reachable by clients, but it leads nothing and is in no ISR, because it is
+    /// stopping or cannot write.
+    Draining,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

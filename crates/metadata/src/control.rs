@@ -68,9 +68,11 @@ pub struct Registered {
 /// The state that a broker asks to be in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wish {
-    /// It is still starting, or cannot write.
+    /// It is still starting.
     Fence,
     Serve,
+    /// It cannot write.
+    Drain,
     ShutDown,
 }
 

@@ -35,6 +35,7 @@ pub struct Image {
     topic_ids: OrdMap<Arc<str>, TopicId>,
     partition_count: usize,
     next_producer_id: i64,
+    producers_forgotten_below: i64,
 }
 
 impl Image {
@@ -69,6 +70,7 @@ impl Image {
         let mut records = Vec::from_iter(self.cluster().cloned().map(Record::Founded));
         records.push(Record::ClusterConfigs(self.configs().clone()));
         records.push(Record::NextProducerId(self.next_producer_id));
+        records.push(Record::ProducersForgotten(self.producers_forgotten_below));
         records.extend(self.brokers.values().cloned().map(Record::Broker));
         records.extend(self.topics.values().cloned().map(Record::Topic));
         Snapshot {
@@ -105,6 +107,7 @@ impl Image {
                 *slot.ok_or_else(|| ReplayError::Unknown(format!("{id:?}")))? = state.clone();
             }
             Record::NextProducerId(next) => self.next_producer_id = *next,
+            Record::ProducersForgotten(below) => self.producers_forgotten_below = *below,
         }
         Ok(())
     }
@@ -137,6 +140,12 @@ impl Image {
 
     pub fn next_producer_id(&self) -> i64 {
         self.next_producer_id
+    }
+
+    /// A producer with a lower id may be in mid-sequence on a partition that does not
+    /// know it, because its topic was deleted and created again.
+    pub fn producers_forgotten_below(&self) -> i64 {
+        self.producers_forgotten_below
     }
 
     pub fn broker(&self, id: NodeId) -> Option<&Broker> {
@@ -186,6 +195,15 @@ impl Image {
         let configured = configured.and_then(|value| value.parse().ok());
         configured.unwrap_or(1).min(partition.replicas.len())
     }
+}
+
+/// The warning for a node whose file disagrees with the cluster's minimum ISR.
+pub fn overruled_minimum(in_file: usize, in_cluster: usize) -> String {
+    format!(
+        "this node's settings have {MIN_ISR}={in_file}, but the cluster's {in_cluster} applies; \
+         change that with: kafka-configs.sh --bootstrap-server HOST:PORT --alter \
+         --entity-type brokers --entity-default --add-config {MIN_ISR}={in_file}"
+    )
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ pub mod settings;
 mod topic;
 
 pub use broker::{Broker, BrokerState, Registration};
-pub use image::{Cluster, Image, ReplayError};
+pub use image::{Cluster, Image, ReplayError, overruled_minimum};
 pub use partition::{Election, PartitionState};
 pub use record::{Change, Record, Snapshot, Version};
 pub use topic::{Configs, OFFSETS_TOPIC, Topic, check_topic_name};

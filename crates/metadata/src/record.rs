@@ -45,6 +45,8 @@ pub enum Record {
     },
     /// Every producer id below this one has been handed out.
     NextProducerId(i64),
+    /// Producers with ids below this one may have written to a topic that is deleted.
+    ProducersForgotten(i64),
 }
 
 /// Records that take effect together, and only on the image that they were decided on.

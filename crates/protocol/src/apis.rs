@@ -95,3 +95,17 @@ fn advertised(api: &Api) -> ApiVersion {
         .with_min_version(if is_produce { 0 } else { api.versions.min })
         .with_max_version(api.versions.max)
 }
+
+/// Why the connection that sent this request is closed.
+pub fn not_served(header: &Header) -> WireError {
+    let version = header.version;
+    match header.api() {
+        Some(api) => WireError(format!(
+            "{api:?} version {version} is not served on this listener"
+        )),
+        None => WireError(format!(
+            "API key {} is unknown; is the client using plain Kafka protocol?",
+            header.key
+        )),
+    }
+}

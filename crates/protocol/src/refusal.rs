@@ -27,6 +27,10 @@ impl Refusal {
         self.code == code.code()
     }
 
+    pub fn error_code(&self) -> ErrorCode {
+        ErrorCode::try_from_code(self.code).unwrap_or(ErrorCode::UnknownServerError)
+    }
+
     /// The value of a response's `error_code` field.
     pub fn code(&self) -> i16 {
         self.code

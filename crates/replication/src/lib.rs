@@ -1,1 +1,12 @@
 //! Highwater's replication rules: the ISR, the high watermark and reconciliation.
+//!
+//! A partition calls these under its lock. Nothing here performs I/O or reads a clock.
+
+mod follower;
+mod leadership;
+mod reconcile;
+#[cfg(test)]
+mod tests;
+
+pub use leadership::{FollowerFetch, Leadership, Standing};
+pub use reconcile::{divergence, truncation_point};

@@ -1,1 +1,53 @@
 //! Highwater's partition logs on disk.
+//!
+//! Segments and indexes have Kafka's layout. Beside them each log keeps `log.state`,
+//! which describes all that is known to be synced. Recovery starts from it: what lies
+//! beyond it may be torn, and anything missing below it is damage.
+//!
+//! A [`Log`] does only buffered writes, so that it can live under a partition's lock.
+//! For slower work it hands out a job, such as a [`ColdRead`] or a [`Flush`], to be run
+//! on a thread that may block.
+
+mod directory;
+mod epochs;
+mod error;
+mod files;
+mod index;
+mod log;
+mod producers;
+mod scanner;
+mod segment;
+mod tail;
+
+use std::sync::Arc;
+
+use highwater_host::Disk;
+
+pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName};
+pub use error::StorageError;
+pub use log::{
+    Batches, ColdRead, CopyError, Flush, Log, LogSettings, Read, Span, TimeSearch, Timestamped,
+};
+pub use producers::{SequenceError, Written};
+
+/// What all the logs of one broker share.
+#[derive(Clone)]
+pub struct Storage {
+    files: Arc<files::FilePool>,
+    tails: Arc<tail::TailBudget>,
+}
+
+impl Storage {
+    /// At most `open_files_max` files stay open, and the latest batches of all logs stay
+    /// in at most `tail_bytes_max` of memory.
+    pub fn new(disk: Arc<dyn Disk>, open_files_max: usize, tail_bytes_max: usize) -> Self {
+        Self {
+            files: Arc::new(files::FilePool::new(disk, open_files_max)),
+            tails: Arc::new(tail::TailBudget::new(tail_bytes_max)),
+        }
+    }
+
+    fn disk(&self) -> &(dyn Disk + 'static) {
+        self.files.disk()
+    }
+}

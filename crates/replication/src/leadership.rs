@@ -1,0 +1,257 @@
+//! Decides how much of a leader's log is committed, and which ISR to propose.
+//!
+//! Invariants:
+//! - Within one leader epoch, the watermark never falls.
+//! - It stands still while the committed ISR is below its minimum, so replicas in the
+//!   ELR keep holding everything committed.
+//! - A replica proposed for the ISR counts immediately, because the controller may elect
+//!   it before we hear. One proposed for removal counts until the metadata drops it.
+//! - Only metadata with a higher partition epoch ends a proposal. No reply does, since
+//!   an earlier copy of the request may still be on its way.
+
+use std::time::{Duration, Instant};
+
+use highwater_metadata::PartitionState;
+use highwater_metadata::control::IsrProposal;
+use highwater_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
+
+use crate::follower::Follower;
+
+/// How long the watermark waits for a follower outside the ISR that was just caught up.
+/// Without this, one that is slower to reach than the others could never join under load.
+const JOINING_WINDOW: Duration = Duration::from_millis(250);
+
+/// The facts around a decision.
+#[derive(Clone, Copy)]
+pub struct Standing<'a> {
+    pub now: Instant,
+    pub log_end: Offset,
+    /// `replica.lag.time.max.ms`.
+    pub lag_max: Duration,
+    /// The epoch of a broker that is neither fenced nor shutting down.
+    pub active_epoch: &'a dyn Fn(NodeId) -> Option<BrokerEpoch>,
+}
+
+/// A fetch by a follower whose log is known to be a prefix of the leader's.
+#[derive(Clone, Copy, Debug)]
+pub struct FollowerFetch {
+    pub follower: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub offset: Offset,
+}
+
+/// A leader's state for one leader epoch.
+#[derive(Clone, Debug)]
+pub struct Leadership {
+    leader: NodeId,
+    epoch: LeaderEpoch,
+    /// The log's end when the epoch began. All that earlier leaders committed is below it.
+    epoch_start: Offset,
+    partition_epoch: PartitionEpoch,
+    isr: Vec<NodeId>,
+    min_isr: usize,
+    proposal: Option<IsrProposal>,
+    followers: Vec<Follower>,
+    high_watermark: Offset,
+}
+
+impl Leadership {
+    pub fn new(
+        leader: NodeId,
+        state: &PartitionState,
+        min_isr: usize,
+        high_watermark: Offset,
+        standing: Standing,
+    ) -> Self {
+        let mut leadership = Self {
+            leader,
+            epoch: state.leader_epoch,
+            epoch_start: standing.log_end,
+            partition_epoch: state.partition_epoch,
+            isr: Vec::new(),
+            min_isr,
+            proposal: None,
+            followers: Vec::new(),
+            high_watermark,
+        };
+        leadership.update(state, min_isr, standing);
+        leadership
+    }
+
+    /// Takes in later metadata of the same leader epoch.
+    pub fn update(&mut self, state: &PartitionState, min_isr: usize, standing: Standing) {
+        if state.partition_epoch > self.partition_epoch {
+            self.partition_epoch = state.partition_epoch;
+            self.proposal = None;
+        }
+        self.followers
+            .retain(|follower| state.replicas.contains(&follower.id));
+        let leader = self.leader;
+        for &id in state.replicas.iter().filter(|&&id| id != leader) {
+            let has_joined = state.isr.contains(&id) && !self.isr.contains(&id);
+            match self.follower_mut(id) {
+                Some(follower) if has_joined => follower.credit(standing.now),
+                Some(_) => {}
+                None => self
+                    .followers
+                    .push(Follower::new(id, has_joined, standing.now)),
+            }
+        }
+        self.isr.clone_from(&state.isr);
+        self.min_isr = min_isr;
+        self.advance(standing);
+    }
+
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.epoch
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    /// Whether the watermark is at least as high as any earlier leader's can have been.
+    pub fn is_watermark_current(&self) -> bool {
+        self.high_watermark >= self.epoch_start
+    }
+
+    pub fn isr(&self) -> &[NodeId] {
+        &self.isr
+    }
+
+    pub fn min_isr(&self) -> usize {
+        self.min_isr
+    }
+
+    pub fn is_below_min_isr(&self) -> bool {
+        self.isr.len() < self.min_isr
+    }
+
+    pub fn has_follower(&self, id: NodeId) -> bool {
+        self.followers.iter().any(|follower| follower.id == id)
+    }
+
+    /// The proposal that the controller has yet to settle.
+    pub fn proposal(&self) -> Option<&IsrProposal> {
+        self.proposal.as_ref()
+    }
+
+    /// Call after an append that began at `previous_end`.
+    pub fn record_append(&mut self, previous_end: Offset, standing: Standing) {
+        // An idle follower does not repeat its fetch, and was caught up until just now.
+        for follower in &mut self.followers {
+            if follower.end() == Some(previous_end) {
+                follower.credit(standing.now);
+            }
+        }
+        self.advance(standing);
+    }
+
+    /// Returns whether the fetch led to a proposal.
+    pub fn record_fetch(&mut self, fetch: FollowerFetch, standing: Standing) -> bool {
+        let Some(follower) = self.follower_mut(fetch.follower) else {
+            return false;
+        };
+        // A fetch from the broker's previous process can arrive late.
+        if follower
+            .last_fetch
+            .is_some_and(|last| last.broker_epoch > fetch.broker_epoch)
+        {
+            return false;
+        }
+        follower.record_fetch(
+            fetch.offset,
+            fetch.broker_epoch,
+            standing.log_end,
+            standing.now,
+        );
+        self.advance(standing);
+
+        let joins = |follower: &Follower| {
+            follower.id == fetch.follower && self.may_join(follower, standing)
+        };
+        self.proposal.is_none()
+            && self.followers.iter().any(joins)
+            && self.propose(|this, follower| {
+                follower.id == fetch.follower || this.isr.contains(&follower.id)
+            })
+    }
+
+    /// Call now and then, and when brokers change state. Returns whether it led to a
+    /// proposal: to drop the followers that lag, and to add those that could not join
+    /// when they last fetched.
+    pub fn review(&mut self, standing: Standing) -> bool {
+        self.advance(standing);
+        self.proposal.is_none()
+            && self.propose(|this, follower| {
+                follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
+                    && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
+            })
+    }
+
+    fn follower_mut(&mut self, id: NodeId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.id == id)
+    }
+
+    /// Whether the follower is outside the ISR and holds every committed record.
+    fn may_join(&self, follower: &Follower, standing: Standing) -> bool {
+        !self.isr.contains(&follower.id)
+            && follower.end() >= Some(self.high_watermark)
+            && follower.end() >= Some(self.epoch_start)
+            && is_eligible(follower, standing)
+    }
+
+    /// Proposes the ISR of the followers that belong in it, if that is a change.
+    fn propose(&mut self, belongs: impl Fn(&Self, &Follower) -> bool) -> bool {
+        let is_settled =
+            |follower: &Follower| belongs(self, follower) == self.isr.contains(&follower.id);
+        if self.followers.iter().all(is_settled) {
+            return false;
+        }
+        let members = self
+            .followers
+            .iter()
+            .filter(|follower| belongs(self, follower));
+        let members = members.map(|follower| {
+            (
+                follower.id,
+                follower.last_fetch.map(|fetch| fetch.broker_epoch),
+            )
+        });
+        self.proposal = Some(IsrProposal {
+            leader_epoch: self.epoch,
+            partition_epoch: self.partition_epoch,
+            isr: members.chain([(self.leader, None)]).collect(),
+        });
+        true
+    }
+
+    fn advance(&mut self, standing: Standing) {
+        if self.is_below_min_isr() {
+            return;
+        }
+        let awaited = self
+            .followers
+            .iter()
+            .filter(|follower| self.awaits(follower, standing));
+        let lowest = awaited
+            .map(Follower::end)
+            .fold(Some(standing.log_end), Ord::min);
+        self.high_watermark = self.high_watermark.max(lowest.unwrap_or_default());
+    }
+
+    fn awaits(&self, follower: &Follower, standing: Standing) -> bool {
+        let is_proposed =
+            |proposal: &IsrProposal| proposal.isr.iter().any(|&(id, _)| id == follower.id);
+        self.isr.contains(&follower.id)
+            || self.proposal.as_ref().is_some_and(is_proposed)
+            || (follower.was_caught_up(JOINING_WINDOW.min(standing.lag_max), standing.now)
+                && is_eligible(follower, standing))
+    }
+}
+
+/// Whether the process that made the last fetch is the broker's current, active one.
+fn is_eligible(follower: &Follower, standing: Standing) -> bool {
+    let fetch = follower.last_fetch;
+    fetch.is_some_and(|fetch| (standing.active_epoch)(follower.id) == Some(fetch.broker_epoch))
+}

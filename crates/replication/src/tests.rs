@@ -1,0 +1,253 @@
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use highwater_metadata::PartitionState;
+use highwater_protocol::{BrokerEpoch, EpochEnd, LeaderEpoch, NodeId, Offset};
+
+use super::*;
+
+const LAG_MAX: Duration = Duration::from_secs(30);
+
+/// Broker 1 leading replicas 1, 2 and 3, with a minimum of 2.
+struct Story {
+    leadership: Leadership,
+    state: PartitionState,
+    facts: Facts,
+}
+
+struct Facts {
+    now: Instant,
+    log_end: i64,
+    active: BTreeMap<i32, i64>,
+}
+
+impl Facts {
+    fn with<T>(&self, decide: impl FnOnce(Standing) -> T) -> T {
+        let active_epoch = &|id: NodeId| self.active.get(&id.0).copied().map(BrokerEpoch);
+        decide(Standing {
+            now: self.now,
+            log_end: Offset(self.log_end),
+            lag_max: LAG_MAX,
+            active_epoch,
+        })
+    }
+}
+
+fn ids(ids: &[i32]) -> Vec<NodeId> {
+    ids.iter().copied().map(NodeId).collect()
+}
+
+impl Story {
+    fn elected(isr: &[i32], log_end: i64) -> Self {
+        let facts = Facts {
+            now: Instant::now(),
+            log_end,
+            active: [(2, 1), (3, 1)].into(),
+        };
+        let state = PartitionState {
+            replicas: ids(&[1, 2, 3]),
+            isr: ids(isr),
+            ..PartitionState::default()
+        };
+        let leadership =
+            facts.with(|standing| Leadership::new(NodeId(1), &state, 2, Offset(0), standing));
+        Self {
+            leadership,
+            state,
+            facts,
+        }
+    }
+
+    fn append(&mut self, records: i64) {
+        let before = Offset(self.facts.log_end);
+        self.facts.log_end += records;
+        self.facts
+            .with(|standing| self.leadership.record_append(before, standing));
+    }
+
+    fn fetch_as(&mut self, follower: i32, epoch: i64, offset: i64) {
+        let fetch = FollowerFetch {
+            follower: NodeId(follower),
+            broker_epoch: BrokerEpoch(epoch),
+            offset: Offset(offset),
+        };
+        self.facts
+            .with(|standing| self.leadership.record_fetch(fetch, standing));
+    }
+
+    fn fetch(&mut self, follower: i32, offset: i64) {
+        self.fetch_as(follower, 1, offset);
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.facts.now += Duration::from_secs(seconds);
+        self.facts.with(|standing| self.leadership.review(standing));
+    }
+
+    fn commit_isr(&mut self, isr: &[i32]) {
+        self.state.isr = ids(isr);
+        self.state.partition_epoch.0 += 1;
+        self.facts
+            .with(|standing| self.leadership.update(&self.state, 2, standing));
+    }
+
+    fn watermark(&self) -> i64 {
+        self.leadership.high_watermark().0
+    }
+
+    fn proposed(&self) -> Option<Vec<i32>> {
+        let mut isr: Vec<_> = self
+            .leadership
+            .proposal()?
+            .isr
+            .iter()
+            .map(|(id, _)| id.0)
+            .collect();
+        isr.sort();
+        Some(isr)
+    }
+}
+
+#[test]
+fn a_write_waits_for_the_whole_isr_and_not_for_a_quorum() {
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.append(5);
+    story.fetch(2, 5);
+    assert_eq!(story.watermark(), 0);
+    story.fetch(3, 3);
+    assert_eq!(story.watermark(), 3);
+}
+
+#[test]
+fn a_lagging_follower_is_awaited_until_the_metadata_drops_it() {
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.append(5);
+    story.fetch(2, 5);
+    story.wait(30);
+    assert_eq!(story.proposed(), None);
+    story.wait(1);
+    assert_eq!((story.proposed(), story.watermark()), (Some(vec![1, 2]), 0));
+    story.commit_isr(&[1, 2]);
+    assert_eq!((story.proposed(), story.watermark()), (None, 5));
+}
+
+#[test]
+fn the_watermark_is_frozen_below_the_minimum_even_with_a_member_proposed() {
+    let mut story = Story::elected(&[1], 0);
+    story.append(2);
+    story.fetch(2, 2);
+    assert_eq!((story.proposed(), story.watermark()), (Some(vec![1, 2]), 0));
+    story.commit_isr(&[1, 2]);
+    assert_eq!(story.watermark(), 2);
+}
+
+#[test]
+fn a_proposed_member_is_awaited_until_the_partition_epoch_rises() {
+    let mut story = Story::elected(&[1, 2], 0);
+    story.fetch(3, 0);
+    story.append(5);
+    story.fetch(2, 5);
+    story.wait(60);
+    assert_eq!(story.watermark(), 0);
+    story.commit_isr(&[1, 2]);
+    assert_eq!(story.watermark(), 5);
+}
+
+#[test]
+fn reaching_a_stale_watermark_is_not_enough_to_join() {
+    let mut story = Story::elected(&[1, 2], 10);
+    story.fetch(3, 9);
+    assert_eq!(story.proposed(), None);
+    assert!(!story.leadership.is_watermark_current());
+    story.fetch(3, 10);
+    assert_eq!(story.proposed(), Some(vec![1, 2, 3]));
+}
+
+#[test]
+fn an_old_process_s_progress_is_never_credited_to_the_new_one() {
+    let mut story = Story::elected(&[1, 2], 10);
+    story.facts.active.insert(3, 2);
+    story.fetch_as(3, 2, 0);
+    story.fetch_as(3, 1, 10);
+    story.wait(1);
+    assert_eq!(story.proposed(), None);
+}
+
+#[test]
+fn an_idle_follower_stays_in_and_gets_its_full_allowance_at_the_next_write() {
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.fetch(2, 0);
+    story.fetch(3, 0);
+    story.wait(600);
+    story.append(1);
+    story.wait(29);
+    assert_eq!(story.proposed(), None);
+}
+
+#[test]
+fn a_follower_that_trails_a_busy_leader_by_one_fetch_stays_in() {
+    let mut story = Story::elected(&[1, 2], 0);
+    for end in 0..100 {
+        story.append(1);
+        story.fetch(2, end);
+        story.wait(1);
+    }
+    assert_eq!(story.proposed(), None);
+}
+
+#[test]
+fn a_follower_that_was_fenced_when_it_caught_up_joins_once_it_is_active() {
+    let mut story = Story::elected(&[1, 2], 0);
+    story.facts.active.remove(&3);
+    story.fetch(3, 0);
+    assert_eq!(story.proposed(), None);
+    story.facts.active.insert(3, 1);
+    story.wait(0);
+    assert_eq!(story.proposed(), Some(vec![1, 2, 3]));
+}
+
+#[test]
+fn a_follower_that_always_answers_last_can_join_under_load() {
+    let mut story = Story::elected(&[1, 2], 0);
+    for end in 1..5 {
+        story.append(10);
+        story.fetch(2, end * 10);
+        story.fetch(3, (end - 1) * 10);
+    }
+    assert_eq!(story.proposed(), Some(vec![1, 2, 3]));
+}
+
+/// Looks an epoch up in a log given as the epoch of each record.
+fn end_of(log: &[i32], wanted: LeaderEpoch) -> EpochEnd {
+    let end = log.partition_point(|&epoch| epoch <= wanted.0);
+    let epoch = log[..end]
+        .last()
+        .map_or(wanted, |&epoch| LeaderEpoch(epoch));
+    EpochEnd {
+        epoch,
+        end: Offset(end as i64),
+    }
+}
+
+#[test]
+fn reconciliation_ends_at_exactly_the_common_prefix() {
+    let cases: [(&[i32], &[i32], usize); 5] = [
+        (&[0, 0, 1], &[0, 0], 2),
+        (&[0, 0, 1], &[0, 0, 0], 2),
+        (&[0, 2, 2, 4], &[0, 1, 1, 3], 1),
+        (&[1, 3], &[0, 2, 2], 0),
+        (&[], &[0], 0),
+    ];
+    for (leader, mut follower, common) in cases {
+        while let Some(&last) = follower.last()
+            && let Some(told) = divergence(end_of(follower, LeaderEpoch(last)), |epoch| {
+                end_of(leader, epoch)
+            })
+        {
+            let cut = truncation_point(told, |epoch| end_of(follower, epoch)).0 as usize;
+            assert!(cut < follower.len());
+            follower = &follower[..cut];
+        }
+        assert_eq!(follower.len(), common, "leader {leader:?}");
+    }
+}

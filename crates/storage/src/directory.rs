@@ -1,0 +1,367 @@
+//! One of a broker's `log.dirs`: whose it is, which replicas it holds, and how it was
+//! last stopped. All of this blocks.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use highwater_host::DiskLock;
+use highwater_protocol::sealed::{Sealed, UnsealError, seal, unseal};
+use highwater_protocol::{
+    DirectoryId, FoundingId, IncarnationId, NodeId, Offset, PartitionId, TopicId,
+};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::error::At;
+use crate::{Flush, Log, Storage, StorageError};
+
+pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
+const LOCK_FILE: &str = ".lock";
+const IDENTITY_FILE: &str = "highwater.identity";
+const MANIFEST_FILE: &str = "highwater.manifest";
+const CLEAN_STOP_FILE: &str = "highwater.clean-stop";
+const PROBE_FILE: &str = "highwater.probe";
+const KAFKA_IDENTITY_FILE: &str = "meta.properties";
+const SET_ASIDE_DIRECTORY: &str = "set-aside";
+const DELETED_DIRECTORY: &str = "deleted";
+
+/// A disk counts as writable again once it takes this much.
+const PROBE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Identity {
+    node: NodeId,
+    directory: DirectoryId,
+    founding: Option<FoundingId>,
+}
+
+impl Sealed for Identity {
+    const MAGIC: [u8; 4] = *b"HWID";
+    const VERSION: u16 = 1;
+}
+
+/// A replica as the manifest lists it. The list is what shows that one has gone missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    pub id: PartitionId,
+    pub high_watermark: Offset,
+    pub has_saved_state: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Manifest(Vec<Listed>);
+
+impl Sealed for Manifest {
+    const MAGIC: [u8; 4] = *b"HWMF";
+    const VERSION: u16 = 1;
+}
+
+/// The incarnations whose writes are all on disk.
+#[derive(Serialize, Deserialize)]
+struct CleanStop(Vec<IncarnationId>);
+
+impl Sealed for CleanStop {
+    const MAGIC: [u8; 4] = *b"HWCS";
+    const VERSION: u16 = 1;
+}
+
+/// Names a replica's directory. The topic's name must be a legal one.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicaName<'a> {
+    pub topic: &'a str,
+    pub id: PartitionId,
+}
+
+/// A replica that was on disk at the start.
+pub struct Found {
+    pub id: PartitionId,
+    pub topic: String,
+    pub log: Log,
+    pub high_watermark: Offset,
+    /// Whether the manifest vouches that the cluster put it here.
+    pub is_listed: bool,
+}
+
+pub struct Opened {
+    pub replicas: Vec<Found>,
+    /// The incarnations whose writes are all here. None after a crash or any damage.
+    pub intact_since: Vec<IncarnationId>,
+}
+
+pub struct LogDirectory {
+    storage: Storage,
+    path: PathBuf,
+    identity: Identity,
+    _lock: DiskLock,
+}
+
+impl LogDirectory {
+    /// Locks the directory for `node`. A blank one is created and given `fresh_id`.
+    pub fn lock(
+        storage: &Storage,
+        path: &Path,
+        node: NodeId,
+        fresh_id: DirectoryId,
+    ) -> Result<Self, StorageError> {
+        let disk = storage.disk();
+        let unusable = |cause: &str| StorageError::unusable(path, cause);
+        disk.ensure_directory(path).at("create", path)?;
+        let lock = match disk.lock(&path.join(LOCK_FILE)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Err(unusable("another process has it locked"));
+            }
+            result => result.at("lock", path)?,
+        };
+        let mut directory = Self {
+            storage: storage.clone(),
+            path: path.to_owned(),
+            identity: Identity {
+                node,
+                directory: fresh_id,
+                founding: None,
+            },
+            _lock: lock,
+        };
+
+        match directory.load::<Identity>(IDENTITY_FILE)? {
+            Some(Ok(found)) if found.node == node => directory.identity = found,
+            Some(Ok(found)) => {
+                return Err(unusable(&format!(
+                    "it belongs to node {}, and node.id is {node}",
+                    found.node
+                )));
+            }
+            Some(Err(error)) => {
+                return Err(StorageError::unusable(&path.join(IDENTITY_FILE), error));
+            }
+            None if storage
+                .files
+                .file(path.join(KAFKA_IDENTITY_FILE))
+                .size()?
+                .is_some() =>
+            {
+                return Err(unusable("it belongs to an Apache Kafka cluster"));
+            }
+            None => directory.store(IDENTITY_FILE, &directory.identity)?,
+        }
+        Ok(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn id(&self) -> DirectoryId {
+        self.identity.directory
+    }
+
+    /// The cluster that the directory had joined when it was locked.
+    pub fn founding(&self) -> Option<FoundingId> {
+        self.identity.founding
+    }
+
+    /// Ties the directory to a cluster, which must come before it holds any replica.
+    pub fn join(&self, founding: FoundingId) -> Result<(), StorageError> {
+        if self.identity.founding == Some(founding) {
+            return Ok(());
+        }
+        self.store(
+            IDENTITY_FILE,
+            &Identity {
+                founding: Some(founding),
+                ..self.identity
+            },
+        )
+    }
+
+    /// Recovers every replica. From here on a crash counts as one.
+    pub fn open(&self) -> Result<Opened, StorageError> {
+        let disk = self.storage.disk();
+        let clean_stop = self
+            .load::<CleanStop>(CLEAN_STOP_FILE)?
+            .and_then(Result::ok);
+        self.storage
+            .files
+            .file(self.path.join(CLEAN_STOP_FILE))
+            .remove()?;
+        disk.sync_directory(&self.path).synced(&self.path)?;
+        self.empty_trash()?;
+
+        let manifest = self.load::<Manifest>(MANIFEST_FILE)?.and_then(Result::ok);
+        let mut is_intact = clean_stop.is_some() && manifest.is_some();
+        let listed = manifest.unwrap_or_default().0.into_iter();
+        let mut listed: BTreeMap<_, _> = listed.map(|entry| (entry.id, entry)).collect();
+
+        let mut replicas = Vec::new();
+        for entry in disk.list(&self.path).at("list", &self.path)? {
+            let name = entry.name.rsplit_once('-').filter(|_| entry.is_directory);
+            let Some((topic, Ok(index))) = name.map(|(topic, index)| (topic, index.parse())) else {
+                continue;
+            };
+            let path = self.path.join(&entry.name);
+            let Some(topic_id) = self.read_topic_id(&path)? else {
+                self.set_aside_path(&path, "it does not say which topic it belongs to")?;
+                continue;
+            };
+            let id = PartitionId {
+                topic: topic_id,
+                index,
+            };
+            let entry = listed.remove(&id);
+            let had_state = entry.is_some_and(|entry| entry.has_saved_state);
+            let (log, is_damaged) = Log::recover(&self.storage, &path, had_state)?;
+            is_intact &= !is_damaged;
+            let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
+            let high_watermark = checkpoint.clamp(log.start(), log.end());
+            replicas.push(Found {
+                id,
+                topic: topic.to_owned(),
+                log,
+                high_watermark,
+                is_listed: entry.is_some(),
+            });
+        }
+        for id in listed.keys() {
+            warn!(
+                "{:?} has lost its replica of partition {} of the topic with id {}",
+                self.path, id.index, id.topic
+            );
+            is_intact = false;
+        }
+
+        // A killed process may have left a truncation unsynced.
+        if !is_intact {
+            let flushes = replicas.iter().map(|found| found.log.plan_sync());
+            self.flush(&flushes.collect::<Vec<_>>())?;
+        }
+        let intact_since = clean_stop
+            .filter(|_| is_intact)
+            .map_or(Vec::new(), |stop| stop.0);
+        Ok(Opened {
+            replicas,
+            intact_since,
+        })
+    }
+
+    fn read_topic_id(&self, replica: &Path) -> Result<Option<TopicId>, StorageError> {
+        let path = replica.join(PARTITION_METADATA_FILE);
+        let content = self
+            .storage
+            .disk()
+            .read(&path)
+            .at("read", &path)?
+            .unwrap_or_default();
+        let content = String::from_utf8_lossy(&content);
+        Ok(content
+            .lines()
+            .find_map(|line| line.strip_prefix("topic_id: ")?.parse().ok()))
+    }
+
+    pub fn create(&self, name: ReplicaName) -> Result<Log, StorageError> {
+        let disk = self.storage.disk();
+        let path = self.path.join(format!("{}-{}", name.topic, name.id.index));
+        match disk.create_directory(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.set_aside_path(&path, "a new replica needs its name")?;
+                disk.create_directory(&path).at("create", &path)?;
+            }
+            result => result.at("create", &path)?,
+        }
+        let metadata_path = path.join(PARTITION_METADATA_FILE);
+        let content = format!("version: 0\ntopic_id: {}", name.id.topic);
+        let written = disk
+            .create(&metadata_path)
+            .and_then(|file| file.write_at(0, content.as_bytes()));
+        let log = written
+            .at("write", &metadata_path)
+            .and_then(|()| Log::create(&self.storage, &path));
+        if log.is_err() {
+            let _ = disk.remove_directory(&path);
+        }
+        log
+    }
+
+    /// Frees the replica's name at once. [`Self::empty_trash`] frees its space.
+    pub fn delete(&self, log: Log, id: PartitionId) -> Result<(), StorageError> {
+        let (disk, path) = (self.storage.disk(), log.retire());
+        let trash = self.path.join(DELETED_DIRECTORY);
+        let _ = disk.create_directory(&trash);
+        let moved = disk.rename(&path, &trash.join(format!("{}-{}", id.topic, id.index)));
+        moved
+            .or_else(|_| disk.remove_directory(&path))
+            .at("remove", &path)
+    }
+
+    pub fn empty_trash(&self) -> Result<(), StorageError> {
+        let (disk, trash) = (self.storage.disk(), self.path.join(DELETED_DIRECTORY));
+        let entries = match disk.list(&trash) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            result => result.at("list", &trash)?,
+        };
+        let mut paths = entries.iter().map(|entry| trash.join(&entry.name));
+        paths.try_for_each(|path| disk.remove_directory(&path).at("remove", &path))
+    }
+
+    /// Moves a replica out of the way, for an operator to look at.
+    pub fn set_aside(&self, log: Log, reason: &str) -> Result<(), StorageError> {
+        self.set_aside_path(&log.retire(), reason)
+    }
+
+    fn set_aside_path(&self, path: &Path, reason: &str) -> Result<(), StorageError> {
+        let (disk, aside) = (self.storage.disk(), self.path.join(SET_ASIDE_DIRECTORY));
+        disk.ensure_directory(&aside).at("create", &aside)?;
+        let taken = disk.list(&aside).at("list", &aside)?;
+        let last = taken
+            .iter()
+            .filter_map(|entry| entry.name.parse::<u64>().ok())
+            .max();
+        let slot = aside.join(last.map_or(1, |last| last + 1).to_string());
+        disk.ensure_directory(&slot).at("create", &slot)?;
+        disk.rename(path, &slot.join(path.file_name().unwrap_or_default()))
+            .at("move", path)?;
+        warn!("moved {path:?} into {slot:?}: {reason}");
+        disk.sync_directory(&slot).synced(&slot)?;
+        disk.sync_directory(&self.path).synced(&self.path)
+    }
+
+    /// Runs flushes of this directory's logs.
+    pub fn flush(&self, flushes: &[Flush]) -> Result<(), StorageError> {
+        Flush::run_all(&self.storage, &self.path, flushes)
+    }
+
+    pub fn write_manifest(&self, replicas: Vec<Listed>) -> Result<(), StorageError> {
+        self.store(MANIFEST_FILE, &Manifest(replicas))
+    }
+
+    /// The last write of a process, after every log is flushed and the manifest written.
+    pub fn mark_clean(&self, intact_since: Vec<IncarnationId>) -> Result<(), StorageError> {
+        self.store(CLEAN_STOP_FILE, &CleanStop(intact_since))
+    }
+
+    /// Finds out whether the disk takes writes.
+    pub fn probe(&self) -> Result<(), StorageError> {
+        let file = self.storage.files.file(self.path.join(PROBE_FILE));
+        file.create()?;
+        let written = file.write_at(0, &vec![0; PROBE_BYTES]);
+        file.remove().and(written)
+    }
+
+    /// A file from a later release is an error here. What damage means is up to the caller.
+    fn load<T: Sealed>(&self, name: &str) -> Result<Option<Result<T, UnsealError>>, StorageError> {
+        let path = self.path.join(name);
+        let bytes = self.storage.disk().read(&path).at("read", &path)?;
+        match bytes.map(|bytes| unseal(&bytes)) {
+            Some(Err(error @ UnsealError::Version(_))) => Err(StorageError::unusable(&path, error)),
+            loaded => Ok(loaded),
+        }
+    }
+
+    fn store(&self, name: &str, value: &impl Sealed) -> Result<(), StorageError> {
+        let path = self.path.join(name);
+        self.storage
+            .disk()
+            .replace(&path, &seal(value))
+            .at("write", &path)
+    }
+}

@@ -1,0 +1,176 @@
+//! Makes logs durable up to where they stood, and records that in `log.state`.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use highwater_protocol::Offset;
+use highwater_protocol::sealed::seal;
+
+use super::Log;
+use super::state::{STATE_FILE, Shared, State};
+use crate::directory::PARTITION_METADATA_FILE;
+use crate::error::At;
+use crate::files::PooledFile;
+use crate::{Storage, StorageError};
+
+const STAGED_FILE: &str = "log.state.staged";
+
+/// From this many logs on, one sync of the file system is cheaper than one per file.
+const BULK_LOGS_MIN: usize = 64;
+
+/// The work of syncing one log. Only one flush of a log may run at a time.
+pub struct Flush {
+    shared: Arc<Shared>,
+    generation: u64,
+    files: Vec<Arc<PooledFile>>,
+    /// Absent if `log.state` is up to date.
+    state: Option<(State, Offset)>,
+}
+
+impl Log {
+    /// Whether a segment that is no longer written to awaits its sync.
+    pub fn has_unsynced_segment(&self) -> bool {
+        self.synced_end() < self.active().extent.base
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced_end() == self.end()
+    }
+
+    fn synced_end(&self) -> Offset {
+        self.shared.saved_end().unwrap_or(self.start())
+    }
+
+    pub fn plan_flush(&mut self) -> Result<Flush, StorageError> {
+        let state = if self.is_synced() {
+            None
+        } else {
+            Some((self.state()?, self.end()))
+        };
+        Ok(Flush {
+            state,
+            ..self.plan_sync()
+        })
+    }
+
+    /// A flush that needs no space on disk, since it leaves `log.state` as it is.
+    pub(crate) fn plan_sync(&self) -> Flush {
+        let unsynced = &self.segments[self.segment_of(self.synced_end())..];
+        let mut files: Vec<_> = unsynced
+            .iter()
+            .flat_map(|segment| segment.files())
+            .collect();
+        if !self.has_saved_state() {
+            files.push(
+                self.shared
+                    .storage
+                    .files
+                    .file(self.shared.path.join(PARTITION_METADATA_FILE)),
+            );
+        }
+        let (shared, generation) = (self.shared.clone(), self.shared.generation());
+        Flush {
+            shared,
+            generation,
+            files,
+            state: None,
+        }
+    }
+}
+
+impl Flush {
+    /// Runs the flushes of logs in the log directory `root`.
+    pub(crate) fn run_all(
+        storage: &Storage,
+        root: &Path,
+        flushes: &[Self],
+    ) -> Result<(), StorageError> {
+        if flushes.is_empty() {
+            return Ok(());
+        }
+        let sync_in_bulk = || {
+            if flushes.len() < BULK_LOGS_MIN {
+                return Ok(false);
+            }
+            match storage.disk().sync_file_system(root) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
+                result => result.synced(root).map(|()| true),
+            }
+        };
+
+        // No `log.state` may become durable before all that it describes.
+        flushes.iter().try_for_each(Self::stage)?;
+        if !sync_in_bulk()? {
+            flushes
+                .iter()
+                .try_for_each(|flush| flush.unless_void(flush.sync_files()))?;
+            storage.disk().sync_directory(root).synced(root)?;
+        }
+        flushes.iter().try_for_each(Self::publish)?;
+        if !sync_in_bulk()? {
+            let mut published = flushes.iter().filter(|flush| flush.state.is_some());
+            published.try_for_each(|flush| flush.unless_void(flush.sync_directory()))?;
+        }
+        Ok(())
+    }
+
+    fn staged_path(&self) -> PathBuf {
+        self.shared.path.join(STAGED_FILE)
+    }
+
+    fn stage(&self) -> Result<(), StorageError> {
+        if let Some((state, _)) = &self.state
+            && let Some(_saving) = self.shared.lock_if_current(self.generation)
+        {
+            let path = self.staged_path();
+            let file = self
+                .shared
+                .storage
+                .disk()
+                .create(&path)
+                .at("create", &path)?;
+            file.write_at(0, &seal(state)).at("write", &path)?;
+        }
+        Ok(())
+    }
+
+    fn sync_files(&self) -> Result<(), StorageError> {
+        self.files.iter().try_for_each(|file| file.sync())?;
+        if self.state.is_some() {
+            self.shared.storage.files.file(self.staged_path()).sync()?;
+        }
+        self.sync_directory()
+    }
+
+    fn sync_directory(&self) -> Result<(), StorageError> {
+        let path = &self.shared.path;
+        match self.shared.storage.disk().sync_directory(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(error).at("open", path),
+            result => result.synced(path),
+        }
+    }
+
+    fn publish(&self) -> Result<(), StorageError> {
+        if let Some((_, end)) = self.state
+            && let Some(_saving) = self.shared.lock_if_current(self.generation)
+        {
+            let path = self.shared.path.join(STATE_FILE);
+            self.shared
+                .storage
+                .disk()
+                .rename(&self.staged_path(), &path)
+                .at("write", &path)?;
+            self.shared.set_saved_end(end);
+        }
+        Ok(())
+    }
+
+    /// A file may be gone if the log was truncated or deleted meanwhile.
+    fn unless_void(&self, result: Result<(), StorageError>) -> Result<(), StorageError> {
+        match result {
+            Err(StorageError::Io { .. }) if self.shared.generation() != self.generation => Ok(()),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! One replica's log: appending to it, and what it knows without reading.
+//!
+//! Invariants: offsets are consecutive, from batch to batch and from segment to segment,
+//! and leader epochs never fall. The batch checksum covers neither, so these checks
+//! stand in for it.
+
+mod flush;
+mod read;
+mod recover;
+mod state;
+#[cfg(test)]
+mod tests;
+mod truncate;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use highwater_protocol::batch::{BatchError, BatchHeader, ValidBatch, batches};
+use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
+
+pub use flush::Flush;
+pub use read::{Batches, ColdRead, Read, Span, TimeSearch, Timestamped};
+
+use crate::epochs::Epochs;
+use crate::producers::Producers;
+use crate::segment::{SavedSegment, Segment};
+use crate::tail::Tail;
+use crate::{SequenceError, Storage, StorageError, Written};
+use state::{Shared, State};
+
+/// A batch is copied for the tail if keeping it would pin this many times its size.
+const PINNED_RATIO_MAX: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogSettings {
+    pub segment_bytes: u64,
+    pub index_interval_bytes: u64,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            index_interval_bytes: 4096,
+        }
+    }
+}
+
+/// Why a leader's batches were not all copied. Those before the fault may have been.
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("a batch at offset {offset} of epoch {epoch} does not continue the log")]
+    OutOfPlace { offset: Offset, epoch: LeaderEpoch },
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+pub struct Log {
+    shared: Arc<Shared>,
+    settings: LogSettings,
+    /// Never empty. The last one takes the appends.
+    segments: Vec<Segment>,
+    epochs: Epochs,
+    producers: Producers,
+    tail: Tail,
+}
+
+impl Log {
+    /// Starts an empty log in an existing directory.
+    pub(crate) fn create(storage: &Storage, path: &Path) -> Result<Self, StorageError> {
+        let log = Self::from_state(storage, path, State::empty(Offset(0)), None);
+        log.active().file.create()?;
+        Ok(log)
+    }
+
+    fn from_state(storage: &Storage, path: &Path, state: State, saved_end: Option<Offset>) -> Self {
+        let segments = state.segments.iter();
+        Self {
+            shared: Arc::new(Shared::new(storage.clone(), path, saved_end)),
+            settings: LogSettings::default(),
+            segments: segments
+                .map(|&saved| Segment::new(storage, path, saved))
+                .collect(),
+            epochs: state.epochs,
+            producers: state.producers,
+            tail: Tail::new(storage.tails.clone()),
+        }
+    }
+
+    pub fn configure(&mut self, settings: LogSettings) {
+        self.settings = settings;
+    }
+
+    pub fn start(&self) -> Offset {
+        self.segments[0].extent.base
+    }
+
+    pub fn end(&self) -> Offset {
+        self.active().extent.end
+    }
+
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.last()
+    }
+
+    /// The epoch of the last record at or before `offset`.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(offset)
+    }
+
+    /// The latest epoch up to `wanted` that wrote anything, or `wanted` if none did, and
+    /// the offset at which later epochs begin.
+    pub fn end_of_epoch(&self, wanted: LeaderEpoch) -> EpochEnd {
+        self.epochs.end_of(wanted, self.end())
+    }
+
+    /// The last `count` epochs that wrote anything, oldest first.
+    pub fn latest_epochs(&self, count: usize) -> Vec<EpochEnd> {
+        self.epochs.latest(count, self.end())
+    }
+
+    /// Finds the earlier copy of a retried batch, or checks that a new one is its
+    /// producer's next. Producers with ids below `forgotten_below` may start anywhere.
+    pub fn check_sequence(
+        &self,
+        batch: &ValidBatch,
+        forgotten_below: i64,
+    ) -> Result<Option<Written>, SequenceError> {
+        self.producers.check(batch.header(), forgotten_below)
+    }
+
+    /// Appends as the leader. The batch is part of an allocation of `pinned_bytes`.
+    pub fn append(
+        &mut self,
+        batch: ValidBatch,
+        epoch: LeaderEpoch,
+        committed: Offset,
+        pinned_bytes: usize,
+    ) -> Result<Written, StorageError> {
+        assert!(
+            self.last_epoch() <= Some(epoch),
+            "a leader's epoch is the latest"
+        );
+        let (header, mut bytes) = batch.stamp(self.end(), epoch);
+        if !self
+            .active()
+            .has_room(&header, 0, self.settings.segment_bytes)
+        {
+            self.roll()?;
+        }
+        self.active().write(&bytes)?;
+        self.observe(&header);
+
+        if bytes.len() * PINNED_RATIO_MAX < pinned_bytes {
+            bytes = Bytes::copy_from_slice(&bytes);
+        }
+        let (base, end) = (header.base_offset, header.end_offset());
+        self.tail.push(base, end, bytes, committed);
+        Ok(Written {
+            base,
+            end,
+            max_timestamp: header.max_timestamp,
+        })
+    }
+
+    /// Appends as a follower what a leader of `leader_epoch` sent.
+    pub fn copy(&mut self, mut records: &[u8], leader_epoch: LeaderEpoch) -> Result<(), CopyError> {
+        self.tail.clear();
+        while !records.is_empty() {
+            let run = self.run_that_fits(records, leader_epoch)?;
+            if run.is_empty() {
+                self.roll()?;
+                continue;
+            }
+            let (written, rest) = records.split_at(run.iter().map(|header| header.size).sum());
+            self.active().write(written)?;
+            run.iter().for_each(|header| self.observe(header));
+            records = rest;
+        }
+        Ok(())
+    }
+
+    /// Verifies the first batches of `records`, as many as the active segment can take.
+    fn run_that_fits(
+        &self,
+        records: &[u8],
+        leader_epoch: LeaderEpoch,
+    ) -> Result<Vec<BatchHeader>, CopyError> {
+        let mut run: Vec<BatchHeader> = Vec::new();
+        let mut run_bytes = 0;
+        let (mut end, mut last_epoch) = (self.end(), self.last_epoch().unwrap_or_default());
+        for batch in batches(records) {
+            let batch = batch?;
+            let header = batch.header;
+            if !self
+                .active()
+                .has_room(&header, run_bytes, self.settings.segment_bytes)
+            {
+                break;
+            }
+            batch.verify()?;
+            let (offset, epoch) = (header.base_offset, header.leader_epoch);
+            if offset != end
+                || header.end_offset() <= end
+                || !(last_epoch..=leader_epoch).contains(&epoch)
+            {
+                return Err(CopyError::OutOfPlace { offset, epoch });
+            }
+            (end, last_epoch) = (header.end_offset(), epoch);
+            run_bytes += header.size as u64;
+            run.push(header);
+        }
+        Ok(run)
+    }
+
+    /// Frees the batches that have been in memory since the last call.
+    pub fn sweep_tail(&mut self) {
+        self.tail.sweep(self.end());
+    }
+
+    fn active(&self) -> &Segment {
+        &self.segments[self.segments.len() - 1]
+    }
+
+    fn active_mut(&mut self) -> &mut Segment {
+        let last = self.segments.len() - 1;
+        &mut self.segments[last]
+    }
+
+    /// The position in `segments` of the one that holds `offset`, or of the nearest.
+    fn segment_of(&self, offset: Offset) -> usize {
+        let started = self
+            .segments
+            .partition_point(|segment| segment.extent.base <= offset);
+        started.saturating_sub(1)
+    }
+
+    fn segment_at(&self, base: Offset) -> Segment {
+        Segment::new(
+            &self.shared.storage,
+            &self.shared.path,
+            SavedSegment::empty(base),
+        )
+    }
+
+    fn roll(&mut self) -> Result<(), StorageError> {
+        let next = self.segment_at(self.end());
+        next.file.create()?;
+        self.segments.push(next);
+        Ok(())
+    }
+
+    /// Takes note of the batch that is next in the active segment's file.
+    fn observe(&mut self, header: &BatchHeader) {
+        let index_interval = self.settings.index_interval_bytes;
+        self.active_mut().observe(header, index_interval);
+        self.epochs.observe(header.leader_epoch, header.base_offset);
+        self.producers.observe(header);
+    }
+}

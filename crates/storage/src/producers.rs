@@ -1,0 +1,228 @@
+//! The latest batches of each idempotent producer, by which a retry is recognised.
+
+use std::collections::BTreeMap;
+
+use highwater_protocol::Offset;
+use highwater_protocol::batch::BatchHeader;
+use serde::{Deserialize, Serialize};
+
+/// A producer has at most this many batches in flight to a partition.
+const RETRY_WINDOW: usize = 5;
+
+/// Twice the window, so that cutting off a full window needs no replay of the log.
+const REMEMBERED_MAX: usize = 2 * RETRY_WINDOW;
+
+/// Where a batch is in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Written {
+    pub base: Offset,
+    pub end: Offset,
+    pub max_timestamp: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SequenceError {
+    #[error("producer {producer} has epoch {current}, and the batch has the older {found}")]
+    StaleEpoch {
+        producer: i64,
+        current: i16,
+        found: i16,
+    },
+    #[error(
+        "producer {producer} is at sequence number {expected}, and the batch starts at {found}"
+    )]
+    Gap {
+        producer: i64,
+        expected: i32,
+        found: i32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Remembered {
+    epoch: i16,
+    sequence: i32,
+    last_offset_delta: i32,
+    base: Offset,
+    max_timestamp: i64,
+}
+
+impl Remembered {
+    /// Sequence numbers wrap from `i32::MAX` to 0.
+    fn next_sequence(&self) -> i32 {
+        self.sequence
+            .wrapping_add(self.last_offset_delta)
+            .wrapping_add(1)
+            & i32::MAX
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct History {
+    /// Oldest first.
+    batches: Vec<Remembered>,
+    has_earlier_batches: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Producers(BTreeMap<i64, History>);
+
+impl Producers {
+    /// Finds the earlier copy of a retried batch, or checks that a new one is next in
+    /// line. A producer that is unknown starts at 0, unless its id is below
+    /// `forgotten_below`.
+    pub fn check(
+        &self,
+        header: &BatchHeader,
+        forgotten_below: i64,
+    ) -> Result<Option<Written>, SequenceError> {
+        let Some(batch) = header.producer else {
+            return Ok(None);
+        };
+        let history = self
+            .0
+            .get(&batch.id)
+            .map_or(&[][..], |history| &history.batches);
+        let producer = batch.id;
+        let expected = match history.last() {
+            None if producer < forgotten_below => batch.sequence,
+            Some(last) if batch.epoch < last.epoch => {
+                let (current, found) = (last.epoch, batch.epoch);
+                return Err(SequenceError::StaleEpoch {
+                    producer,
+                    current,
+                    found,
+                });
+            }
+            Some(last) if batch.epoch == last.epoch => last.next_sequence(),
+            None | Some(_) => 0,
+        };
+
+        let sent = (batch.epoch, batch.sequence, header.last_offset_delta);
+        let mut window = history.iter().rev().take(RETRY_WINDOW);
+        match window
+            .find(|earlier| (earlier.epoch, earlier.sequence, earlier.last_offset_delta) == sent)
+        {
+            Some(copy) => Ok(Some(Written {
+                base: copy.base,
+                end: copy.base + (i64::from(copy.last_offset_delta) + 1),
+                max_timestamp: copy.max_timestamp,
+            })),
+            None if batch.sequence == expected => Ok(None),
+            None => Err(SequenceError::Gap {
+                producer,
+                expected,
+                found: batch.sequence,
+            }),
+        }
+    }
+
+    pub fn observe(&mut self, header: &BatchHeader) {
+        let Some(producer) = header.producer else {
+            return;
+        };
+        let history = self.0.entry(producer.id).or_default();
+        if history.batches.len() == REMEMBERED_MAX {
+            history.batches.remove(0);
+            history.has_earlier_batches = true;
+        }
+        history.batches.push(Remembered {
+            epoch: producer.epoch,
+            sequence: producer.sequence,
+            last_offset_delta: header.last_offset_delta,
+            base: header.base_offset,
+            max_timestamp: header.max_timestamp,
+        });
+    }
+
+    /// Forgets the batches from `end` on. Returns false if that leaves too little of
+    /// some producer's history, which must then be rebuilt from the log.
+    #[must_use]
+    pub fn truncate(&mut self, end: Offset) -> bool {
+        let mut is_complete = true;
+        self.0.retain(|_, history| {
+            history.batches.retain(|batch| batch.base < end);
+            is_complete &= !history.has_earlier_batches || history.batches.len() >= RETRY_WINDOW;
+            !history.batches.is_empty()
+        });
+        is_complete
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_protocol::batch::{BatchBuilder, Producer};
+
+    use super::*;
+
+    /// A batch of two records from producer 7.
+    fn batch(epoch: i16, sequence: i32, offset: i64) -> BatchHeader {
+        let mut builder = BatchBuilder::new(0);
+        builder.push(None, None);
+        builder.push(None, None);
+        let mut header = BatchHeader::parse(&builder.finish(Some(Producer {
+            id: 7,
+            epoch,
+            sequence,
+        })))
+        .unwrap();
+        header.base_offset = Offset(offset);
+        header
+    }
+
+    fn after(batches: i32) -> Producers {
+        let mut producers = Producers::default();
+        (0..batches).for_each(|n| producers.observe(&batch(1, n * 2, 100 + i64::from(n) * 2)));
+        producers
+    }
+
+    #[test]
+    fn each_of_the_last_five_batches_is_answered_with_its_offset() {
+        let producers = after(6);
+        for sequence in [2, 4, 6, 8, 10] {
+            let copy = producers.check(&batch(1, sequence, 0), 0).unwrap().unwrap();
+            assert_eq!(copy.base, Offset(100 + i64::from(sequence)));
+        }
+        assert_eq!(producers.check(&batch(1, 12, 0), 0), Ok(None));
+        for sequence in [0, 11, 13] {
+            assert!(matches!(
+                producers.check(&batch(1, sequence, 0), 0),
+                Err(SequenceError::Gap { .. })
+            ));
+        }
+    }
+
+    #[test]
+    fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
+        let producers = after(1);
+        assert_eq!(producers.check(&batch(2, 0, 0), 0), Ok(None));
+        assert!(matches!(
+            producers.check(&batch(2, 2, 0), 0),
+            Err(SequenceError::Gap { .. })
+        ));
+        assert!(matches!(
+            producers.check(&batch(0, 0, 0), 0),
+            Err(SequenceError::StaleEpoch { .. })
+        ));
+    }
+
+    #[test]
+    fn an_unknown_producer_starts_at_zero_unless_it_may_have_been_forgotten() {
+        assert!(after(0).check(&batch(0, 2, 0), 7).is_err());
+        assert_eq!(after(0).check(&batch(0, 2, 0), 8), Ok(None));
+    }
+
+    #[test]
+    fn sequence_numbers_wrap_to_zero() {
+        let mut producers = Producers::default();
+        producers.observe(&batch(0, i32::MAX - 1, 0));
+        assert_eq!(producers.check(&batch(0, 0, 0), 0), Ok(None));
+    }
+
+    #[test]
+    fn a_cut_deeper_than_one_window_asks_for_a_rebuild() {
+        assert!(after(20).truncate(Offset(130)));
+        assert!(!after(20).truncate(Offset(128)));
+        assert!(after(8).truncate(Offset(100)));
+    }
+}
