@@ -1,7 +1,157 @@
 //! Highwater's controller: the metadata quorum and its decisions.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `quorum` | commits changes, with openraft |
+//! | `decide` | pure decisions: from the image and a request to records |
+//! | `sessions`, `probe` | which brokers are alive |
+//! | `active` | the one task that decides and commits |
+//! | `service` | the controller listener |
 
+mod active;
+mod decide;
+mod narrate;
+mod probe;
 mod quorum;
+mod service;
+mod sessions;
 
-pub use quorum::{
-    Leadership, NotLeader, Published, Quorum, QuorumConfig, QuorumError, QuorumSession,
-};
+use std::io;
+use std::sync::Arc;
+
+use highwater_host::{Host, Lane, Task};
+use highwater_metadata::Image;
+use highwater_metadata::settings::{Settings, keys};
+use highwater_protocol::{Endpoint, IncarnationId};
+use highwater_rpc::{Budget, Limits};
+use tracing::info;
+
+use active::Core;
+use quorum::{Quorum, QuorumConfig, QuorumError};
+
+/// The controller's own directory, inside `metadata.log.dir`.
+const DIRECTORY: &str = "__cluster_metadata";
+
+/// Why a controller cannot start or go on. It prints as one line.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(#[from] Fault);
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("cannot listen on {endpoint}: {cause}")]
+    Listen {
+        endpoint: Endpoint,
+        cause: io::Error,
+    },
+    #[error(transparent)]
+    Quorum(#[from] QuorumError),
+    #[error(
+        "the metadata is that of cluster {found:?}, and this node is configured for {configured:?}"
+    )]
+    ClusterId { configured: String, found: String },
+}
+
+/// A running controller.
+pub struct Controller {
+    core: Arc<Core>,
+    cluster_id: Option<String>,
+    deciding: Task<()>,
+    _listeners: Vec<Task<()>>,
+}
+
+impl Controller {
+    /// Binds the ports and opens the directory. It does not wait for the other voters.
+    pub async fn start(host: Host, settings: Settings) -> Result<Self, Error> {
+        let host = host.on(Lane::Control);
+        Ok(host.clone().spawn(Self::start_on(host, settings)).await?)
+    }
+
+    async fn start_on(host: Host, settings: Settings) -> Result<Self, Fault> {
+        let mut sockets = Vec::new();
+        for endpoint in settings.controller_listeners.clone() {
+            match host.network().bind(&endpoint.host, endpoint.port).await {
+                Ok(socket) => sockets.push(socket),
+                Err(cause) => return Err(Fault::Listen { endpoint, cause }),
+            }
+        }
+        let incarnation = IncarnationId::from_random(host.random());
+        let config = QuorumConfig {
+            node: settings.node_id,
+            incarnation,
+            voters: settings.voters.clone(),
+            directory: settings.metadata_dir.join(DIRECTORY),
+            election_timeout: settings.get(&keys::ELECTION_TIMEOUT),
+            snapshot_entries: settings.get(&keys::SNAPSHOT_ENTRIES),
+        };
+        let quorum = Quorum::start(host.clone(), config).await?;
+        let (core, jobs) = Core::new(host.clone(), &settings, incarnation, quorum);
+
+        let queued_bytes_max = settings.get(&keys::QUEUED_REQUEST_BYTES);
+        let limits = Limits {
+            connections_max: settings
+                .get(&keys::CONNECTIONS_MAX)
+                .min(host.disk().descriptor_limit() / 8),
+            request_bytes_max: settings.get(&keys::REQUEST_BYTES_MAX),
+            idle_max: settings.get(&keys::CONNECTION_IDLE_MAX),
+            requests: Budget::new(queued_bytes_max),
+            responses: Budget::new(queued_bytes_max),
+        };
+        let serve = |socket| {
+            host.spawn(highwater_rpc::serve(
+                host.clone(),
+                socket,
+                limits.clone(),
+                service::Api(core.clone()),
+            ))
+        };
+        let _listeners = sockets.into_iter().map(serve).collect();
+        for endpoint in &settings.controller_listeners {
+            info!("controller {} listens on {endpoint}", core.id);
+        }
+        let deciding = host.spawn(core.clone().run(jobs));
+        Ok(Self {
+            core,
+            cluster_id: settings.cluster_id,
+            deciding,
+            _listeners,
+        })
+    }
+
+    /// The committed metadata, as far as this controller has it.
+    pub fn image(&self) -> Arc<Image> {
+        self.core.image()
+    }
+
+    /// Resolves if the controller cannot go on.
+    pub async fn failed(&self) -> Error {
+        let mismatch = |image: &Image| {
+            let (configured, found) = (self.cluster_id.clone()?, image.cluster()?.id.clone());
+            (configured != found).then_some(Fault::ClusterId { configured, found })
+        };
+        let misconfigured = async {
+            let mut published = self.core.quorum.published();
+            let founded = published
+                .wait_for(|published| published.image.cluster().is_some())
+                .await;
+            mismatch(&founded.ok()?.image)
+        };
+        tokio::select! {
+            biased;
+            error = self.core.quorum.failed() => Fault::from(error).into(),
+            Some(fault) = misconfigured => fault.into(),
+        }
+    }
+
+    /// Hands leadership of the quorum over, and stops.
+    pub async fn shutdown(self) -> Result<(), Error> {
+        drop(self.deciding);
+        let core = self.core.clone();
+        self.core
+            .host
+            .spawn(async move { core.quorum.shutdown().await })
+            .await;
+        info!("controller {} stopped", self.core.id);
+        Ok(())
+    }
+}

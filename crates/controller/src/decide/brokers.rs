@@ -1,0 +1,121 @@
+//! Registers brokers and changes their states.
+
+use std::sync::Arc;
+
+use highwater_metadata::control::{Register, Registered};
+use highwater_metadata::{Broker, BrokerState, Record};
+use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, Refusal};
+
+use super::{Draft, cluster, partition};
+
+/// `has_session` says whether the process that last registered under this id may be alive.
+pub(crate) fn register(
+    draft: &mut Draft,
+    request: &Register,
+    has_session: bool,
+) -> Result<Registered, Refusal> {
+    let registration = &request.registration;
+    let id = registration.id;
+    let cluster = draft.image().cluster().cloned();
+    let cluster = cluster
+        .ok_or_else(|| Refusal::new(ErrorCode::NotController, "the cluster is not founded yet"))?;
+    if let Some(expected) = request
+        .cluster_id
+        .as_ref()
+        .filter(|&expected| *expected != cluster.id)
+    {
+        let message = format!(
+            "its cluster id is {expected:?}, and the controllers' is {:?}",
+            cluster.id
+        );
+        return Err(Refusal::new(ErrorCode::InconsistentClusterId, message));
+    }
+
+    let previous = draft.image().broker(id).cloned();
+    match &previous {
+        Some(previous) if previous.registration.incarnation == registration.incarnation => {
+            return Ok(Registered {
+                cluster,
+                epoch: previous.epoch,
+            });
+        }
+        Some(_) if has_session => {
+            let message = format!("another running broker has node.id {id}");
+            return Err(Refusal::new(
+                ErrorCode::DuplicateBrokerRegistration,
+                message,
+            ));
+        }
+        _ => {}
+    }
+
+    let after_previous = previous.as_ref().map_or(0, |previous| previous.epoch.0 + 1);
+    let epoch = BrokerEpoch(after_previous.max(draft.image().version().next().0 as i64));
+    let broker = Broker {
+        registration: registration.clone(),
+        epoch,
+        state: BrokerState::Fenced,
+    };
+    draft.push(Record::Broker(Arc::new(broker)));
+
+    let Some(previous) = previous.map(|previous| previous.registration) else {
+        draft.note(format!("broker {id} registered"));
+        cluster::seed_min_isr(draft, &registration.settings);
+        return Ok(Registered { cluster, epoch });
+    };
+    let lost_a_disk = previous
+        .directories
+        .iter()
+        .any(|directory| !registration.directories.contains(directory));
+    if !lost_a_disk && request.intact_since.contains(&previous.incarnation) {
+        draft.note(format!("broker {id} registered after a clean stop"));
+        settle_partitions_of(draft, &[id]);
+    } else {
+        let cause = if lost_a_disk {
+            "with a new disk"
+        } else {
+            "after a crash or damage"
+        };
+        draft.note(format!(
+            "broker {id} registered {cause}, and cannot lead until it has caught up"
+        ));
+        draft.revise_all(|state, rules| {
+            state
+                .replicas
+                .contains(&id)
+                .then(|| partition::distrust(state, id, lost_a_disk, rules))
+        });
+    }
+    cluster::seed_min_isr(draft, &registration.settings);
+    Ok(Registered { cluster, epoch })
+}
+
+/// Changes the states together, so that none of these brokers is elected on the way and
+/// all that leave an ISR at once can enter the ELR.
+pub(crate) fn change_states(draft: &mut Draft, changes: &[(NodeId, BrokerState, &str)]) {
+    for &(id, state, cause) in changes {
+        draft.push(Record::BrokerState(id, state));
+        let became = match state {
+            BrokerState::Fenced => "is fenced",
+            BrokerState::Active => "is active",
+            BrokerState::Draining => "gives up its partitions",
+        };
+        draft.note(format!("broker {id} {became}: {cause}"));
+    }
+    if !changes.is_empty() {
+        settle_partitions_of(
+            draft,
+            &changes.iter().map(|&(id, ..)| id).collect::<Vec<_>>(),
+        );
+    }
+}
+
+fn settle_partitions_of(draft: &mut Draft, brokers: &[NodeId]) {
+    draft.revise_all(|state, rules| {
+        state
+            .replicas
+            .iter()
+            .any(|id| brokers.contains(id))
+            .then(|| partition::settle(state, rules))
+    });
+}

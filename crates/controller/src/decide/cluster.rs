@@ -1,0 +1,49 @@
+//! Decisions about the cluster as a whole.
+
+use std::ops::Range;
+
+use highwater_metadata::settings::keys;
+use highwater_metadata::{Cluster, Configs, Record};
+use highwater_protocol::FoundingId;
+
+use super::{Draft, partition};
+
+const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
+
+/// What a controller does first on becoming active.
+pub(crate) fn take_over(draft: &mut Draft, founding: FoundingId, cluster_id: Option<&str>) {
+    if draft.image().cluster().is_none() {
+        let id = cluster_id.map_or_else(|| founding.to_string(), str::to_owned);
+        draft.push(Record::Founded(Cluster { id, founding }));
+    }
+    seed_min_isr(draft, &draft.file().clone());
+    // Its file may allow elections that the last one's did not.
+    settle_all(draft);
+}
+
+/// Takes the cluster's minimum ISR from a node's file, unless it already has one.
+pub(super) fn seed_min_isr(draft: &mut Draft, file: &Configs) {
+    let key = &keys::MIN_ISR;
+    if let (None, Some(minimum)) = (key.find(draft.image().configs()), key.find(file)) {
+        let mut configs = draft.image().configs().clone();
+        configs.insert(key.name().into(), minimum.to_string());
+        set_configs(draft, configs);
+    }
+}
+
+pub(super) fn set_configs(draft: &mut Draft, configs: Configs) {
+    draft.note(format!("the cluster's defaults are now {configs:?}"));
+    draft.push(Record::ClusterConfigs(configs));
+    settle_all(draft);
+}
+
+fn settle_all(draft: &mut Draft) {
+    draft.revise_all(|state, rules| Some(partition::settle(state, rules)));
+}
+
+pub(crate) fn allocate_producer_ids(draft: &mut Draft) -> Range<i64> {
+    let start = draft.image().next_producer_id();
+    let block = start..start + PRODUCER_IDS_PER_BLOCK;
+    draft.push(Record::NextProducerId(block.end));
+    block
+}

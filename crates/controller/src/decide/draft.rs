@@ -1,0 +1,159 @@
+//! A change in the making, and the image as it will be once that is committed.
+
+use std::sync::Arc;
+
+use highwater_metadata::settings::{Key, Value, keys};
+use highwater_metadata::{Change, Configs, Election, Image, PartitionState, Record, Topic};
+use highwater_protocol::PartitionId;
+
+use super::partition::Rules;
+
+pub(crate) struct Draft {
+    image: Image,
+    /// The settings in this controller's file.
+    file: Arc<Configs>,
+    records: Vec<Record>,
+    /// Sentences for the log, once the change is committed.
+    notes: Vec<String>,
+}
+
+impl Draft {
+    pub fn new(image: &Image, file: Arc<Configs>) -> Self {
+        Self {
+            image: image.clone(),
+            file,
+            records: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    pub fn file(&self) -> &Configs {
+        &self.file
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.image
+            .replay(&record)
+            .expect("a decision names only what its image holds");
+        self.records.push(record);
+    }
+
+    pub fn note(&mut self, sentence: String) {
+        self.notes.push(sentence);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn finish(self) -> (Change, Vec<String>) {
+        (
+            Change {
+                base: self.image.version(),
+                records: self.records,
+            },
+            self.notes,
+        )
+    }
+
+    /// A default for topics: the cluster's, this controller's, or that of the first
+    /// broker whose file sets it.
+    pub fn setting<T: Value>(&self, key: &Key<T>) -> T {
+        let brokers = self
+            .image
+            .brokers()
+            .map(|broker| &broker.registration.settings);
+        let mut sources = [self.image.configs(), &self.file]
+            .into_iter()
+            .chain(brokers);
+        sources
+            .find_map(|configs| key.find(configs))
+            .unwrap_or_else(|| key.get(&self.file))
+    }
+
+    /// Passes every partition through `revise`, and records those that it changes.
+    pub(super) fn revise_all(
+        &mut self,
+        revise: impl Fn(&PartitionState, &Rules) -> Option<Revision>,
+    ) {
+        let topics: Vec<_> = self.image.topics().cloned().collect();
+        topics
+            .iter()
+            .for_each(|topic| self.revise_topic(topic, &revise));
+    }
+
+    pub(super) fn revise_topic(
+        &mut self,
+        topic: &Topic,
+        revise: impl Fn(&PartitionState, &Rules) -> Option<Revision>,
+    ) {
+        let allows_unclean = self.allows_unclean(topic);
+        for (id, state) in topic.partitions() {
+            let rules = Rules {
+                image: &self.image,
+                min_isr: self.image.min_isr(topic, state),
+                allows_unclean,
+            };
+            if let Some(revision) =
+                revise(state, &rules).filter(|revision| revision.state != **state)
+            {
+                self.record_revision(id, state, revision);
+            }
+        }
+    }
+
+    /// Records what `revise` makes of one partition, under a new partition epoch even if
+    /// nothing else changes.
+    pub(super) fn revise(
+        &mut self,
+        id: PartitionId,
+        revise: impl FnOnce(&PartitionState, &Rules) -> Revision,
+    ) {
+        let Some((topic, state)) = self
+            .image
+            .topic(id.topic)
+            .zip(self.image.partition(id).cloned())
+        else {
+            return;
+        };
+        let rules = Rules {
+            image: &self.image,
+            min_isr: self.image.min_isr(topic, &state),
+            allows_unclean: self.allows_unclean(topic),
+        };
+        let revision = revise(&state, &rules);
+        self.record_revision(id, &state, revision);
+    }
+
+    fn allows_unclean(&self, topic: &Topic) -> bool {
+        let key = &keys::UNCLEAN_ELECTION;
+        key.find(&topic.configs)
+            .unwrap_or_else(|| self.setting(key))
+    }
+
+    fn record_revision(&mut self, id: PartitionId, before: &PartitionState, revision: Revision) {
+        let Revision {
+            mut state,
+            election,
+        } = revision;
+        state.partition_epoch.0 += 1;
+        if state.leader != before.leader {
+            state.leader_epoch.0 += 1;
+        }
+        self.push(Record::Partition {
+            id,
+            state: Arc::new(state),
+            election,
+        });
+    }
+}
+
+/// A partition's next state, with its epochs still to be raised.
+pub(super) struct Revision {
+    pub state: PartitionState,
+    pub election: Option<Election>,
+}

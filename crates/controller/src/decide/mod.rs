@@ -1,0 +1,16 @@
+//! The controller's decisions. Each is a pure function from the image and a request to
+//! records, and nothing here performs I/O or reads a clock.
+
+pub(crate) mod brokers;
+pub(crate) mod cluster;
+pub(crate) mod configs;
+mod draft;
+pub(crate) mod isr;
+mod partition;
+mod placement;
+pub(crate) mod recovery;
+#[cfg(test)]
+mod tests;
+pub(crate) mod topics;
+
+pub(crate) use draft::Draft;

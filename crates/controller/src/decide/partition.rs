@@ -1,0 +1,129 @@
+//! Moves replicas between the ISR, the ELR and the last known ELR, and elects leaders.
+//!
+//! Invariants:
+//! - Every member of the ISR is an active broker, and the leader is one of them.
+//! - The other two lists are empty unless the ISR is below its minimum. Only then is the
+//!   watermark frozen, which is what keeps their members complete.
+
+use highwater_metadata::{Election, Image, PartitionState};
+use highwater_protocol::NodeId;
+
+use super::draft::Revision;
+
+pub(super) struct Rules<'a> {
+    pub image: &'a Image,
+    pub min_isr: usize,
+    pub allows_unclean: bool,
+}
+
+/// Drops inactive brokers from the ISR, and finds a leader if one is needed.
+pub(super) fn settle(state: &PartitionState, rules: &Rules) -> Revision {
+    with_isr(state, |id| state.isr.contains(&id), rules)
+}
+
+/// Makes the ISR those active replicas that `belongs` holds for.
+pub(super) fn with_isr(
+    before: &PartitionState,
+    belongs: impl Fn(NodeId) -> bool,
+    rules: &Rules,
+) -> Revision {
+    let mut state = before.clone();
+    set_isr(
+        &mut state,
+        |id| belongs(id) && rules.image.is_active(id),
+        rules.min_isr,
+    );
+    if state
+        .leader
+        .is_some_and(|leader| state.isr.contains(&leader))
+    {
+        return Revision {
+            state,
+            election: None,
+        };
+    }
+
+    let first_active = |ids: &[NodeId]| ids.iter().copied().find(|&id| rules.image.is_active(id));
+    if let Some(&leader) = state.isr.first() {
+        state.leader = Some(leader);
+        Revision {
+            state,
+            election: Some(Election::FromIsr),
+        }
+    } else if let Some(leader) = first_active(&state.elr) {
+        elect_alone(state, leader, Election::FromElr, rules)
+    } else if rules.allows_unclean
+        && let Some(leader) =
+            first_active(&state.last_known_elr).or_else(|| first_active(&state.replicas))
+    {
+        // The others' logs may now hold what the new history does not.
+        forget_eligibility(&mut state);
+        elect_alone(state, leader, Election::Unclean, rules)
+    } else {
+        state.leader = None;
+        Revision {
+            state,
+            election: None,
+        }
+    }
+}
+
+/// Elects a replica from outside an empty ISR.
+pub(super) fn elect_alone(
+    mut state: PartitionState,
+    leader: NodeId,
+    election: Election,
+    rules: &Rules,
+) -> Revision {
+    set_isr(&mut state, |id| id == leader, rules.min_isr);
+    state.leader = Some(leader);
+    Revision {
+        state,
+        election: Some(election),
+    }
+}
+
+/// Takes a broker that may have lost the end of its logs out of the ISR and the ELR.
+pub(super) fn distrust(
+    before: &PartitionState,
+    broker: NodeId,
+    lost_a_disk: bool,
+    rules: &Rules,
+) -> Revision {
+    let mut state = before.clone();
+    let was_eligible = state.isr.contains(&broker) || state.elr.contains(&broker);
+    state.isr.retain(|&id| id != broker);
+    state.elr.retain(|&id| id != broker);
+    state.last_known_elr = select(before, |id| {
+        before.last_known_elr.contains(&id) || (was_eligible && id == broker)
+    });
+    state.lost_a_disk |= lost_a_disk && state.last_known_elr.contains(&broker);
+    settle(&state, rules)
+}
+
+fn set_isr(state: &mut PartitionState, belongs: impl Fn(NodeId) -> bool, min_isr: usize) {
+    let isr = select(state, belongs);
+    state.elr = select(state, |id| {
+        !isr.contains(&id) && (state.isr.contains(&id) || state.elr.contains(&id))
+    });
+    state.last_known_elr.retain(|id| !isr.contains(id));
+    state.isr = isr;
+    if state.isr.len() >= min_isr {
+        forget_eligibility(state);
+    }
+}
+
+fn forget_eligibility(state: &mut PartitionState) {
+    state.elr.clear();
+    state.last_known_elr.clear();
+    state.lost_a_disk = false;
+}
+
+fn select(state: &PartitionState, belongs: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+    state
+        .replicas
+        .iter()
+        .copied()
+        .filter(|&id| belongs(id))
+        .collect()
+}

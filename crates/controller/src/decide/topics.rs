@@ -1,0 +1,225 @@
+//! Creates and deletes topics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use highwater_metadata::control::{CreatedTopic, Layout, NewTopic, TopicSelector};
+use highwater_metadata::settings::{check_topic_setting, keys};
+use highwater_metadata::{Configs, Image, PartitionState, Record, Topic, check_topic_name};
+use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId};
+
+use super::{Draft, placement};
+
+/// Kafka's tools ask for the metadata log by this name.
+const RESERVED_NAME: &str = "__cluster_metadata";
+
+pub(crate) fn create(
+    draft: &mut Draft,
+    new: &NewTopic,
+    validate_only: bool,
+) -> Result<CreatedTopic, Refusal> {
+    if let Some(repeated) = draft.image().topic(new.id) {
+        return Ok(summary(repeated));
+    }
+    check_name(draft.image(), &new.name)?;
+    let configs = new
+        .configs
+        .iter()
+        .map(|(name, value)| Ok((name.clone(), check_topic_setting(name, value)?)));
+    let configs = configs.collect::<Result<Configs, Refusal>>()?;
+
+    let partitions = assignment(draft, new)?.into_iter().map(|replicas| {
+        let isr: Vec<_> = replicas
+            .iter()
+            .copied()
+            .filter(|&id| draft.image().is_active(id))
+            .collect();
+        Arc::new(PartitionState {
+            leader: isr.first().copied(),
+            isr,
+            replicas,
+            ..PartitionState::default()
+        })
+    });
+    let topic = Topic {
+        id: new.id,
+        name: new.name.as_str().into(),
+        configs,
+        partitions: partitions.collect(),
+    };
+    let created = summary(&topic);
+    if !validate_only {
+        let (partitions, replicas) = (created.partitions, created.replication_factor);
+        draft.note(format!(
+            "created topic {} with {partitions} partition(s) of {replicas} replica(s)",
+            topic.name
+        ));
+        draft.push(Record::Topic(Arc::new(topic)));
+    }
+    Ok(created)
+}
+
+fn summary(topic: &Topic) -> CreatedTopic {
+    CreatedTopic {
+        partitions: topic.partitions.len() as i32,
+        replication_factor: topic
+            .partitions
+            .first()
+            .map_or(0, |first| first.replicas.len() as i16),
+        configs: topic.configs.clone(),
+    }
+}
+
+fn check_name(image: &Image, name: &str) -> Result<(), Refusal> {
+    check_topic_name(name)?;
+    if name == RESERVED_NAME {
+        return Err(Refusal::new(
+            ErrorCode::InvalidRequest,
+            format!("The name {name} is reserved."),
+        ));
+    }
+    if image.topic_named(name).is_some() {
+        return Err(Refusal::new(
+            ErrorCode::TopicAlreadyExists,
+            format!("Topic '{name}' already exists."),
+        ));
+    }
+    // Metric names cannot tell the two apart.
+    let as_metric = |letter| if letter == b'.' { b'_' } else { letter };
+    let collides = |topic: &&Arc<Topic>| {
+        topic.name.len() == name.len()
+            && topic
+                .name
+                .bytes()
+                .map(as_metric)
+                .eq(name.bytes().map(as_metric))
+    };
+    match name
+        .contains(['.', '_'])
+        .then(|| image.topics().find(collides))
+        .flatten()
+    {
+        Some(other) => {
+            let message = format!(
+                "Topic '{name}' differs from '{}' only in '.' and '_'.",
+                other.name
+            );
+            Err(Refusal::new(ErrorCode::InvalidTopicException, message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn assignment(draft: &Draft, new: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    match &new.layout {
+        Layout::Assigned(assignment) => {
+            check_partition_count(draft, assignment.len())?;
+            let check =
+                |replicas: &Vec<_>| check_replicas(draft.image(), replicas, assignment[0].len());
+            assignment
+                .iter()
+                .try_for_each(check)
+                .map(|()| assignment.clone())
+        }
+        &Layout::Counts {
+            partitions,
+            replication_factor,
+        } => {
+            let factor = replication_factor
+                .unwrap_or_else(|| draft.setting(&keys::DEFAULT_REPLICATION_FACTOR));
+            if factor < 1 {
+                return Err(Refusal::new(
+                    ErrorCode::InvalidReplicationFactor,
+                    "The replication factor must be at least 1.",
+                ));
+            }
+            let partitions = partitions
+                .unwrap_or_else(|| draft.setting(&keys::NUM_PARTITIONS))
+                .max(0) as usize;
+            check_partition_count(draft, partitions)?;
+            let start = usize::from(new.id.0.as_u128() as u16);
+            placement::place(draft.image(), partitions, factor as usize, start)
+        }
+    }
+}
+
+fn check_partition_count(draft: &Draft, count: usize) -> Result<(), Refusal> {
+    let (existing, limit) = (
+        draft.image().partition_count(),
+        keys::PARTITIONS_MAX.get(draft.file()),
+    );
+    if count == 0 {
+        Err(Refusal::new(
+            ErrorCode::InvalidPartitions,
+            "A topic needs at least 1 partition.",
+        ))
+    } else if existing + count > limit {
+        let message = format!(
+            "The cluster has {existing} partitions, and {count} more would pass {} ({limit}).",
+            keys::PARTITIONS_MAX.name()
+        );
+        Err(Refusal::new(ErrorCode::PolicyViolation, message))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_replicas(
+    image: &Image,
+    replicas: &[NodeId],
+    replication_factor: usize,
+) -> Result<(), Refusal> {
+    let fault = if let Some(unknown) = replicas.iter().find(|&&id| image.broker(id).is_none()) {
+        format!("broker {unknown} is not registered")
+    } else if replicas.iter().collect::<BTreeSet<_>>().len() < replicas.len() {
+        "it names a broker twice".into()
+    } else if replicas.len() != replication_factor {
+        format!("the first partition has {replication_factor} replica(s)")
+    } else if !replicas.iter().any(|&id| image.is_active(id)) {
+        "it names no active broker".into()
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(
+        ErrorCode::InvalidReplicaAssignment,
+        format!("The assignment {replicas:?} is invalid: {fault}."),
+    ))
+}
+
+pub(crate) fn delete(
+    draft: &mut Draft,
+    selector: &TopicSelector,
+) -> Result<(TopicId, String), Refusal> {
+    if !draft.setting(&keys::DELETE_TOPIC_ENABLE) {
+        return Err(Refusal::new(
+            ErrorCode::TopicDeletionDisabled,
+            "delete.topic.enable is false.",
+        ));
+    }
+    let topic = match selector {
+        TopicSelector::Name(name) => named(draft.image(), name)?,
+        TopicSelector::Id(id) => {
+            let unknown = || {
+                Refusal::new(
+                    ErrorCode::UnknownTopicId,
+                    format!("No topic has the id {id}."),
+                )
+            };
+            draft.image().topic(*id).cloned().ok_or_else(unknown)?
+        }
+    };
+    draft.note(format!("deleted topic {}", topic.name));
+    draft.push(Record::TopicDeleted(topic.id));
+    draft.push(Record::ProducersForgotten(draft.image().next_producer_id()));
+    Ok((topic.id, topic.name.to_string()))
+}
+
+pub(super) fn named(image: &Image, name: &str) -> Result<Arc<Topic>, Refusal> {
+    let unknown = || {
+        Refusal::new(
+            ErrorCode::UnknownTopicOrPartition,
+            format!("There is no topic {name:?}."),
+        )
+    };
+    image.topic_named(name).cloned().ok_or_else(unknown)
+}

@@ -1,0 +1,64 @@
+//! Finds out whether a broker's process is gone, sooner than its session would.
+//!
+//! A wrong verdict costs a failover and nothing more: epochs keep a fenced leader from
+//! committing, and its next heartbeat brings it back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use highwater_host::now;
+use highwater_metadata::Broker;
+use highwater_protocol::Hello;
+use highwater_rpc::Connection;
+use tokio::time::sleep;
+
+use crate::active::Core;
+
+/// A killed container's address vanishes rather than refuses, so silence counts as gone.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// How long a live broker may take to find a new active controller.
+const DISCOVERY_TIME: Duration = Duration::from_millis(900);
+
+/// Whether the registered process answers at its inter-broker address.
+pub(crate) async fn answers(core: &Core, broker: &Broker) -> bool {
+    let registration = &broker.registration;
+    let Some(endpoint) = registration.endpoint(&registration.inter_broker_listener) else {
+        return false;
+    };
+    let greeted = Connection::greet(&core.host, endpoint, Hello::default(), PROBE_TIMEOUT).await;
+    greeted.is_ok_and(|(_, identity)| identity.incarnation == registration.incarnation)
+}
+
+/// Ends the broker's session if its process does not answer.
+pub(crate) async fn end_if_gone(core: &Core, broker: &Broker) {
+    let probed_at = now();
+    if !answers(core, broker).await {
+        let _ = core.with_sessions(|sessions| {
+            sessions.record_gone(broker.registration.id, broker.epoch, probed_at)
+        });
+        core.bell.notify_one();
+    }
+}
+
+/// Probes the brokers that have not called since this controller became active. One may
+/// have died together with the last controller.
+pub(crate) async fn find_the_silent(core: Arc<Core>, active_since: Instant) {
+    let image = core.image();
+    let search = image
+        .brokers()
+        .filter(|broker| !broker.is_fenced())
+        .map(|broker| async {
+            let interval = highwater_metadata::settings::keys::HEARTBEAT_INTERVAL
+                .get(&broker.registration.settings);
+            sleep(interval.max(DISCOVERY_TIME)).await;
+            if core.with_sessions(|sessions| {
+                sessions.is_heard_since(broker.registration.id, active_since)
+            }) == Ok(false)
+            {
+                end_if_gone(&core, broker).await;
+            }
+        });
+    join_all(search.collect::<Vec<_>>()).await;
+}

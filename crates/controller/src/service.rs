@@ -1,0 +1,249 @@
+//! Answers the controller listener: brokers' calls here, and Raft's in the quorum.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::{Task, now};
+use highwater_metadata::Broker;
+use highwater_metadata::control::*;
+use highwater_protocol::messages::ApiKey;
+use highwater_protocol::{Call, Hello, Refusal, Request, WireError, apis};
+use highwater_rpc::{Reply, Service};
+use tokio::time::timeout;
+
+use crate::active::Core;
+use crate::decide::{Draft, brokers, cluster, configs, isr, topics};
+use crate::probe;
+use crate::quorum::{Quorum, QuorumSession};
+
+const METADATA_WAIT_MAX: Duration = Duration::from_secs(60);
+
+pub(crate) struct Api(pub Arc<Core>);
+
+pub(crate) struct Caller {
+    core: Arc<Core>,
+    raft: QuorumSession,
+    hello: Option<Hello>,
+    /// The broker whose heartbeats come this way, and whether it answered a probe then.
+    beating: Option<(Broker, Task<bool>)>,
+}
+
+/// When a broker's heartbeat connection closes, its process may be gone. Only an address
+/// that has answered once is asked, since not all of them can be reached from here.
+impl Drop for Caller {
+    fn drop(&mut self) {
+        if let Some((broker, has_answered)) = self.beating.take() {
+            let core = self.core.clone();
+            let probe = async move {
+                if has_answered.await {
+                    probe::end_if_gone(&core, &broker).await;
+                }
+            };
+            self.core.host.spawn(probe).detach();
+        }
+    }
+}
+
+impl Service for Api {
+    type Session = Caller;
+
+    fn connect(&self, _: SocketAddr) -> Caller {
+        Caller {
+            core: self.0.clone(),
+            raft: self.0.quorum.connect(),
+            hello: None,
+            beating: None,
+        }
+    }
+
+    fn handle(&self, caller: &mut Caller, request: Request) -> Result<Reply, WireError> {
+        let (core, header) = (&self.0, request.header);
+        match header.key {
+            key if Quorum::handles(key) => core.quorum.handle(&mut caller.raft, request),
+            Hello::KEY => {
+                caller.hello = Some(request.decode_call()?);
+                Ok(Reply::now(header.encode_reply::<Hello>(&core.identity())))
+            }
+            Heartbeat::KEY => {
+                let heartbeat = caller.admit(request)?;
+                Ok(Reply::now(
+                    header.encode_reply::<Heartbeat>(&caller.heartbeat(heartbeat)),
+                ))
+            }
+            Register::KEY => caller.answer(request, register),
+            FetchMetadata::KEY => caller.answer(request, fetch_metadata),
+            AlterPartitions::KEY => caller.answer(request, alter_partitions),
+            AllocateProducerIds::KEY => caller.answer(request, allocate_producer_ids),
+            CreateTopics::KEY => caller.answer(request, create_topics),
+            DeleteTopics::KEY => caller.answer(request, delete_topics),
+            AlterConfigs::KEY => caller.answer(request, alter_configs),
+            DescribeQuorum::KEY => caller.answer(request, describe_quorum),
+            _ if header.api() == Some(ApiKey::ApiVersions) => Ok(Reply::now(
+                apis::answer_api_versions(apis::CONTROLLER, request),
+            )),
+            _ => Err(apis::not_served(&header)),
+        }
+    }
+}
+
+impl Caller {
+    /// The cluster is checked on every call, since it may be founded after the greeting.
+    fn admit<C: Call>(&self, request: Request) -> Result<C, WireError> {
+        let hello = self.hello.filter(|hello| hello.node.is_some());
+        let hello =
+            hello.ok_or_else(|| WireError::new("it did not say which node it meant to reach"))?;
+        hello.check(&self.core.identity()).map_err(WireError::new)?;
+        request.decode_call()
+    }
+
+    fn answer<C, F>(
+        &self,
+        request: Request,
+        answer: fn(Arc<Core>, C) -> F,
+    ) -> Result<Reply, WireError>
+    where
+        C: ControlCall + 'static,
+        F: Future<Output = C::Reply> + Send + 'static,
+    {
+        let header = request.header;
+        let reply = answer(self.core.clone(), self.admit(request)?);
+        Ok(Reply::later(async move {
+            header.encode_reply::<C>(&reply.await)
+        }))
+    }
+
+    /// Answered outside the deciding task, so that a slow commit ends no session.
+    fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<HeartbeatReply, ControlError> {
+        let (core, id) = (&self.core, heartbeat.broker);
+        let image = core.image();
+        let answered =
+            core.with_sessions(|sessions| sessions.heartbeat(&image, heartbeat, now()))?;
+        let (reply, calls_for_change) = answered.ok_or_else(|| isr::stale_broker_epoch(id))?;
+        if calls_for_change {
+            core.bell.notify_one();
+        }
+        if let Some(broker) = image.broker(id)
+            && self
+                .beating
+                .as_ref()
+                .is_none_or(|(known, _)| known.epoch != broker.epoch)
+        {
+            let (prober, probed) = (core.clone(), broker.clone());
+            self.beating = Some((
+                broker.clone(),
+                core.host
+                    .spawn(async move { probe::answers(&prober, &probed).await }),
+            ));
+        }
+        Ok(reply)
+    }
+}
+
+async fn register(core: Arc<Core>, request: Register) -> Result<Registered, ControlError> {
+    let new = &request.registration;
+    let id = new.id;
+    // A process that holds the old one's directories is most likely its successor.
+    if core.with_sessions(|sessions| sessions.is_live(id, now()))?
+        && let Some(old) = core.image().broker(id)
+        && old.registration.incarnation != new.incarnation
+        && old.registration.directories == new.directories
+    {
+        probe::end_if_gone(&core, old).await;
+    }
+    let decided = core.decide(move |draft, sessions| {
+        let registered = brokers::register(draft, &request, sessions.is_live(id, now()))?;
+        draft
+            .image()
+            .broker(id)
+            .inspect(|broker| sessions.open(broker, now()));
+        Ok(registered)
+    });
+    Ok(decided.await?.0)
+}
+
+async fn fetch_metadata(
+    core: Arc<Core>,
+    request: FetchMetadata,
+) -> Result<MetadataUpdate, ControlError> {
+    core.with_sessions(|sessions| sessions.record_received(request.broker, request.applied))?;
+    let (mut published, mut leadership) = (core.quorum.published(), core.quorum.leadership());
+    let news = async {
+        tokio::select! {
+            biased;
+            _ = published.wait_for(|published| published.image.version() > request.applied) => {}
+            _ = leadership.wait_for(|leadership| leadership.leader != Some(core.id)) => {}
+        }
+    };
+    let _ = timeout(
+        Duration::from_millis(request.wait_ms).min(METADATA_WAIT_MAX),
+        news,
+    )
+    .await;
+    core.with_sessions(|_| ())?;
+    let published = published.borrow().clone();
+    Ok(published.update_since(request.applied))
+}
+
+async fn alter_partitions(
+    core: Arc<Core>,
+    request: AlterPartitions,
+) -> Result<Vec<Result<(), Refusal>>, ControlError> {
+    Ok(core
+        .decide(move |draft, _| isr::alter(draft, &request))
+        .await?
+        .0)
+}
+
+async fn allocate_producer_ids(
+    core: Arc<Core>,
+    _: AllocateProducerIds,
+) -> Result<std::ops::Range<i64>, ControlError> {
+    Ok(core
+        .decide(|draft, _| Ok(cluster::allocate_producer_ids(draft)))
+        .await?
+        .0)
+}
+
+async fn create_topics(
+    core: Arc<Core>,
+    request: CreateTopics,
+) -> Result<Decided<CreatedTopic>, ControlError> {
+    decide_each(&core, request.topics, move |draft, topic| {
+        topics::create(draft, topic, request.validate_only)
+    })
+    .await
+}
+
+async fn delete_topics(
+    core: Arc<Core>,
+    request: DeleteTopics,
+) -> Result<Decided<(highwater_protocol::TopicId, String)>, ControlError> {
+    decide_each(&core, request.topics, topics::delete).await
+}
+
+async fn alter_configs(
+    core: Arc<Core>,
+    request: AlterConfigs,
+) -> Result<Decided<()>, ControlError> {
+    decide_each(&core, request.resources, move |draft, (resource, edits)| {
+        configs::alter(draft, resource, edits, request.validate_only)
+    })
+    .await
+}
+
+async fn describe_quorum(core: Arc<Core>, _: DescribeQuorum) -> Result<QuorumStatus, ControlError> {
+    core.with_sessions(|_| ())?;
+    core.quorum.status().ok_or_else(|| core.not_controller())
+}
+
+async fn decide_each<I: Send + 'static, T: Send + 'static>(
+    core: &Core,
+    items: Vec<I>,
+    decide: impl Fn(&mut Draft, &I) -> Result<T, Refusal> + Send + 'static,
+) -> Result<Decided<T>, ControlError> {
+    let (results, version) = core
+        .decide(move |draft, _| Ok(items.iter().map(|item| decide(draft, item)).collect()))
+        .await?;
+    Ok(Decided { version, results })
+}

@@ -1,0 +1,292 @@
+//! What the active controller knows about the brokers' processes, and the changes that
+//! this calls for. It lives in memory only. Time is passed in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_metadata::control::{Heartbeat, HeartbeatReply, LogReport, Wish};
+use highwater_metadata::settings::keys;
+use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
+use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
+
+use crate::decide::recovery::{self, Logs};
+use crate::decide::{Draft, brokers};
+
+/// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
+const HEARTBEATS_PER_SESSION: f64 = 4.5;
+
+/// How long a recovery that could go ahead waits for the remaining replicas.
+const RECOVERY_GRACE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Sessions {
+    file: Arc<Configs>,
+    sessions: BTreeMap<NodeId, Session>,
+    recoveries: BTreeMap<PartitionId, Recovery>,
+}
+
+struct Session {
+    epoch: BrokerEpoch,
+    timeout: Duration,
+    heard_at: Instant,
+    /// A probe found the process gone, and nothing has been heard since.
+    is_gone: bool,
+    /// Unknown until its first heartbeat to this controller.
+    wish: Option<Wish>,
+    logs: BTreeMap<PartitionId, LogReport>,
+    /// The metadata version that it has received.
+    received: Version,
+    /// The version that took its partitions away.
+    drained_at: Option<Version>,
+}
+
+#[derive(PartialEq)]
+enum Recovery {
+    Awaiting(Vec<NodeId>),
+    PossibleSince(Instant),
+}
+
+impl Session {
+    fn is_live(&self, now: Instant) -> bool {
+        !self.is_gone && now < self.heard_at + self.timeout
+    }
+}
+
+impl Sessions {
+    /// Every broker that is not fenced gets a whole session to find this controller.
+    pub fn new(image: &Image, file: Arc<Configs>, now: Instant) -> Self {
+        let mut sessions = Self {
+            file,
+            sessions: BTreeMap::new(),
+            recoveries: BTreeMap::new(),
+        };
+        for broker in image.brokers().filter(|broker| !broker.is_fenced()) {
+            sessions.renew(broker, now);
+        }
+        sessions
+    }
+
+    /// Notes a sign of life from the broker's registered process.
+    pub fn open(&mut self, broker: &Broker, now: Instant) {
+        self.renew(broker, now);
+    }
+
+    fn renew(&mut self, broker: &Broker, now: Instant) -> &mut Session {
+        let (id, theirs) = (broker.registration.id, &broker.registration.settings);
+        if self
+            .sessions
+            .get(&id)
+            .is_some_and(|session| session.epoch != broker.epoch)
+        {
+            self.sessions.remove(&id);
+        }
+        let session = self.sessions.entry(id).or_insert_with(|| {
+            let configured = keys::SESSION_TIMEOUT
+                .find(&self.file)
+                .or(keys::SESSION_TIMEOUT.find(theirs));
+            Session {
+                epoch: broker.epoch,
+                timeout: configured.unwrap_or(
+                    keys::HEARTBEAT_INTERVAL
+                        .get(theirs)
+                        .mul_f64(HEARTBEATS_PER_SESSION),
+                ),
+                heard_at: now,
+                is_gone: false,
+                wish: None,
+                logs: BTreeMap::new(),
+                received: Version::default(),
+                drained_at: None,
+            }
+        });
+        (session.heard_at, session.is_gone) = (now, false);
+        session
+    }
+
+    pub fn is_live(&self, id: NodeId, now: Instant) -> bool {
+        self.sessions
+            .get(&id)
+            .is_some_and(|session| session.is_live(now))
+    }
+
+    /// Returns `None` if the sender is not the broker's latest process, and otherwise
+    /// also whether the heartbeat may call for a change.
+    pub fn heartbeat(
+        &mut self,
+        image: &Image,
+        heartbeat: Heartbeat,
+        now: Instant,
+    ) -> Option<(HeartbeatReply, bool)> {
+        let broker = image
+            .broker(heartbeat.broker)
+            .filter(|broker| broker.epoch == heartbeat.epoch)?;
+        // A registration that is being committed has already replaced the session.
+        if self
+            .sessions
+            .get(&heartbeat.broker)
+            .is_some_and(|session| session.epoch > heartbeat.epoch)
+        {
+            return None;
+        }
+        let session = self.renew(broker, now);
+        // A process never takes back its wish to stop, but an older heartbeat can be late.
+        if session.wish != Some(Wish::ShutDown) {
+            session.wish = Some(heartbeat.wish);
+        }
+        session.logs = heartbeat
+            .logs
+            .into_iter()
+            .map(|log| (log.partition, log))
+            .collect();
+
+        let is_content =
+            heartbeat.wish == Wish::Serve && broker.is_active() && session.logs.is_empty();
+        let reply = HeartbeatReply {
+            session_timeout_ms: session.timeout.as_millis() as u64,
+            may_shut_down: heartbeat.wish == Wish::ShutDown && broker.is_fenced(),
+        };
+        Some((reply, !is_content))
+    }
+
+    pub fn record_received(&mut self, id: NodeId, version: Version) {
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.received = version;
+        }
+    }
+
+    /// Whether the process has been heard from after `time`.
+    pub fn is_heard_since(&self, id: NodeId, time: Instant) -> bool {
+        self.sessions
+            .get(&id)
+            .is_some_and(|session| session.heard_at > time)
+    }
+
+    /// Ends the session of a process that a probe, begun at `probed_at`, did not find.
+    pub fn record_gone(&mut self, id: NodeId, epoch: BrokerEpoch, probed_at: Instant) {
+        if let Some(session) = self
+            .sessions
+            .get_mut(&id)
+            .filter(|session| session.epoch == epoch)
+        {
+            session.is_gone |= session.heard_at <= probed_at;
+        }
+    }
+
+    /// Blames no broker for a time in which the controller itself was not listening.
+    pub fn discount(&mut self, pause: Duration, now: Instant) {
+        for session in self.sessions.values_mut() {
+            if session.heard_at + pause <= now {
+                session.heard_at += pause;
+            }
+        }
+    }
+
+    /// Brings the brokers' states in line with their sessions, and recovers what it can.
+    pub fn reconcile(&mut self, draft: &mut Draft, now: Instant) {
+        let image = draft.image();
+        let changes: Vec<_> = image
+            .brokers()
+            .filter_map(|broker| self.change_for(image, broker, now))
+            .collect();
+        brokers::change_states(draft, &changes);
+        for (id, session) in &mut self.sessions {
+            let is_draining = draft
+                .image()
+                .broker(*id)
+                .is_some_and(|broker| broker.state == BrokerState::Draining);
+            let is_changed = changes.iter().any(|(changed, ..)| changed == id);
+            let version = draft.image().version();
+            let drained_at =
+                session
+                    .drained_at
+                    .unwrap_or(if is_changed { version.next() } else { version });
+            session.drained_at = is_draining.then_some(drained_at);
+        }
+        self.recover(draft, now);
+    }
+
+    fn change_for(
+        &self,
+        image: &Image,
+        broker: &Broker,
+        now: Instant,
+    ) -> Option<(NodeId, BrokerState, &'static str)> {
+        let id = broker.registration.id;
+        let (state, cause) = match self.sessions.get(&id)? {
+            session if session.is_gone => (BrokerState::Fenced, "its process is gone"),
+            session if !session.is_live(now) => (BrokerState::Fenced, "its heartbeats stopped"),
+            session => match (session.wish?, broker.state) {
+                (Wish::Fence, _) => return None,
+                (Wish::Serve, _) => (BrokerState::Active, "it is ready to serve"),
+                (Wish::Drain, _) => (BrokerState::Draining, "it cannot write to its disk"),
+                (Wish::ShutDown, BrokerState::Active) => (BrokerState::Draining, "it is stopping"),
+                (Wish::ShutDown, _) if self.all_have_received(image, session.drained_at?, now) => {
+                    (BrokerState::Fenced, "it has handed over and may stop")
+                }
+                (Wish::ShutDown, _) => return None,
+            },
+        };
+        (state != broker.state).then_some((id, state, cause))
+    }
+
+    fn all_have_received(&self, image: &Image, version: Version, now: Instant) -> bool {
+        let mut active = self
+            .sessions
+            .iter()
+            .filter(|(id, session)| image.is_active(**id) && session.is_live(now));
+        active.all(|(_, session)| session.received >= version)
+    }
+
+    fn recover(&mut self, draft: &mut Draft, now: Instant) {
+        let reported: BTreeSet<_> = self
+            .sessions
+            .values()
+            .flat_map(|session| session.logs.keys().copied())
+            .collect();
+        let mut earlier = std::mem::take(&mut self.recoveries);
+        for id in reported {
+            let image = draft.image();
+            let Some(state) = image
+                .partition(id)
+                .filter(|state| state.needs_recovery())
+                .cloned()
+            else {
+                continue;
+            };
+            let answer = |replica: &NodeId| {
+                let session = self
+                    .sessions
+                    .get(replica)
+                    .filter(|session| image.active_epoch(*replica) == Some(session.epoch))?;
+                let log = session
+                    .logs
+                    .get(&id)
+                    .filter(|log| log.leader_epoch == state.leader_epoch)?;
+                Some((*replica, &log.epochs[..]))
+            };
+            let logs: Logs = state.replicas.iter().filter_map(answer).collect();
+
+            let awaited = recovery::awaited(&state, &logs);
+            let recovery = match earlier.remove(&id) {
+                before if !awaited.is_empty() => {
+                    let recovery = Recovery::Awaiting(awaited.clone());
+                    if before.as_ref() != Some(&recovery) {
+                        let name = image.topic(id.topic).map_or("", |topic| &topic.name);
+                        draft.note(format!("{name}-{}: no replica is known to be complete; waiting for brokers {awaited:?} to compare logs", id.index));
+                    }
+                    recovery
+                }
+                Some(Recovery::PossibleSince(since)) => Recovery::PossibleSince(since),
+                _ => Recovery::PossibleSince(now),
+            };
+            match recovery {
+                Recovery::PossibleSince(since)
+                    if logs.len() == state.replicas.len() || now >= since + RECOVERY_GRACE =>
+                {
+                    recovery::elect(draft, id, &logs);
+                }
+                _ => drop(self.recoveries.insert(id, recovery)),
+            }
+        }
+    }
+}
