@@ -1,1 +1,58 @@
 //! Highwater's broker: partitions, replication and the Kafka APIs.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `lifecycle` | start and stop |
+//! | `cluster` | everything said to the controller |
+//! | `replicas` | turns metadata into local replicas and their roles |
+//! | `partition` | one replica under its lock |
+//! | `fetch`, `fetcher` | the leader's and the follower's end of Fetch |
+//! | `coordinator` | consumer groups, on top of the offsets topic |
+//! | `upkeep` | periodic work: ISR reviews and checkpoints |
+//! | `api` | one file for each request |
+
+mod api;
+mod cluster;
+mod coordinator;
+mod fetch;
+mod fetcher;
+mod lifecycle;
+mod node;
+mod partition;
+mod replicas;
+mod signals;
+mod upkeep;
+
+use std::io;
+use std::path::PathBuf;
+
+use highwater_protocol::{Endpoint, Refusal};
+use highwater_storage::StorageError;
+
+pub use lifecycle::Broker;
+
+/// Why a broker cannot start or go on. It prints as one line.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(#[from] Fault);
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("cannot listen on {endpoint}: {cause}")]
+    Listen {
+        endpoint: Endpoint,
+        cause: io::Error,
+    },
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{0:?} belongs to another cluster than the controllers do")]
+    ForeignDirectory(PathBuf),
+    #[error("{0:?} and {1:?} belong to different clusters")]
+    MixedDirectories(PathBuf, PathBuf),
+    #[error("two log directories hold a replica of {0}; move one away")]
+    DuplicateReplica(String),
+    #[error("the controller refused this broker: {0}")]
+    Refused(Refusal),
+    #[error("the broker stopped after a disk failure, so its next start will recover its logs")]
+    NotFlushed,
+}

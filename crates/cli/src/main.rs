@@ -5,6 +5,7 @@ mod cluster;
 mod consume;
 mod produce;
 mod ready;
+mod server;
 mod signals;
 mod terminal;
 mod topics;
@@ -19,12 +20,15 @@ Examples:
   highwater cluster up                        Run three brokers and three controllers here
   highwater topics create orders              Then, from another terminal
   echo hello | highwater produce orders
-  highwater consume orders --from-beginning";
+  highwater consume orders --from-beginning
+  highwater server config/server.properties   Run one node of a real cluster";
 
 /// A replicated log broker that Kafka's tools and clients use unchanged
 #[derive(Parser)]
 #[command(name = "highwater", version, after_help = EXAMPLES)]
 enum Command {
+    /// Run one node: a broker, a controller or both
+    Server(server::Arguments),
     /// Run a cluster on this machine, and stop, kill or pause its nodes
     Cluster(cluster::Arguments),
     /// Create, list, describe and delete topics
@@ -39,6 +43,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Server(arguments) => server::run(arguments),
         Command::Cluster(arguments) => block_on(cluster::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),

@@ -1,0 +1,132 @@
+//! CreateTopics.
+
+use highwater_metadata::Configs;
+use highwater_metadata::control::{CreateTopics, CreatedTopic, Layout, NewTopic};
+use highwater_metadata::settings::describe_topic;
+use highwater_protocol::messages::create_topics_request::CreatableTopic;
+use highwater_protocol::messages::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
+use highwater_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId, text};
+
+use super::{Context, forward};
+
+pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let asked = forward::without_repeats(&request.topics, |topic| &topic.name);
+    let ids: Vec<_> = asked
+        .iter()
+        .map(|_| TopicId::from_random(context.node.host.random()))
+        .collect();
+    let topics = asked
+        .iter()
+        .zip(&ids)
+        .map(|(&(topic, is_repeated), &id)| match is_repeated {
+            true => Err(Refusal::new(
+                ErrorCode::InvalidRequest,
+                "The request names this topic twice.",
+            )),
+            false => Ok(NewTopic {
+                id,
+                name: topic.name.to_string(),
+                layout: layout(topic)?,
+                configs: configs(topic)?,
+            }),
+        })
+        .collect();
+    let call = |topics| CreateTopics {
+        topics,
+        validate_only: request.validate_only,
+    };
+    let results = forward::decide(
+        &context,
+        topics,
+        call,
+        forward::deadline(request.timeout_ms),
+    )
+    .await;
+
+    let answers = asked
+        .iter()
+        .zip(ids)
+        .zip(results)
+        .map(|(((topic, _), id), result)| {
+            let answer = CreatableTopicResult::default().with_name(topic.name.clone());
+            match result {
+                Ok(created) => describe(&context, answer.with_topic_id(id.0), created),
+                Err(refusal) => answer
+                    .with_error_code(refusal.code())
+                    .with_error_message(refusal.message()),
+            }
+        });
+    CreateTopicsResponse::default().with_topics(answers.collect())
+}
+
+fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {
+    let partitions = Some(topic.num_partitions).filter(|&count| count != -1);
+    let replication_factor = Some(topic.replication_factor).filter(|&count| count != -1);
+    if topic.assignments.is_empty() {
+        return Ok(Layout::Counts {
+            partitions,
+            replication_factor,
+        });
+    }
+    if partitions.is_some() || replication_factor.is_some() {
+        let message =
+            "Give either a replica assignment, or a partition count and replication factor.";
+        return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+    }
+    let mut assignments: Vec<_> = topic.assignments.iter().collect();
+    assignments.sort_by_key(|assignment| assignment.partition_index);
+    if !assignments
+        .iter()
+        .zip(0..)
+        .all(|(assignment, index)| assignment.partition_index == index)
+    {
+        let message = "The assigned partitions must be numbered from 0 without a gap or a repeat.";
+        return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, message));
+    }
+    let replicas = assignments.iter().map(|assignment| {
+        assignment
+            .broker_ids
+            .iter()
+            .map(|id| NodeId(id.0))
+            .collect()
+    });
+    Ok(Layout::Assigned(replicas.collect()))
+}
+
+fn configs(topic: &CreatableTopic) -> Result<Configs, Refusal> {
+    let entries = topic.configs.iter().map(|config| match &config.value {
+        Some(value) => Ok((config.name.to_string(), value.to_string())),
+        None => Err(Refusal::new(
+            ErrorCode::InvalidConfig,
+            format!("The setting {:?} has no value.", config.name),
+        )),
+    });
+    entries.collect()
+}
+
+fn describe(
+    context: &Context,
+    answer: CreatableTopicResult,
+    created: CreatedTopic,
+) -> CreatableTopicResult {
+    let settings = describe_topic(
+        &created.configs,
+        context.view.image.configs(),
+        &context.node.settings.explicit,
+    );
+    let configs = settings.into_iter().map(|setting| {
+        CreatableTopicConfigs::default()
+            .with_name(setting.name.into())
+            .with_value(setting.value.as_deref().map(text))
+            .with_read_only(setting.read_only)
+            .with_config_source(setting.source)
+    });
+    answer
+        .with_error_message(None)
+        .with_num_partitions(created.partitions)
+        .with_replication_factor(created.replication_factor)
+        .with_configs(Some(configs.collect()))
+}

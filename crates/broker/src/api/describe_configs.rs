@@ -1,0 +1,121 @@
+//! DescribeConfigs, for topics, this broker and the cluster's defaults.
+
+use highwater_metadata::check_topic_name;
+use highwater_metadata::settings::{Described, describe_broker, describe_cluster, describe_topic};
+use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use highwater_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use highwater_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use highwater_protocol::{ErrorCode, Refusal, text};
+
+use super::{Context, forward};
+
+pub(super) const TOPIC: i8 = 2;
+pub(super) const BROKER: i8 = 4;
+
+pub(super) fn answer(
+    context: &Context,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    // Answering each repeat would let a small request claim a huge response.
+    let asked = forward::without_repeats(&request.resources, |resource| {
+        (resource.resource_type, &resource.resource_name)
+    });
+    let results = asked.into_iter().map(|(resource, _)| {
+        let result = DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name.clone());
+        let mut settings = match settings_of(context, resource) {
+            Ok(settings) => settings,
+            Err(refusal) => {
+                return result
+                    .with_error_code(refusal.code())
+                    .with_error_message(refusal.message());
+            }
+        };
+        if let Some(names) = resource
+            .configuration_keys
+            .as_ref()
+            .filter(|names| !names.is_empty())
+        {
+            settings.retain(|setting| names.iter().any(|name| name == setting.name));
+        }
+        result.with_configs(
+            settings
+                .into_iter()
+                .map(|setting| describe(&request, setting))
+                .collect(),
+        )
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+pub(super) fn unsupported_resource(resource_type: i8) -> Refusal {
+    Refusal::new(
+        ErrorCode::InvalidRequest,
+        format!("Resources of type {resource_type} have no settings here."),
+    )
+}
+
+fn settings_of(
+    context: &Context,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, Refusal> {
+    let (image, node, name) = (
+        &context.view.image,
+        &context.node,
+        resource.resource_name.as_str(),
+    );
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name)?;
+            let unknown = || {
+                Refusal::new(
+                    ErrorCode::UnknownTopicOrPartition,
+                    format!("There is no topic {name}."),
+                )
+            };
+            let topic = image.topic_named(name).ok_or_else(unknown)?;
+            Ok(describe_topic(
+                &topic.configs,
+                image.configs(),
+                &node.settings.explicit,
+            ))
+        }
+        BROKER if name.is_empty() => Ok(describe_cluster(image.configs())),
+        BROKER if name.parse() == Ok(node.id.0) => {
+            Ok(describe_broker(image.configs(), &node.settings.explicit))
+        }
+        BROKER => Err(Refusal::new(
+            ErrorCode::InvalidRequest,
+            format!("This is broker {}, not {name:?}.", node.id),
+        )),
+        other => Err(unsupported_resource(other)),
+    }
+}
+
+fn describe(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfigsResourceResult {
+    let synonyms = setting
+        .synonyms
+        .iter()
+        .filter(|_| request.include_synonyms)
+        .map(|(name, value, source)| {
+            DescribeConfigsSynonym::default()
+                .with_name((*name).into())
+                .with_value(Some(text(value)))
+                .with_source(*source)
+        });
+    DescribeConfigsResourceResult::default()
+        .with_name(setting.name.into())
+        .with_value(setting.value.as_deref().map(text))
+        .with_read_only(setting.read_only)
+        .with_config_source(setting.source)
+        .with_config_type(setting.kind)
+        .with_synonyms(synonyms.collect())
+        .with_documentation(
+            request
+                .include_documentation
+                .then(|| setting.documentation.into()),
+        )
+}

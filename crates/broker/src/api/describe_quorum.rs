@@ -1,0 +1,111 @@
+//! DescribeQuorum, relayed to the active controller.
+
+use highwater_metadata::control::{DescribeQuorum, QuorumMember, QuorumStatus};
+use highwater_protocol::messages::describe_quorum_response::{
+    Listener, Node, PartitionData, ReplicaState, TopicData,
+};
+use highwater_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
+use highwater_protocol::{ErrorCode, text};
+
+use super::{Context, forward};
+
+/// The name by which Kafka's tools ask for the metadata log.
+const METADATA_TOPIC: &str = "__cluster_metadata";
+const FIRST_VERSION_WITH_NODES: i16 = 2;
+
+pub(super) async fn answer(
+    context: Context,
+    request: DescribeQuorumRequest,
+) -> DescribeQuorumResponse {
+    let response = DescribeQuorumResponse::default();
+    if !names_the_metadata_log(&request) {
+        return response.with_topics(request.topics.into_iter().map(unknown_topic).collect());
+    }
+    let status = match context
+        .node
+        .controller
+        .ask(&DescribeQuorum, forward::deadline(0))
+        .await
+    {
+        Ok(status) => status,
+        Err(refusal) => {
+            return response
+                .with_error_code(refusal.code())
+                .with_error_message(refusal.message());
+        }
+    };
+
+    let log = describe_log(&status, context.node.host.wall_clock_ms());
+    let topic = TopicData::default()
+        .with_topic_name(text(METADATA_TOPIC).into())
+        .with_partitions(vec![log]);
+    let nodes = status
+        .members
+        .iter()
+        .filter(|_| context.version() >= FIRST_VERSION_WITH_NODES)
+        .map(|member| {
+            let listener = Listener::default()
+                .with_name("CONTROLLER".into())
+                .with_host(text(&member.endpoint.host))
+                .with_port(member.endpoint.port);
+            Node::default()
+                .with_node_id(member.id.0.into())
+                .with_listeners(vec![listener])
+        });
+    response
+        .with_topics(vec![topic])
+        .with_nodes(nodes.collect())
+}
+
+fn names_the_metadata_log(request: &DescribeQuorumRequest) -> bool {
+    let [topic] = &request.topics[..] else {
+        return false;
+    };
+    topic.topic_name.as_str() == METADATA_TOPIC
+        && matches!(&topic.partitions[..], [only] if only.partition_index == 0)
+}
+
+fn unknown_topic(
+    topic: highwater_protocol::messages::describe_quorum_request::TopicData,
+) -> TopicData {
+    let unknown =
+        PartitionData::default().with_error_code(ErrorCode::UnknownTopicOrPartition.code());
+    let partitions = topic
+        .partitions
+        .iter()
+        .map(|asked| unknown.clone().with_partition_index(asked.partition_index));
+    TopicData::default()
+        .with_partitions(partitions.collect())
+        .with_topic_name(topic.topic_name)
+}
+
+fn describe_log(status: &QuorumStatus, now_ms: i64) -> PartitionData {
+    let describe = |member: &QuorumMember| {
+        let heard_at = member
+            .silent_ms
+            .map_or(-1, |silent_ms| now_ms - silent_ms as i64);
+        ReplicaState::default()
+            .with_replica_id(member.id.0.into())
+            .with_log_end_offset(member.log_end as i64)
+            .with_last_fetch_timestamp(heard_at)
+            .with_last_caught_up_timestamp(if member.log_end >= status.committed {
+                heard_at
+            } else {
+                -1
+            })
+    };
+    let members = |is_voter| {
+        status
+            .members
+            .iter()
+            .filter(|member| member.is_voter == is_voter)
+            .map(describe)
+            .collect()
+    };
+    PartitionData::default()
+        .with_leader_id(status.leader.0.into())
+        .with_leader_epoch(status.term as i32)
+        .with_high_watermark(status.committed as i64)
+        .with_current_voters(members(true))
+        .with_observers(members(false))
+}

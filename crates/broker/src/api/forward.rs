@@ -1,0 +1,71 @@
+//! Passes a client's change on to the active controller.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater_metadata::control::{ControlCall, Decided};
+use highwater_protocol::Refusal;
+use tokio::time::{Instant, timeout_at};
+
+use super::Context;
+
+/// For a request that sets no timeout of its own.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) fn deadline(timeout_ms: i32) -> Instant {
+    let asked = u64::try_from(timeout_ms).ok().filter(|&ms| ms > 0);
+    Instant::now() + asked.map_or(DEFAULT_TIMEOUT, Duration::from_millis)
+}
+
+/// Sends the items that are not refused yet, and returns a result for every item. By
+/// then this broker's own metadata shows the change.
+pub(super) async fn decide<I, T, C>(
+    context: &Context,
+    items: Vec<Result<I, Refusal>>,
+    call: impl FnOnce(Vec<I>) -> C,
+    deadline: Instant,
+) -> Vec<Result<T, Refusal>>
+where
+    C: ControlCall<Output = Decided<T>>,
+{
+    let mut sent = Vec::new();
+    let checked: Vec<_> = items
+        .into_iter()
+        .map(|item| item.map(|item| sent.push(item)))
+        .collect();
+    let count = sent.len();
+    let results = match context.node.controller.ask(&call(sent), deadline).await {
+        Ok(Decided { version, results }) => {
+            let mut applied = context.node.applied.subscribe();
+            let _ = timeout_at(
+                deadline,
+                applied.wait_for(|image| image.version() >= version),
+            )
+            .await;
+            results
+        }
+        Err(refusal) => (0..count).map(|_| Err(refusal.clone())).collect(),
+    };
+    let mut results = results.into_iter();
+    checked
+        .into_iter()
+        .filter_map(|item| item.map_or_else(|refusal| Some(Err(refusal)), |()| results.next()))
+        .collect()
+}
+
+/// Keeps the first of the items that share a key, and says of each whether there were more.
+pub(super) fn without_repeats<T, K: Ord>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(T, bool)> {
+    let mut kept: Vec<(T, bool)> = Vec::new();
+    let mut positions = BTreeMap::new();
+    for item in items {
+        let position = *positions.entry(key(&item)).or_insert(kept.len());
+        match kept.get_mut(position) {
+            Some((_, is_repeated)) => *is_repeated = true,
+            None => kept.push((item, false)),
+        }
+    }
+    kept
+}

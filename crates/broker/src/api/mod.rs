@@ -1,0 +1,189 @@
+//! Routes each request of a listener to the file that answers it.
+
+mod alter_configs;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod fetch;
+mod find_coordinator;
+mod forward;
+mod groups;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod view;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use highwater_protocol::messages::ApiKey;
+use highwater_protocol::{Call, Header, Hello, KafkaRequest, Request, WireError, apis};
+use highwater_rpc::{Answer, Budget, Reply, Service};
+use parking_lot::Mutex;
+
+use crate::node::Node;
+use view::View;
+
+/// The service behind one listener.
+pub(crate) struct Api {
+    node: Arc<Node>,
+    listener: Arc<str>,
+    responses: Budget,
+}
+
+/// What is known about one connection.
+pub(crate) struct Client {
+    /// As Kafka shows it: a slash and the address.
+    host: Arc<str>,
+    /// Whether it has shown itself to be a node of this cluster that meant to reach us.
+    is_peer: bool,
+    fetch_session: Arc<Mutex<Option<crate::fetch::Session>>>,
+}
+
+/// What a request is answered from.
+struct Context {
+    node: Arc<Node>,
+    view: View,
+    header: Header,
+    client_id: String,
+    client_host: Arc<str>,
+}
+
+impl Context {
+    fn version(&self) -> i16 {
+        self.header.version
+    }
+}
+
+impl Api {
+    pub fn new(node: Arc<Node>, listener: &str, responses: Budget) -> Self {
+        Self {
+            node,
+            listener: listener.into(),
+            responses,
+        }
+    }
+
+    fn greet(&self, client: &mut Client, request: Request) -> Result<Reply, WireError> {
+        let header = request.header;
+        let hello: Hello = request.decode_call()?;
+        let me = self.node.identity();
+        client.is_peer = *self.listener == self.node.settings.inter_broker_listener
+            && hello.node == Some(me.node)
+            && hello.founding.is_some()
+            && hello.founding == me.founding;
+        Ok(Reply::now(header.encode_reply::<Hello>(&me)))
+    }
+}
+
+impl Service for Api {
+    type Session = Client;
+
+    fn connect(&self, peer: SocketAddr) -> Client {
+        Client {
+            host: format!("/{}", peer.ip()).into(),
+            is_peer: false,
+            fetch_session: Arc::default(),
+        }
+    }
+
+    fn handle(&self, client: &mut Client, mut request: Request) -> Result<Reply, WireError> {
+        let header = request.header;
+        if header.key == Hello::KEY {
+            return self.greet(client, request);
+        }
+        // A client does better to try another broker than to wait for this one.
+        if !self.node.is_ready() && !client.is_peer {
+            return Ok(Reply::Now(Answer::Close));
+        }
+        let api = header
+            .api()
+            .filter(|&api| api == ApiKey::ApiVersions || apis::serves(apis::BROKER, &header));
+        let context = Context {
+            node: self.node.clone(),
+            view: View {
+                image: self.node.image(),
+                listener: self.listener.clone(),
+            },
+            header,
+            client_id: std::mem::take(&mut request.client_id),
+            client_host: client.host.clone(),
+        };
+        match api {
+            Some(ApiKey::Produce) => produce::handle(context, request),
+            Some(ApiKey::Fetch) => {
+                fetch::handle(context, client, request.decode()?, &self.responses)
+            }
+            Some(ApiKey::ApiVersions) => {
+                Ok(Reply::now(apis::answer_api_versions(apis::BROKER, request)))
+            }
+            Some(ApiKey::Metadata) => now(context, request, metadata::answer),
+            Some(ApiKey::ListOffsets) => later(context, request, list_offsets::answer),
+            Some(ApiKey::OffsetForLeaderEpoch) => {
+                now(context, request, offset_for_leader_epoch::answer)
+            }
+            Some(ApiKey::InitProducerId) => later(context, request, init_producer_id::answer),
+            Some(ApiKey::FindCoordinator) => now(context, request, find_coordinator::answer),
+            Some(ApiKey::JoinGroup) => later(context, request, groups::join),
+            Some(ApiKey::SyncGroup) => later(context, request, groups::sync),
+            Some(ApiKey::Heartbeat) => now(context, request, groups::heartbeat),
+            Some(ApiKey::LeaveGroup) => later(context, request, groups::leave),
+            Some(ApiKey::OffsetCommit) => later(context, request, groups::commit),
+            Some(ApiKey::OffsetFetch) => later(context, request, groups::fetch_offsets),
+            Some(ApiKey::DescribeGroups) => now(context, request, groups::describe),
+            Some(ApiKey::ListGroups) => now(context, request, groups::list),
+            Some(ApiKey::CreateTopics) => later(context, request, create_topics::answer),
+            Some(ApiKey::DeleteTopics) => later(context, request, delete_topics::answer),
+            Some(ApiKey::DescribeConfigs) => now(context, request, describe_configs::answer),
+            Some(ApiKey::IncrementalAlterConfigs) => later(context, request, alter_configs::answer),
+            Some(ApiKey::DescribeCluster) => now(context, request, describe_cluster::answer),
+            Some(ApiKey::DescribeQuorum) => later(context, request, describe_quorum::answer),
+            Some(ApiKey::DescribeTopicPartitions) => {
+                now(context, request, describe_topic_partitions::answer)
+            }
+            _ => Err(apis::not_served(&header)),
+        }
+    }
+}
+
+fn now<R: KafkaRequest>(
+    context: Context,
+    request: Request,
+    answer: fn(&Context, R) -> R::Response,
+) -> Result<Reply, WireError> {
+    Ok(Reply::now(
+        context
+            .header
+            .encode_response(&answer(&context, request.decode()?)),
+    ))
+}
+
+fn later<R, F>(
+    context: Context,
+    request: Request,
+    answer: fn(Context, R) -> F,
+) -> Result<Reply, WireError>
+where
+    R: KafkaRequest,
+    F: Future<Output = R::Response> + Send + 'static,
+{
+    let header = context.header;
+    let response = answer(context, request.decode()?);
+    Ok(Reply::later(async move {
+        header.encode_response(&response.await)
+    }))
+}
+
+/// With no authorizer everyone may do everything. These are Kafka's bit sets of that.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+const OPERATIONS_NOT_ASKED: i32 = i32::MIN;
+
+const NO_TRANSACTIONS: &str =
+    "Highwater does not support transactions. Remove transactional.id from the producer.";

@@ -1,0 +1,240 @@
+//! Finds the active controller and calls it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use highwater_host::Host;
+use highwater_metadata::control::{ControlCall, ControlError};
+use highwater_protocol::{Endpoint, ErrorCode, FoundingId, Hello, NodeId, Refusal};
+use highwater_rpc::{Connection, RpcError};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(750);
+
+/// The pause after every voter has been tried.
+const ROUND_PAUSE: Duration = Duration::from_millis(50);
+
+/// For a call that waits for a commit.
+pub(super) const DECISION_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct ControllerLink {
+    host: Host,
+    voters: BTreeMap<NodeId, Endpoint>,
+    founding: OnceLock<FoundingId>,
+    /// The last controller to answer with authority.
+    active: watch::Sender<Option<NodeId>>,
+    /// The voters that turned out to be of another cluster.
+    foreign: Mutex<BTreeSet<NodeId>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error("controller {0}: {1}")]
+    Unanswered(NodeId, RpcError),
+    #[error("no controller is active")]
+    NoActiveController,
+    #[error(transparent)]
+    Refused(Refusal),
+}
+
+impl ControllerLink {
+    pub fn new(
+        host: Host,
+        voters: BTreeMap<NodeId, Endpoint>,
+        founding: Option<FoundingId>,
+    ) -> Self {
+        Self {
+            host,
+            voters,
+            founding: founding.map_or_else(OnceLock::new, OnceLock::from),
+            active: watch::Sender::new(None),
+            foreign: Mutex::default(),
+        }
+    }
+
+    pub fn founding(&self) -> Option<FoundingId> {
+        self.founding.get().copied()
+    }
+
+    /// Returns false if the broker is already of another cluster.
+    pub fn join(&self, founding: FoundingId) -> bool {
+        *self.founding.get_or_init(|| founding) == founding
+    }
+
+    /// Whether most voters are of another cluster than this broker.
+    pub fn is_foreign(&self) -> bool {
+        self.foreign.lock().len() > self.voters.len() / 2
+    }
+
+    pub fn channel(&self) -> Channel<'_> {
+        let mut active = self.active.subscribe();
+        let known = *active.borrow_and_update();
+        let target = known.unwrap_or_else(|| self.voter_after(NodeId(-1)));
+        Channel {
+            link: self,
+            active,
+            target,
+            connection: None,
+            tried: BTreeSet::new(),
+        }
+    }
+
+    /// Makes one call on behalf of a client.
+    pub async fn ask<C: ControlCall>(
+        &self,
+        call: &C,
+        deadline: Instant,
+    ) -> Result<C::Output, Refusal> {
+        let timed_out = |_| {
+            let message =
+                "No active controller answered in time. The request may still take effect.";
+            Err(Refusal::new(ErrorCode::RequestTimedOut, message))
+        };
+        timeout_at(deadline, self.channel().call(call, DECISION_TIMEOUT))
+            .await
+            .unwrap_or_else(timed_out)
+    }
+
+    fn voter_after(&self, id: NodeId) -> NodeId {
+        let later = self.voters.keys().find(|&&voter| voter > id);
+        later.or(self.voters.keys().next()).copied().unwrap_or(id)
+    }
+}
+
+/// One caller's connection to whichever controller is active.
+pub(crate) struct Channel<'a> {
+    link: &'a ControllerLink,
+    active: watch::Receiver<Option<NodeId>>,
+    target: NodeId,
+    connection: Option<Connection>,
+    /// The voters that have failed in this round.
+    tried: BTreeSet<NodeId>,
+}
+
+impl Channel<'_> {
+    /// Repeats the call until the active controller answers, so it must be safe to repeat.
+    pub async fn call<C: ControlCall>(
+        &mut self,
+        call: &C,
+        limit: Duration,
+    ) -> Result<C::Output, Refusal> {
+        loop {
+            match self.attempt(call, limit).await {
+                Ok(output) => return Ok(output),
+                Err(CallError::Refused(refusal)) => return Err(refusal),
+                Err(CallError::Unanswered(..) | CallError::NoActiveController) => {}
+            }
+        }
+    }
+
+    /// Tries one controller, and picks the next to try if that fails.
+    pub async fn attempt<C: ControlCall>(
+        &mut self,
+        call: &C,
+        limit: Duration,
+    ) -> Result<C::Output, CallError> {
+        if self.tried.len() >= self.link.voters.len() {
+            sleep(ROUND_PAUSE).await;
+            self.tried.clear();
+        }
+        let (link, target) = (self.link, self.target);
+        let elsewhere = async {
+            while self.active.changed().await.is_ok() {
+                if let Some(active) = self
+                    .active
+                    .borrow_and_update()
+                    .filter(|&active| active != target)
+                {
+                    return Some(active);
+                }
+            }
+            None
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = exchange(link, target, self.connection.take(), call, limit) => outcome,
+            // Another caller has found the successor, and this one may be frozen.
+            Some(active) = elsewhere => {
+                self.target = active;
+                return Err(CallError::NoActiveController);
+            }
+        };
+
+        let (connection, answer) = match outcome {
+            Ok((connection, Ok(output))) => (connection, Ok(output)),
+            Ok((connection, Err(ControlError::Refused(refusal)))) => {
+                (connection, Err(CallError::Refused(refusal)))
+            }
+            Ok((connection, Err(ControlError::NotController { leader }))) => {
+                self.move_on(leader);
+                self.connection = Some(connection).filter(|_| self.target == target);
+                return Err(CallError::NoActiveController);
+            }
+            Err(error) => {
+                self.move_on(None);
+                return Err(CallError::Unanswered(target, error));
+            }
+        };
+        self.connection = Some(connection);
+        self.tried.clear();
+        link.active
+            .send_if_modified(|active| active.replace(target) != Some(target));
+        answer
+    }
+
+    fn move_on(&mut self, hint: Option<NodeId>) {
+        self.tried.insert(self.target);
+        let is_untried =
+            |id: &NodeId| self.link.voters.contains_key(id) && !self.tried.contains(id);
+        let untried = hint
+            .into_iter()
+            .chain(self.link.voters.keys().copied())
+            .find(is_untried);
+        let hint = hint.filter(|id| self.link.voters.contains_key(id));
+        self.target = untried
+            .or(hint)
+            .unwrap_or_else(|| self.link.voter_after(self.target));
+    }
+
+    /// Waits until the controller closes the idle connection. Safe to cancel.
+    pub async fn closed(&mut self) {
+        if let Some(connection) = &mut self.connection {
+            connection.closed().await;
+            self.connection = None;
+        }
+    }
+}
+
+async fn exchange<C: ControlCall>(
+    link: &ControllerLink,
+    target: NodeId,
+    connection: Option<Connection>,
+    call: &C,
+    limit: Duration,
+) -> Result<(Connection, C::Reply), RpcError> {
+    let mut connection = match connection {
+        Some(connection) => connection,
+        None => {
+            let hello = Hello {
+                node: Some(target),
+                founding: link.founding(),
+            };
+            let greeted =
+                Connection::greet(&link.host, &link.voters[&target], hello, CONNECT_TIMEOUT).await;
+            match &greeted {
+                Err(RpcError::WrongPeer(refusal))
+                    if refusal.is(ErrorCode::InconsistentClusterId) =>
+                {
+                    link.foreign.lock().insert(target)
+                }
+                _ => link.foreign.lock().remove(&target),
+            };
+            greeted?.0
+        }
+    };
+    let reply = connection.call(call, limit).await?;
+    Ok((connection, reply))
+}

@@ -1,0 +1,59 @@
+//! Hands out producer ids from blocks that the controller reserves. One block is always
+//! in reserve, so that producers can start while the quorum is down.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use highwater_metadata::control::AllocateProducerIds;
+use tokio::sync::watch;
+use tracing::error;
+
+use super::link::DECISION_TIMEOUT;
+use crate::node::Node;
+
+const BLOCKS_IN_STOCK: usize = 2;
+
+#[derive(Default)]
+pub(crate) struct ProducerIds {
+    blocks: watch::Sender<VecDeque<Range<i64>>>,
+}
+
+impl ProducerIds {
+    /// Waits for an id of at least `lowest`.
+    pub async fn take(&self, lowest: i64) -> i64 {
+        let mut stock = self.blocks.subscribe();
+        loop {
+            let mut id = None;
+            self.blocks.send_if_modified(|blocks| {
+                let before = blocks.len();
+                blocks.retain(|block| block.start >= lowest && !block.is_empty());
+                id = blocks.front_mut().and_then(Iterator::next);
+                blocks.len() != before
+            });
+            if let Some(id) = id {
+                return id;
+            }
+            let _ = stock.changed().await;
+        }
+    }
+}
+
+pub(crate) async fn stock_producer_ids(node: Arc<Node>) {
+    node.membership.registered().await;
+    let mut channel = node.controller.channel();
+    let blocks = &node.producer_ids.blocks;
+    loop {
+        let _ = blocks
+            .subscribe()
+            .wait_for(|blocks| blocks.len() < BLOCKS_IN_STOCK)
+            .await;
+        match channel.call(&AllocateProducerIds, DECISION_TIMEOUT).await {
+            Ok(block) => blocks.send_modify(|blocks| blocks.push_back(block)),
+            Err(refusal) => {
+                error!("cannot get producer ids: {refusal}");
+                tokio::time::sleep(DECISION_TIMEOUT).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Creates, in the background, the topics that clients asked for and did not find.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_metadata::control::{CreateTopics, Layout, NewTopic};
+use highwater_metadata::settings::keys;
+use highwater_metadata::{Configs, OFFSETS_TOPIC};
+use highwater_protocol::{ErrorCode, TopicId};
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::link::DECISION_TIMEOUT;
+use crate::node::Node;
+
+/// A client whose topic finds no room here asks again.
+const WANTED_MAX: usize = 1000;
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The name must be a legal one.
+pub(crate) fn want_topic(node: &Node, name: &str) {
+    if node.wanted_topics.len() < WANTED_MAX {
+        node.wanted_topics.add(name.to_owned());
+    }
+}
+
+pub(crate) async fn create_wanted_topics(node: Arc<Node>) {
+    let mut channel = node.controller.channel();
+    let mut quiet_until = Instant::now();
+    loop {
+        let names = node.wanted_topics.take().await.into_iter();
+        let call = CreateTopics {
+            topics: names.map(|name| new_topic(&node, name)).collect(),
+            validate_only: false,
+        };
+        let Ok(decided) = channel.call(&call, DECISION_TIMEOUT).await else {
+            continue;
+        };
+        for (topic, result) in call.topics.iter().zip(decided.results) {
+            if let Err(refusal) = result
+                && !refusal.is(ErrorCode::TopicAlreadyExists)
+                && Instant::now() >= quiet_until
+            {
+                warn!(
+                    "cannot create topic {} automatically: {refusal}",
+                    topic.name
+                );
+                quiet_until = Instant::now() + WARNING_INTERVAL;
+            }
+        }
+    }
+}
+
+fn new_topic(node: &Node, name: String) -> NewTopic {
+    let settings = &node.settings;
+    let mut configs = Configs::new();
+    let layout = if name == OFFSETS_TOPIC {
+        configs.insert(
+            "segment.bytes".into(),
+            settings.get(&keys::OFFSETS_SEGMENT_BYTES).to_string(),
+        );
+        Layout::Counts {
+            partitions: Some(settings.get(&keys::OFFSETS_PARTITIONS)),
+            replication_factor: Some(settings.get(&keys::OFFSETS_REPLICATION_FACTOR)),
+        }
+    } else {
+        Layout::Counts {
+            partitions: keys::NUM_PARTITIONS.find(&settings.explicit),
+            replication_factor: keys::DEFAULT_REPLICATION_FACTOR.find(&settings.explicit),
+        }
+    };
+    NewTopic {
+        id: TopicId::from_random(node.host.random()),
+        name,
+        layout,
+        configs,
+    }
+}

@@ -1,0 +1,160 @@
+//! Fills one response: reads, and waits until there is enough or time is up.
+
+use highwater_protocol::ErrorCode;
+use highwater_protocol::fetch::FetchedPartition;
+use highwater_rpc::{Budget, Lease};
+use highwater_storage::Read;
+use tokio::time::{Instant, timeout_at};
+use tracing::error;
+
+use super::Session;
+use super::slot::Cold;
+use crate::node::Node;
+use crate::partition::Reader;
+
+/// A waiting fetch holds what it has read, so it never waits for more than this.
+const MIN_BYTES_MAX: usize = 1 << 20;
+
+/// A smaller response takes nothing from the shared budget.
+const UNLEASED_BYTES_MAX: usize = 64 << 10;
+
+pub(crate) struct Wants {
+    pub bytes_min: usize,
+    pub bytes_max: usize,
+    pub deadline: Instant,
+}
+
+struct Filling<'a> {
+    node: &'a Node,
+    session: &'a mut Session,
+    /// Absent for followers, whom no consumer may starve.
+    budget: Option<&'a Budget>,
+    lease: Option<Lease>,
+    bytes_max: usize,
+    bytes: usize,
+    /// The slots that have been read, in order.
+    touched: Vec<usize>,
+    is_urgent: bool,
+}
+
+/// Returns the partitions to answer with, and the lease that covers their memory.
+pub(crate) async fn gather(
+    node: &Node,
+    session: &mut Session,
+    wants: Wants,
+    budget: &Budget,
+) -> (Vec<FetchedPartition>, Option<Lease>) {
+    let wakeups = session.wakeups.clone();
+    let mut filling = Filling {
+        node,
+        budget: (session.reader == Reader::Consumer).then_some(budget),
+        is_urgent: session.slots.is_empty(),
+        session,
+        lease: None,
+        bytes_max: wants.bytes_max,
+        bytes: 0,
+        touched: Vec::new(),
+    };
+    let mut is_time_up = Instant::now() >= wants.deadline;
+    loop {
+        filling.pass().await;
+        if is_time_up || filling.is_urgent || filling.bytes >= wants.bytes_min.min(MIN_BYTES_MAX) {
+            return filling.finish().await;
+        }
+        filling.lease = None;
+        is_time_up = timeout_at(wants.deadline, wakeups.rung()).await.is_err()
+            || Instant::now() >= wants.deadline;
+    }
+}
+
+impl Filling<'_> {
+    fn room(&self) -> usize {
+        self.bytes_max.saturating_sub(self.bytes)
+    }
+
+    /// Reads each slot that is marked.
+    async fn pass(&mut self) {
+        let image = self.node.image();
+        let reader = self.session.reader;
+        let mut cold: Vec<Cold> = Vec::new();
+        for number in self.session.wakeups.take() {
+            // The first batch of a response goes whatever its size, so that readers advance.
+            let (room, at_least_one) = (self.room(), self.bytes == 0 && cold.is_empty());
+            let Some(slot) = self.session.slots.get_mut(&number) else {
+                continue;
+            };
+            if !slot.has_share() {
+                self.touched.push(number);
+            }
+            match slot.read(self.node, &image, reader, room, at_least_one) {
+                Some(Read::Ready(batches)) => {
+                    self.bytes += batches.size;
+                    slot.add(Ok(batches));
+                    self.is_urgent |= slot.has_more();
+                }
+                Some(Read::Cold(read)) => cold.push((number, read)),
+                None => self.is_urgent = true,
+            }
+        }
+        if !cold.is_empty() {
+            self.read_cold(cold).await;
+        }
+    }
+
+    async fn read_cold(&mut self, cold: Vec<Cold>) {
+        let mut room = self.room();
+        let planned: usize = cold.iter().map(|(_, read)| read.bytes_max()).sum();
+        self.lease_for(self.bytes + planned.min(room)).await;
+
+        let reads = self.node.host.blocking(move || {
+            let run = |(number, mut read): Cold| {
+                read.limit(room);
+                let batches = match read.run() {
+                    Ok(batches) => batches.ok_or(ErrorCode::NotLeaderOrFollower),
+                    Err(error) => {
+                        error!("{error}");
+                        Err(ErrorCode::KafkaStorageError)
+                    }
+                };
+                room = room.saturating_sub(batches.as_ref().map_or(0, |batches| batches.size));
+                (number, batches)
+            };
+            cold.into_iter().map(run).collect::<Vec<_>>()
+        });
+        for (number, batches) in reads.await {
+            let Some(slot) = self.session.slots.get_mut(&number) else {
+                continue;
+            };
+            self.bytes += batches.as_ref().map_or(0, |batches| batches.size);
+            self.is_urgent |= batches.is_err();
+            slot.add(batches);
+            self.is_urgent |= slot.has_more();
+        }
+    }
+
+    async fn lease_for(&mut self, bytes: usize) {
+        if let Some(budget) = self
+            .budget
+            .filter(|_| self.lease.is_none() && bytes > UNLEASED_BYTES_MAX)
+        {
+            self.lease = Some(budget.clone().lease(bytes).await);
+        }
+    }
+
+    async fn finish(mut self) -> (Vec<FetchedPartition>, Option<Lease>) {
+        self.lease_for(self.bytes).await;
+        let (is_full, slots) = (self.session.is_full, &mut self.session.slots);
+
+        // Those that were left out get the first turn next time.
+        for number in &self.touched {
+            slots
+                .entry(*number)
+                .and_modify(|slot| slot.mark_if_passed_over());
+        }
+        let answers = self
+            .touched
+            .iter()
+            .filter_map(|number| slots.get_mut(number)?.answer(is_full));
+        (answers.collect(), self.lease)
+    }
+}

@@ -1,0 +1,177 @@
+//! One partition of a fetch session, and its share of the response being filled.
+
+use std::sync::{Arc, Weak};
+
+use highwater_metadata::Image;
+use highwater_protocol::fetch::FetchedPartition;
+use highwater_protocol::messages::fetch_request::FetchPartition;
+use highwater_protocol::produce::TopicRef;
+use highwater_protocol::{EpochEnd, ErrorCode, LeaderEpoch, Offset};
+use highwater_storage::{Batches, ColdRead, Read};
+
+use crate::node::Node;
+use crate::partition::{Partition, ReadRequest, Reader, Watch};
+
+pub(super) struct Slot {
+    topic: TopicRef,
+    index: i32,
+    leader_epoch: Option<LeaderEpoch>,
+    offset: Offset,
+    last_epoch: Option<LeaderEpoch>,
+    bytes_max: usize,
+    /// Whether the partition has yet to hear of `offset`.
+    is_progress: bool,
+    watch: Arc<Watch>,
+    /// The replica that holds the watch.
+    watched: Weak<Partition>,
+    /// The watermark and log start that the reader was last told.
+    told: Option<(Offset, Offset)>,
+    share: Option<Share>,
+}
+
+struct Share {
+    batches: Batches,
+    /// How far the reader may read.
+    until: Offset,
+    /// The watermark and the log start.
+    bounds: Result<(Offset, Offset), ErrorCode>,
+    diverging: Option<EpochEnd>,
+}
+
+impl Slot {
+    pub fn new(topic: TopicRef, watch: Arc<Watch>) -> Self {
+        Self {
+            topic,
+            index: 0,
+            leader_epoch: None,
+            offset: Offset(0),
+            last_epoch: None,
+            bytes_max: 0,
+            is_progress: false,
+            watch,
+            watched: Weak::new(),
+            told: None,
+            share: None,
+        }
+    }
+
+    pub fn ask(&mut self, asked: &FetchPartition) {
+        self.index = asked.partition;
+        self.leader_epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
+        self.offset = Offset(asked.fetch_offset);
+        self.last_epoch = LeaderEpoch::from_wire(asked.last_fetched_epoch);
+        self.bytes_max = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
+        self.is_progress = true;
+        self.watch.mark();
+    }
+
+    pub fn has_share(&self) -> bool {
+        self.share.is_some()
+    }
+
+    /// Reads on from what the share already holds, at most `room` bytes. Returns `None`
+    /// if the slot has something to say that must not wait.
+    pub fn read(
+        &mut self,
+        node: &Node,
+        image: &Image,
+        reader: Reader,
+        room: usize,
+        at_least_one: bool,
+    ) -> Option<Read> {
+        self.watch.clear();
+        let share = self.share.get_or_insert_with(|| Share {
+            batches: Batches::none(self.offset),
+            until: self.offset,
+            bounds: Err(ErrorCode::UnknownServerError),
+            diverging: None,
+        });
+        let request = ReadRequest {
+            reader,
+            leader_epoch: self.leader_epoch,
+            offset: self.offset,
+            last_epoch: self.last_epoch,
+            is_progress: self.is_progress,
+            from: share.batches.next,
+            bytes_max: room.min(self.bytes_max.saturating_sub(share.batches.size)),
+            at_least_one,
+        };
+        let outcome = node
+            .find(image, &self.topic, self.index)
+            .and_then(|partition| {
+                let is_new = self.watched.as_ptr() != Arc::as_ptr(&partition);
+                if is_new {
+                    self.watched = Arc::downgrade(&partition);
+                }
+                partition.read(image, request, is_new.then_some(&self.watch))
+            });
+
+        let outcome = outcome
+            .inspect_err(|&error| share.bounds = Err(error))
+            .ok()?;
+        share.bounds = Ok((outcome.high_watermark, outcome.log_start));
+        share.until = outcome.until;
+        self.is_progress &= outcome.read.is_err();
+        outcome
+            .read
+            .inspect_err(|&end| share.diverging = Some(end))
+            .ok()
+    }
+
+    pub fn add(&mut self, read: Result<Batches, ErrorCode>) {
+        let Some(share) = &mut self.share else { return };
+        match read {
+            Ok(batches) => share.batches.extend(batches),
+            Err(error) => share.bounds = Err(error),
+        }
+    }
+
+    /// Whether the last read left batches that the reader may have.
+    pub fn has_more(&self) -> bool {
+        self.share
+            .as_ref()
+            .is_some_and(|share| share.batches.next < share.until)
+    }
+
+    /// Queues the slot for the next request if this one had no room for its batches.
+    pub fn mark_if_passed_over(&self) {
+        if self.has_more()
+            && self
+                .share
+                .as_ref()
+                .is_some_and(|share| share.batches.size == 0)
+        {
+            self.watch.mark();
+        }
+    }
+
+    /// Gives up the share, unless it says nothing new and `is_required` is false.
+    pub fn answer(&mut self, is_required: bool) -> Option<FetchedPartition> {
+        let share = self.share.take()?;
+        let bounds = share.bounds.ok();
+        let has_news = share.batches.size > 0 || bounds.is_none() || share.diverging.is_some();
+        // Unless the next request moves on, it gets the same answer.
+        if has_news {
+            self.watch.mark();
+        }
+        let told = std::mem::replace(&mut self.told, bounds);
+        let is_readable = bounds.is_some() && share.diverging.is_none();
+        (is_required || has_news || told != bounds).then(|| FetchedPartition {
+            topic: self.topic.clone(),
+            index: self.index,
+            error: share.bounds.err(),
+            high_watermark: bounds.map(|(high_watermark, _)| high_watermark),
+            log_start: bounds.map(|(_, log_start)| log_start),
+            diverging: share.diverging,
+            current_leader: None,
+            records: if is_readable {
+                share.batches.buffers
+            } else {
+                Vec::new()
+            },
+        })
+    }
+}
+
+/// A slot's number, and its read that needs the disk.
+pub(super) type Cold = (usize, Box<ColdRead>);

@@ -1,0 +1,302 @@
+//! The follower's end of Fetch: one task and one connection for each leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::Task;
+use highwater_metadata::settings::keys;
+use highwater_protocol::messages::FetchRequest;
+use highwater_protocol::messages::fetch_request::{
+    FetchPartition, FetchTopic, ForgottenTopic, ReplicaState,
+};
+use highwater_protocol::messages::fetch_response::PartitionData;
+use highwater_protocol::{
+    BrokerEpoch, EpochEnd, ErrorCode, Hello, LeaderEpoch, NodeId, Offset, PartitionId, TopicId,
+    WireError,
+};
+use highwater_rpc::{Connection, RpcError};
+use highwater_storage::CopyError;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, error, warn};
+
+use crate::node::Node;
+use crate::partition::{Partition, Position};
+
+const FETCH_VERSION: i16 = 17;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Failures this many in a row outlast any failover, and are worth a warning.
+const FAILURES_TO_WARN: u32 = 8;
+
+/// Short at first, as a leader learns of its election within moments of its followers.
+fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(4 << failures.min(7))
+}
+
+/// The partitions to fetch from one leader, each with the epoch in which it leads.
+pub(crate) type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
+
+/// Fetches `assignment` from `leader` until the task is dropped.
+pub(crate) fn start(
+    node: Arc<Node>,
+    leader: NodeId,
+    broker_epoch: BrokerEpoch,
+    assignment: Assignment,
+) -> Task<()> {
+    node.host.clone().spawn(async move {
+        let mut failures = 0;
+        loop {
+            let mut fetcher = Fetcher::new(&node, leader, broker_epoch, &assignment);
+            let Err(error) = fetcher.run().await;
+            failures = if fetcher.has_fetched { 0 } else { failures + 1 };
+            if failures == FAILURES_TO_WARN {
+                warn!("cannot fetch from broker {leader}: {error}");
+            }
+            sleep(backoff(failures)).await;
+        }
+    })
+}
+
+struct Followed {
+    partition: Arc<Partition>,
+    epoch: LeaderEpoch,
+    /// What the leader's session holds for it.
+    asked: Option<Position>,
+    failures: u32,
+}
+
+/// The state of one connection.
+struct Fetcher<'a> {
+    node: &'a Arc<Node>,
+    leader: NodeId,
+    /// The next request, less its partitions.
+    template: FetchRequest,
+    partition_bytes_max: i32,
+    followed: BTreeMap<PartitionId, Followed>,
+    /// Those whose position the leader has not heard.
+    moved: BTreeSet<PartitionId>,
+    /// Those that failed, by when to try again.
+    resting: BTreeSet<(Instant, PartitionId)>,
+    /// Those to take out of the leader's session.
+    forgotten: BTreeSet<PartitionId>,
+    has_fetched: bool,
+}
+
+impl<'a> Fetcher<'a> {
+    fn new(
+        node: &'a Arc<Node>,
+        leader: NodeId,
+        broker_epoch: BrokerEpoch,
+        assignment: &Assignment,
+    ) -> Self {
+        let wire = |value: u128| i32::try_from(value).unwrap_or(i32::MAX);
+        let me = ReplicaState::default()
+            .with_replica_id(node.id.0.into())
+            .with_replica_epoch(broker_epoch.0);
+        let template = FetchRequest::default()
+            .with_replica_state(me)
+            .with_session_epoch(0)
+            .with_min_bytes(1)
+            .with_max_wait_ms(wire(
+                node.settings.get(&keys::REPLICA_FETCH_WAIT).as_millis(),
+            ))
+            .with_max_bytes(wire(
+                node.settings.get(&keys::REPLICA_FETCH_RESPONSE_BYTES) as u128
+            ));
+        let follow = |(&id, &epoch)| {
+            let partition = node.partition(id)?;
+            Some((
+                id,
+                Followed {
+                    partition,
+                    epoch,
+                    asked: None,
+                    failures: 0,
+                },
+            ))
+        };
+        let followed: BTreeMap<_, _> = assignment.iter().filter_map(follow).collect();
+        Self {
+            node,
+            leader,
+            template,
+            partition_bytes_max: wire(node.settings.get(&keys::REPLICA_FETCH_BYTES) as u128),
+            moved: followed.keys().copied().collect(),
+            followed,
+            resting: BTreeSet::new(),
+            forgotten: BTreeSet::new(),
+            has_fetched: false,
+        }
+    }
+
+    async fn run(&mut self) -> Result<std::convert::Infallible, RpcError> {
+        let mut connection = self.connect().await?;
+        let limit = self.node.settings.get(&keys::REPLICA_SOCKET_TIMEOUT)
+            + self.node.settings.get(&keys::REPLICA_FETCH_WAIT);
+        loop {
+            let request = self.next_request();
+            if request.session_epoch == 0 && request.topics.is_empty() {
+                sleep(Duration::from_millis(request.max_wait_ms as u64).max(backoff(0))).await;
+                continue;
+            }
+            let response = connection.request(&request, FETCH_VERSION, limit).await?;
+            if let Some(error) = ErrorCode::try_from_code(response.error_code) {
+                return Err(WireError::new(error).into());
+            }
+            self.has_fetched = true;
+            self.template.session_id = response.session_id;
+            self.template.session_epoch = match response.session_id {
+                0 => 0,
+                _ => request.session_epoch.checked_add(1).unwrap_or(1),
+            };
+
+            let mut diverging = Vec::new();
+            for topic in response.responses {
+                for data in topic.partitions {
+                    let id = PartitionId {
+                        topic: TopicId(topic.topic_id),
+                        index: data.partition_index,
+                    };
+                    diverging.extend(self.take_in(id, &data));
+                }
+            }
+            if !diverging.is_empty() {
+                self.truncate(diverging).await;
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection, RpcError> {
+        let image = self.node.received.borrow().clone();
+        let listener = &self.node.settings.inter_broker_listener;
+        let endpoint = image
+            .broker(self.leader)
+            .and_then(|broker| broker.registration.endpoint(listener));
+        let endpoint = endpoint
+            .ok_or_else(|| WireError::new(format!("it has no listener named {listener}")))?;
+        let hello = Hello {
+            node: Some(self.leader),
+            founding: self.node.controller.founding(),
+        };
+        Ok(
+            Connection::greet(&self.node.host, endpoint, hello, CONNECT_TIMEOUT)
+                .await?
+                .0,
+        )
+    }
+
+    fn next_request(&mut self) -> FetchRequest {
+        let now = Instant::now();
+        while let Some(&(_, id)) = self.resting.first().filter(|(until, _)| *until <= now) {
+            self.resting.pop_first();
+            self.forgotten.remove(&id);
+            self.moved.insert(id);
+        }
+
+        let mut request = self.template.clone();
+        for id in std::mem::take(&mut self.moved) {
+            let Some(followed) = self.followed.get_mut(&id) else {
+                continue;
+            };
+            followed.asked = followed.partition.position(followed.epoch);
+            let Some(position) = followed.asked else {
+                self.rest(id);
+                continue;
+            };
+            let asked = FetchPartition::default()
+                .with_partition(id.index)
+                .with_current_leader_epoch(position.leader_epoch.0)
+                .with_fetch_offset(position.log_end.0)
+                .with_last_fetched_epoch(LeaderEpoch::to_wire(position.last_epoch))
+                .with_log_start_offset(position.log_start.0)
+                .with_partition_max_bytes(self.partition_bytes_max);
+            match request.topics.last_mut() {
+                Some(topic) if topic.topic_id == id.topic.0 => topic.partitions.push(asked),
+                _ => request.topics.push(
+                    FetchTopic::default()
+                        .with_topic_id(id.topic.0)
+                        .with_partitions(vec![asked]),
+                ),
+            }
+        }
+        let forget = |id: PartitionId| {
+            ForgottenTopic::default()
+                .with_topic_id(id.topic.0)
+                .with_partitions(vec![id.index])
+        };
+        request.forgotten_topics_data = std::mem::take(&mut self.forgotten)
+            .into_iter()
+            .map(forget)
+            .collect();
+        if let Some((until, _)) = self.resting.first() {
+            request.max_wait_ms = request
+                .max_wait_ms
+                .min((*until - now).as_millis() as i32 + 1);
+        }
+        request
+    }
+
+    /// Applies one partition's response. Returns the truncation that it calls for, if any.
+    fn take_in(
+        &mut self,
+        id: PartitionId,
+        data: &PartitionData,
+    ) -> Option<(Arc<Partition>, Position, EpochEnd)> {
+        let followed = self.followed.get_mut(&id)?;
+        let (partition, asked, leader) = (&followed.partition, followed.asked?, self.leader);
+
+        if let Some(code) = ErrorCode::try_from_code(data.error_code) {
+            if followed.failures == FAILURES_TO_WARN {
+                warn!("{partition}: broker {leader} keeps answering fetches with {code}");
+            } else {
+                debug!("{partition}: broker {leader} answered a fetch with {code}");
+            }
+        } else if let Some(epoch) = LeaderEpoch::from_wire(data.diverging_epoch.epoch) {
+            // The watermark beside it may lie in the part that is about to be cut.
+            self.moved.insert(id);
+            let end = Offset(data.diverging_epoch.end_offset);
+            return Some((partition.clone(), asked, EpochEnd { epoch, end }));
+        } else {
+            let records = data.records.as_deref().unwrap_or_default();
+            match partition.copy(asked, records, Offset(data.high_watermark)) {
+                Ok(position) => {
+                    followed.failures = 0;
+                    if position != Some(asked) {
+                        self.moved.insert(id);
+                    }
+                    return None;
+                }
+                Err(CopyError::Storage(error)) => self.node.signals.write_failed(error),
+                Err(error) => error!("{partition}: refusing what broker {leader} sent: {error}"),
+            }
+        }
+        self.rest(id);
+        None
+    }
+
+    fn rest(&mut self, id: PartitionId) {
+        let Some(followed) = self.followed.get_mut(&id) else {
+            return;
+        };
+        followed.asked = None;
+        self.forgotten.insert(id);
+        self.resting
+            .insert((Instant::now() + backoff(followed.failures), id));
+        followed.failures = followed.failures.saturating_add(1);
+    }
+
+    async fn truncate(&self, diverging: Vec<(Arc<Partition>, Position, EpochEnd)>) {
+        let restructuring = self.node.restructuring.clone().lock_owned().await;
+        let signals = self.node.signals.clone();
+        let truncation = self.node.host.blocking(move || {
+            let _restructuring = restructuring;
+            for (partition, asked, leader) in diverging {
+                if let Err(error) = partition.truncate(asked, leader) {
+                    signals.fail(error.into());
+                }
+            }
+        });
+        truncation.await;
+    }
+}

@@ -1,0 +1,289 @@
+//! Starts a broker and stops it.
+
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::{Host, Lane, Listener, Task};
+use highwater_metadata::settings::{Settings, TopicSettings, keys};
+use highwater_metadata::{Configs, Registration};
+use highwater_protocol::{DirectoryId, IncarnationId};
+use highwater_rpc::{Budget, Limits};
+use highwater_storage::{LogDirectory, Storage, StorageError};
+use parking_lot::RwLock;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use crate::api::Api;
+use crate::cluster::{self, ControllerLink, Membership, ProducerIds};
+use crate::coordinator::Coordinator;
+use crate::node::Node;
+use crate::partition::{Common, Partition};
+use crate::{Error, Fault, replicas, upkeep};
+
+/// The longest that a stopping broker waits for its partitions to be handed over.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// The memory for the latest batches of all partitions.
+const TAIL_BYTES_MAX: usize = 32 << 20;
+
+/// A running broker. Dropping it is a crash.
+pub struct Broker {
+    node: Arc<Node>,
+    /// Recovers the logs, and then holds the tasks that need them.
+    startup: Task<Vec<Task<()>>>,
+    listeners: Vec<Task<()>>,
+}
+
+impl Broker {
+    /// Binds the ports and locks the directories. The rest of the start goes on in the
+    /// background, and waits for the controllers as long as it takes.
+    pub async fn start(host: Host, settings: Settings) -> Result<Self, Error> {
+        let host = host.on(Lane::Data);
+        Ok(host.clone().spawn(Self::start_on(host, settings)).await?)
+    }
+
+    async fn start_on(host: Host, settings: Settings) -> Result<Self, Fault> {
+        let mut sockets = Vec::new();
+        for listener in &settings.broker_listeners {
+            let endpoint = listener.bind.clone();
+            let bound = host.network().bind(&endpoint.host, endpoint.port).await;
+            sockets.push(bound.map_err(|cause| Fault::Listen { endpoint, cause })?);
+        }
+        let node = Arc::new(lock_directories(host, settings).await?);
+        let registration = registration(&node, &sockets);
+
+        // Half of the descriptors are for clients, and a quarter for files.
+        let connections_max = node.host.disk().descriptor_limit() / 2 / sockets.len().max(1);
+        let queued_bytes_max = node.settings.get(&keys::QUEUED_REQUEST_BYTES);
+        let limits = Limits {
+            connections_max: connections_max.min(node.settings.get(&keys::CONNECTIONS_MAX)),
+            request_bytes_max: node.settings.get(&keys::REQUEST_BYTES_MAX),
+            idle_max: node.settings.get(&keys::CONNECTION_IDLE_MAX),
+            requests: Budget::new(queued_bytes_max),
+            responses: Budget::new(queued_bytes_max),
+        };
+        let serve = |(socket, (name, advertised)): (_, &(String, _))| {
+            info!("broker {} listens on {name}://{advertised}", node.id);
+            let api = Api::new(node.clone(), name, limits.responses.clone());
+            node.host.spawn(highwater_rpc::serve(
+                node.host.clone(),
+                socket,
+                limits.clone(),
+                api,
+            ))
+        };
+        let listeners = sockets
+            .into_iter()
+            .zip(&registration.listeners)
+            .map(serve)
+            .collect();
+        let startup = node.host.spawn(join_cluster(node.clone(), registration));
+        Ok(Self {
+            node,
+            startup,
+            listeners,
+        })
+    }
+
+    /// Resolves if the broker cannot go on.
+    pub async fn failed(&self) -> Error {
+        self.node.signals.failed().await.into()
+    }
+
+    /// Hands over the partitions, flushes the logs and marks the stop as clean.
+    pub async fn shutdown(self) -> Result<(), Error> {
+        let Self {
+            node,
+            startup,
+            listeners,
+        } = self;
+        let tasks = startup.await;
+        let hands_over = node.settings.get(&keys::CONTROLLED_SHUTDOWN)
+            && node.is_ready()
+            && !node.signals.has_failed();
+        if hands_over {
+            let released = node.membership.leave();
+            node.signals.heartbeat.notify_one();
+            if timeout(HANDOVER_TIMEOUT, released).await.is_err() {
+                warn!("no controller confirmed the hand-over in time; stopping regardless");
+            }
+        }
+        drop((tasks, listeners));
+
+        let locks = (node.flushing.lock().await, node.restructuring.lock().await);
+        node.coordinator.resign();
+        let closing = node.clone();
+        let closed = node.host.blocking(move || close(&closing)).await;
+        // A task that has yet to notice its end must find no way back in.
+        std::mem::forget(locks);
+        closed?;
+        info!("broker {} stopped cleanly", node.id);
+        Ok(())
+    }
+}
+
+async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault> {
+    let open_files_max = (host.disk().descriptor_limit() / 4).max(1);
+    let storage = Storage::new(host.disk().clone(), open_files_max, TAIL_BYTES_MAX);
+    let mut directories = Vec::new();
+    for path in settings.log_dirs.clone() {
+        let (storage, node, fresh_id) = (
+            storage.clone(),
+            settings.node_id,
+            DirectoryId::from_random(host.random()),
+        );
+        let locked = host.blocking(move || LogDirectory::lock(&storage, &path, node, fresh_id));
+        directories.push(Arc::new(locked.await?));
+    }
+
+    let mut joined = directories
+        .iter()
+        .filter(|directory| directory.founding().is_some());
+    let first = joined.next();
+    let founding = first.and_then(|directory| directory.founding());
+    if let Some((first, other)) =
+        first.zip(joined.find(|directory| directory.founding() != founding))
+    {
+        return Err(Fault::MixedDirectories(
+            first.path().into(),
+            other.path().into(),
+        ));
+    }
+
+    Ok(Node {
+        id: settings.node_id,
+        incarnation: IncarnationId::from_random(host.random()),
+        directories,
+        fetch_bytes_max: settings.get(&keys::FETCH_BYTES_MAX),
+        signals: Arc::default(),
+        controller: ControllerLink::new(host.on(Lane::Control), settings.voters.clone(), founding),
+        membership: Membership::default(),
+        producer_ids: ProducerIds::default(),
+        wanted_topics: Default::default(),
+        received: Default::default(),
+        applied: Default::default(),
+        topic_deletions: Default::default(),
+        partitions: RwLock::default(),
+        coordinator: Coordinator::new(&settings),
+        restructuring: Arc::default(),
+        flushing: Arc::default(),
+        is_ready: false.into(),
+        host,
+        settings,
+    })
+}
+
+fn registration(node: &Node, sockets: &[Box<dyn Listener>]) -> Registration {
+    let listeners = node
+        .settings
+        .broker_listeners
+        .iter()
+        .zip(sockets)
+        .map(|(listener, socket)| {
+            let mut advertised = listener.advertised.clone();
+            if advertised.port == 0 {
+                advertised.port = socket.port();
+            }
+            (listener.name.clone(), advertised)
+        });
+    let mut directories: Vec<_> = node
+        .directories
+        .iter()
+        .map(|directory| directory.id())
+        .collect();
+    directories.sort();
+
+    let for_the_controller = [
+        keys::HEARTBEAT_INTERVAL.name(),
+        keys::SESSION_TIMEOUT.name(),
+        keys::NUM_PARTITIONS.name(),
+        keys::DEFAULT_REPLICATION_FACTOR.name(),
+        keys::DELETE_TOPIC_ENABLE.name(),
+        keys::MIN_ISR.name(),
+        keys::UNCLEAN_ELECTION.name(),
+    ];
+    let mut settings = node.settings.explicit.clone();
+    settings.retain(|name, _| for_the_controller.contains(&name.as_str()));
+    Registration {
+        id: node.id,
+        incarnation: node.incarnation,
+        directories,
+        listeners: listeners.collect(),
+        inter_broker_listener: node.settings.inter_broker_listener.clone(),
+        rack: node.settings.rack.clone(),
+        settings,
+    }
+}
+
+/// Recovers the logs and starts every background task.
+async fn join_cluster(node: Arc<Node>, registration: Registration) -> Vec<Task<()>> {
+    let common = Arc::new(Common {
+        broker: node.id,
+        lag_max: node.settings.get(&keys::REPLICA_LAG_MAX),
+        signals: node.signals.clone(),
+    });
+    let opening = (node.clone(), common.clone());
+    if let Err(fault) = node
+        .host
+        .blocking(move || open(&opening.0, &opening.1))
+        .await
+    {
+        node.signals.fail(fault);
+        return Vec::new();
+    }
+
+    let (data, control) = (&node.host, node.host.on(Lane::Control));
+    vec![
+        control.spawn(cluster::keep_membership(node.clone(), registration)),
+        control.spawn(cluster::receive_metadata(node.clone())),
+        data.spawn(cluster::send_proposals(node.clone())),
+        data.spawn(cluster::stock_producer_ids(node.clone())),
+        data.spawn(cluster::create_wanted_topics(node.clone())),
+        data.spawn(replicas::follow_metadata(node.clone(), common)),
+        data.spawn(upkeep::review_partitions(node.clone())),
+        data.spawn(upkeep::checkpoint(node.clone())),
+        data.spawn(upkeep::probe_disks(node.clone())),
+    ]
+}
+
+fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
+    let settings =
+        TopicSettings::resolve(&Configs::new(), &Configs::new(), &node.settings.explicit);
+    let mut intact_since: Option<Vec<IncarnationId>> = None;
+    for directory in &node.directories {
+        let opened = directory.open()?;
+        // The stop was clean only if it was clean in every directory.
+        intact_since
+            .get_or_insert_with(|| opened.intact_since.clone())
+            .retain(|id| opened.intact_since.contains(id));
+        for found in opened.replicas {
+            let partition =
+                Partition::new(common.clone(), directory.clone(), found, settings.clone());
+            match node.partitions.write().entry(partition.id) {
+                Entry::Vacant(slot) => drop(slot.insert(partition)),
+                Entry::Occupied(_) => return Err(Fault::DuplicateReplica(partition.to_string())),
+            }
+        }
+    }
+    node.membership
+        .set_intact_since(intact_since.unwrap_or_default());
+    Ok(())
+}
+
+fn close(node: &Node) -> Result<(), Fault> {
+    node.all_partitions()
+        .iter()
+        .for_each(|partition| partition.stand_down());
+    if node.signals.has_failed() {
+        return Err(node.signals.take_fault());
+    }
+    let mut intact_since = node.membership.intact_since();
+    intact_since.push(node.incarnation);
+    let close_directory = |directory| -> Result<(), StorageError> {
+        upkeep::flush(node, directory, |log| !log.is_synced())?;
+        directory.write_manifest(upkeep::listing(node, directory))?;
+        directory.mark_clean(intact_since.clone())
+    };
+    Ok(node.directories.iter().try_for_each(close_directory)?)
+}

@@ -1,0 +1,112 @@
+//! The state that a broker's tasks share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use highwater_host::Host;
+use highwater_metadata::Image;
+use highwater_metadata::settings::Settings;
+use highwater_protocol::produce::TopicRef;
+use highwater_protocol::{ErrorCode, Identity, IncarnationId, NodeId, PartitionId};
+use highwater_storage::LogDirectory;
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, watch};
+
+use crate::cluster::{ControllerLink, Membership, ProducerIds};
+use crate::coordinator::Coordinator;
+use crate::partition::Partition;
+use crate::signals::{Signals, WorkSet};
+
+pub(crate) struct Node {
+    pub id: NodeId,
+    pub incarnation: IncarnationId,
+    /// On the data lane.
+    pub host: Host,
+    pub settings: Settings,
+    /// `fetch.max.bytes`, which every fetch needs.
+    pub fetch_bytes_max: usize,
+    pub directories: Vec<Arc<LogDirectory>>,
+    pub signals: Arc<Signals>,
+
+    pub controller: ControllerLink,
+    pub membership: Membership,
+    pub producer_ids: ProducerIds,
+    /// Names of topics that clients asked for and that do not exist.
+    pub wanted_topics: WorkSet<String>,
+
+    /// The latest metadata from the controller.
+    pub received: watch::Sender<Arc<Image>>,
+    /// The metadata that the local replicas have caught up with. Clients see this one.
+    pub applied: watch::Sender<Arc<Image>>,
+    /// Changes whenever `applied` has lost a topic.
+    pub topic_deletions: watch::Sender<()>,
+    pub partitions: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
+    pub coordinator: Coordinator,
+
+    /// Held to add, remove or truncate a replica, or to change its role.
+    pub restructuring: Arc<Mutex<()>>,
+    /// Held to flush logs or write a manifest. Taken before `restructuring`.
+    pub flushing: Arc<Mutex<()>>,
+    /// Set once the controller has first let the broker serve.
+    pub is_ready: AtomicBool,
+}
+
+impl Node {
+    pub fn image(&self) -> Arc<Image> {
+        self.applied.borrow().clone()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Acquire)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            node: self.id,
+            incarnation: self.incarnation,
+            founding: self.controller.founding(),
+            ready: self.is_ready(),
+        }
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.partitions.read().get(&id).cloned()
+    }
+
+    pub fn all_partitions(&self) -> Vec<Arc<Partition>> {
+        self.partitions.read().values().cloned().collect()
+    }
+
+    /// The local replica of a partition that a request names.
+    pub fn find(
+        &self,
+        image: &Image,
+        topic: &TopicRef,
+        index: i32,
+    ) -> Result<Arc<Partition>, ErrorCode> {
+        self.partition(resolve(image, topic, index)?)
+            .ok_or(ErrorCode::NotLeaderOrFollower)
+    }
+}
+
+/// The partition that a request names.
+pub(crate) fn resolve(
+    image: &Image,
+    topic: &TopicRef,
+    index: i32,
+) -> Result<PartitionId, ErrorCode> {
+    let topic = match topic {
+        TopicRef::Name(name) => image
+            .topic_named(name)
+            .ok_or(ErrorCode::UnknownTopicOrPartition)?,
+        TopicRef::Id(id) => image.topic(*id).ok_or(ErrorCode::UnknownTopicId)?,
+    };
+    topic
+        .partition(index)
+        .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    Ok(PartitionId {
+        topic: topic.id,
+        index,
+    })
+}

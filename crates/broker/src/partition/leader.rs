@@ -1,0 +1,123 @@
+//! A partition's life as leader: its watermark, its waiting writes and its ISR.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use highwater_metadata::Image;
+use highwater_metadata::control::IsrProposal;
+use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
+use highwater_replication::{Leadership, Standing};
+use highwater_storage::Log;
+use tokio::sync::oneshot;
+
+use super::{Commit, Partition, Replica, Role};
+
+pub(super) struct Leader {
+    pub rules: Leadership,
+    /// Each waits for the watermark to reach its offset. In offset order.
+    waiting: VecDeque<(Offset, oneshot::Sender<()>)>,
+}
+
+impl Leader {
+    pub fn new(rules: Leadership) -> Self {
+        Self {
+            rules,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    pub fn commit_of(&mut self, end: Offset) -> Commit {
+        if end <= self.rules.high_watermark() {
+            return Commit::Done;
+        }
+        let (sender, receiver) = oneshot::channel();
+        // A retried batch waits at the offset of its first copy.
+        let position = self.waiting.partition_point(|(earlier, _)| *earlier <= end);
+        self.waiting.insert(position, (end, sender));
+        Commit::Awaited(receiver)
+    }
+}
+
+impl Replica {
+    /// The log and the leader's state, for a caller that believes in `epoch`.
+    pub(super) fn as_leader(
+        &mut self,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<(&mut Log, &mut Leader), ErrorCode> {
+        match (
+            epoch.map(|epoch| epoch.cmp(&self.leader_epoch)),
+            &mut self.log,
+            &mut self.role,
+        ) {
+            (Some(Ordering::Less), ..) => Err(ErrorCode::FencedLeaderEpoch),
+            (Some(Ordering::Greater), ..) => Err(ErrorCode::UnknownLeaderEpoch),
+            (_, Some(log), Role::Leader(leader)) => Ok((log, leader)),
+            _ => Err(ErrorCode::NotLeaderOrFollower),
+        }
+    }
+
+    /// Tells everyone who waits if the rules have raised the watermark.
+    pub(super) fn publish_watermark(&mut self) {
+        let Role::Leader(leader) = &mut self.role else {
+            return;
+        };
+        let watermark = leader.rules.high_watermark();
+        if watermark == self.high_watermark {
+            return;
+        }
+        self.high_watermark = watermark;
+        let committed = leader.waiting.partition_point(|(end, _)| *end <= watermark);
+        for (_, waiter) in leader.waiting.drain(..committed) {
+            let _ = waiter.send(());
+        }
+        self.watchers.watermark_rose();
+    }
+}
+
+impl Partition {
+    pub(super) fn standing<T>(
+        &self,
+        image: &Image,
+        log_end: Offset,
+        decide: impl FnOnce(Standing) -> T,
+    ) -> T {
+        decide(Standing {
+            now: highwater_host::now(),
+            log_end,
+            lag_max: self.common.lag_max,
+            active_epoch: &|id| image.active_epoch(id),
+        })
+    }
+
+    /// Does what time alone makes due, and frees what an idle partition should not hold.
+    pub fn review(&self, image: &Image) {
+        let mut replica = self.replica.lock();
+        if let Some(log) = &mut replica.log {
+            log.sweep_tail();
+        }
+        let Ok((log, leader)) = replica.as_leader(None) else {
+            return;
+        };
+        leader.waiting.retain(|(_, waiter)| !waiter.is_closed());
+        if leader.waiting.is_empty() {
+            leader.waiting = VecDeque::new();
+        }
+        self.standing(image, log.end(), |standing| leader.rules.review(standing));
+        // A proposal is sent again and again until the metadata settles it.
+        if leader.rules.proposal().is_some() {
+            self.common.signals.proposals.add(self.id);
+        }
+        replica.publish_watermark();
+    }
+
+    pub fn proposal(&self) -> Option<IsrProposal> {
+        self.replica
+            .lock()
+            .as_leader(None)
+            .ok()?
+            .1
+            .rules
+            .proposal()
+            .cloned()
+    }
+}

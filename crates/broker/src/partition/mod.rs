@@ -1,0 +1,191 @@
+//! One local replica: its log, its role and those who wait on it, under one lock.
+//!
+//! Nothing awaits under that lock, and no one holds two partitions' locks.
+
+mod follower;
+mod leader;
+mod reads;
+mod watch;
+mod writes;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_metadata::settings::TopicSettings;
+use highwater_metadata::{Image, PartitionState};
+use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionId};
+use highwater_replication::Leadership;
+use highwater_storage::{Flush, Found, Listed, Log, LogDirectory, LogSettings, StorageError};
+use parking_lot::{Mutex, RwLock};
+
+pub(crate) use follower::Position;
+pub(crate) use reads::{Lookup, OffsetQuery, ReadRequest, Reader};
+pub(crate) use watch::{Wakeups, Watch};
+pub(crate) use writes::{Commit, Write};
+
+use crate::signals::Signals;
+use leader::Leader;
+use watch::Watchers;
+
+/// What all the partitions of a broker have in common.
+pub(crate) struct Common {
+    pub broker: NodeId,
+    pub lag_max: Duration,
+    pub signals: Arc<Signals>,
+}
+
+pub(crate) struct Partition {
+    pub id: PartitionId,
+    pub topic: Arc<str>,
+    pub directory: Arc<LogDirectory>,
+    common: Arc<Common>,
+    /// Apart from the rest, so that a batch is checked before the lock is taken.
+    settings: RwLock<TopicSettings>,
+    replica: Mutex<Replica>,
+}
+
+struct Replica {
+    /// Absent while it is being truncated, and once the replica is removed.
+    log: Option<Log>,
+    role: Role,
+    /// The latest that the metadata has shown.
+    leader_epoch: LeaderEpoch,
+    high_watermark: Offset,
+    /// Whether the metadata has ever placed the replica here.
+    is_placed: bool,
+    watchers: Watchers,
+}
+
+enum Role {
+    /// The partition has no leader, or the broker is starting or stopping.
+    Idle,
+    Follower,
+    Leader(Box<Leader>),
+}
+
+impl Partition {
+    pub fn new(
+        common: Arc<Common>,
+        directory: Arc<LogDirectory>,
+        found: Found,
+        settings: TopicSettings,
+    ) -> Arc<Self> {
+        let replica = Replica {
+            log: Some(found.log),
+            role: Role::Idle,
+            leader_epoch: LeaderEpoch::default(),
+            high_watermark: found.high_watermark,
+            is_placed: found.is_listed,
+            watchers: Watchers::default(),
+        };
+        Arc::new(Self {
+            id: found.id,
+            topic: found.topic.into(),
+            directory,
+            common,
+            settings: RwLock::new(settings),
+            replica: Mutex::new(replica),
+        })
+    }
+
+    pub fn settings(&self) -> TopicSettings {
+        self.settings.read().clone()
+    }
+
+    /// Takes the role that the metadata gives it.
+    pub fn assume(
+        &self,
+        image: &Image,
+        state: &PartitionState,
+        min_isr: usize,
+        settings: &TopicSettings,
+    ) {
+        self.settings.write().clone_from(settings);
+        let replica = &mut *self.replica.lock();
+        let Some(log) = &mut replica.log else { return };
+        log.configure(LogSettings {
+            segment_bytes: settings.segment_bytes,
+            index_interval_bytes: settings.index_interval_bytes,
+        });
+        let log_end = log.end();
+        replica.is_placed = true;
+        replica.leader_epoch = state.leader_epoch;
+
+        let me = self.common.broker;
+        match &mut replica.role {
+            Role::Leader(leader) if leader.rules.epoch() == state.leader_epoch => {
+                self.standing(image, log_end, |standing| {
+                    leader.rules.update(state, min_isr, standing)
+                });
+            }
+            _ if state.leader == Some(me) => {
+                let watermark = replica.high_watermark;
+                let rules = self.standing(image, log_end, |standing| {
+                    Leadership::new(me, state, min_isr, watermark, standing)
+                });
+                replica.change_role(Role::Leader(Box::new(Leader::new(rules))));
+            }
+            _ if state.leader.is_some() => replica.change_role(Role::Follower),
+            _ => replica.change_role(Role::Idle),
+        }
+        replica.publish_watermark();
+    }
+
+    /// Stops all reading and writing, and fails whoever waits.
+    pub fn stand_down(&self) {
+        self.replica.lock().change_role(Role::Idle);
+    }
+
+    /// Stands down for good and gives up the log. Also returns whether the metadata ever
+    /// placed the replica here.
+    pub fn remove(&self) -> Option<(Log, bool)> {
+        let mut replica = self.replica.lock();
+        replica.change_role(Role::Idle);
+        Some((replica.log.take()?, replica.is_placed))
+    }
+
+    /// The entry for the directory's manifest.
+    pub fn listing(&self) -> Option<Listed> {
+        let replica = self.replica.lock();
+        let has_saved_state = replica.log.as_ref()?.has_saved_state();
+        let listed = Listed {
+            id: self.id,
+            high_watermark: replica.high_watermark,
+            has_saved_state,
+        };
+        replica.is_placed.then_some(listed)
+    }
+
+    /// Plans a flush if `is_due` says that the log needs one.
+    pub fn plan_flush(&self, is_due: fn(&Log) -> bool) -> Option<Result<Flush, StorageError>> {
+        self.replica
+            .lock()
+            .log
+            .as_mut()
+            .filter(|log| is_due(log))
+            .map(Log::plan_flush)
+    }
+
+    pub fn latest_epochs(&self, count: usize) -> Vec<EpochEnd> {
+        let replica = self.replica.lock();
+        replica
+            .log
+            .as_ref()
+            .map_or(Vec::new(), |log| log.latest_epochs(count))
+    }
+}
+
+impl Replica {
+    /// Dropping a leader's state answers its waiting writes with NOT_LEADER_OR_FOLLOWER.
+    fn change_role(&mut self, role: Role) {
+        self.role = role;
+        self.watchers.wake_all();
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.topic, self.id.index)
+    }
+}

@@ -1,0 +1,122 @@
+//! Appends as the leader, and waits for the watermark to pass.
+
+use highwater_metadata::Image;
+use highwater_protocol::batch::ValidBatch;
+use highwater_protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
+use highwater_storage::{SequenceError, Written};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::Partition;
+
+pub(crate) struct Write {
+    pub batch: ValidBatch,
+    /// The size of the allocation that the batch is part of.
+    pub pinned_bytes: usize,
+    /// `acks=all`: refused below the minimum ISR, and awaited until it is committed.
+    pub awaits_isr: bool,
+    /// Set by a writer whose state is good for one leader epoch only.
+    pub epoch: Option<LeaderEpoch>,
+}
+
+pub(crate) struct Appended {
+    pub written: Written,
+    pub log_start: Offset,
+    pub commit: Commit,
+}
+
+/// The wait for some offset to be committed under the present leader.
+pub(crate) enum Commit {
+    Done,
+    Awaited(oneshot::Receiver<()>),
+}
+
+impl Commit {
+    /// After an error the records may or may not end up committed.
+    pub async fn wait(self, deadline: Instant) -> Result<(), ErrorCode> {
+        let Self::Awaited(committed) = self else {
+            return Ok(());
+        };
+        match timeout_at(deadline, committed).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(_)) => Err(ErrorCode::NotLeaderOrFollower),
+            Err(_) => Err(ErrorCode::RequestTimedOut),
+        }
+    }
+}
+
+impl Partition {
+    pub fn append(&self, image: &Image, write: Write) -> Result<Appended, Refusal> {
+        let mut replica = self.replica.lock();
+        let not_leader = |_| {
+            Refusal::new(
+                ErrorCode::NotLeaderOrFollower,
+                format!("This broker does not lead {self}."),
+            )
+        };
+        let (log, leader) = replica.as_leader(write.epoch).map_err(not_leader)?;
+        let rules = &mut leader.rules;
+        if write.awaits_isr && rules.is_below_min_isr() {
+            let (isr, minimum) = (rules.isr(), rules.min_isr());
+            let message =
+                format!("The ISR of {self} is {isr:?}, and min.insync.replicas is {minimum}.");
+            return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
+        }
+
+        let earlier_copy = log.check_sequence(&write.batch, image.producers_forgotten_below());
+        let earlier_copy = earlier_copy.map_err(sequence_refusal)?;
+        let written = match earlier_copy {
+            Some(written) => written,
+            None => {
+                let appended = log.append(
+                    write.batch,
+                    rules.epoch(),
+                    rules.high_watermark(),
+                    write.pinned_bytes,
+                );
+                let written = appended.map_err(|error| {
+                    self.common.signals.write_failed(error);
+                    Refusal::new(
+                        ErrorCode::KafkaStorageError,
+                        format!("The disk refused a write to {self}."),
+                    )
+                })?;
+                self.standing(image, written.end, |standing| {
+                    rules.record_append(written.base, standing)
+                });
+                written
+            }
+        };
+
+        let log_start = log.start();
+        let commit = if write.awaits_isr {
+            leader.commit_of(written.end)
+        } else {
+            Commit::Done
+        };
+        if earlier_copy.is_none() {
+            replica.watchers.log_grew();
+            replica.publish_watermark();
+        }
+        Ok(Appended {
+            written,
+            log_start,
+            commit,
+        })
+    }
+
+    /// The wait for all that is in the log now.
+    pub fn commit_of_log(&self, epoch: LeaderEpoch) -> Result<Commit, ErrorCode> {
+        let mut replica = self.replica.lock();
+        let (log, leader) = replica.as_leader(Some(epoch))?;
+        Ok(leader.commit_of(log.end()))
+    }
+}
+
+fn sequence_refusal(error: SequenceError) -> Refusal {
+    let code = match error {
+        SequenceError::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
+        SequenceError::Gap { .. } => ErrorCode::OutOfOrderSequenceNumber,
+    };
+    Refusal::new(code, error.to_string())
+}

@@ -1,0 +1,113 @@
+//! How the data path asks the broker's background tasks for something.
+
+use std::collections::BTreeSet;
+
+use highwater_protocol::PartitionId;
+use highwater_storage::StorageError;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tracing::{error, info};
+
+use crate::Fault;
+
+/// A set of items that one task takes in batches.
+pub(crate) struct WorkSet<T> {
+    items: Mutex<BTreeSet<T>>,
+    added: Notify,
+}
+
+impl<T> Default for WorkSet<T> {
+    fn default() -> Self {
+        Self {
+            items: Mutex::default(),
+            added: Notify::new(),
+        }
+    }
+}
+
+impl<T: Ord> WorkSet<T> {
+    pub fn add(&self, item: T) {
+        self.items.lock().insert(item);
+        self.added.notify_one();
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.lock().len()
+    }
+
+    /// Waits until there are any, and takes them all.
+    pub async fn take(&self) -> BTreeSet<T> {
+        loop {
+            let items = std::mem::take(&mut *self.items.lock());
+            if !items.is_empty() {
+                return items;
+            }
+            self.added.notified().await;
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Signals {
+    /// The partitions with an ISR proposal to send.
+    pub proposals: WorkSet<PartitionId>,
+    /// Brings the next heartbeat forward.
+    pub heartbeat: Notify,
+    cannot_write: watch::Sender<bool>,
+    has_failed: watch::Sender<bool>,
+    fault: Mutex<Option<Fault>>,
+}
+
+impl Signals {
+    /// Reports a failed write. The broker hands over its partitions until the disk takes
+    /// writes again, or stops if what the disk holds is in doubt.
+    pub fn write_failed(&self, error: StorageError) {
+        if error.is_failed_sync() {
+            self.fail(error.into());
+        } else if !self.cannot_write.send_replace(true) {
+            error!("{error}; giving up all partitions until the disk takes writes again");
+            self.heartbeat.notify_one();
+        }
+    }
+
+    pub fn writes_resumed(&self) {
+        info!("the disk takes writes again");
+        self.cannot_write.send_replace(false);
+        self.heartbeat.notify_one();
+    }
+
+    pub fn cannot_write(&self) -> bool {
+        *self.cannot_write.borrow()
+    }
+
+    pub async fn until_cannot_write(&self) {
+        let _ = self
+            .cannot_write
+            .subscribe()
+            .wait_for(|&cannot| cannot)
+            .await;
+    }
+
+    /// Ends the broker. The first fault is the one reported.
+    pub fn fail(&self, fault: Fault) {
+        self.fault.lock().get_or_insert(fault);
+        self.has_failed.send_replace(true);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        *self.has_failed.borrow()
+    }
+
+    pub async fn failed(&self) -> Fault {
+        let _ = self
+            .has_failed
+            .subscribe()
+            .wait_for(|&has_failed| has_failed)
+            .await;
+        self.take_fault()
+    }
+
+    pub fn take_fault(&self) -> Fault {
+        self.fault.lock().take().unwrap_or(Fault::NotFlushed)
+    }
+}
