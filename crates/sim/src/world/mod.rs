@@ -109,6 +109,7 @@ impl World {
             .unwrap_or_else(|panic| Err(Failure::of_panic("the scenario", &*panic)));
         let (trace, digest) = (world.recorder.take_trace(), world.digest());
 
+        world.supervisor.set_observer(None);
         let machines = std::mem::take(&mut *world.machines.lock());
         machines.values().for_each(Machine::kill);
         drop((subscription, entered));
@@ -167,6 +168,17 @@ impl World {
     /// Adds a line to the trace.
     pub fn note(&self, text: impl Into<String>) {
         self.recorder.note(None, text.into());
+    }
+
+    /// Calls `observer` with the machine's name after each step of each process, when no
+    /// lock of that process is held. It replaces any earlier observer.
+    pub fn after_each_step(&self, observer: impl FnMut(&str) + Send + 'static) {
+        self.supervisor.set_observer(Some(Box::new(observer)));
+    }
+
+    /// Ends the run, unless it has failed already.
+    pub fn fail(&self, failure: Failure) {
+        self.supervisor.fail(failure);
     }
 
     /// Sums up all bytes sent, disk changes, faults and notes so far, and their times.

@@ -114,6 +114,7 @@ impl Future for Scheduled {
         match supervisor.draw_turn() {
             Turn::Run => {
                 let polled = supervisor.step(life, || future.as_mut().poll(context));
+                supervisor.observe(life);
                 return polled.unwrap_or(Poll::Ready(()));
             }
             Turn::Yield => {}

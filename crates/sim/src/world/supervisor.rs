@@ -29,6 +29,8 @@ pub enum Failure {
     Spinning { place: String },
     #[error("the run did not end within {0:?} of simulated time")]
     TimedOut(Duration),
+    #[error("check `{check}`: {detail}")]
+    Violated { check: &'static str, detail: String },
 }
 
 impl Failure {
@@ -54,7 +56,10 @@ pub(super) enum Turn {
 pub(super) struct Supervisor {
     recorder: Arc<Recorder>,
     state: Mutex<State>,
+    observer: Mutex<Option<Observer>>,
 }
+
+pub(super) type Observer = Box<dyn FnMut(&str) + Send>;
 
 struct State {
     chance: Chance,
@@ -77,7 +82,25 @@ impl Supervisor {
             failure: None,
             watcher: None,
         });
-        Self { recorder, state }
+        Self {
+            recorder,
+            state,
+            observer: Mutex::default(),
+        }
+    }
+
+    pub fn set_observer(&self, observer: Option<Observer>) {
+        *self.observer.lock() = observer;
+    }
+
+    pub fn observe(&self, life: &Life) {
+        if let Some(observer) = &mut *self.observer.lock() {
+            observer(&life.machine);
+        }
+    }
+
+    pub fn fail(&self, failure: Failure) {
+        self.state.lock().fail(failure);
     }
 
     pub fn count_step(&self, place: &str) {

@@ -115,6 +115,12 @@ impl SimDisk {
         self.crash(Crash::PowerCut)
     }
 
+    /// Ends the process, and keeps nothing that was unsynced.
+    pub fn cut_power_losing_all(&self) -> Loss {
+        self.volume.lock().loses_all_next = true;
+        self.cut_power()
+    }
+
     /// Kills during an operation: the next if `operations` is 1. Reads count too. That
     /// operation fails, having taken effect wholly, partly or not at all.
     ///
@@ -151,6 +157,17 @@ impl SimDisk {
     pub fn wipe(&self) {
         self.kill();
         self.volume.lock().tree = Tree::new();
+        self.record_loss(Path::new("/"));
+    }
+
+    /// All that faults of any kind have undone since the last call. A wipe loses `/`.
+    pub fn take_loss(&self) -> Loss {
+        std::mem::take(&mut self.volume.lock().lost)
+    }
+
+    /// Whether the present process has met a full disk or a failed sync.
+    pub fn has_refused(&self) -> bool {
+        self.volume.lock().has_refused
     }
 
     /// How many operations processes have begun, so that a test can strike at each.
@@ -179,6 +196,7 @@ impl SimDisk {
     /// Flips a bit, counted from the start of the file, in the cache and on the platter.
     pub fn flip_bit(&self, path: impl AsRef<Path>, bit: u64) -> io::Result<()> {
         self.absorb(("flip", path.as_ref(), bit));
+        self.record_loss(path.as_ref());
         let inode = self.volume.lock().tree.file(path.as_ref())?;
         let mut content = inode.lock();
         let position = (bit / 8) as usize;
@@ -196,6 +214,7 @@ impl SimDisk {
     /// Cuts a file short, for good.
     pub fn cut_file(&self, path: impl AsRef<Path>, size: u64) -> io::Result<()> {
         self.absorb(("cut", path.as_ref(), size));
+        self.record_loss(path.as_ref());
         let inode = self.volume.lock().tree.file(path.as_ref())?;
         inode.lock().damage(|bytes| bytes.truncate(size as usize));
         Ok(())
@@ -204,11 +223,16 @@ impl SimDisk {
     /// Removes a file for good, which syncs its directory.
     pub fn remove_file(&self, path: impl AsRef<Path>) -> io::Result<()> {
         self.absorb(("lose", path.as_ref()));
+        self.record_loss(path.as_ref());
         let mut volume = self.volume.lock();
         let ((directory, _), _) = volume.tree.find(path.as_ref())?;
         volume.remove_file(path.as_ref())?;
         volume.tree.sync_directory(directory);
         Ok(())
+    }
+
+    fn record_loss(&self, path: &Path) {
+        self.volume.lock().lost.paths.insert(absolute(path));
     }
 
     fn arm(&self, crash: Crash, operations: u64) -> Strike {

@@ -34,7 +34,12 @@ impl Mount {
         self.disk.absorb(description);
         volume.operations += 1;
         if !volume.is_struck() {
-            return operation(&mut volume);
+            let is_fault = |error: &io::Error| {
+                matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::Other)
+            };
+            let result = operation(&mut volume);
+            volume.has_refused |= result.as_ref().is_err_and(is_fault);
+            return result;
         }
 
         if volume.chance.one_in(2) {

@@ -33,6 +33,12 @@ pub(super) struct Volume {
     pub free_bytes: Option<usize>,
     /// The ids of the locked files.
     pub locks: BTreeSet<u64>,
+    /// Whether the next power cut keeps nothing that was unsynced.
+    pub loses_all_next: bool,
+    /// What faults have undone since it was last asked for.
+    pub lost: Loss,
+    /// Whether an operation of the present process has failed.
+    pub has_refused: bool,
     files_created: u64,
 }
 
@@ -47,6 +53,9 @@ impl Volume {
             failing_sync: None,
             free_bytes: None,
             locks: BTreeSet::new(),
+            loses_all_next: false,
+            lost: Loss::default(),
+            has_refused: false,
             files_created: 0,
         }
     }
@@ -55,13 +64,18 @@ impl Volume {
         self.generation += 1;
         self.locks.clear();
         self.fuse = None;
+        self.has_refused = false;
         if crash == Crash::Kill {
             return Loss::default();
         }
 
         // With many files, separate draws alone would never spare all of them, or none.
         let (all, nothing) = ([Fate::All], [Fate::Nothing]);
-        let fates = (self.chance).pick::<&[Fate]>(&[&all, &nothing, &Fate::EACH, &Fate::EACH]);
+        let fates: &[Fate] = if std::mem::take(&mut self.loses_all_next) {
+            &nothing
+        } else {
+            (self.chance).pick::<&[Fate]>(&[&all, &nothing, &Fate::EACH, &Fate::EACH])
+        };
         let before = self.all_files();
         let fate = self.chance.pick(fates);
         let mut paths = self.tree.lose_cache(fate, &mut self.chance);
@@ -76,6 +90,7 @@ impl Volume {
                 paths.insert(path);
             }
         }
+        self.lost.paths.extend(paths.iter().cloned());
         Loss { paths }
     }
 
@@ -226,6 +241,7 @@ impl Volume {
                 loss.paths.insert(path.clone());
             }
         }
+        self.lost.paths.extend(loss.paths.iter().cloned());
         struck.send_replace(Some(loss));
         Err(io::Error::other("input/output error"))
     }

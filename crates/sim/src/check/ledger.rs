@@ -1,0 +1,374 @@
+//! All that clients have been promised about one partition, held against its replicas.
+//!
+//! Every answer that implies a commit is a claim: an acknowledgement, a batch read, a
+//! watermark. At every moment each member of the ISR and the ELR must bear out all claims,
+//! unless it has lost data and has yet to register again. Only an election that the
+//! guarantee does not cover cancels them, and claims under later leaders count anew.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use highwater_metadata::{Election, PartitionState};
+use highwater_protocol::{LeaderEpoch, NodeId, Offset};
+
+use super::replica::{Replica, StoredBatch, batch_at, end_of};
+use super::{Verdict, ensure};
+
+/// How closely a check looks at the disks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// Only as far as it takes to find what was just claimed.
+    NewClaims,
+    Everything,
+}
+
+/// What the latest offset was known to be when a lookup was sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Floor {
+    /// The highest claim, and the last epoch in which it can have been made.
+    claimed: (LeaderEpoch, Offset),
+    /// The answer to the lookup of the highest epoch.
+    looked_up: (LeaderEpoch, Offset),
+}
+
+/// What has been claimed since the last election that was allowed to lose data.
+#[derive(Default)]
+struct History {
+    /// The epoch that this election began, if there was one.
+    since: Option<LeaderEpoch>,
+    watermark: Offset,
+    looked_up: (LeaderEpoch, Offset),
+    /// The committed log, as far as a replica has borne it out.
+    committed: Vec<StoredBatch>,
+    /// Claimed batches beyond that.
+    pending: Vec<(Offset, StoredBatch)>,
+    next_sequences: BTreeMap<i64, i32>,
+}
+
+pub(super) struct Ledger {
+    pub name: String,
+    pub state: Arc<PartitionState>,
+    pub replicas: BTreeMap<NodeId, Replica>,
+    /// Those that lost data, and have not been in the ISR with a new process since.
+    losers: BTreeSet<NodeId>,
+    /// Those that lost data, with the number of the process that the loss struck.
+    suspects: BTreeMap<NodeId, u64>,
+    /// The lowest minimum ISR since the ISR last met the minimum of its time.
+    copies_min: usize,
+    history: History,
+    /// What has been seen at each offset in each epoch, on any disk.
+    written: BTreeMap<(LeaderEpoch, Offset), StoredBatch>,
+}
+
+impl Ledger {
+    pub fn new(
+        name: String,
+        state: Arc<PartitionState>,
+        min_isr: usize,
+        replicas: BTreeMap<NodeId, Replica>,
+    ) -> Self {
+        Self {
+            name,
+            state,
+            replicas,
+            losers: BTreeSet::new(),
+            suspects: BTreeMap::new(),
+            copies_min: min_isr,
+            history: History::default(),
+            written: BTreeMap::new(),
+        }
+    }
+
+    /// Whether every claim ever made still stands.
+    pub fn is_intact(&self) -> bool {
+        self.history.since.is_none()
+    }
+
+    pub fn has_losers(&self) -> bool {
+        !self.losers.is_empty()
+    }
+
+    pub fn record_loss(&mut self, broker: NodeId, process: u64) {
+        self.losers.insert(broker);
+        self.suspects.insert(broker, process);
+    }
+
+    /// The metadata now holds the registration of this process of the broker.
+    pub fn record_registration(&mut self, broker: NodeId, process: u64) {
+        self.suspects
+            .retain(|&id, struck| id != broker || *struck >= process);
+    }
+
+    /// Takes in the partition's next state. Returns the kind of its election, if any,
+    /// judged from where the leader came from and not by the controller's word.
+    pub fn advance(
+        &mut self,
+        state: &Arc<PartitionState>,
+        min_isr: usize,
+        allows_unclean: bool,
+    ) -> Verdict<Option<Election>> {
+        let before = std::mem::replace(&mut self.state, state.clone());
+        let keeps_epoch = state.leader_epoch == before.leader_epoch;
+        ensure!(
+            state.leader_epoch > before.leader_epoch
+                || (keeps_epoch && state.leader == before.leader),
+            "one-leader-per-epoch",
+            "{} went from {before:?} to {state:?}",
+            self.name
+        );
+        ensure!(
+            state
+                .leader
+                .is_none_or(|leader| state.isr.contains(&leader)),
+            "leader-in-isr",
+            "{} is {state:?}",
+            self.name
+        );
+
+        let election = state
+            .leader
+            .filter(|_| !keeps_epoch)
+            .map(|leader| match () {
+                () if before.isr.contains(&leader) => Election::FromIsr,
+                () if before.elr.contains(&leader) => Election::FromElr,
+                () if allows_unclean => Election::Unclean,
+                () => Election::MostCompleteLog,
+            });
+        let may_lose = match election {
+            Some(Election::Unclean) => true,
+            Some(Election::MostCompleteLog) => self.losers.len() >= self.copies_min,
+            _ => false,
+        };
+        if may_lose {
+            self.history = History {
+                since: Some(state.leader_epoch),
+                ..History::default()
+            };
+            self.replicas
+                .values_mut()
+                .for_each(|replica| replica.matched = 0);
+        }
+
+        self.copies_min = if state.isr.len() >= min_isr {
+            min_isr
+        } else {
+            self.copies_min.min(min_isr)
+        };
+        self.losers
+            .retain(|id| !state.isr.contains(id) || self.suspects.contains_key(id));
+        Ok(election)
+    }
+
+    /// Whether the word of this epoch's leader still counts.
+    fn counts(&self, epoch: LeaderEpoch) -> bool {
+        Some(epoch) >= self.history.since
+    }
+
+    pub fn acknowledged(&mut self, broker: NodeId, offset: Offset, sent: StoredBatch) -> Verdict {
+        // An acknowledgement names no epoch, and may come from a leader that an unclean
+        // election has deposed. The batch on its disk tells.
+        if !self.is_intact() {
+            let Some(replica) = self.replicas.get_mut(&broker) else {
+                return Ok(());
+            };
+            replica.read_appended();
+            let stored = batch_at(&replica.batches, offset)
+                .filter(|stored| stored.records() == sent.records());
+            let epoch = stored.map(|stored| stored.header.leader_epoch);
+            if !epoch.is_some_and(|epoch| self.counts(epoch)) {
+                return Ok(());
+            }
+        }
+        self.claim(offset, sent)?;
+        self.verify(Depth::NewClaims)
+    }
+
+    pub fn read(
+        &mut self,
+        epoch: LeaderEpoch,
+        batches: &[StoredBatch],
+        watermark: Offset,
+    ) -> Verdict {
+        ensure!(
+            end_of(batches) <= watermark,
+            "no-uncommitted-read",
+            "a consumer of {} read up to {}, past the watermark {watermark}",
+            self.name,
+            end_of(batches)
+        );
+        if !self.counts(epoch) {
+            return Ok(());
+        }
+        self.history.watermark = self.history.watermark.max(watermark);
+        for batch in batches {
+            self.claim(batch.header.base_offset, batch.clone())?;
+        }
+        self.verify(Depth::NewClaims)
+    }
+
+    pub fn floor(&self) -> Floor {
+        Floor {
+            claimed: (self.state.leader_epoch, self.history.watermark),
+            looked_up: self.history.looked_up,
+        }
+    }
+
+    pub fn looked_up(&mut self, floor: Floor, epoch: LeaderEpoch, latest: Offset) -> Verdict {
+        if !self.counts(epoch) {
+            return Ok(());
+        }
+        // A deposed leader that has yet to hear of it cannot know of later commits.
+        for (earlier_epoch, earlier) in [floor.claimed, floor.looked_up] {
+            ensure!(
+                latest >= earlier || epoch < earlier_epoch || !self.counts(earlier_epoch),
+                "latest-offset-never-falls",
+                "that of {} fell from {earlier} to {latest}, in epoch {epoch}",
+                self.name
+            );
+        }
+        self.history.looked_up = self.history.looked_up.max((epoch, latest));
+        self.history.watermark = self.history.watermark.max(latest);
+        self.verify(Depth::NewClaims)
+    }
+
+    fn claim(&mut self, offset: Offset, batch: StoredBatch) -> Verdict {
+        let history = &mut self.history;
+        history.watermark = history
+            .watermark
+            .max(offset + i64::from(batch.header.record_count));
+        if offset >= end_of(&history.committed) {
+            history.pending.push((offset, batch));
+            return Ok(());
+        }
+        let committed = batch_at(&history.committed, offset);
+        ensure!(
+            committed.is_some_and(|committed| committed.records() == batch.records()),
+            "committed-records-survive",
+            "a client was told that {} has {:?} at offset {offset}, and its replicas have {:?}",
+            self.name,
+            batch.values(),
+            committed.map(StoredBatch::values)
+        );
+        Ok(())
+    }
+
+    pub fn verify(&mut self, depth: Depth) -> Verdict {
+        let state = self.state.clone();
+        for id in &state.replicas {
+            let is_member = state.isr.contains(id) || state.elr.contains(id);
+            let must_be_complete = is_member && !self.suspects.contains_key(id);
+            let Some(replica) = self.replicas.get_mut(id) else {
+                continue;
+            };
+            let watermark = self.history.watermark;
+            if depth == Depth::Everything {
+                replica.refresh();
+            } else if !must_be_complete {
+                continue;
+            } else if end_of(&replica.batches) < watermark {
+                replica.read_appended();
+            }
+            // What was last seen of a disk may be out of date, and is no ground for a verdict.
+            if must_be_complete && !self.is_borne_out_by(*id) {
+                self.replicas.entry(*id).and_modify(Replica::refresh);
+            }
+            self.attribute(*id)?;
+            if must_be_complete {
+                self.require_complete(*id)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_borne_out_by(&self, id: NodeId) -> bool {
+        let (replica, history) = (&self.replicas[&id], &self.history);
+        // Only a batch of the present epoch cannot have been replaced since it was seen.
+        let last_epoch = replica
+            .batches
+            .last()
+            .map(|batch| batch.header.leader_epoch);
+        end_of(&replica.batches) >= history.watermark
+            && (end_of(&replica.batches[..replica.matched]) >= history.watermark
+                || last_epoch == Some(self.state.leader_epoch))
+    }
+
+    /// One leader writes all of an epoch, so an epoch and an offset name one batch.
+    fn attribute(&mut self, id: NodeId) -> Verdict {
+        let Some(replica) = self.replicas.get_mut(&id) else {
+            return Ok(());
+        };
+        for batch in &replica.batches[replica.attributed..] {
+            match self
+                .written
+                .entry((batch.header.leader_epoch, batch.header.base_offset))
+            {
+                Entry::Vacant(slot) => drop(slot.insert(batch.clone())),
+                Entry::Occupied(first) => ensure!(
+                    first.get() == batch,
+                    "one-leader-per-epoch",
+                    "{} has had both {} and {batch}",
+                    self.name,
+                    first.get()
+                ),
+            }
+        }
+        replica.attributed = replica.batches.len();
+        Ok(())
+    }
+
+    fn require_complete(&mut self, id: NodeId) -> Verdict {
+        let (name, state, history) = (&self.name, &self.state, &mut self.history);
+        let Some(replica) = self.replicas.get_mut(&id) else {
+            return Ok(());
+        };
+        let check = match () {
+            () if state.leader == Some(id) => "committed-records-survive",
+            () if state.isr.contains(&id) => "isr-holds-committed",
+            () => "elr-holds-committed",
+        };
+        let (end, watermark) = (end_of(&replica.batches), history.watermark);
+        ensure!(
+            end >= watermark,
+            check,
+            "{name} is committed up to {watermark}, and the log of broker {id} ends at {end}; {state:?}"
+        );
+
+        for batch in replica.batches[replica.matched..]
+            .iter()
+            .take_while(|batch| batch.header.base_offset < watermark)
+        {
+            match history.committed.get(replica.matched) {
+                Some(committed) => ensure!(
+                    committed == batch,
+                    "replicas-agree",
+                    "{name} committed {committed}, and broker {id} has {batch}; {state:?}"
+                ),
+                None => history.commit(name, batch)?,
+            }
+            replica.matched += 1;
+        }
+        let pending = std::mem::take(&mut history.pending);
+        pending
+            .into_iter()
+            .try_for_each(|(offset, batch)| self.claim(offset, batch))
+    }
+}
+
+impl History {
+    fn commit(&mut self, name: &str, batch: &StoredBatch) -> Verdict {
+        if let Some(producer) = batch.header.producer {
+            let key = producer.id << 16 | i64::from(producer.epoch);
+            let expected = self
+                .next_sequences
+                .insert(key, producer.sequence + batch.header.record_count);
+            ensure!(
+                expected.is_none_or(|expected| expected == producer.sequence),
+                "once-and-in-order",
+                "{name} committed {batch} from {producer:?}, whose next sequence was {expected:?}"
+            );
+        }
+        self.committed.push(batch.clone());
+        Ok(())
+    }
+}

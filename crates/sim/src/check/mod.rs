@@ -1,0 +1,247 @@
+//! Checks Highwater's promises against what clients are told, the committed metadata and
+//! the disks. It sends nothing and changes nothing, so it cannot disturb a run.
+
+mod ledger;
+mod replica;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use highwater_metadata::settings::keys;
+use highwater_metadata::{Configs, Election, Image, Topic, Version};
+use highwater_protocol::{IncarnationId, LeaderEpoch, NodeId, Offset, PartitionId};
+
+pub use ledger::Floor;
+pub(crate) use replica::Replica;
+pub use replica::StoredBatch;
+
+use crate::world::{Failure, SimDisk};
+use ledger::{Depth, Ledger};
+
+/// Every node's `log.dirs`.
+pub const DATA_DIRECTORY: &str = "/data";
+
+pub(crate) type Verdict<T = ()> = Result<T, Failure>;
+
+/// Returns the failure of the named check unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $check:expr, $($detail:tt)+) => {
+        if !$condition {
+            return Err($crate::world::Failure::Violated { check: $check, detail: format!($($detail)+) });
+        }
+    };
+}
+pub(crate) use ensure;
+
+pub(crate) fn replica_directory(topic: &str, index: i32) -> PathBuf {
+    Path::new(DATA_DIRECTORY).join(format!("{topic}-{index}"))
+}
+
+/// An election, as the checker saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Elected {
+    pub partition: PartitionId,
+    pub kind: Election,
+    /// Whether some replica had lost data and had yet to catch up.
+    pub follows_loss: bool,
+    /// Whether all that was ever committed to the partition had to survive it.
+    pub is_guaranteed: bool,
+}
+
+struct Broker {
+    disk: SimDisk,
+    /// The number of its latest process.
+    process: u64,
+}
+
+pub(crate) struct Checker {
+    /// The settings that all nodes have.
+    settings: Configs,
+    image: Arc<Image>,
+    images: BTreeMap<Version, Arc<Image>>,
+    brokers: BTreeMap<NodeId, Broker>,
+    processes: BTreeMap<IncarnationId, u64>,
+    ledgers: BTreeMap<PartitionId, Ledger>,
+    pub elections: Vec<Elected>,
+}
+
+impl Checker {
+    pub fn new(settings: Configs, disks: impl Iterator<Item = (NodeId, SimDisk)>) -> Self {
+        Self {
+            settings,
+            image: Arc::default(),
+            images: BTreeMap::new(),
+            brokers: disks
+                .map(|(id, disk)| (id, Broker { disk, process: 0 }))
+                .collect(),
+            processes: BTreeMap::new(),
+            ledgers: BTreeMap::new(),
+            elections: Vec::new(),
+        }
+    }
+
+    /// The latest metadata that any controller has committed.
+    pub fn image(&self) -> &Arc<Image> {
+        &self.image
+    }
+
+    /// Whether no election has been allowed to lose the partition's records.
+    pub fn is_intact(&self, partition: PartitionId) -> bool {
+        self.ledgers.get(&partition).is_some_and(Ledger::is_intact)
+    }
+
+    /// Returns the number of the node's new process.
+    pub fn boots(&mut self, node: NodeId) -> u64 {
+        self.collect_losses();
+        self.brokers.get_mut(&node).map_or(0, |broker| {
+            broker.process += 1;
+            broker.process
+        })
+    }
+
+    pub fn identify(&mut self, incarnation: IncarnationId, process: u64) {
+        self.processes.insert(incarnation, process);
+    }
+
+    fn collect_losses(&mut self) {
+        for (&id, broker) in &self.brokers {
+            let loss = broker.disk.take_loss();
+            for ledger in self.ledgers.values_mut().filter(|_| !loss.is_empty()) {
+                let replica = ledger.replicas.get(&id);
+                if replica
+                    .is_some_and(|replica| loss.paths.iter().any(|path| replica.depends_on(path)))
+                {
+                    ledger.record_loss(id, broker.process);
+                }
+            }
+        }
+    }
+
+    /// Takes in an image that a controller has just published.
+    pub fn committed(&mut self, controller: NodeId, image: Arc<Image>) -> Verdict {
+        let version = image.version();
+        let first = self.images.entry(version).or_insert_with(|| image.clone());
+        ensure!(
+            *first == image,
+            "controllers-agree",
+            "controller {controller} has other metadata at version {version} than was committed before"
+        );
+        if version <= self.image.version() {
+            return Ok(());
+        }
+
+        self.collect_losses();
+        self.image = image.clone();
+        self.ledgers.retain(|id, _| image.partition(*id).is_some());
+        for broker in image.brokers().map(|broker| &broker.registration) {
+            if let Some(&process) = self.processes.get(&broker.incarnation) {
+                self.ledgers
+                    .values_mut()
+                    .for_each(|ledger| ledger.record_registration(broker.id, process));
+            }
+        }
+        image
+            .topics()
+            .try_for_each(|topic| self.follow_topic(&image, topic))
+    }
+
+    fn follow_topic(&mut self, image: &Image, topic: &Topic) -> Verdict {
+        let sources = [&topic.configs, image.configs(), &self.settings];
+        let allows_unclean = sources
+            .into_iter()
+            .find_map(|configs| keys::UNCLEAN_ELECTION.find(configs));
+        for (id, state) in topic.partitions() {
+            let min_isr = image.min_isr(topic, state);
+            let ledger = self.ledgers.entry(id).or_insert_with(|| {
+                let replica = |broker: &NodeId| {
+                    let disk = self.brokers.get(broker)?.disk.clone();
+                    Some((
+                        *broker,
+                        Replica::new(disk, replica_directory(&topic.name, id.index), topic.id),
+                    ))
+                };
+                let replicas = state.replicas.iter().filter_map(replica).collect();
+                Ledger::new(
+                    format!("{}-{}", topic.name, id.index),
+                    state.clone(),
+                    min_isr,
+                    replicas,
+                )
+            });
+            let (has_changed, follows_loss) = (ledger.state != *state, ledger.has_losers());
+            if let Some(kind) = ledger.advance(state, min_isr, allows_unclean.unwrap_or(false))? {
+                let is_guaranteed = ledger.is_intact();
+                self.elections.push(Elected {
+                    partition: id,
+                    kind,
+                    follows_loss,
+                    is_guaranteed,
+                });
+            }
+            if has_changed {
+                ledger.verify(Depth::Everything)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn verify_all(&mut self) -> Verdict {
+        self.collect_losses();
+        self.ledgers
+            .values_mut()
+            .try_for_each(|ledger| ledger.verify(Depth::Everything))
+    }
+
+    /// Nothing is promised about a partition that has been deleted.
+    fn with_ledger(
+        &mut self,
+        partition: PartitionId,
+        check: impl FnOnce(&mut Ledger) -> Verdict,
+    ) -> Verdict {
+        self.collect_losses();
+        self.ledgers.get_mut(&partition).map_or(Ok(()), check)
+    }
+
+    /// A broker has acknowledged a write with `acks=all`.
+    pub fn acknowledged(
+        &mut self,
+        partition: PartitionId,
+        broker: NodeId,
+        offset: Offset,
+        sent: StoredBatch,
+    ) -> Verdict {
+        self.with_ledger(partition, |ledger| {
+            ledger.acknowledged(broker, offset, sent)
+        })
+    }
+
+    /// The leader of `epoch` has answered a consumer.
+    pub fn read(
+        &mut self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        batches: &[StoredBatch],
+        watermark: Offset,
+    ) -> Verdict {
+        self.with_ledger(partition, |ledger| ledger.read(epoch, batches, watermark))
+    }
+
+    /// Call before a lookup of the latest offset is sent.
+    pub fn floor(&self, partition: PartitionId) -> Floor {
+        self.ledgers
+            .get(&partition)
+            .map(Ledger::floor)
+            .unwrap_or_default()
+    }
+
+    pub fn looked_up(
+        &mut self,
+        partition: PartitionId,
+        floor: Floor,
+        epoch: LeaderEpoch,
+        latest: Offset,
+    ) -> Verdict {
+        self.with_ledger(partition, |ledger| ledger.looked_up(floor, epoch, latest))
+    }
+}

@@ -1,0 +1,178 @@
+//! A client that makes one attempt at a time, and tells the checker what it hears.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use highwater_protocol::messages::ProduceResponse;
+use highwater_protocol::messages::fetch_response::PartitionData;
+use highwater_protocol::{ErrorCode, KafkaRequest, LeaderEpoch, NodeId, Offset, PartitionId};
+use highwater_rpc::{Connection, RpcError};
+
+use super::Cluster;
+use super::requests::{self, Acks, version_of};
+use crate::check::StoredBatch;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClientError {
+    #[error("the broker answered {0}")]
+    Refused(ErrorCode),
+    #[error("no answer: {0}")]
+    NoAnswer(String),
+}
+
+impl ClientError {
+    /// Reads a response's error code.
+    pub fn check(code: i16) -> Result<(), Self> {
+        ErrorCode::try_from_code(code).map_or(Ok(()), |code| Err(Self::Refused(code)))
+    }
+}
+
+impl From<RpcError> for ClientError {
+    fn from(error: RpcError) -> Self {
+        Self::NoAnswer(error.to_string())
+    }
+}
+
+pub struct Client {
+    cluster: Cluster,
+    connections: BTreeMap<NodeId, Connection>,
+    timeout: Duration,
+}
+
+impl Client {
+    /// How long it waits for an answer. A broker is given half of that to commit a write.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub async fn request<R: KafkaRequest>(
+        &mut self,
+        broker: NodeId,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        let mut connection = match self.connections.remove(&broker) {
+            Some(connection) => connection,
+            None => {
+                Connection::open(
+                    self.cluster.host(),
+                    &self.cluster.broker_endpoint(broker),
+                    self.timeout,
+                )
+                .await?
+            }
+        };
+        let response = connection
+            .request(request, version_of::<R>(), self.timeout)
+            .await?;
+        self.connections.insert(broker, connection);
+        Ok(response)
+    }
+
+    pub async fn produce(
+        &mut self,
+        broker: NodeId,
+        partition: PartitionId,
+        batch: Bytes,
+        acks: Acks,
+    ) -> Result<Offset, ClientError> {
+        let request = requests::produce(partition, batch.clone(), acks, self.timeout / 2);
+        let response = self.request(broker, &request).await?;
+        self.cluster
+            .heard_produce(broker, partition, &batch, acks, &response)
+    }
+
+    /// The committed batches from `offset` on, and the high watermark.
+    pub async fn fetch(
+        &mut self,
+        broker: NodeId,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        offset: Offset,
+    ) -> Result<(Vec<StoredBatch>, Offset), ClientError> {
+        let response = self
+            .request(broker, &requests::fetch(partition, epoch, offset))
+            .await?;
+        ClientError::check(response.error_code)?;
+        self.cluster
+            .heard_fetch(partition, epoch, &response.responses[0].partitions[0])
+    }
+
+    pub async fn latest_offset(
+        &mut self,
+        broker: NodeId,
+        partition: PartitionId,
+    ) -> Result<Offset, ClientError> {
+        let request = requests::latest_offset(&self.cluster.topic_name(partition), partition.index);
+        let floor = self.cluster.checker().floor(partition);
+        let response = self.request(broker, &request).await?;
+        let answer = &response.topics[0].partitions[0];
+        ClientError::check(answer.error_code)?;
+        let (epoch, latest) = (LeaderEpoch(answer.leader_epoch), Offset(answer.offset));
+        self.cluster
+            .check(|checker| checker.looked_up(partition, floor, epoch, latest));
+        Ok(latest)
+    }
+}
+
+impl Cluster {
+    pub fn client(&self) -> Client {
+        Client {
+            cluster: self.clone(),
+            connections: BTreeMap::new(),
+            timeout: TIMEOUT,
+        }
+    }
+
+    /// A bare connection, for pipelining or for older versions.
+    pub async fn connect(&self, broker: NodeId) -> Result<Connection, ClientError> {
+        Ok(Connection::open(self.host(), &self.broker_endpoint(broker), TIMEOUT).await?)
+    }
+
+    /// Sends one request in its newest version, on a new connection.
+    pub async fn request<R: KafkaRequest>(
+        &self,
+        broker: NodeId,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        self.client().request(broker, request).await
+    }
+
+    /// Reads the response to [`requests::produce`], and tells the checker.
+    pub fn heard_produce(
+        &self,
+        broker: NodeId,
+        partition: PartitionId,
+        batch: &Bytes,
+        acks: Acks,
+        response: &ProduceResponse,
+    ) -> Result<Offset, ClientError> {
+        let answer = &response.responses[0].partition_responses[0];
+        ClientError::check(answer.error_code)?;
+        let offset = Offset(answer.base_offset);
+        if let (Acks::All, Some(sent)) = (acks, StoredBatch::parse_all(batch).next()) {
+            self.check(|checker| checker.acknowledged(partition, broker, offset, sent));
+        }
+        Ok(offset)
+    }
+
+    /// Reads the answer to a consumer's fetch in `epoch`, and tells the checker.
+    pub fn heard_fetch(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        answer: &PartitionData,
+    ) -> Result<(Vec<StoredBatch>, Offset), ClientError> {
+        ClientError::check(answer.error_code)?;
+        let batches: Vec<_> = answer
+            .records
+            .iter()
+            .flat_map(StoredBatch::parse_all)
+            .collect();
+        let watermark = Offset(answer.high_watermark);
+        self.check(|checker| checker.read(partition, epoch, &batches, watermark));
+        Ok((batches, watermark))
+    }
+}

@@ -1,0 +1,168 @@
+//! One node's process: the product's roles, run as `highwater server` runs them.
+
+use std::sync::{Arc, Weak};
+
+use highwater_broker::Broker;
+use highwater_controller::Controller;
+use highwater_host::Host;
+use highwater_metadata::settings::Settings;
+use highwater_metadata::{Configs, Image, Version};
+use highwater_protocol::{Hello, NodeId};
+use highwater_rpc::Connection;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{Cluster, PATIENCE};
+use crate::world::{Failure, Machine};
+
+pub(super) struct Node {
+    pub machine: Machine,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub configs: Configs,
+    pub stop: Option<oneshot::Sender<()>>,
+    pub may_exit: bool,
+    /// Why the latest process gave up, if it did.
+    pub exit: Option<String>,
+    controller: Weak<Controller>,
+    /// The last metadata that was seen of `controller`.
+    seen: Version,
+}
+
+impl Node {
+    pub fn new(machine: Machine, configs: Configs) -> Self {
+        let state = Mutex::new(State {
+            configs,
+            ..State::default()
+        });
+        Self { machine, state }
+    }
+
+    /// The metadata of the node's controller, if it has changed since the last call.
+    pub fn new_image(&self) -> Option<Arc<Image>> {
+        let mut state = self.state.lock();
+        let image = state.controller.upgrade()?.image();
+        (std::mem::replace(&mut state.seen, image.version()) != image.version()).then_some(image)
+    }
+}
+
+#[derive(Default)]
+struct Roles {
+    controller: Option<Arc<Controller>>,
+    broker: Option<Broker>,
+}
+
+impl Cluster {
+    /// Starts the node's process, which must not be running. It does not wait.
+    pub fn start(&self, id: NodeId) {
+        let (stop, stopped) = oneshot::channel();
+        let configs = {
+            let mut state = self.node(id).state.lock();
+            (state.stop, state.exit) = (Some(stop), None);
+            state.configs.clone()
+        };
+        let settings = Settings::from_configs(configs).expect("the settings are valid");
+        let process = self.checker().boots(id);
+        let (cluster, host) = (self.clone(), self.machine(id).boot());
+        let main = host.clone().spawn(async move {
+            let mut roles = Roles::default();
+            let outcome = match cluster
+                .start_roles(&mut roles, &host, settings, process)
+                .await
+            {
+                Err(error) => Err(error),
+                Ok(()) => tokio::select! {
+                    biased;
+                    error = roles.failed() => Err(error),
+                    Ok(()) = stopped => Ok(()),
+                },
+            };
+            let stopped = roles.shut_down().await;
+            cluster.exit(id, outcome.and(stopped));
+        });
+        main.detach();
+    }
+
+    async fn start_roles(
+        &self,
+        roles: &mut Roles,
+        host: &Host,
+        settings: Settings,
+        process: u64,
+    ) -> Result<(), String> {
+        let id = settings.node_id;
+        if settings.is_controller {
+            let started = Controller::start(host.clone(), settings.clone()).await;
+            let controller = Arc::new(started.map_err(|error| error.to_string())?);
+            self.node(id).state.lock().controller = Arc::downgrade(&controller);
+            roles.controller = Some(controller);
+        }
+        if settings.is_broker {
+            let started = Broker::start(host.clone(), settings).await;
+            roles.broker = Some(started.map_err(|error| error.to_string())?);
+            host.spawn(self.clone().identify(host.clone(), id, process))
+                .detach();
+        }
+        Ok(())
+    }
+
+    /// Learns the incarnation of a process, so that its registration can be recognised.
+    async fn identify(self, host: Host, id: NodeId, process: u64) {
+        let endpoint = self.broker_endpoint(id);
+        if let Ok((_, identity)) =
+            Connection::greet(&host, &endpoint, Hello::default(), PATIENCE).await
+        {
+            self.checker().identify(identity.incarnation, process);
+        }
+    }
+
+    fn exit(&self, id: NodeId, outcome: Result<(), String>) {
+        let node = self.node(id);
+        // A crash in the middle of this very step has already ended the process.
+        if !node.machine.is_running() {
+            return;
+        }
+        if let Err(cause) = outcome {
+            let detail = format!("node {id} exits: {cause}");
+            self.world().note(detail.clone());
+            let mut state = node.state.lock();
+            if !state.may_exit && !node.machine.disk().has_refused() {
+                self.world().fail(Failure::Violated {
+                    check: "no-unexplained-exit",
+                    detail,
+                });
+            }
+            state.exit = Some(cause);
+        }
+        node.machine.kill();
+    }
+}
+
+impl Roles {
+    async fn failed(&self) -> String {
+        tokio::select! {
+            biased;
+            Some(error) = async { Some(self.controller.as_ref()?.failed().await) } => error.to_string(),
+            Some(error) = async { Some(self.broker.as_ref()?.failed().await) } => error.to_string(),
+        }
+    }
+
+    async fn shut_down(self) -> Result<(), String> {
+        let mut outcome = Ok(());
+        if let Some(broker) = self.broker {
+            outcome = broker.shutdown().await.map_err(|error| error.to_string());
+        }
+        if let Some(controller) = self.controller.and_then(Arc::into_inner) {
+            outcome = outcome.and(
+                controller
+                    .shutdown()
+                    .await
+                    .map_err(|error| error.to_string()),
+            );
+        }
+        outcome
+    }
+}

@@ -1,0 +1,156 @@
+//! What a cluster is made of, before it runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use highwater_metadata::Configs;
+use highwater_protocol::NodeId;
+
+use super::{BROKER_PORT, CONTROLLER_PORT, Cluster};
+use crate::check::DATA_DIRECTORY;
+use crate::world::{Options, Outcome, World};
+
+const FIRST_SEPARATE_CONTROLLER: i32 = 101;
+
+/// Three brokers and one separate controller, with the product's defaults, until told otherwise.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    options: Options,
+    brokers: i32,
+    controllers: i32,
+    is_combined: bool,
+    pub(super) settings: Configs,
+    node_settings: BTreeMap<NodeId, Configs>,
+}
+
+impl Plan {
+    pub fn new(options: Options) -> Self {
+        Self {
+            options,
+            brokers: 3,
+            controllers: 1,
+            is_combined: false,
+            settings: Configs::new(),
+            node_settings: BTreeMap::new(),
+        }
+    }
+
+    /// Brokers are numbered from 1.
+    pub fn brokers(mut self, count: usize) -> Self {
+        self.brokers = count as i32;
+        self
+    }
+
+    /// Separate controllers are numbered from 101.
+    pub fn controllers(mut self, count: usize) -> Self {
+        self.controllers = count as i32;
+        self
+    }
+
+    /// Numbers the controllers from 1, so that they share the first brokers' processes.
+    pub fn combined(mut self) -> Self {
+        self.is_combined = true;
+        self
+    }
+
+    /// Sets something on every node.
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.settings.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn set_on(mut self, node: NodeId, name: &str, value: impl ToString) -> Self {
+        let settings = self.node_settings.entry(node).or_default();
+        settings.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    /// Starts every node, and tells the story once all brokers serve. Panics with the
+    /// trace if the story does, or if a promise is broken on the way.
+    pub fn run<T>(self, story: impl AsyncFnOnce(Cluster) -> T) -> T {
+        let seed = self.options.seed;
+        let Outcome { result, trace, .. } = self.try_run(story);
+        result.unwrap_or_else(|failure| panic!("{trace}seed {seed} failed: {failure}"))
+    }
+
+    pub fn try_run<T>(self, story: impl AsyncFnOnce(Cluster) -> T) -> Outcome<T> {
+        self.try_run_unstarted(async |cluster| {
+            cluster
+                .nodes()
+                .into_iter()
+                .for_each(|node| cluster.start(node));
+            for broker in cluster.brokers() {
+                cluster.wait_until_serving(broker).await;
+            }
+            story(cluster).await
+        })
+    }
+
+    /// Leaves it to the story to start the nodes.
+    pub fn try_run_unstarted<T>(self, story: impl AsyncFnOnce(Cluster) -> T) -> Outcome<T> {
+        World::try_run(self.options, async |world| {
+            let cluster = Cluster::assemble(world, self);
+            let value = story(cluster.clone()).await;
+            cluster.verify();
+            value
+        })
+    }
+
+    pub(super) fn broker_ids(&self) -> Vec<NodeId> {
+        (1..=self.brokers).map(NodeId).collect()
+    }
+
+    pub(super) fn controller_ids(&self) -> Vec<NodeId> {
+        let first = if self.is_combined {
+            1
+        } else {
+            FIRST_SEPARATE_CONTROLLER
+        };
+        (first..first + self.controllers).map(NodeId).collect()
+    }
+
+    pub(super) fn node_ids(&self) -> BTreeSet<NodeId> {
+        self.broker_ids()
+            .into_iter()
+            .chain(self.controller_ids())
+            .collect()
+    }
+
+    pub(super) fn host_name(&self, node: NodeId) -> String {
+        match (
+            self.broker_ids().contains(&node),
+            self.controller_ids().contains(&node),
+        ) {
+            (true, true) => format!("node-{node}"),
+            (true, false) => format!("broker-{node}"),
+            (false, _) => format!("control-{node}"),
+        }
+    }
+
+    pub(super) fn configs_of(&self, node: NodeId) -> Configs {
+        let host = self.host_name(node);
+        let (mut roles, mut listeners) = (Vec::new(), Vec::new());
+        if self.broker_ids().contains(&node) {
+            roles.push("broker");
+            listeners.push(format!("PLAINTEXT://{host}:{BROKER_PORT}"));
+        }
+        if self.controller_ids().contains(&node) {
+            roles.push("controller");
+            listeners.push(format!("CONTROLLER://{host}:{CONTROLLER_PORT}"));
+        }
+        let voter = |id| format!("{id}@{}:{CONTROLLER_PORT}", self.host_name(id));
+        let voters: Vec<_> = self.controller_ids().into_iter().map(voter).collect();
+
+        let identity = [
+            ("node.id", node.to_string()),
+            ("process.roles", roles.join(",")),
+            ("listeners", listeners.join(",")),
+            ("controller.listener.names", "CONTROLLER".to_owned()),
+            ("controller.quorum.voters", voters.join(",")),
+            ("log.dirs", DATA_DIRECTORY.to_owned()),
+        ];
+        let mut configs = Configs::from(identity.map(|(name, value)| (name.to_owned(), value)));
+        configs.extend(self.settings.clone());
+        configs.extend(self.node_settings.get(&node).cloned().unwrap_or_default());
+        configs
+    }
+}

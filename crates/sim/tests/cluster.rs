@@ -1,0 +1,64 @@
+//! Whole clusters, with the checker looking on.
+
+use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr};
+use highwater_sim::world::Failure;
+
+#[test]
+fn acknowledged_write_survives_last_isr_member_losing_power() {
+    Cluster::with_seed(7).brokers(3).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        cluster.isolate(C);
+        cluster.wait_for_isr(orders, [A, B]).await;
+        let offset = cluster.produce(orders, "paid", Acks::All).await.unwrap();
+        cluster.isolate(B);
+        cluster.wait_for_elr(orders, [B]).await;
+
+        cluster.cut_power_losing_all(A);
+        cluster.restart(A);
+        cluster.heal();
+
+        cluster.wait_for_leader_to_be(orders, B).await;
+        assert_eq!(cluster.read(orders, offset).await, "paid");
+        assert!(cluster.is_intact(orders));
+    });
+}
+
+#[test]
+fn a_cluster_under_faults_replays_from_its_seed() {
+    let run = |seed| {
+        let plan = Cluster::with_seed(seed).controllers(3).combined();
+        let outcome = plan.try_run(async |cluster| {
+            let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+            for node in [A, B, C] {
+                cluster.produce(orders, "paid", Acks::All).await.unwrap();
+                cluster.cut_power(node);
+                cluster.wait_until_fenced(node).await;
+                cluster.start(node);
+                cluster.wait_for_isr(orders, [A, B, C]).await;
+            }
+            cluster.read_all(orders).await.len()
+        });
+        assert_eq!(outcome.result, Ok(3), "{}", outcome.trace);
+        (outcome.digest, outcome.trace)
+    };
+    assert!(run(1) == run(1));
+    assert_ne!(run(1).0, run(2).0);
+}
+
+#[test]
+fn the_checker_notices_records_that_vanish_from_an_isr_member() {
+    let outcome = Cluster::with_seed(3).try_run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        cluster.produce(orders, "paid", Acks::All).await.unwrap();
+        let segment = format!("/data/{}-0/{:020}.log", cluster.topic_name(orders), 0);
+        let disk = cluster.machine(B).disk().mount();
+        disk.open(segment.as_ref()).unwrap().truncate(0).unwrap();
+    });
+    assert!(matches!(
+        outcome.result,
+        Err(Failure::Violated {
+            check: "isr-holds-committed",
+            ..
+        })
+    ));
+}
