@@ -120,7 +120,7 @@ def test_the_directory_of_another_cluster_is_refused(highwater: Highwater, tmp_p
     [
         ("num.partitions=three", "whole number"),
         ("listener.security.protocol.map=PLAINTEXT:SSL", "never falls back to plaintext"),
-        ("log.flush.interval.messages=1", "cannot force syncs"),
+        ("log.flush.interval.ms=1", "cannot force syncs"),
     ],
 )
 def test_a_bad_setting_is_named_with_its_line(

@@ -17,7 +17,7 @@ use highwater_storage::Read;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
-use tracing::{error, warn};
+use tracing::warn;
 
 use crate::node::Node;
 use crate::partition::{Partition, Write};
@@ -234,15 +234,11 @@ impl Led {
         {
             let read = match read {
                 Read::Ready(read) => read,
-                Read::Cold(read) => node
-                    .host
-                    .blocking(move || read.run())
-                    .await
-                    .map_err(|error| {
-                        error!("{}: cannot load the groups: {error}", self.partition);
-                        ErrorCode::KafkaStorageError
-                    })?
-                    .ok_or(ErrorCode::NotLeaderOrFollower)?,
+                Read::Cold(read) => {
+                    self.partition
+                        .read_disk(&node.host, move || read.run())
+                        .await?
+                }
             };
             next = read.next;
             let read_batches = read

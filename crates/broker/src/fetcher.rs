@@ -12,16 +12,16 @@ use highwater_protocol::messages::fetch_request::{
 };
 use highwater_protocol::messages::fetch_response::PartitionData;
 use highwater_protocol::{
-    BrokerEpoch, EpochEnd, ErrorCode, Hello, LeaderEpoch, NodeId, Offset, PartitionId, TopicId,
-    WireError,
+    BrokerEpoch, EpochEnd, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, WireError,
 };
-use highwater_rpc::{Connection, RpcError};
+use highwater_rpc::RpcError;
 use highwater_storage::CopyError;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, warn};
 
 use crate::node::Node;
 use crate::partition::{Partition, Position};
+use crate::syncer;
 
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -131,10 +131,15 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn run(&mut self) -> Result<std::convert::Infallible, RpcError> {
-        let mut connection = self.connect().await?;
+        let mut connection = self
+            .node
+            .connect(&self.node.host, self.leader, CONNECT_TIMEOUT)
+            .await?;
         let limit = self.node.settings.get(&keys::REPLICA_SOCKET_TIMEOUT)
             + self.node.settings.get(&keys::REPLICA_FETCH_WAIT);
         loop {
+            self.wake_rested();
+            self.sync_moved().await;
             let request = self.next_request();
             if request.session_epoch == 0 && request.topics.is_empty() {
                 sleep(Duration::from_millis(request.max_wait_ms as u64).max(backoff(0))).await;
@@ -162,38 +167,34 @@ impl<'a> Fetcher<'a> {
                 }
             }
             if !diverging.is_empty() {
-                self.truncate(diverging).await;
+                for id in self.truncate(diverging).await {
+                    self.moved.remove(&id);
+                    self.rest(id);
+                }
             }
         }
     }
 
-    async fn connect(&self) -> Result<Connection, RpcError> {
-        let image = self.node.received.borrow().clone();
-        let listener = &self.node.settings.inter_broker_listener;
-        let endpoint = image
-            .broker(self.leader)
-            .and_then(|broker| broker.registration.endpoint(listener));
-        let endpoint = endpoint
-            .ok_or_else(|| WireError::new(format!("it has no listener named {listener}")))?;
-        let hello = Hello {
-            node: Some(self.leader),
-            founding: self.node.controller.founding(),
-        };
-        Ok(
-            Connection::greet(&self.node.host, endpoint, hello, CONNECT_TIMEOUT)
-                .await?
-                .0,
-        )
+    /// Under `flush.messages=1` a fetch offset is a promise that all before it is synced.
+    async fn sync_moved(&self) {
+        let moved = self.moved.iter().filter_map(|id| self.followed.get(id));
+        let due = moved
+            .map(|followed| &followed.partition)
+            .filter(|partition| partition.syncs_each_write());
+        syncer::sync(self.node, due.cloned().collect()).await;
     }
 
-    fn next_request(&mut self) -> FetchRequest {
+    /// Ends the rest of those whose time has come.
+    fn wake_rested(&mut self) {
         let now = Instant::now();
         while let Some(&(_, id)) = self.resting.first().filter(|(until, _)| *until <= now) {
             self.resting.pop_first();
             self.forgotten.remove(&id);
             self.moved.insert(id);
         }
+    }
 
+    fn next_request(&mut self) -> FetchRequest {
         let mut request = self.template.clone();
         for id in std::mem::take(&mut self.moved) {
             let Some(followed) = self.followed.get_mut(&id) else {
@@ -232,7 +233,7 @@ impl<'a> Fetcher<'a> {
         if let Some((until, _)) = self.resting.first() {
             request.max_wait_ms = request
                 .max_wait_ms
-                .min((*until - now).as_millis() as i32 + 1);
+                .min(until.saturating_duration_since(Instant::now()).as_millis() as i32 + 1);
         }
         request
     }
@@ -286,17 +287,25 @@ impl<'a> Fetcher<'a> {
         followed.failures = followed.failures.saturating_add(1);
     }
 
-    async fn truncate(&self, diverging: Vec<(Arc<Partition>, Position, EpochEnd)>) {
+    /// Returns the partitions that must be repaired before they can be cut.
+    async fn truncate(
+        &self,
+        diverging: Vec<(Arc<Partition>, Position, EpochEnd)>,
+    ) -> Vec<PartitionId> {
         let restructuring = self.node.restructuring.clone().lock_owned().await;
         let signals = self.node.signals.clone();
         let truncation = self.node.host.blocking(move || {
             let _restructuring = restructuring;
+            let mut postponed = Vec::new();
             for (partition, asked, leader) in diverging {
-                if let Err(error) = partition.truncate(asked, leader) {
-                    signals.fail(error.into());
+                match partition.truncate(asked, leader) {
+                    Ok(true) => {}
+                    Ok(false) => postponed.push(partition.id),
+                    Err(error) => signals.fail(error.into()),
                 }
             }
+            postponed
         });
-        truncation.await;
+        truncation.await
     }
 }

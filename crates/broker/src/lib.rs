@@ -8,6 +8,9 @@
 //! | `partition` | one replica under its lock |
 //! | `fetch`, `fetcher` | the leader's and the follower's end of Fetch |
 //! | `coordinator` | consumer groups, on top of the offsets topic |
+//! | `syncer` | syncs for `flush.messages` |
+//! | `health` | notices a hung disk and unreachable peers |
+//! | `repair` | finds damage, and mends it from peers |
 //! | `upkeep` | periodic work: ISR reviews and checkpoints |
 //! | `api` | one file for each request |
 
@@ -16,11 +19,14 @@ mod cluster;
 mod coordinator;
 mod fetch;
 mod fetcher;
+mod health;
 mod lifecycle;
 mod node;
 mod partition;
+mod repair;
 mod replicas;
 mod signals;
+mod syncer;
 mod upkeep;
 
 use std::io;

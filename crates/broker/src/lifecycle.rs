@@ -19,7 +19,7 @@ use crate::cluster::{self, ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::node::Node;
 use crate::partition::{Common, Partition};
-use crate::{Error, Fault, replicas, upkeep};
+use crate::{Error, Fault, health, repair, replicas, syncer, upkeep};
 
 /// The longest that a stopping broker waits for its partitions to be handed over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
@@ -157,6 +157,7 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         directories,
         fetch_bytes_max: settings.get(&keys::FETCH_BYTES_MAX),
         signals: Arc::default(),
+        health: Default::default(),
         controller: ControllerLink::new(host.on(Lane::Control), settings.voters.clone(), founding),
         membership: Membership::default(),
         producer_ids: ProducerIds::default(),
@@ -221,6 +222,8 @@ async fn join_cluster(node: Arc<Node>, registration: Registration) -> Vec<Task<(
     let common = Arc::new(Common {
         broker: node.id,
         lag_max: node.settings.get(&keys::REPLICA_LAG_MAX),
+        stall_max: Some(node.settings.get(&keys::REPLICA_STALL_MAX))
+            .filter(|limit| !limit.is_zero()),
         signals: node.signals.clone(),
     });
     let opening = (node.clone(), common.clone());
@@ -237,6 +240,11 @@ async fn join_cluster(node: Arc<Node>, registration: Registration) -> Vec<Task<(
     vec![
         control.spawn(cluster::keep_membership(node.clone(), registration)),
         control.spawn(cluster::receive_metadata(node.clone())),
+        control.spawn(health::watch_disks(node.clone())),
+        control.spawn(health::watch_peers(node.clone())),
+        data.spawn(syncer::sync_due_logs(node.clone())),
+        data.spawn(repair::scrub_logs(node.clone())),
+        data.spawn(repair::repair_logs(node.clone())),
         data.spawn(cluster::send_proposals(node.clone())),
         data.spawn(cluster::stock_producer_ids(node.clone())),
         data.spawn(cluster::create_wanted_topics(node.clone())),

@@ -4,17 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::Duration;
+
 use highwater_host::Host;
 use highwater_metadata::Image;
 use highwater_metadata::settings::Settings;
 use highwater_protocol::produce::TopicRef;
-use highwater_protocol::{ErrorCode, Identity, IncarnationId, NodeId, PartitionId};
+use highwater_protocol::{
+    ErrorCode, Hello, Identity, IncarnationId, NodeId, PartitionId, WireError,
+};
+use highwater_rpc::{Connection, RpcError};
 use highwater_storage::LogDirectory;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 
 use crate::cluster::{ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
+use crate::health::Health;
 use crate::partition::Partition;
 use crate::signals::{Signals, WorkSet};
 
@@ -28,6 +34,8 @@ pub(crate) struct Node {
     pub fetch_bytes_max: usize,
     pub directories: Vec<Arc<LogDirectory>>,
     pub signals: Arc<Signals>,
+
+    pub health: Health,
 
     pub controller: ControllerLink,
     pub membership: Membership,
@@ -68,6 +76,27 @@ impl Node {
             founding: self.controller.founding(),
             ready: self.is_ready(),
         }
+    }
+
+    /// Connects to another broker's inter-broker listener, from the lane of `host`.
+    pub async fn connect(
+        &self,
+        host: &Host,
+        peer: NodeId,
+        limit: Duration,
+    ) -> Result<Connection, RpcError> {
+        let image = self.received.borrow().clone();
+        let listener = &self.settings.inter_broker_listener;
+        let endpoint = image
+            .broker(peer)
+            .and_then(|broker| broker.registration.endpoint(listener));
+        let endpoint = endpoint
+            .ok_or_else(|| WireError::new(format!("it has no listener named {listener}")))?;
+        let hello = Hello {
+            node: Some(peer),
+            founding: self.controller.founding(),
+        };
+        Ok(Connection::greet(host, endpoint, hello, limit).await?.0)
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {

@@ -167,7 +167,7 @@ impl Replicas {
                 .or_default()
                 .insert(id, leader_epoch);
         }
-        if state.needs_recovery() {
+        if state.leader.is_none() {
             let epochs = partition.latest_epochs(REPORTED_EPOCHS);
             self.reports.insert(
                 id,

@@ -51,6 +51,10 @@ impl<T: Ord> WorkSet<T> {
 pub(crate) struct Signals {
     /// The partitions with an ISR proposal to send.
     pub proposals: WorkSet<PartitionId>,
+    /// The partitions whose logs are due for a sync.
+    pub syncs: WorkSet<PartitionId>,
+    /// The replicas with damaged files.
+    pub damaged: watch::Sender<BTreeSet<PartitionId>>,
     /// Brings the next heartbeat forward.
     pub heartbeat: Notify,
     cannot_write: watch::Sender<bool>,
@@ -66,6 +70,19 @@ impl Signals {
             self.fail(error.into());
         } else if !self.cannot_write.send_replace(true) {
             error!("{error}; giving up all partitions until the disk takes writes again");
+            self.heartbeat.notify_one();
+        }
+    }
+
+    /// Tells the controller and the repair task, if it is news.
+    pub fn set_damaged(&self, id: PartitionId, is_damaged: bool) {
+        if self.damaged.send_if_modified(|damaged| {
+            if is_damaged {
+                damaged.insert(id)
+            } else {
+                damaged.remove(&id)
+            }
+        }) {
             self.heartbeat.notify_one();
         }
     }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::node::Node;
 use crate::partition::Partition;
 
-const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
+const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Partitions reviewed before other tasks get a turn.

@@ -3,6 +3,7 @@
 mod client;
 mod cluster;
 mod consume;
+mod elect;
 mod produce;
 mod ready;
 mod server;
@@ -37,6 +38,8 @@ enum Command {
     Produce(produce::Arguments),
     /// Print a topic's records, one per line
     Consume(consume::Arguments),
+    /// Give an offline partition a leader without waiting for its missing replicas
+    Elect(elect::Arguments),
     /// Exit with 0 if a node is ready, as a health check
     Ready(ready::Arguments),
 }
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
+        Command::Elect(arguments) => block_on(elect::run(arguments)),
         Command::Ready(arguments) => block_on(ready::run(arguments)),
     };
     match outcome {

@@ -13,7 +13,7 @@ use highwater_rpc::{Reply, Service};
 use tokio::time::timeout;
 
 use crate::active::Core;
-use crate::decide::{Draft, brokers, cluster, configs, isr, topics};
+use crate::decide::{Draft, brokers, cluster, configs, elections, isr, topics};
 use crate::probe;
 use crate::quorum::{Quorum, QuorumSession};
 
@@ -78,6 +78,7 @@ impl Service for Api {
             CreateTopics::KEY => caller.answer(request, create_topics),
             DeleteTopics::KEY => caller.answer(request, delete_topics),
             AlterConfigs::KEY => caller.answer(request, alter_configs),
+            ElectLeaders::KEY => caller.answer(request, elect_leaders),
             DescribeQuorum::KEY => caller.answer(request, describe_quorum),
             _ if header.api() == Some(ApiKey::ApiVersions) => Ok(Reply::now(
                 apis::answer_api_versions(apis::CONTROLLER, request),
@@ -230,6 +231,21 @@ async fn alter_configs(
         configs::alter(draft, resource, edits, request.validate_only)
     })
     .await
+}
+
+async fn elect_leaders(
+    core: Arc<Core>,
+    request: ElectLeaders,
+) -> Result<Decided<()>, ControlError> {
+    let decided = core.decide(move |draft, sessions| {
+        let elect = |&id| match request.is_unclean {
+            true => elections::elect_unclean(draft, id, &sessions.logs(draft.image(), id)),
+            false => elections::elect_preferred(draft, id),
+        };
+        Ok(request.partitions.iter().map(elect).collect())
+    });
+    let (results, version) = decided.await?;
+    Ok(Decided { version, results })
 }
 
 async fn describe_quorum(core: Arc<Core>, _: DescribeQuorum) -> Result<QuorumStatus, ControlError> {

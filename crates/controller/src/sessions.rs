@@ -11,13 +11,16 @@ use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
 use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 
 use crate::decide::recovery::{self, Logs};
-use crate::decide::{Draft, brokers};
+use crate::decide::{Draft, brokers, elections};
 
 /// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
 const HEARTBEATS_PER_SESSION: f64 = 4.5;
 
 /// How long a recovery that could go ahead waits for the remaining replicas.
 const RECOVERY_GRACE: Duration = Duration::from_secs(5);
+
+/// A broker that has just woken from a pause gets this long to answer its peers again.
+const STEADY_MIN: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Sessions {
     file: Arc<Configs>,
@@ -38,6 +41,13 @@ struct Session {
     received: Version,
     /// The version that took its partitions away.
     drained_at: Option<Version>,
+    /// Its damaged replicas, and whether the metadata has yet to show that.
+    damaged: Option<BTreeSet<PartitionId>>,
+    has_damage_news: bool,
+    /// The brokers that do not answer it, and since when the controller has known.
+    unreachable: BTreeMap<NodeId, Instant>,
+    /// Since when it has missed no heartbeat.
+    steady_since: Instant,
 }
 
 #[derive(PartialEq)]
@@ -97,8 +107,15 @@ impl Sessions {
                 logs: BTreeMap::new(),
                 received: Version::default(),
                 drained_at: None,
+                damaged: None,
+                has_damage_news: false,
+                unreachable: BTreeMap::new(),
+                steady_since: now,
             }
         });
+        if now > session.heard_at + 2 * keys::HEARTBEAT_INTERVAL.get(theirs) {
+            session.steady_since = now;
+        }
         (session.heard_at, session.is_gone) = (now, false);
         session
     }
@@ -139,8 +156,19 @@ impl Sessions {
             .map(|log| (log.partition, log))
             .collect();
 
-        let is_content =
-            heartbeat.wish == Wish::Serve && broker.is_active() && session.logs.is_empty();
+        session.has_damage_news |= session.damaged.as_ref() != Some(&heartbeat.damaged);
+        session.damaged = Some(heartbeat.damaged);
+        let since = |id| session.unreachable.get(&id).copied().unwrap_or(now);
+        session.unreachable = heartbeat
+            .unreachable
+            .into_iter()
+            .map(|id| (id, since(id)))
+            .collect();
+
+        let is_content = heartbeat.wish == Wish::Serve
+            && broker.is_active()
+            && session.logs.is_empty()
+            && !session.has_damage_news;
         let reply = HeartbeatReply {
             session_timeout_ms: session.timeout.as_millis() as u64,
             may_shut_down: heartbeat.wish == Wish::ShutDown && broker.is_fenced(),
@@ -183,6 +211,15 @@ impl Sessions {
 
     /// Brings the brokers' states in line with their sessions, and recovers what it can.
     pub fn reconcile(&mut self, draft: &mut Draft, now: Instant) {
+        // Damage comes first, so that a returning broker is not elected in spite of it.
+        for (&id, session) in &mut self.sessions {
+            if let (true, Some(damaged)) = (
+                std::mem::take(&mut session.has_damage_news),
+                &session.damaged,
+            ) {
+                brokers::record_damage(draft, id, damaged);
+            }
+        }
         let image = draft.image();
         let changes: Vec<_> = image
             .brokers()
@@ -202,7 +239,66 @@ impl Sessions {
                     .unwrap_or(if is_changed { version.next() } else { version });
             session.drained_at = is_draining.then_some(drained_at);
         }
+        self.replace_cut_off_leaders(draft, now);
         self.recover(draft, now);
+    }
+
+    /// A broker counts as cut off only if it went on reaching the controller meanwhile.
+    /// One that is frozen or gone is left to its session, however long that is set.
+    fn replace_cut_off_leaders(&self, draft: &mut Draft, now: Instant) {
+        let reports = self
+            .sessions
+            .values()
+            .flat_map(|session| &session.unreachable);
+        let is_running = |id: NodeId, since: Instant| {
+            let session = self
+                .sessions
+                .get(&id)
+                .filter(|_| draft.image().is_active(id));
+            session.is_some_and(|session| {
+                session.heard_at > since && now >= session.steady_since + STEADY_MIN
+            })
+        };
+        let cut_off: BTreeSet<_> = reports
+            .filter(|&(&id, &since)| is_running(id, since))
+            .map(|(&id, _)| id)
+            .collect();
+        if !cut_off.is_empty() {
+            let reaches = |from, to| {
+                self.sessions
+                    .get(&from)
+                    .is_some_and(|session| !session.unreachable.contains_key(&to))
+            };
+            elections::replace_cut_off_leaders(draft, |id| cut_off.contains(&id), reaches);
+        }
+    }
+
+    /// What the active replicas of a leaderless partition have said that they hold.
+    pub fn logs(&self, image: &Image, id: PartitionId) -> Logs<'_> {
+        let Some(state) = image.partition(id) else {
+            return Logs::new();
+        };
+        let answer = |replica: &NodeId| {
+            let session = self
+                .sessions
+                .get(replica)
+                .filter(|session| image.active_epoch(*replica) == Some(session.epoch))?;
+            let log = session
+                .logs
+                .get(&id)
+                .filter(|log| log.leader_epoch == state.leader_epoch)?;
+            Some((*replica, &log.epochs[..]))
+        };
+        state.replicas.iter().filter_map(answer).collect()
+    }
+
+    /// Whether some other broker could take over from `id`.
+    fn has_healthier_peer(&self, image: &Image, id: NodeId) -> bool {
+        let mut others = self
+            .sessions
+            .iter()
+            .filter(|(other, _)| **other != id && image.is_active(**other));
+        others.any(|(_, session)| session.wish == Some(Wish::Serve))
     }
 
     fn change_for(
@@ -218,6 +314,13 @@ impl Sessions {
             session => match (session.wish?, broker.state) {
                 (Wish::Fence, _) => return None,
                 (Wish::Serve, _) => (BrokerState::Active, "it is ready to serve"),
+                // When every disk is in trouble, a broker that stays can still serve reads.
+                (Wish::Drain | Wish::Withdraw, BrokerState::Active)
+                    if !self.has_healthier_peer(image, id) =>
+                {
+                    return None;
+                }
+                (Wish::Withdraw, _) => (BrokerState::Fenced, "its disk hangs"),
                 (Wish::Drain, _) => (BrokerState::Draining, "it cannot write to its disk"),
                 (Wish::ShutDown, BrokerState::Active) => (BrokerState::Draining, "it is stopping"),
                 (Wish::ShutDown, _) if self.all_have_received(image, session.drained_at?, now) => {
@@ -244,6 +347,7 @@ impl Sessions {
             .flat_map(|session| session.logs.keys().copied())
             .collect();
         let mut earlier = std::mem::take(&mut self.recoveries);
+        let mut ongoing = BTreeMap::new();
         for id in reported {
             let image = draft.image();
             let Some(state) = image
@@ -253,18 +357,7 @@ impl Sessions {
             else {
                 continue;
             };
-            let answer = |replica: &NodeId| {
-                let session = self
-                    .sessions
-                    .get(replica)
-                    .filter(|session| image.active_epoch(*replica) == Some(session.epoch))?;
-                let log = session
-                    .logs
-                    .get(&id)
-                    .filter(|log| log.leader_epoch == state.leader_epoch)?;
-                Some((*replica, &log.epochs[..]))
-            };
-            let logs: Logs = state.replicas.iter().filter_map(answer).collect();
+            let logs = self.logs(image, id);
 
             let awaited = recovery::awaited(&state, &logs);
             let recovery = match earlier.remove(&id) {
@@ -285,8 +378,9 @@ impl Sessions {
                 {
                     recovery::elect(draft, id, &logs);
                 }
-                _ => drop(self.recoveries.insert(id, recovery)),
+                _ => drop(ongoing.insert(id, recovery)),
             }
         }
+        self.recoveries = ongoing;
     }
 }

@@ -1,5 +1,6 @@
 //! The calls that brokers make to controllers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use highwater_protocol::{
@@ -47,6 +48,7 @@ calls! {
     10_106 DeleteTopics => Decided<(TopicId, String)>,
     10_107 AlterConfigs => Decided<()>,
     10_108 DescribeQuorum => QuorumStatus,
+    10_109 ElectLeaders => Decided<()>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,6 +75,8 @@ pub enum Wish {
     Serve,
     /// It cannot write.
     Drain,
+    /// Its disk does not answer.
+    Withdraw,
     ShutDown,
 }
 
@@ -81,8 +85,12 @@ pub struct Heartbeat {
     pub broker: NodeId,
     pub epoch: BrokerEpoch,
     pub wish: Wish,
-    /// One for each of its replicas whose partition needs recovery.
+    /// One for each of its replicas whose partition has no leader.
     pub logs: Vec<LogReport>,
+    /// Its replicas that have damaged files.
+    pub damaged: BTreeSet<PartitionId>,
+    /// The brokers that have stopped answering it.
+    pub unreachable: BTreeSet<NodeId>,
 }
 
 /// What a replica holds, stated while the partition has no leader to change it.
@@ -207,6 +215,14 @@ pub enum ConfigEdit {
     Append(String),
     /// Takes items from a list.
     Subtract(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ElectLeaders {
+    pub partitions: Vec<PartitionId>,
+    /// Whether to give leaderless partitions the best replica at hand, and not to give
+    /// each partition its first replica.
+    pub is_unclean: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,6 +17,9 @@ pub struct PartitionState {
     pub last_known_elr: Vec<NodeId>,
     /// A member of `last_known_elr` came back with a new disk.
     pub lost_a_disk: bool,
+    /// Replicas that are repairing their files. They are kept out of the ISR and the ELR
+    /// as long as a sound replica is there in their place.
+    pub damaged: Vec<NodeId>,
     pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
@@ -36,7 +39,7 @@ pub enum Election {
     FromElr,
     /// By comparing logs, after every eligible replica restarted uncleanly.
     MostCompleteLog,
-    /// Any live replica, because `unclean.leader.election.enable` is set.
+    /// Any live replica, because `unclean.leader.election.enable` is set or an operator asked.
     Unclean,
 }
 

@@ -41,6 +41,7 @@ pub const BROKER: &[Api] = &[
     api::<InitProducerIdRequest>(),
     api::<OffsetForLeaderEpochRequest>(),
     api::<DescribeConfigsRequest>(),
+    api::<ElectLeadersRequest>(),
     api::<IncrementalAlterConfigsRequest>(),
     api::<DescribeQuorumRequest>(),
     api::<DescribeClusterRequest>(),

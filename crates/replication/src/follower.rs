@@ -20,7 +20,27 @@ pub(crate) struct Follower {
     pub last_fetch: Option<LastFetch>,
     /// When it last had all that the leader had.
     caught_up_at: Option<Instant>,
+    /// When another follower passed it, if it has not moved since.
+    passed_at: Option<Instant>,
+    eviction: Option<Eviction>,
+    /// It is repairing its files, and the leader's are sound.
+    pub is_withdrawn: bool,
 }
+
+/// The last time that a follower was dropped for stalling.
+#[derive(Clone, Copy, Debug)]
+struct Eviction {
+    at: Instant,
+    rejoin_delay: Duration,
+}
+
+/// Each eviction doubles the time until a follower may rejoin, so that one that keeps
+/// stalling does not keep holding up writes.
+const REJOIN_DELAY_MIN: Duration = Duration::from_secs(2);
+const REJOIN_DELAY_MAX: Duration = Duration::from_secs(32);
+
+/// An eviction this long ago no longer counts.
+const EVICTION_MEMORY: Duration = Duration::from_secs(120);
 
 impl Follower {
     /// A member of the ISR starts with a full allowance of time.
@@ -30,6 +50,9 @@ impl Follower {
             id,
             last_fetch: None,
             caught_up_at,
+            passed_at: None,
+            eviction: None,
+            is_withdrawn: false,
         }
     }
 
@@ -45,6 +68,15 @@ impl Follower {
         leader_end: Offset,
         now: Instant,
     ) {
+        if self.end() < Some(offset) {
+            self.passed_at = None;
+        }
+        if self
+            .last_fetch
+            .is_some_and(|last| last.broker_epoch != broker_epoch)
+        {
+            self.eviction = None;
+        }
         // Under steady load a follower is never at the end, only at where the end was.
         if offset >= leader_end {
             self.credit(now);
@@ -60,6 +92,42 @@ impl Follower {
             leader_end,
             at: now,
         });
+    }
+
+    /// Notes that another follower has reached `offset`. That shows that the leader
+    /// serves fetches, so the clock that this starts cannot run for a slow leader.
+    pub fn compare(&mut self, offset: Offset, now: Instant) {
+        if self.end() < Some(offset) {
+            self.passed_at.get_or_insert(now);
+        }
+    }
+
+    /// Starts its allowances afresh.
+    pub fn admit(&mut self, now: Instant) {
+        self.credit(now);
+        self.passed_at = None;
+    }
+
+    pub fn is_stalled(&self, stall_max: Duration, now: Instant) -> bool {
+        self.passed_at
+            .is_some_and(|time| now.saturating_duration_since(time) >= stall_max)
+    }
+
+    pub fn evict(&mut self, now: Instant) {
+        let recent = self.eviction.filter(|last| now < last.at + EVICTION_MEMORY);
+        let rejoin_delay = recent.map_or(REJOIN_DELAY_MIN, |last| {
+            (last.rejoin_delay * 2).min(REJOIN_DELAY_MAX)
+        });
+        self.eviction = Some(Eviction {
+            at: now,
+            rejoin_delay,
+        });
+        self.caught_up_at = None;
+    }
+
+    pub fn is_serving_delay(&self, now: Instant) -> bool {
+        self.eviction
+            .is_some_and(|last| now < last.at + last.rejoin_delay)
     }
 
     /// Counts the follower as caught up at `time`.

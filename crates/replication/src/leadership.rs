@@ -15,17 +15,25 @@ use highwater_metadata::PartitionState;
 use highwater_metadata::control::IsrProposal;
 use highwater_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
-use crate::follower::Follower;
+use crate::follower::{Follower, LastFetch};
 
 /// How long the watermark waits for a follower outside the ISR that was just caught up.
 /// Without this, one that is slower to reach than the others could never join under load.
 const JOINING_WINDOW: Duration = Duration::from_millis(250);
+
+/// Early eviction leaves at least this many copies, whatever the minimum ISR.
+const COPIES_AFTER_EVICTION_MIN: usize = 2;
 
 /// The facts around a decision.
 #[derive(Clone, Copy)]
 pub struct Standing<'a> {
     pub now: Instant,
     pub log_end: Offset,
+    /// How much of the leader's own log counts: what is synced under `flush.messages=1`,
+    /// and otherwise all of it.
+    pub durable_end: Offset,
+    /// `replica.stall.time.max.ms`, unless that is 0.
+    pub stall_max: Option<Duration>,
     /// `replica.lag.time.max.ms`.
     pub lag_max: Duration,
     /// The epoch of a broker that is neither fenced nor shutting down.
@@ -90,12 +98,16 @@ impl Leadership {
         for &id in state.replicas.iter().filter(|&&id| id != leader) {
             let has_joined = state.isr.contains(&id) && !self.isr.contains(&id);
             match self.follower_mut(id) {
-                Some(follower) if has_joined => follower.credit(standing.now),
+                Some(follower) if has_joined => follower.admit(standing.now),
                 Some(_) => {}
                 None => self
                     .followers
                     .push(Follower::new(id, has_joined, standing.now)),
             }
+        }
+        for follower in &mut self.followers {
+            follower.is_withdrawn =
+                state.damaged.contains(&follower.id) && !state.damaged.contains(&leader);
         }
         self.isr.clone_from(&state.isr);
         self.min_isr = min_isr;
@@ -147,6 +159,11 @@ impl Leadership {
         self.advance(standing);
     }
 
+    /// Call after more of the leader's own log has become durable.
+    pub fn record_sync(&mut self, standing: Standing) {
+        self.advance(standing);
+    }
+
     /// Returns whether the fetch led to a proposal.
     pub fn record_fetch(&mut self, fetch: FollowerFetch, standing: Standing) -> bool {
         let Some(follower) = self.follower_mut(fetch.follower) else {
@@ -165,6 +182,14 @@ impl Leadership {
             standing.log_end,
             standing.now,
         );
+        let furthest = self
+            .followers
+            .iter()
+            .filter_map(Follower::end)
+            .fold(fetch.offset, Ord::max);
+        for follower in &mut self.followers {
+            follower.compare(furthest, standing.now);
+        }
         self.advance(standing);
 
         let joins = |follower: &Follower| {
@@ -178,15 +203,53 @@ impl Leadership {
     }
 
     /// Call now and then, and when brokers change state. Returns whether it led to a
-    /// proposal: to drop the followers that lag, and to add those that could not join
+    /// proposal: to drop the followers that stall or lag, and to add those that could not join
     /// when they last fetched.
     pub fn review(&mut self, standing: Standing) -> bool {
         self.advance(standing);
         self.proposal.is_none()
-            && self.propose(|this, follower| {
-                follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
-                    && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
-            })
+            && (self.evict_stalled(standing)
+                || self.propose(|this, follower| {
+                    follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
+                        && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
+                }))
+    }
+
+    /// Proposes to drop the members that stand still, if all the others are ahead of
+    /// them and enough of those remain. Otherwise dropping them would free no write.
+    fn evict_stalled(&mut self, standing: Standing) -> bool {
+        let Some(stall_max) = standing.stall_max else {
+            return false;
+        };
+        let is_stalled = |follower: &Follower| follower.is_stalled(stall_max, standing.now);
+        let members = || {
+            self.followers
+                .iter()
+                .filter(|follower| self.isr.contains(&follower.id))
+        };
+        let Some(stalled_end) = members()
+            .filter(|member| is_stalled(member))
+            .map(Follower::end)
+            .max()
+        else {
+            return false;
+        };
+        let others = || members().filter(|member| !is_stalled(member));
+        if others().count() + 1 < self.copies_wanted()
+            || others().any(|member| member.end() <= stalled_end)
+        {
+            return false;
+        }
+        for follower in &mut self.followers {
+            if self.isr.contains(&follower.id) && is_stalled(follower) {
+                follower.evict(standing.now);
+            }
+        }
+        self.propose(|this, follower| this.isr.contains(&follower.id) && !is_stalled(follower))
+    }
+
+    fn copies_wanted(&self) -> usize {
+        self.min_isr.max(COPIES_AFTER_EVICTION_MIN)
     }
 
     fn follower_mut(&mut self, id: NodeId) -> Option<&mut Follower> {
@@ -198,7 +261,7 @@ impl Leadership {
         !self.isr.contains(&follower.id)
             && follower.end() >= Some(self.high_watermark)
             && follower.end() >= Some(self.epoch_start)
-            && is_eligible(follower, standing)
+            && self.is_eligible(follower, standing)
     }
 
     /// Proposes the ISR of the followers that belong in it, if that is a change.
@@ -236,7 +299,7 @@ impl Leadership {
             .filter(|follower| self.awaits(follower, standing));
         let lowest = awaited
             .map(Follower::end)
-            .fold(Some(standing.log_end), Ord::min);
+            .fold(Some(standing.durable_end), Ord::min);
         self.high_watermark = self.high_watermark.max(lowest.unwrap_or_default());
     }
 
@@ -246,12 +309,16 @@ impl Leadership {
         self.isr.contains(&follower.id)
             || self.proposal.as_ref().is_some_and(is_proposed)
             || (follower.was_caught_up(JOINING_WINDOW.min(standing.lag_max), standing.now)
-                && is_eligible(follower, standing))
+                && self.is_eligible(follower, standing))
     }
-}
 
-/// Whether the process that made the last fetch is the broker's current, active one.
-fn is_eligible(follower: &Follower, standing: Standing) -> bool {
-    let fetch = follower.last_fetch;
-    fetch.is_some_and(|fetch| (standing.active_epoch)(follower.id) == Some(fetch.broker_epoch))
+    /// Whether the process that made the last fetch is the broker's current, active one,
+    /// and nothing keeps it out. An evicted follower waits only while it can be spared.
+    fn is_eligible(&self, follower: &Follower, standing: Standing) -> bool {
+        let is_current =
+            |fetch: LastFetch| (standing.active_epoch)(follower.id) == Some(fetch.broker_epoch);
+        let must_wait =
+            follower.is_serving_delay(standing.now) && self.isr.len() >= self.copies_wanted();
+        follower.last_fetch.is_some_and(is_current) && !follower.is_withdrawn && !must_wait
+    }
 }

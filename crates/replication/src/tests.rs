@@ -18,6 +18,8 @@ struct Story {
 struct Facts {
     now: Instant,
     log_end: i64,
+    unsynced: i64,
+    stall_max: Option<Duration>,
     active: BTreeMap<i32, i64>,
 }
 
@@ -27,6 +29,8 @@ impl Facts {
         decide(Standing {
             now: self.now,
             log_end: Offset(self.log_end),
+            durable_end: Offset(self.log_end - self.unsynced),
+            stall_max: self.stall_max,
             lag_max: LAG_MAX,
             active_epoch,
         })
@@ -42,6 +46,8 @@ impl Story {
         let facts = Facts {
             now: Instant::now(),
             log_end,
+            unsynced: 0,
+            stall_max: None,
             active: [(2, 1), (3, 1)].into(),
         };
         let state = PartitionState {
@@ -215,6 +221,97 @@ fn a_follower_that_always_answers_last_can_join_under_load() {
         story.fetch(3, (end - 1) * 10);
     }
     assert_eq!(story.proposed(), Some(vec![1, 2, 3]));
+}
+
+impl Story {
+    /// Broker 2 has five records that broker 3 has not fetched.
+    fn with_a_stalled_follower(isr: &[i32]) -> Self {
+        let mut story = Self::elected(isr, 0);
+        story.facts.stall_max = Some(Duration::from_secs(1));
+        story.stall();
+        story
+    }
+
+    fn stall(&mut self) {
+        self.fetch(3, self.facts.log_end);
+        self.append(5);
+        self.fetch(2, self.facts.log_end);
+    }
+}
+
+#[test]
+fn a_stalled_follower_is_evicted_early_and_waits_longer_each_time_to_rejoin() {
+    let mut story = Story::with_a_stalled_follower(&[1, 2, 3]);
+    for delay in [2, 4, 8] {
+        story.wait(1);
+        assert_eq!(story.proposed(), Some(vec![1, 2]));
+        story.commit_isr(&[1, 2]);
+        story.fetch(3, story.facts.log_end);
+        story.wait(delay - 1);
+        assert_eq!(story.proposed(), None);
+        story.wait(1);
+        assert_eq!(story.proposed(), Some(vec![1, 2, 3]));
+        story.commit_isr(&[1, 2, 3]);
+        story.stall();
+    }
+}
+
+#[test]
+fn an_evicted_follower_rejoins_at_once_when_it_is_needed() {
+    let mut story = Story::with_a_stalled_follower(&[1, 2, 3]);
+    story.wait(1);
+    story.commit_isr(&[1]);
+    story.facts.active.remove(&2);
+    story.fetch(3, 5);
+    assert_eq!(story.proposed(), Some(vec![1, 3]));
+}
+
+#[test]
+fn early_eviction_leaves_two_copies_even_with_a_minimum_of_one() {
+    let mut story = Story::with_a_stalled_follower(&[1, 3]);
+    story.facts.active.remove(&2);
+    story.state.partition_epoch.0 += 1;
+    story
+        .facts
+        .with(|standing| story.leadership.update(&story.state, 1, standing));
+    story.wait(29);
+    assert_eq!(story.proposed(), None);
+}
+
+#[test]
+fn followers_are_not_blamed_when_none_of_them_is_served() {
+    let mut story = Story::with_a_stalled_follower(&[1, 2, 3]);
+    story.fetch(3, 5);
+    story.append(5);
+    story.wait(29);
+    assert_eq!(story.proposed(), None);
+}
+
+#[test]
+fn the_watermark_waits_for_the_leaders_own_sync() {
+    let mut story = Story::elected(&[1, 2], 0);
+    story.facts.unsynced = 5;
+    story.append(5);
+    story.fetch(2, 5);
+    assert_eq!(story.watermark(), 0);
+    story.facts.unsynced = 0;
+    story
+        .facts
+        .with(|standing| story.leadership.record_sync(standing));
+    assert_eq!(story.watermark(), 5);
+}
+
+#[test]
+fn a_damaged_follower_joins_only_a_leader_that_is_damaged_too() {
+    let mut story = Story::elected(&[1], 0);
+    story.state.damaged = ids(&[2]);
+    story.commit_isr(&[1]);
+    story.fetch(2, 0);
+    assert_eq!(story.proposed(), None);
+    story.state.damaged = ids(&[1, 2]);
+    story.commit_isr(&[1]);
+    story.wait(0);
+    assert_eq!(story.proposed(), Some(vec![1, 2]));
 }
 
 /// Looks an epoch up in a log given as the epoch of each record.

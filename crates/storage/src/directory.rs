@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use highwater_host::DiskLock;
 use highwater_protocol::sealed::{Sealed, UnsealError, seal, unseal};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::error::At;
+use crate::files::PooledFile;
 use crate::{Flush, Log, Storage, StorageError};
 
 pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
@@ -22,6 +24,7 @@ const IDENTITY_FILE: &str = "highwater.identity";
 const MANIFEST_FILE: &str = "highwater.manifest";
 const CLEAN_STOP_FILE: &str = "highwater.clean-stop";
 const PROBE_FILE: &str = "highwater.probe";
+const PULSE_FILE: &str = "highwater.pulse";
 const KAFKA_IDENTITY_FILE: &str = "meta.properties";
 const SET_ASIDE_DIRECTORY: &str = "set-aside";
 const DELETED_DIRECTORY: &str = "deleted";
@@ -42,11 +45,12 @@ impl Sealed for Identity {
 }
 
 /// A replica as the manifest lists it. The list is what shows that one has gone missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listed {
     pub id: PartitionId,
     pub high_watermark: Offset,
     pub has_saved_state: bool,
+    pub damaged_segments: Vec<Offset>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -93,6 +97,7 @@ pub struct LogDirectory {
     storage: Storage,
     path: PathBuf,
     identity: Identity,
+    pulse: Arc<PooledFile>,
     _lock: DiskLock,
 }
 
@@ -121,6 +126,7 @@ impl LogDirectory {
                 directory: fresh_id,
                 founding: None,
             },
+            pulse: storage.files.file(path.join(PULSE_FILE)),
             _lock: lock,
         };
 
@@ -209,9 +215,11 @@ impl LogDirectory {
                 index,
             };
             let entry = listed.remove(&id);
+            let entry = entry.as_ref();
             let had_state = entry.is_some_and(|entry| entry.has_saved_state);
             let (log, is_damaged) = Log::recover(&self.storage, &path, had_state)?;
             is_intact &= !is_damaged;
+            log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
             let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
             let high_watermark = checkpoint.clamp(log.start(), log.end());
             replicas.push(Found {
@@ -337,6 +345,15 @@ impl LogDirectory {
     /// The last write of a process, after every log is flushed and the manifest written.
     pub fn mark_clean(&self, intact_since: Vec<IncarnationId>) -> Result<(), StorageError> {
         self.store(CLEAN_STOP_FILE, &CleanStop(intact_since))
+    }
+
+    /// Writes one byte, unsynced. It returns late if writes to the disk hang.
+    pub fn touch(&self) {
+        let _ = self
+            .pulse
+            .open()
+            .or_else(|_| self.pulse.create())
+            .map(|file| file.write_at(0, &[0]));
     }
 
     /// Finds out whether the disk takes writes.

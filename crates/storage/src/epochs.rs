@@ -3,12 +3,14 @@
 //! Only batches make entries, so the history always follows from the log itself. An
 //! epoch in which nothing was written leaves no trace, and an election costs no write.
 
+use std::sync::Arc;
+
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
 /// Each epoch and its first offset. Both rise.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
+pub(crate) struct Epochs(Arc<Vec<(LeaderEpoch, Offset)>>);
 
 impl Epochs {
     pub fn last(&self) -> Option<LeaderEpoch> {
@@ -17,12 +19,12 @@ impl Epochs {
 
     pub fn observe(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if self.last() < Some(epoch) {
-            self.0.push((epoch, offset));
+            Arc::make_mut(&mut self.0).push((epoch, offset));
         }
     }
 
     pub fn truncate(&mut self, end: Offset) {
-        self.0.retain(|&(_, start)| start < end);
+        Arc::make_mut(&mut self.0).retain(|&(_, start)| start < end);
     }
 
     /// The epoch of the last record at or before `offset`.
@@ -59,10 +61,7 @@ mod tests {
 
     #[test]
     fn an_epoch_ends_where_the_next_known_one_starts() {
-        let epochs = Epochs(vec![
-            (LeaderEpoch(2), Offset(0)),
-            (LeaderEpoch(5), Offset(10)),
-        ]);
+        let epochs = Epochs(vec![(LeaderEpoch(2), Offset(0)), (LeaderEpoch(5), Offset(10))].into());
         let end_of = |wanted| {
             let found = epochs.end_of(LeaderEpoch(wanted), Offset(14));
             (found.epoch.0, found.end.0)

@@ -31,6 +31,17 @@ impl StorageError {
         Self::Unusable { path, cause }
     }
 
+    /// Whether bytes that should be there are wrong, missing or unreadable.
+    pub(crate) fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged { .. } => true,
+            Self::Io { action, cause, .. } => {
+                *action == "read" || cause.kind() == io::ErrorKind::NotFound
+            }
+            Self::Sync { .. } | Self::Unusable { .. } => false,
+        }
+    }
+
     pub fn is_failed_sync(&self) -> bool {
         matches!(self, Self::Sync { .. })
     }

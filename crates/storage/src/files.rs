@@ -39,6 +39,7 @@ impl FilePool {
             path,
             handle: Mutex::default(),
             was_used: AtomicBool::new(false),
+            has_failed_sync: Mutex::new(false),
         })
     }
 
@@ -68,6 +69,8 @@ pub(crate) struct PooledFile {
     path: PathBuf,
     handle: Mutex<Option<Arc<dyn File>>>,
     was_used: AtomicBool,
+    /// The system reports a lost write to one sync only, so syncs take turns and remember.
+    has_failed_sync: Mutex<bool>,
 }
 
 impl PooledFile {
@@ -133,7 +136,20 @@ impl PooledFile {
     }
 
     pub fn sync(self: &Arc<Self>) -> Result<(), StorageError> {
-        self.open()?.sync().synced(&self.path)
+        let file = self.open()?;
+        let mut has_failed = self.has_failed_sync.lock();
+        let result = if *has_failed {
+            Err(std::io::Error::other("an earlier sync failed"))
+        } else {
+            file.sync()
+        };
+        *has_failed = result.is_err();
+        result.synced(&self.path)
+    }
+
+    /// Makes the next use find the file by its name again.
+    pub fn close(&self) {
+        *self.handle.lock() = None;
     }
 
     pub fn remove(&self) -> Result<(), StorageError> {

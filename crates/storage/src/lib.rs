@@ -26,7 +26,8 @@ use highwater_host::Disk;
 pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName};
 pub use error::StorageError;
 pub use log::{
-    Batches, ColdRead, CopyError, Flush, Log, LogSettings, Read, Span, TimeSearch, Timestamped,
+    Batches, ColdRead, CopyError, DataSync, Flush, Log, LogSettings, Read, Scrub, Scrubbed, Span,
+    TimeSearch, Timestamped,
 };
 pub use producers::{SequenceError, Written};
 

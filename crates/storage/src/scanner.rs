@@ -7,6 +7,7 @@ use highwater_protocol::Offset;
 use highwater_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
 
 use crate::StorageError;
+use crate::epochs::Epochs;
 use crate::files::PooledFile;
 
 /// How much to read at a time when looking for one batch nearby.
@@ -24,6 +25,8 @@ pub(crate) struct Scanner {
     window: usize,
     /// The file's bytes from `position` on.
     ahead: Bytes,
+    /// What each batch's leader epoch must be, which its checksum does not cover either.
+    epochs: Option<Epochs>,
 }
 
 impl Scanner {
@@ -42,6 +45,14 @@ impl Scanner {
             offset,
             window,
             ahead,
+            epochs: None,
+        }
+    }
+
+    pub fn expecting(self, epochs: &Epochs) -> Self {
+        Self {
+            epochs: Some(epochs.clone()),
+            ..self
         }
     }
 
@@ -88,6 +99,13 @@ impl Scanner {
         self.fill(header.size)?;
         let verified = Batch::first(&self.ahead).and_then(|batch| batch.verify());
         verified.map_err(|error| self.damaged(error))?;
+        if self
+            .epochs
+            .as_ref()
+            .is_some_and(|epochs| epochs.at(self.offset) != Some(header.leader_epoch))
+        {
+            return Err(self.damaged("the batch's leader epoch is wrong"));
+        }
         let batch = self.ahead.slice(..header.size);
         self.skip(header);
         Ok(batch)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::PooledFile;
 use crate::index::Index;
-use crate::scanner::{SEEK_WINDOW, Scanner};
+use crate::scanner::{SCAN_WINDOW, SEEK_WINDOW, Scanner};
 use crate::{Storage, StorageError};
 
 const NO_TIMESTAMP: i64 = -1;
@@ -163,6 +163,26 @@ impl Segment {
         Ok(self.offsets.is_whole()? && self.times.is_whole()?)
     }
 
+    /// Builds the indexes anew from the file. If that is damaged, they stay empty.
+    pub fn reindex(&mut self, index_interval: u64) -> Result<(), StorageError> {
+        self.offsets.truncate(0);
+        self.times.truncate(0);
+        self.extent.indexed_position = 0;
+        self.extent.indexed_timestamp = NO_TIMESTAMP;
+
+        let mut rebuilt = Self {
+            extent: SavedSegment::empty(self.extent.base).extent,
+            ..self.clone()
+        };
+        let mut scanner = self.scan(SCAN_WINDOW);
+        while let Some(header) = scanner.peek()? {
+            scanner.take(&header)?;
+            rebuilt.observe(&header, index_interval);
+        }
+        *self = rebuilt;
+        Ok(())
+    }
+
     /// Cuts the index files to the entries that are known.
     pub fn shrink_indexes(&self) -> Result<(), StorageError> {
         self.offsets.shrink_file()?;
@@ -193,7 +213,8 @@ impl Segment {
     /// A scanner at the batch that holds `offset`, or at the end.
     pub fn seek(&self, offset: Offset) -> Result<Scanner, StorageError> {
         let mut scanner = self.scan_from_index(offset)?;
-        while let Some(header) = scanner.peek()?
+        while scanner.offset() < offset
+            && let Some(header) = scanner.peek()?
             && header.end_offset() <= offset
         {
             scanner.skip(&header);
@@ -257,8 +278,8 @@ impl Segment {
             extent.indexed_timestamp = extent.max_timestamp;
             extent.max_timestamp_offset = self.offset_in(&entry[8..]);
         }
-        while let Some(header) = scanner.peek()?
-            && header.end_offset() <= end
+        while scanner.offset() < end
+            && let Some(header) = scanner.peek()?
         {
             extent.grow(&header);
             scanner.skip(&header);

@@ -9,7 +9,6 @@ use highwater_protocol::messages::list_offsets_response::{
 use highwater_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, LeaderEpoch};
-use tracing::error;
 
 use super::Context;
 use crate::partition::{Lookup, OffsetQuery};
@@ -94,13 +93,11 @@ async fn look_up(
 
     let found = match search {
         None => None,
-        Some(search) => match context.node.host.blocking(move || search.run()).await {
-            Ok(found) => Some(found.ok_or(ErrorCode::NotLeaderOrFollower)?),
-            Err(error) => {
-                error!("{error}");
-                return Err(ErrorCode::KafkaStorageError);
-            }
-        },
+        Some(search) => Some(
+            partition
+                .read_disk(&context.node.host, move || search.run())
+                .await?,
+        ),
     };
     match found.filter(|found| found.offset < committed) {
         Some(found) => Ok(none

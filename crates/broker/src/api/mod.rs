@@ -7,6 +7,7 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod fetch;
 mod find_coordinator;
 mod forward;
@@ -27,6 +28,7 @@ use highwater_rpc::{Answer, Budget, Reply, Service};
 use parking_lot::Mutex;
 
 use crate::node::Node;
+use crate::repair::ReadBatches;
 use view::View;
 
 /// The service behind one listener.
@@ -97,6 +99,14 @@ impl Service for Api {
         if header.key == Hello::KEY {
             return self.greet(client, request);
         }
+        if header.key == ReadBatches::KEY && client.is_peer {
+            let batches = request
+                .decode_call::<ReadBatches>()?
+                .answer(self.node.clone());
+            return Ok(Reply::later(async move {
+                header.encode_reply::<ReadBatches>(&batches.await)
+            }));
+        }
         // A client does better to try another broker than to wait for this one.
         if !self.node.is_ready() && !client.is_peer {
             return Ok(Reply::Now(Answer::Close));
@@ -139,6 +149,7 @@ impl Service for Api {
             Some(ApiKey::ListGroups) => now(context, request, groups::list),
             Some(ApiKey::CreateTopics) => later(context, request, create_topics::answer),
             Some(ApiKey::DeleteTopics) => later(context, request, delete_topics::answer),
+            Some(ApiKey::ElectLeaders) => later(context, request, elect_leaders::answer),
             Some(ApiKey::DescribeConfigs) => now(context, request, describe_configs::answer),
             Some(ApiKey::IncrementalAlterConfigs) => later(context, request, alter_configs::answer),
             Some(ApiKey::DescribeCluster) => now(context, request, describe_cluster::answer),

@@ -192,6 +192,8 @@ impl Member<'_> {
             Wish::ShutDown
         } else if !is_caught_up {
             Wish::Fence
+        } else if self.node.health.is_disk_hung() {
+            Wish::Withdraw
         } else if self.node.signals.cannot_write() {
             Wish::Drain
         } else {
@@ -207,6 +209,8 @@ impl Member<'_> {
             epoch,
             wish,
             logs,
+            damaged: self.node.signals.damaged.borrow().clone(),
+            unreachable: self.node.health.unreachable(),
         }
     }
 

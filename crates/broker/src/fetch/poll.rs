@@ -1,11 +1,9 @@
 //! Fills one response: reads, and waits until there is enough or time is up.
 
-use highwater_protocol::ErrorCode;
 use highwater_protocol::fetch::FetchedPartition;
 use highwater_rpc::{Budget, Lease};
 use highwater_storage::Read;
 use tokio::time::{Instant, timeout_at};
-use tracing::error;
 
 use super::Session;
 use super::slot::Cold;
@@ -109,14 +107,9 @@ impl Filling<'_> {
         let reads = self.node.host.blocking(move || {
             let run = |(number, mut read): Cold| {
                 read.limit(room);
-                let batches = match read.run() {
-                    Ok(batches) => batches.ok_or(ErrorCode::NotLeaderOrFollower),
-                    Err(error) => {
-                        error!("{error}");
-                        Err(ErrorCode::KafkaStorageError)
-                    }
-                };
-                room = room.saturating_sub(batches.as_ref().map_or(0, |batches| batches.size));
+                let batches = read.run();
+                room =
+                    room.saturating_sub(batches.iter().flatten().map(|batches| batches.size).sum());
                 (number, batches)
             };
             cold.into_iter().map(run).collect::<Vec<_>>()
@@ -125,6 +118,7 @@ impl Filling<'_> {
             let Some(slot) = self.session.slots.get_mut(&number) else {
                 continue;
             };
+            let batches = slot.check_read(batches);
             self.bytes += batches.as_ref().map_or(0, |batches| batches.size);
             self.is_urgent |= batches.is_err();
             slot.add(batches);

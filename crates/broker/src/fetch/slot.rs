@@ -10,7 +10,7 @@ use highwater_protocol::{EpochEnd, ErrorCode, LeaderEpoch, Offset};
 use highwater_storage::{Batches, ColdRead, Read};
 
 use crate::node::Node;
-use crate::partition::{Partition, ReadRequest, Reader, Watch};
+use crate::partition::{DiskRead, Partition, ReadRequest, Reader, Watch};
 
 pub(super) struct Slot {
     topic: TopicRef,
@@ -116,6 +116,13 @@ impl Slot {
             .read
             .inspect_err(|&end| share.diverging = Some(end))
             .ok()
+    }
+
+    pub fn check_read(&self, read: DiskRead<Batches>) -> Result<Batches, ErrorCode> {
+        self.watched
+            .upgrade()
+            .ok_or(ErrorCode::NotLeaderOrFollower)?
+            .check_read(read)
     }
 
     pub fn add(&mut self, read: Result<Batches, ErrorCode>) {

@@ -35,12 +35,16 @@ impl Replica {
 }
 
 impl Partition {
-    /// `None` unless it follows the leader of `epoch`.
+    /// `None` unless it follows the leader of `epoch`, and has synced what it must.
     pub fn position(&self, epoch: LeaderEpoch) -> Option<Position> {
-        self.replica
-            .lock()
+        let replica = self.replica.lock();
+        let is_durable = replica
+            .log
+            .as_ref()
+            .is_some_and(|log| self.durable_end(log) == log.end());
+        replica
             .position()
-            .filter(|position| position.leader_epoch == epoch)
+            .filter(|position| position.leader_epoch == epoch && is_durable)
     }
 
     /// Applies the response to a fetch from `asked`. Returns the position after it.
@@ -55,23 +59,30 @@ impl Partition {
             && let Some(log) = &mut replica.log
         {
             log.copy(records, asked.leader_epoch)?;
+            if !self.syncs_each_write() {
+                self.sync_if_due(log);
+            }
             replica.high_watermark = leader_watermark.clamp(log.start(), log.end());
         }
         Ok(replica.position())
     }
 
     /// Cuts off what the leader does not have. Blocks, and needs the restructuring lock.
-    pub fn truncate(&self, asked: Position, leader: EpochEnd) -> Result<(), StorageError> {
+    /// Returns false if damage has to be repaired first.
+    pub fn truncate(&self, asked: Position, leader: EpochEnd) -> Result<bool, StorageError> {
         let mut replica = self.replica.lock();
         let is_current = replica.position() == Some(asked);
         let Some(mut log) = replica.log.take_if(|_| is_current) else {
-            return Ok(());
+            return Ok(true);
         };
         let offset = truncation_point(leader, |epoch| log.end_of_epoch(epoch));
         let (end, watermark) = (log.end(), replica.high_watermark);
         drop(replica);
 
-        if offset < watermark {
+        let is_cut = log.truncate(offset)?;
+        if !is_cut {
+            self.common.signals.set_damaged(self.id, true);
+        } else if offset < watermark {
             warn!(
                 "{self}: truncating from offset {end} to {offset}, below the high watermark {watermark}; the leader lacks committed records"
             );
@@ -80,11 +91,10 @@ impl Partition {
                 "{self}: truncating from offset {end} to {offset}, where the leader's log differs"
             );
         }
-        log.truncate(offset)?;
 
         let mut replica = self.replica.lock();
         replica.high_watermark = watermark.min(log.end());
         replica.log = Some(log);
-        Ok(())
+        Ok(is_cut)
     }
 }

@@ -14,27 +14,54 @@ use super::{Commit, Partition, Replica, Role};
 
 pub(super) struct Leader {
     pub rules: Leadership,
-    /// Each waits for the watermark to reach its offset. In offset order.
-    waiting: VecDeque<(Offset, oneshot::Sender<()>)>,
+    pub awaiting_commit: Waiters,
+    /// `acks=1` writes under `flush.messages=1`.
+    pub awaiting_sync: Waiters,
 }
 
 impl Leader {
     pub fn new(rules: Leadership) -> Self {
         Self {
             rules,
-            waiting: VecDeque::new(),
+            awaiting_commit: Waiters::default(),
+            awaiting_sync: Waiters::default(),
         }
     }
 
     pub fn commit_of(&mut self, end: Offset) -> Commit {
-        if end <= self.rules.high_watermark() {
+        self.awaiting_commit.add(end, self.rules.high_watermark())
+    }
+}
+
+/// Each waits for some mark to reach its offset. In offset order.
+#[derive(Default)]
+pub(super) struct Waiters(VecDeque<(Offset, oneshot::Sender<()>)>);
+
+impl Waiters {
+    pub fn add(&mut self, end: Offset, mark: Offset) -> Commit {
+        if end <= mark {
             return Commit::Done;
         }
         let (sender, receiver) = oneshot::channel();
         // A retried batch waits at the offset of its first copy.
-        let position = self.waiting.partition_point(|(earlier, _)| *earlier <= end);
-        self.waiting.insert(position, (end, sender));
+        let position = self.0.partition_point(|(earlier, _)| *earlier <= end);
+        self.0.insert(position, (end, sender));
         Commit::Awaited(receiver)
+    }
+
+    pub fn release(&mut self, mark: Offset) {
+        let reached = self.0.partition_point(|(end, _)| *end <= mark);
+        for (_, waiter) in self.0.drain(..reached) {
+            let _ = waiter.send(());
+        }
+    }
+
+    /// Forgets those that have timed out.
+    fn prune(&mut self) {
+        self.0.retain(|(_, waiter)| !waiter.is_closed());
+        if self.0.is_empty() {
+            self.0 = VecDeque::new();
+        }
     }
 }
 
@@ -66,10 +93,7 @@ impl Replica {
             return;
         }
         self.high_watermark = watermark;
-        let committed = leader.waiting.partition_point(|(end, _)| *end <= watermark);
-        for (_, waiter) in leader.waiting.drain(..committed) {
-            let _ = waiter.send(());
-        }
+        leader.awaiting_commit.release(watermark);
         self.watchers.watermark_rose();
     }
 }
@@ -78,12 +102,14 @@ impl Partition {
     pub(super) fn standing<T>(
         &self,
         image: &Image,
-        log_end: Offset,
+        log: &Log,
         decide: impl FnOnce(Standing) -> T,
     ) -> T {
         decide(Standing {
             now: highwater_host::now(),
-            log_end,
+            log_end: log.end(),
+            durable_end: self.durable_end(log),
+            stall_max: self.common.stall_max,
             lag_max: self.common.lag_max,
             active_epoch: &|id| image.active_epoch(id),
         })
@@ -98,11 +124,12 @@ impl Partition {
         let Ok((log, leader)) = replica.as_leader(None) else {
             return;
         };
-        leader.waiting.retain(|(_, waiter)| !waiter.is_closed());
-        if leader.waiting.is_empty() {
-            leader.waiting = VecDeque::new();
-        }
-        self.standing(image, log.end(), |standing| leader.rules.review(standing));
+        leader.awaiting_commit.prune();
+        leader.awaiting_sync.prune();
+        // A sync that failed without harm is asked for again.
+        self.sync_if_due(log);
+        leader.awaiting_sync.release(self.durable_end(log));
+        self.standing(image, log, |standing| leader.rules.review(standing));
         // A proposal is sent again and again until the metadata settles it.
         if leader.rules.proposal().is_some() {
             self.common.signals.proposals.add(self.id);

@@ -2,6 +2,8 @@
 //!
 //! Nothing awaits under that lock, and no one holds two partitions' locks.
 
+mod damage;
+mod durability;
 mod follower;
 mod leader;
 mod reads;
@@ -19,6 +21,7 @@ use highwater_replication::Leadership;
 use highwater_storage::{Flush, Found, Listed, Log, LogDirectory, LogSettings, StorageError};
 use parking_lot::{Mutex, RwLock};
 
+pub(crate) use damage::DiskRead;
 pub(crate) use follower::Position;
 pub(crate) use reads::{Lookup, OffsetQuery, ReadRequest, Reader};
 pub(crate) use watch::{Wakeups, Watch};
@@ -32,6 +35,7 @@ use watch::Watchers;
 pub(crate) struct Common {
     pub broker: NodeId,
     pub lag_max: Duration,
+    pub stall_max: Option<Duration>,
     pub signals: Arc<Signals>,
 }
 
@@ -71,6 +75,9 @@ impl Partition {
         found: Found,
         settings: TopicSettings,
     ) -> Arc<Self> {
+        common
+            .signals
+            .set_damaged(found.id, !found.log.damaged_segments().is_empty());
         let replica = Replica {
             log: Some(found.log),
             role: Role::Idle,
@@ -108,20 +115,20 @@ impl Partition {
             segment_bytes: settings.segment_bytes,
             index_interval_bytes: settings.index_interval_bytes,
         });
-        let log_end = log.end();
+        self.sync_if_due(log);
         replica.is_placed = true;
         replica.leader_epoch = state.leader_epoch;
 
         let me = self.common.broker;
         match &mut replica.role {
             Role::Leader(leader) if leader.rules.epoch() == state.leader_epoch => {
-                self.standing(image, log_end, |standing| {
+                self.standing(image, log, |standing| {
                     leader.rules.update(state, min_isr, standing)
                 });
             }
             _ if state.leader == Some(me) => {
                 let watermark = replica.high_watermark;
-                let rules = self.standing(image, log_end, |standing| {
+                let rules = self.standing(image, log, |standing| {
                     Leadership::new(me, state, min_isr, watermark, standing)
                 });
                 replica.change_role(Role::Leader(Box::new(Leader::new(rules))));
@@ -142,17 +149,19 @@ impl Partition {
     pub fn remove(&self) -> Option<(Log, bool)> {
         let mut replica = self.replica.lock();
         replica.change_role(Role::Idle);
+        self.common.signals.set_damaged(self.id, false);
         Some((replica.log.take()?, replica.is_placed))
     }
 
     /// The entry for the directory's manifest.
     pub fn listing(&self) -> Option<Listed> {
         let replica = self.replica.lock();
-        let has_saved_state = replica.log.as_ref()?.has_saved_state();
+        let log = replica.log.as_ref()?;
         let listed = Listed {
             id: self.id,
             high_watermark: replica.high_watermark,
-            has_saved_state,
+            has_saved_state: log.has_saved_state(),
+            damaged_segments: log.damaged_segments(),
         };
         replica.is_placed.then_some(listed)
     }

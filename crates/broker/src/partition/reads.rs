@@ -114,9 +114,7 @@ impl Partition {
                     offset: request.offset,
                 };
                 if request.is_progress
-                    && self.standing(image, log_end, |standing| {
-                        rules.record_fetch(fetch, standing)
-                    })
+                    && self.standing(image, log, |standing| rules.record_fetch(fetch, standing))
                 {
                     self.common.signals.proposals.add(self.id);
                 }

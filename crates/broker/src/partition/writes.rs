@@ -25,7 +25,7 @@ pub(crate) struct Appended {
     pub commit: Commit,
 }
 
-/// The wait for some offset to be committed under the present leader.
+/// The wait for some offset to be committed, or synced, under the present leader.
 pub(crate) enum Commit {
     Done,
     Awaited(oneshot::Receiver<()>),
@@ -81,7 +81,8 @@ impl Partition {
                         format!("The disk refused a write to {self}."),
                     )
                 })?;
-                self.standing(image, written.end, |standing| {
+                self.sync_if_due(log);
+                self.standing(image, log, |standing| {
                     rules.record_append(written.base, standing)
                 });
                 written
@@ -92,7 +93,7 @@ impl Partition {
         let commit = if write.awaits_isr {
             leader.commit_of(written.end)
         } else {
-            Commit::Done
+            leader.awaiting_sync.add(written.end, self.durable_end(log))
         };
         if earlier_copy.is_none() {
             replica.watchers.log_grew();

@@ -37,6 +37,7 @@ versions! {
     CreateTopicsRequest 7,
     DeleteTopicsRequest 5,
     DescribeConfigsRequest 4,
+    ElectLeadersRequest 2,
     DescribeTopicPartitionsRequest 0,
 }
 

@@ -1,10 +1,11 @@
 //! Registers brokers and changes their states.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use highwater_metadata::control::{Register, Registered};
 use highwater_metadata::{Broker, BrokerState, Record};
-use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, Refusal};
+use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::{Draft, cluster, partition};
 
@@ -107,6 +108,33 @@ pub(crate) fn change_states(draft: &mut Draft, changes: &[(NodeId, BrokerState, 
             draft,
             &changes.iter().map(|&(id, ..)| id).collect::<Vec<_>>(),
         );
+    }
+}
+
+/// Makes the metadata list as damaged exactly these of the broker's replicas.
+pub(crate) fn record_damage(draft: &mut Draft, broker: NodeId, damaged: &BTreeSet<PartitionId>) {
+    let image = draft.image().clone();
+    for topic in image.topics() {
+        for (id, state) in topic
+            .partitions()
+            .filter(|(_, state)| state.replicas.contains(&broker))
+        {
+            let is_damaged = damaged.contains(&id);
+            if is_damaged != state.damaged.contains(&broker) {
+                let news = if is_damaged {
+                    "is damaged"
+                } else {
+                    "is sound again"
+                };
+                draft.note(format!(
+                    "{}-{}: the replica on broker {broker} {news}",
+                    topic.name, id.index
+                ));
+                draft.revise(id, |state, rules| {
+                    partition::mark_damage(state, broker, is_damaged, rules)
+                });
+            }
+        }
     }
 }
 

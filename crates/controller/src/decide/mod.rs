@@ -5,6 +5,7 @@ pub(crate) mod brokers;
 pub(crate) mod cluster;
 pub(crate) mod configs;
 mod draft;
+pub(crate) mod elections;
 pub(crate) mod isr;
 mod partition;
 mod placement;

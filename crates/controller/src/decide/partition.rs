@@ -33,6 +33,7 @@ pub(super) fn with_isr(
         |id| belongs(id) && rules.image.is_active(id),
         rules.min_isr,
     );
+    withdraw_damaged(&mut state, rules.min_isr);
     if state
         .leader
         .is_some_and(|leader| state.isr.contains(&leader))
@@ -56,9 +57,7 @@ pub(super) fn with_isr(
         && let Some(leader) =
             first_active(&state.last_known_elr).or_else(|| first_active(&state.replicas))
     {
-        // The others' logs may now hold what the new history does not.
-        forget_eligibility(&mut state);
-        elect_alone(state, leader, Election::Unclean, rules)
+        elect_uncleanly(state, leader, rules)
     } else {
         state.leader = None;
         Revision {
@@ -111,6 +110,84 @@ fn set_isr(state: &mut PartitionState, belongs: impl Fn(NodeId) -> bool, min_isr
     if state.isr.len() >= min_isr {
         forget_eligibility(state);
     }
+}
+
+/// A damaged replica gives way to a sound one, and so never to nobody. It stays among
+/// the last known, as the rest of its log may yet be the best there is.
+fn withdraw_damaged(state: &mut PartitionState, min_isr: usize) {
+    if state.damaged.is_empty() {
+        return;
+    }
+    let damaged = state.damaged.clone();
+    let is_sound = |id: &NodeId| !damaged.contains(id);
+    if state.isr.iter().any(is_sound) {
+        let isr = state.isr.clone();
+        set_isr(state, |id| isr.contains(&id) && is_sound(&id), min_isr);
+    }
+    if state.isr.iter().chain(&state.elr).any(is_sound) {
+        state.last_known_elr = select(state, |id| {
+            state.last_known_elr.contains(&id) || (state.elr.contains(&id) && !is_sound(&id))
+        });
+        state.elr.retain(is_sound);
+    }
+}
+
+/// Records whether a broker's replica is damaged.
+pub(super) fn mark_damage(
+    before: &PartitionState,
+    broker: NodeId,
+    is_damaged: bool,
+    rules: &Rules,
+) -> Revision {
+    let damaged = select(before, |id| {
+        if id == broker {
+            is_damaged
+        } else {
+            before.damaged.contains(&id)
+        }
+    });
+    settle(
+        &PartitionState {
+            damaged,
+            ..before.clone()
+        },
+        rules,
+    )
+}
+
+/// Hands the partition to a member of the ISR or the ELR, and keeps in the ISR those
+/// that `stays` holds for. For the others it is as if they had been fenced.
+pub(super) fn hand_over(
+    before: &PartitionState,
+    leader: NodeId,
+    stays: impl Fn(NodeId) -> bool,
+    rules: &Rules,
+) -> Revision {
+    let mut state = before.clone();
+    if !before.isr.contains(&leader) {
+        return elect_alone(state, leader, Election::FromElr, rules);
+    }
+    set_isr(
+        &mut state,
+        |id| id == leader || (before.isr.contains(&id) && stays(id)),
+        rules.min_isr,
+    );
+    state.leader = Some(leader);
+    Revision {
+        state,
+        election: Some(Election::FromIsr),
+    }
+}
+
+/// Elects a replica that may lack committed records.
+pub(super) fn elect_uncleanly(
+    mut state: PartitionState,
+    leader: NodeId,
+    rules: &Rules,
+) -> Revision {
+    // The others' logs may now hold what the new history does not.
+    forget_eligibility(&mut state);
+    elect_alone(state, leader, Election::Unclean, rules)
 }
 
 fn forget_eligibility(state: &mut PartitionState) {

@@ -47,7 +47,7 @@ pub(crate) fn elect(draft: &mut Draft, id: PartitionId, logs: &Logs) {
     }
 }
 
-fn most_complete(state: &PartitionState, logs: &Logs) -> Option<NodeId> {
+pub(super) fn most_complete(state: &PartitionState, logs: &Logs) -> Option<NodeId> {
     let members = logs
         .iter()
         .filter(|(id, _)| state.last_known_elr.contains(id));

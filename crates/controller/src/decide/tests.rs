@@ -346,6 +346,62 @@ fn after_a_lost_disk_recovery_waits_for_every_replica() {
 }
 
 #[test]
+fn a_damaged_replica_gives_way_to_a_sound_one_but_the_last_one_stays() {
+    let mut story = Story::new();
+    let mut damage = |broker| {
+        brokers::record_damage(&mut story.draft, NodeId(broker), &[orders()].into());
+        story.shown()
+    };
+    assert_eq!(damage(1), "leader 2 isr [2, 3] elr [] last []");
+    assert_eq!(damage(3), "leader 2 isr [2] elr [] last [3]");
+    assert_eq!(damage(2), "leader 2 isr [2] elr [] last [3]");
+}
+
+#[test]
+fn a_damaged_member_of_the_elr_is_not_elected_before_a_sound_one() {
+    let mut story = Story::new();
+    story.fence(&[3, 2, 1]);
+    brokers::record_damage(&mut story.draft, NodeId(1), &[orders()].into());
+    story.restart(1, Stop::Clean);
+    assert_eq!(story.shown(), "leader -1 isr [] elr [2] last [1]");
+}
+
+#[test]
+fn a_leader_is_replaced_once_when_too_few_reach_it_and_another_does_better() {
+    let mut story = Story::new();
+    let mut cut = |links: &[(i32, i32)]| {
+        let reaches =
+            |a: NodeId, b: NodeId| !links.contains(&(a.0, b.0)) && !links.contains(&(b.0, a.0));
+        elections::replace_cut_off_leaders(&mut story.draft, |_| true, reaches);
+        story.shown()
+    };
+    assert_eq!(cut(&[(1, 2)]), "leader 1 isr [1, 2, 3] elr [] last []");
+    assert_eq!(
+        cut(&[(1, 2), (1, 3), (2, 3)]),
+        "leader 1 isr [1, 2, 3] elr [] last []"
+    );
+    assert_eq!(cut(&[(1, 2), (1, 3)]), "leader 2 isr [2, 3] elr [] last []");
+    assert_eq!(cut(&[(1, 2), (1, 3)]), "leader 2 isr [2, 3] elr [] last []");
+}
+
+#[test]
+fn an_operator_ends_the_wait_with_the_most_complete_log_at_hand() {
+    let mut story = Story::after_all_crashed();
+    let log = |end| {
+        [EpochEnd {
+            epoch: LeaderEpoch(0),
+            end: Offset(end),
+        }]
+    };
+    let (short, long) = (log(4), log(9));
+    let logs = [(NodeId(1), &short[..]), (NodeId(3), &long[..])].into();
+    elections::elect_unclean(&mut story.draft, orders(), &logs).unwrap();
+    assert_eq!(story.shown(), "leader 3 isr [3] elr [] last []");
+    let again = elections::elect_unclean(&mut story.draft, orders(), &logs);
+    assert!(again.unwrap_err().is(ErrorCode::ElectionNotNeeded));
+}
+
+#[test]
 fn placement_spans_racks_and_spreads_leaders_and_successors() {
     let racks = ["a", "a", "b", "b", "c", "c"];
     let mut story = Story::with_racks(&racks);

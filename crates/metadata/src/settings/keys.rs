@@ -18,7 +18,7 @@ pub(super) const NO_ROLL_BY_AGE: Shortfall = Warn("Highwater starts a new segmen
 const NO_RECOMPRESSION: Shortfall =
     Warn("Highwater stores batches as the producer compressed them");
 const NO_FORCED_SYNC: Shortfall =
-    Stop("Highwater cannot force syncs by count or by time yet, and relies on replication");
+    Stop("Highwater cannot force syncs by time, only by count (flush.messages)");
 
 macro_rules! catalogue {
     ($(
@@ -110,6 +110,28 @@ catalogue! {
     CHECKPOINT_INTERVAL: Duration = "replica.high.watermark.checkpoint.interval.ms", Long(1),
         "How often high watermarks are saved to disk."
         .default("5000");
+
+    // Recovery from faults that leave a broker running.
+    REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),
+        "How long a follower may stand still while another moves on, before it leaves an ISR \
+         that can spare it. 0 leaves it to replica.lag.time.max.ms. Not a Kafka setting."
+        .default("1000");
+    LEADER_ISOLATION_MAX: Duration = "leader.isolation.time.max.ms", Long(0),
+        "How long a broker goes without an answer from another before it tells the controller, \
+         which replaces a leader that too few replicas reach. 0 turns that off. Not a Kafka \
+         setting."
+        .default("2000");
+    DISK_STALL_MAX: Duration = "log.dir.stall.time.max.ms", Long(0),
+        "How long a disk may hang before its broker gives up its partitions. 0 turns that off. \
+         Not a Kafka setting."
+        .default("2000");
+    SCRUB_RATE: u64 = "log.scrub.bytes.per.second", Long(0),
+        "How fast a broker reads its logs in search of damage. 0 turns the search off. Not a \
+         Kafka setting."
+        .default("8388608");
+    SCRUB_INTERVAL: Duration = "log.scrub.interval.ms", Long(1),
+        "The pause between two searches for damage. Not a Kafka setting."
+        .default("600000");
 
     // Limits.
     FETCH_BYTES_MAX: usize = "fetch.max.bytes", Int(1024),
@@ -209,6 +231,11 @@ catalogue! {
         "How far a record's time may lie ahead of the leader's clock."
         .default("3600000")
         .topic("message.timestamp.after.max.ms");
+    FLUSH_MESSAGES: i64 = "log.flush.interval.messages", Long(1),
+        "How many records are written between syncs. At 1, a write is acknowledged and committed \
+         only once it is synced."
+        .default(LONG_MAX)
+        .topic("flush.messages");
 
     // Removing an entry's `default_only` line makes it a working setting.
     RETENTION_MS: i64 = "log.retention.ms", Long(-1),
@@ -236,11 +263,6 @@ catalogue! {
         .default("producer")
         .topic("compression.type")
         .default_only(NO_RECOMPRESSION);
-    FLUSH_MESSAGES: i64 = "log.flush.interval.messages", Long(1),
-        "How many records are written between forced syncs."
-        .default(LONG_MAX)
-        .topic("flush.messages")
-        .default_only(NO_FORCED_SYNC);
     FLUSH_MS: i64 = "log.flush.interval.ms", Long(0),
         "How long a record waits for a forced sync."
         .default(LONG_MAX)

@@ -119,7 +119,7 @@ fn an_error_names_the_line_and_the_cause() {
         ),
         ("security.inter.broker.protocol=SSL", "no TLS"),
         ("authorizer.class.name=Acls", "no ACLs"),
-        ("log.flush.interval.messages=1", "cannot force syncs"),
+        ("log.flush.interval.ms=1", "cannot force syncs"),
     ] {
         let error = load_with(line).expect_err(line).to_string();
         assert!(

@@ -16,7 +16,7 @@ pub struct TopicSettings {
     pub uses_log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    pub unclean_election: bool,
+    pub flush_messages: i64,
 }
 
 impl TopicSettings {
@@ -30,7 +30,7 @@ impl TopicSettings {
                 == "LogAppendTime",
             timestamp_before_max_ms: keys::TIMESTAMP_BEFORE_MAX_MS.resolve(topic, cluster, node),
             timestamp_after_max_ms: keys::TIMESTAMP_AFTER_MAX_MS.resolve(topic, cluster, node),
-            unclean_election: keys::UNCLEAN_ELECTION.resolve(topic, cluster, node),
+            flush_messages: keys::FLUSH_MESSAGES.resolve(topic, cluster, node),
         }
     }
 }

@@ -9,7 +9,7 @@ use highwater_protocol::sealed::seal;
 
 use super::Log;
 use super::state::{STATE_FILE, Shared, State};
-use crate::directory::PARTITION_METADATA_FILE;
+
 use crate::error::At;
 use crate::files::PooledFile;
 use crate::{Storage, StorageError};
@@ -62,12 +62,7 @@ impl Log {
             .flat_map(|segment| segment.files())
             .collect();
         if !self.has_saved_state() {
-            files.push(
-                self.shared
-                    .storage
-                    .files
-                    .file(self.shared.path.join(PARTITION_METADATA_FILE)),
-            );
+            files.push(self.shared.partition_metadata());
         }
         let (shared, generation) = (self.shared.clone(), self.shared.generation());
         Flush {
@@ -110,7 +105,7 @@ impl Flush {
         flushes.iter().try_for_each(Self::publish)?;
         if !sync_in_bulk()? {
             let mut published = flushes.iter().filter(|flush| flush.state.is_some());
-            published.try_for_each(|flush| flush.unless_void(flush.sync_directory()))?;
+            published.try_for_each(|flush| flush.unless_void(flush.shared.sync_directory()))?;
         }
         Ok(())
     }
@@ -140,15 +135,7 @@ impl Flush {
         if self.state.is_some() {
             self.shared.storage.files.file(self.staged_path()).sync()?;
         }
-        self.sync_directory()
-    }
-
-    fn sync_directory(&self) -> Result<(), StorageError> {
-        let path = &self.shared.path;
-        match self.shared.storage.disk().sync_directory(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(error).at("open", path),
-            result => result.synced(path),
-        }
+        self.shared.sync_directory()
     }
 
     fn publish(&self) -> Result<(), StorageError> {

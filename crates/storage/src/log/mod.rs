@@ -7,7 +7,9 @@
 mod flush;
 mod read;
 mod recover;
+mod scrub;
 mod state;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod truncate;
@@ -21,6 +23,9 @@ use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 
 pub use flush::Flush;
 pub use read::{Batches, ColdRead, Read, Span, TimeSearch, Timestamped};
+
+pub use scrub::{Scrub, Scrubbed};
+pub use sync::DataSync;
 
 use crate::epochs::Epochs;
 use crate::producers::Producers;
@@ -66,6 +71,10 @@ pub struct Log {
     epochs: Epochs,
     producers: Producers,
     tail: Tail,
+    /// How far the log would survive a power cut.
+    durable_end: Offset,
+    /// The newest segment whose name would survive one.
+    durable_base: Option<Offset>,
 }
 
 impl Log {
@@ -87,6 +96,8 @@ impl Log {
             epochs: state.epochs,
             producers: state.producers,
             tail: Tail::new(storage.tails.clone()),
+            durable_end: Offset(0),
+            durable_base: None,
         }
     }
 

@@ -13,6 +13,7 @@ use highwater_protocol::{LeaderEpoch, Offset};
 use super::Log;
 use super::state::Shared;
 use crate::StorageError;
+use crate::epochs::Epochs;
 use crate::segment::Segment;
 
 /// What to read. Both offsets lie within the log.
@@ -69,17 +70,19 @@ pub enum Read {
 }
 
 /// One segment as it stood.
-struct View {
-    shared: Arc<Shared>,
-    generation: u64,
-    segment: Segment,
+#[derive(Clone)]
+pub(super) struct View {
+    pub shared: Arc<Shared>,
+    pub generation: u64,
+    pub segment: Segment,
+    pub epochs: Epochs,
 }
 
 impl View {
     /// `None` if the log was truncated or deleted since the view was taken.
-    fn confirm<T>(&self, result: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
+    pub fn confirm<T>(&self, result: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
         if self.shared.generation() == self.generation {
-            result.map(Some)
+            self.shared.inspect(&self.segment, result).map(Some)
         } else {
             Ok(None)
         }
@@ -138,12 +141,13 @@ impl Log {
         Some(TimeSearch { view, timestamp })
     }
 
-    fn view(&self, segment: &Segment) -> View {
+    pub(super) fn view(&self, segment: &Segment) -> View {
         let (shared, generation) = (self.shared.clone(), self.shared.generation());
         View {
             shared,
             generation,
             segment: segment.clone(),
+            epochs: self.epochs.clone(),
         }
     }
 }
@@ -178,14 +182,16 @@ impl ColdRead {
         if bytes_max == 0 && !at_least_one {
             return Ok(batches);
         }
-        let mut scanner = self.view.segment.seek(from)?;
+        let mut scanner = self.view.segment.seek(from)?.expecting(&self.view.epochs);
         if let Some(first) = scanner.peek()?
-            && first.end_offset() <= until
             && (first.size <= bytes_max || at_least_one)
         {
             scanner.set_window(bytes_max);
+            // The header's offsets count only once its checksum has been verified.
             let run = scanner.take_run(&first, until)?;
-            batches.push(run, scanner.offset());
+            if scanner.offset() <= until {
+                batches.push(run, scanner.offset());
+            }
         }
         Ok(batches)
     }
@@ -198,7 +204,11 @@ impl TimeSearch {
     }
 
     fn search(&self) -> Result<Timestamped, StorageError> {
-        let mut scanner = self.view.segment.seek_time(self.timestamp)?;
+        let mut scanner = self
+            .view
+            .segment
+            .seek_time(self.timestamp)?
+            .expecting(&self.view.epochs);
         while let Some(header) = scanner.peek()? {
             if header.max_timestamp < self.timestamp {
                 scanner.skip(&header);

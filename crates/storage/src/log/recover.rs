@@ -15,7 +15,8 @@ use crate::{Storage, StorageError};
 
 impl Log {
     /// Trusts the log as far as `log.state` goes, verifies each batch beyond, and cuts it
-    /// at the first bad one. Also returns whether anything known to be synced may be lost.
+    /// at the first bad one. Also returns whether `log.state` is lost, and with it the
+    /// knowledge of how long the log should be.
     pub(crate) fn recover(
         storage: &Storage,
         path: &Path,
@@ -25,16 +26,16 @@ impl Log {
         let saved = storage.disk().read(&state_path).at("read", &state_path)?;
         let fault = match saved.map(|bytes| unseal::<State>(&bytes)) {
             None if had_state => format!("{STATE_FILE} is missing"),
-            None => return Self::replay(storage, path, Offset(0), false).map(|log| (log, false)),
+            None => return Self::replay(storage, path, false).map(|log| (log, false)),
             Some(Err(error @ UnsealError::Version(_))) => {
                 return Err(StorageError::unusable(&state_path, error));
             }
             Some(Ok(state)) if !state.segments.is_empty() => {
-                return Self::resume(storage, path, state);
+                return Self::resume(storage, path, state).map(|log| (log, false));
             }
             Some(_) => format!("{STATE_FILE} is damaged"),
         };
-        let log = Self::rebuild(storage, path, Offset(0))?;
+        let log = Self::rebuild(storage, path)?;
         error!(
             "{path:?} is damaged: {fault}; it has valid records up to offset {}",
             log.end()
@@ -42,39 +43,48 @@ impl Log {
         Ok((log, true))
     }
 
-    fn resume(storage: &Storage, path: &Path, state: State) -> Result<(Self, bool), StorageError> {
+    fn resume(storage: &Storage, path: &Path, state: State) -> Result<Self, StorageError> {
         let synced_end = state.segments.last().map(|saved| saved.extent.end);
         let mut log = Self::from_state(storage, path, state, synced_end);
-        let (start, synced_end) = (log.start(), log.end());
-        if log.has_whole_files()? {
-            log.read_on(false)?;
-            return Ok((log, false));
-        }
 
-        drop(log);
-        let log = Self::rebuild(storage, path, start)?;
-        let is_damaged = log.end() < synced_end;
-        if is_damaged {
-            let end = log.end();
-            error!(
-                "{path:?} is damaged: it was synced up to offset {synced_end}, and has valid records only up to {end}"
-            );
-        }
-        Ok((log, is_damaged))
-    }
-
-    fn has_whole_files(&self) -> Result<bool, StorageError> {
-        for segment in &self.segments {
-            if segment.file.size()? < Some(segment.extent.size) || !segment.has_whole_indexes()? {
-                return Ok(false);
+        // A short or missing segment keeps its place in the log, until a peer refills it.
+        for segment in &mut log.segments {
+            let (found, size) = (segment.file.size()?, segment.extent.size);
+            if found.is_none() {
+                segment.file.create()?;
+            }
+            let checked = match found.unwrap_or(0) {
+                position if position < size => {
+                    let (path, cause) = (
+                        segment.file.path().into(),
+                        format!("{size} bytes were synced"),
+                    );
+                    Err(StorageError::Damaged {
+                        path,
+                        position,
+                        cause,
+                    })
+                }
+                _ => Ok(()),
+            };
+            let reindexed = if segment.has_whole_indexes()? {
+                Ok(())
+            } else {
+                segment.reindex(log.settings.index_interval_bytes)
+            };
+            match log.shared.inspect(segment, checked.and(reindexed)) {
+                Err(error) if !error.is_damage() => return Err(error),
+                _ => {}
             }
         }
-        Ok(true)
+        log.read_on(false)?;
+        Ok(log)
     }
 
     /// Reads the whole log, keeps aside what it cannot use, and replaces `log.state`.
-    fn rebuild(storage: &Storage, path: &Path, start: Offset) -> Result<Self, StorageError> {
-        let log = Self::replay(storage, path, start, true)?;
+    fn rebuild(storage: &Storage, path: &Path) -> Result<Self, StorageError> {
+        let log = Self::replay(storage, path, true)?;
+        let start = log.start();
         let state_path = path.join(STATE_FILE);
         storage
             .disk()
@@ -84,13 +94,8 @@ impl Log {
         Ok(log)
     }
 
-    fn replay(
-        storage: &Storage,
-        path: &Path,
-        start: Offset,
-        keep_rest: bool,
-    ) -> Result<Self, StorageError> {
-        let mut log = Self::from_state(storage, path, State::empty(start), None);
+    fn replay(storage: &Storage, path: &Path, keep_rest: bool) -> Result<Self, StorageError> {
+        let mut log = Self::from_state(storage, path, State::empty(Offset(0)), None);
         if log.active().file.size()?.is_none() {
             log.active().file.create()?;
             storage.disk().sync_directory(path).synced(path)?;
@@ -124,6 +129,8 @@ impl Log {
             };
             self.segments.push(self.segment_at(base));
         }
+
+        self.durable_end = self.end();
 
         let unreachable: Vec<_> = later.map(|base| self.segment_at(base)).collect();
         for segment in unreachable.iter().rev() {

@@ -1,6 +1,9 @@
 //! `log.state`: the whole log as it stood when it was last synced.
 
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use highwater_protocol::Offset;
@@ -8,8 +11,13 @@ use highwater_protocol::sealed::Sealed;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
+use tracing::error;
+
 use super::Log;
+use crate::directory::PARTITION_METADATA_FILE;
 use crate::epochs::Epochs;
+use crate::error::At;
+use crate::files::PooledFile;
 use crate::producers::Producers;
 use crate::segment::{SavedSegment, Segment};
 use crate::{Storage, StorageError};
@@ -49,6 +57,8 @@ pub(super) struct Shared {
     saved_end: AtomicI64,
     /// Held while `log.state` changes.
     saving: Mutex<()>,
+    /// The base offsets of the segments in which damage was found and is not yet repaired.
+    pub damaged: Mutex<BTreeSet<Offset>>,
 }
 
 impl Shared {
@@ -59,6 +69,7 @@ impl Shared {
             generation: AtomicU64::new(0),
             saved_end: AtomicI64::new(Offset::to_wire(saved_end)),
             saving: Mutex::new(()),
+            damaged: Mutex::default(),
         }
     }
 
@@ -78,6 +89,35 @@ impl Shared {
         Some(self.saving.lock()).filter(|_| self.generation() == generation)
     }
 
+    pub fn partition_metadata(&self) -> Arc<PooledFile> {
+        self.storage
+            .files
+            .file(self.path.join(PARTITION_METADATA_FILE))
+    }
+
+    /// A directory that has been moved away has not failed to sync.
+    pub fn sync_directory(&self) -> Result<(), StorageError> {
+        match self.storage.disk().sync_directory(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(error).at("open", &self.path),
+            result => result.synced(&self.path),
+        }
+    }
+
+    /// Passes on the result of reading a segment, and notes any damage that it shows.
+    pub fn inspect<T>(
+        &self,
+        segment: &Segment,
+        result: Result<T, StorageError>,
+    ) -> Result<T, StorageError> {
+        if let Err(error) = &result
+            && error.is_damage()
+            && self.damaged.lock().insert(segment.extent.base)
+        {
+            error!("{error}");
+        }
+        result
+    }
+
     pub fn saved_end(&self) -> Option<Offset> {
         Offset::from_wire(self.saved_end.load(Ordering::SeqCst))
     }
@@ -91,6 +131,20 @@ impl Log {
     /// Whether the log has a `log.state`, which it then has for good.
     pub fn has_saved_state(&self) -> bool {
         self.shared.saved_end().is_some()
+    }
+
+    /// The base offsets of the segments that need repair.
+    pub fn damaged_segments(&self) -> Vec<Offset> {
+        self.shared.damaged.lock().iter().copied().collect()
+    }
+
+    /// Takes up a repair that an earlier process did not finish.
+    pub(crate) fn suspect(&self, bases: &[Offset]) {
+        let present = self.segments.iter().map(|segment| segment.extent.base);
+        self.shared
+            .damaged
+            .lock()
+            .extend(present.filter(|base| bases.contains(base)));
     }
 
     /// Writes out the indexes, and describes the log as it stands.

@@ -8,26 +8,33 @@ use super::state::STATE_FILE;
 use crate::StorageError;
 use crate::error::At;
 use crate::producers::Producers;
-use crate::scanner::SEEK_WINDOW;
+use crate::scanner::SCAN_WINDOW;
+use crate::segment::Segment;
 
 impl Log {
-    /// Durably removes the batch that holds `offset` and all after it. After an error
-    /// the log must be recovered from disk.
-    pub fn truncate(&mut self, offset: Offset) -> Result<(), StorageError> {
+    /// Durably removes the batch that holds `offset` and all after it. Returns false, and
+    /// changes nothing, if damage in the part that stays must be repaired first. After an
+    /// error the log must be recovered from disk.
+    pub fn truncate(&mut self, offset: Offset) -> Result<bool, StorageError> {
         if offset >= self.end() {
-            return Ok(());
+            return Ok(true);
         }
+        let (kept, producers) = match self.plan_cut(offset) {
+            Err(error) if error.is_damage() => return Ok(false),
+            plan => plan?,
+        };
         let shared = self.shared.clone();
         let _saving = shared.void_jobs();
 
         self.tail.clear();
         let removed = self.segments.split_off(self.segment_of(offset) + 1);
-        self.active_mut().truncate(offset)?;
-        let end = self.end();
+        let (base, end) = (kept.extent.base, kept.extent.end);
+        *self.active_mut() = kept;
+        self.producers = producers;
         self.epochs.truncate(end);
-        if !self.producers.truncate(end) {
-            self.producers = self.replay_producers()?;
-        }
+        self.durable_end = self.durable_end.min(end);
+        self.durable_base = None;
+        shared.damaged.lock().retain(|&damaged| damaged <= base);
 
         // The record of what is synced goes back first, or a crash would look like damage.
         let disk = shared.storage.disk();
@@ -45,7 +52,8 @@ impl Log {
             .try_for_each(|segment| segment.remove_files())?;
         disk.sync_directory(&shared.path).synced(&shared.path)?;
         self.active().shrink_indexes()?;
-        self.active().cut_file()
+        self.active().cut_file()?;
+        Ok(true)
     }
 
     /// Voids the log's jobs, so that its directory can be moved away.
@@ -54,15 +62,30 @@ impl Log {
         self.shared.path.clone()
     }
 
-    fn replay_producers(&self) -> Result<Producers, StorageError> {
-        let mut producers = Producers::default();
-        for segment in &self.segments {
-            let mut scanner = segment.scan(SEEK_WINDOW);
-            while let Some(header) = scanner.peek()? {
-                producers.observe(&header);
-                scanner.skip(&header);
+    /// The last segment and the producers as they will be.
+    fn plan_cut(&self, offset: Offset) -> Result<(Segment, Producers), StorageError> {
+        let earlier = &self.segments[..self.segment_of(offset)];
+        let mut kept = self.segments[earlier.len()].clone();
+        let cut = kept.truncate(offset);
+        self.shared.inspect(&kept, cut)?;
+
+        let mut producers = self.producers.clone();
+        if !producers.truncate(kept.extent.end) {
+            producers = Producers::default();
+            for segment in earlier.iter().chain([&kept]) {
+                self.shared
+                    .inspect(segment, replay(segment, &mut producers))?;
             }
         }
-        Ok(producers)
+        Ok((kept, producers))
     }
+}
+
+fn replay(segment: &Segment, producers: &mut Producers) -> Result<(), StorageError> {
+    let mut scanner = segment.scan(SCAN_WINDOW);
+    while let Some(header) = scanner.peek()? {
+        scanner.take(&header)?;
+        producers.observe(&header);
+    }
+    Ok(())
 }

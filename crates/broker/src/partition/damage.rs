@@ -1,0 +1,67 @@
+//! A partition's side of finding and repairing damage, in any role.
+
+use highwater_host::Host;
+use highwater_protocol::{ErrorCode, Offset};
+use highwater_storage::{Read, Scrub, Span, StorageError};
+use tracing::error;
+
+use super::Partition;
+
+/// `None` if a truncation overtook it.
+pub(crate) type DiskRead<T> = Result<Option<T>, StorageError>;
+
+impl Partition {
+    /// Makes it known whether the log has damaged segments, and returns their bases.
+    /// Call after a scrub or a repair.
+    pub fn report_damage(&self) -> Vec<Offset> {
+        let replica = self.replica.lock();
+        let Some(log) = &replica.log else {
+            return Vec::new();
+        };
+        let damaged = log.damaged_segments();
+        self.common
+            .signals
+            .set_damaged(self.id, !damaged.is_empty());
+        damaged
+    }
+
+    /// Runs a read that was planned under the lock, on a thread that may block.
+    pub async fn read_disk<T: Send + 'static>(
+        &self,
+        host: &Host,
+        read: impl FnOnce() -> DiskRead<T> + Send + 'static,
+    ) -> Result<T, ErrorCode> {
+        self.check_read(host.blocking(read).await)
+    }
+
+    /// Says what the outcome of such a read means for the client.
+    pub fn check_read<T>(&self, read: DiskRead<T>) -> Result<T, ErrorCode> {
+        match read {
+            Ok(found) => found.ok_or(ErrorCode::NotLeaderOrFollower),
+            Err(error) => {
+                // The log tells of damage itself, once.
+                if self.report_damage().is_empty() {
+                    error!("{error}");
+                }
+                Err(ErrorCode::KafkaStorageError)
+            }
+        }
+    }
+
+    /// Starts on the first segment whose base offset is at least `base`.
+    pub fn scrub(&self, base: Offset) -> Option<Scrub> {
+        self.replica.lock().log.as_ref()?.scrub(base)
+    }
+
+    /// Reads for a peer that is repairing its own copy.
+    pub fn read_for_repair(&self, from: Offset, bytes_max: usize) -> Option<Read> {
+        let replica = self.replica.lock();
+        let log = replica.log.as_ref().filter(|log| from >= log.start())?;
+        Some(log.read(Span {
+            from,
+            until: log.end(),
+            bytes_max,
+            at_least_one: true,
+        }))
+    }
+}

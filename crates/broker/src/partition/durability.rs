@@ -1,0 +1,57 @@
+//! A partition's side of `flush.messages`.
+
+use highwater_metadata::Image;
+use highwater_protocol::Offset;
+use highwater_storage::{Log, StorageError};
+
+use super::Partition;
+
+impl Partition {
+    /// Whether a record counts only once it is synced.
+    pub fn syncs_each_write(&self) -> bool {
+        self.settings.read().flush_messages == 1
+    }
+
+    /// How much of this replica's log counts towards a commit.
+    pub(super) fn durable_end(&self, log: &Log) -> Offset {
+        if self.syncs_each_write() {
+            log.durable_end()
+        } else {
+            log.end()
+        }
+    }
+
+    pub(super) fn sync_if_due(&self, log: &Log) {
+        if log.end() - log.durable_end() >= self.settings.read().flush_messages {
+            self.common.signals.syncs.add(self.id);
+        }
+    }
+
+    /// Syncs all that is in the log, for every write that waits. Blocks, but not under
+    /// the partition's lock.
+    pub fn sync(&self, image: &Image) -> Result<(), StorageError> {
+        let is_unsynced = |log: &&Log| log.durable_end() < log.end();
+        let Some(sync) = self
+            .replica
+            .lock()
+            .log
+            .as_ref()
+            .filter(is_unsynced)
+            .map(Log::plan_data_sync)
+        else {
+            return Ok(());
+        };
+        sync.run()?;
+
+        let mut replica = self.replica.lock();
+        if let Some(log) = &mut replica.log {
+            log.record_data_sync(&sync);
+        }
+        if let Ok((log, leader)) = replica.as_leader(None) {
+            leader.awaiting_sync.release(log.durable_end());
+            self.standing(image, log, |standing| leader.rules.record_sync(standing));
+            replica.publish_watermark();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Elections that no broker's death calls for: an operator's, and the replacement of a
+//! leader that its followers cannot reach.
+
+use std::cmp::Reverse;
+
+use highwater_metadata::PartitionState;
+use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
+
+use super::Draft;
+use super::partition::{self, Rules};
+use super::recovery::{Logs, most_complete};
+
+/// A leader must be within reach of enough replicas for this many copies, whatever the
+/// minimum ISR, if another could be.
+const COPIES_MIN: usize = 2;
+
+/// Gives the partition to its first replica.
+pub(crate) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> Result<(), Refusal> {
+    let state = state_of(draft, id)?;
+    let preferred = state.replicas[0];
+    if state.leader == Some(preferred) {
+        return Err(Refusal::new(
+            ErrorCode::ElectionNotNeeded,
+            "The preferred replica already leads.",
+        ));
+    }
+    if !state.isr.contains(&preferred) {
+        return Err(Refusal::new(
+            ErrorCode::PreferredLeaderNotAvailable,
+            format!("Broker {preferred} is not in the ISR."),
+        ));
+    }
+    draft.revise(id, |state, rules| {
+        partition::hand_over(state, preferred, |_| true, rules)
+    });
+    Ok(())
+}
+
+/// Stops waiting for an eligible replica, and elects the most complete log at hand.
+pub(crate) fn elect_unclean(
+    draft: &mut Draft,
+    id: PartitionId,
+    logs: &Logs,
+) -> Result<(), Refusal> {
+    let state = state_of(draft, id)?;
+    if state.leader.is_some() {
+        return Err(Refusal::new(
+            ErrorCode::ElectionNotNeeded,
+            "The partition has a leader.",
+        ));
+    }
+    let none = || {
+        Refusal::new(
+            ErrorCode::EligibleLeadersNotAvailable,
+            "None of the partition's brokers is running.",
+        )
+    };
+    let leader = most_complete(state, logs).ok_or_else(none)?;
+    draft.revise(id, |state, rules| {
+        partition::elect_uncleanly(state.clone(), leader, rules)
+    });
+    Ok(())
+}
+
+fn state_of(draft: &Draft, id: PartitionId) -> Result<&PartitionState, Refusal> {
+    let unknown = || {
+        Refusal::new(
+            ErrorCode::UnknownTopicOrPartition,
+            "The partition does not exist.",
+        )
+    };
+    draft
+        .image()
+        .partition(id)
+        .map(|state| &**state)
+        .ok_or_else(unknown)
+}
+
+/// Replaces each leader that too few replicas reach, if another eligible replica is
+/// reached by enough. Since that one then is, a lasting fault moves a partition once.
+pub(crate) fn replace_cut_off_leaders(
+    draft: &mut Draft,
+    is_cut_off: impl Fn(NodeId) -> bool,
+    reaches: impl Fn(NodeId, NodeId) -> bool,
+) {
+    draft.revise_all(|state, rules: &Rules| {
+        let leader = state.leader.filter(|&leader| is_cut_off(leader))?;
+        let follows = |id: NodeId, head: NodeId| {
+            id == head || (id != leader && rules.image.is_active(id) && reaches(id, head))
+        };
+        let copies = |head| {
+            state
+                .replicas
+                .iter()
+                .filter(|&&id| follows(id, head))
+                .count()
+        };
+        let wanted = rules.min_isr.max(COPIES_MIN);
+        if copies(leader) >= wanted {
+            return None;
+        }
+        let eligible = state.isr.iter().chain(&state.elr).copied();
+        let able = eligible.filter(|&id| {
+            rules.image.is_active(id) && !state.damaged.contains(&id) && copies(id) >= wanted
+        });
+        let successor = able.min_by_key(|&id| (!state.isr.contains(&id), Reverse(copies(id))))?;
+        Some(partition::hand_over(
+            state,
+            successor,
+            |id| follows(id, successor),
+            rules,
+        ))
+    });
+}

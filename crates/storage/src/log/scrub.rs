@@ -1,0 +1,135 @@
+//! Verifies a segment batch by batch, and patches it in place with a peer's batches.
+//!
+//! Two logs that have the same leader epoch at the same offset hold the same batch
+//! there. The log knows every offset's epoch without reading, so it can check what a
+//! peer sends, and any peer will do: leader or not, damaged elsewhere or not.
+
+use highwater_protocol::Offset;
+use highwater_protocol::batch::batches;
+
+use super::Log;
+use super::read::View;
+use crate::StorageError;
+use crate::scanner::{SCAN_WINDOW, Scanner};
+
+/// A pass through one segment as it stood. Its methods block.
+pub struct Scrub {
+    view: View,
+    position: u64,
+    offset: Offset,
+    is_patched: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scrubbed {
+    /// This many more bytes are sound.
+    Sound(usize),
+    /// The batch at this offset is damaged.
+    Damaged(Offset),
+    /// The whole segment is sound, or is no longer part of the log.
+    Finished,
+}
+
+impl Log {
+    /// Starts on the first segment whose base offset is at least `base`.
+    pub fn scrub(&self, base: Offset) -> Option<Scrub> {
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| segment.extent.base >= base)?;
+        Some(Scrub {
+            view: self.view(segment),
+            position: 0,
+            offset: segment.extent.base,
+            is_patched: false,
+        })
+    }
+}
+
+impl Scrub {
+    pub fn base(&self) -> Offset {
+        self.view.segment.extent.base
+    }
+
+    /// Verifies the next stretch. Damage marks the segment, and stops the pass at that
+    /// batch until it is patched.
+    pub fn step(&mut self) -> Result<Scrubbed, StorageError> {
+        let verified = self.verify();
+        match self.view.confirm(verified) {
+            Ok(Some(Some(bytes))) => Ok(Scrubbed::Sound(bytes)),
+            Ok(_) => Ok(Scrubbed::Finished),
+            Err(error) if error.is_damage() => Ok(Scrubbed::Damaged(self.offset)),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn verify(&mut self) -> Result<Option<usize>, StorageError> {
+        let segment = &self.view.segment;
+        if self.position == 0 {
+            // An open file that was removed would go on reading as sound.
+            segment.file.close();
+            segment.file.open()?;
+        }
+        let rest = self.position..segment.extent.size;
+        let mut scanner = Scanner::new(segment.file.clone(), rest, self.offset, SCAN_WINDOW)
+            .expecting(&self.view.epochs);
+        let Some(first) = scanner.peek()? else {
+            return Ok(None);
+        };
+        let run = scanner.take_run(&first, segment.extent.end)?;
+        (self.position, self.offset) = (scanner.position(), scanner.offset());
+        Ok(Some(run.len()))
+    }
+
+    /// Writes those of a peer's batches that belong where the pass has stopped. The next
+    /// step shows whether that was enough.
+    pub fn patch(&mut self, records: &[u8]) -> Result<(), StorageError> {
+        let View {
+            shared,
+            generation,
+            segment,
+            epochs,
+        } = &self.view;
+        let (mut size, mut offset) = (0, self.offset);
+        for batch in batches(records).map_while(Result::ok) {
+            let header = batch.header;
+            let belongs = header.base_offset == offset
+                && epochs.at(offset) == Some(header.leader_epoch)
+                && self.position + (size + header.size) as u64 <= segment.extent.size
+                && batch.verify().is_ok();
+            if !belongs {
+                break;
+            }
+            (size, offset) = (size + header.size, header.end_offset());
+        }
+
+        let Some(_current) = shared.lock_if_current(*generation) else {
+            return Ok(());
+        };
+        if segment.file.size()?.is_none() {
+            segment.file.create()?;
+        }
+        segment.file.write_at(self.position, &records[..size])?;
+        self.is_patched = true;
+        Ok(())
+    }
+
+    /// Ends a finished pass by syncing its patches and clearing the segment's mark.
+    /// Damage that is found again marks it again.
+    pub fn clear_mark(&self) -> Result<(), StorageError> {
+        let View {
+            shared,
+            generation,
+            segment,
+            ..
+        } = &self.view;
+        if let Some(_current) = shared.lock_if_current(*generation) {
+            if self.is_patched {
+                segment.file.sync()?;
+                shared.sync_directory()?;
+            }
+            shared.damaged.lock().remove(&self.base());
+        }
+        Ok(())
+    }
+}
