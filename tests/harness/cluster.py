@@ -57,9 +57,14 @@ class Cluster(ABC):
 
     def start(self, *nodes: int) -> None:
         """Returns once the nodes serve, and every live broker knows of every other."""
+        self.launch(*nodes)
+        self.await_start(*nodes)
+
+    def launch(self, *nodes: int) -> None:
+        """Like `start`, but returns at once."""
         for node in nodes:
             self.nodes[node].launch()
-        self._await_start(*nodes)
+        self._running.update(nodes)
 
     def stop(self, *nodes: int) -> None:
         """Sends SIGTERM to the nodes at once, and requires that they exit cleanly."""
@@ -120,11 +125,7 @@ class Cluster(ABC):
     def unclean_elections(self) -> list[str]:
         """The controllers' log lines about elections that may have lost data."""
 
-    def _controller_lines(self, marker: str) -> list[str]:
-        logs = (self.nodes[controller].log() for controller in self.controllers)
-        return [line for log in logs for line in log.splitlines() if marker in line]
-
-    def _await_start(self, *nodes: int) -> None:
+    def await_start(self, *nodes: int) -> None:
         self._running.update(nodes)
 
         def starting() -> list[int]:
@@ -137,3 +138,7 @@ class Cluster(ABC):
             lambda: [probe.unfenced_brokers(address) for address in self.live_addresses],
             lambda views: all(view.issuperset(self.live_brokers) for view in views),
         )
+
+    def _controller_lines(self, marker: str) -> list[str]:
+        logs = (self.nodes[controller].log() for controller in self.controllers)
+        return [line for log in logs for line in log.splitlines() if marker in line]

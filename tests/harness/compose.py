@@ -87,7 +87,7 @@ class ComposeCluster(Cluster):
 
     def start_all(self) -> None:
         self.compose("up", "--detach", "--build")
-        self._await_start(*self.nodes)
+        self.await_start(*self.nodes)
 
     def close(self) -> None:
         self.compose("down", "--volumes", "--timeout", "0")

@@ -83,3 +83,19 @@ def coordinator(address: str, group: str) -> int | None:
     with Connection(address) as connection:
         response = connection.call(Api.FIND_COORDINATOR, 0, string(group))
     return response.int32() if response.int16() == 0 else None
+
+
+def active_controller(address: str) -> int | None:
+    request = compact_length(1) + compact_string("__cluster_metadata")
+    request += compact_length(1) + struct.pack(">i", 0) + NO_TAGS * 3
+    with Connection(address) as connection:
+        response = connection.call(Api.DESCRIBE_QUORUM, 0, request, flexible=True)
+    if response.int16() != 0:
+        return None
+
+    response.varint()  # topic count
+    response.compact_string()  # name
+    response.varint()  # partition count
+    response.int32()  # index
+    error_code, leader = response.int16(), response.int32()
+    return leader if error_code == 0 and leader >= 0 else None

@@ -1,9 +1,11 @@
-"""A cluster of processes on loopback."""
+"""A cluster of processes, on loopback or on the hosts of a `Network`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
-from harness.child import Child
+from harness.child import Child, Command
 from harness.cluster import FIRST_CONTROLLER_ID, Cluster, Settings
+from harness.network import Network
 from harness.ports import LOOPBACK, free_ports
 from harness.systems import System
 
@@ -11,9 +13,19 @@ from harness.systems import System
 class ProcessNode:
     """A server process. Its directory holds `server.properties`, `server.log` and `data`."""
 
-    def __init__(self, system: System, directory: Path, address: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        system: System,
+        directory: Path,
+        address: str,
+        settings: Settings,
+        *,
+        launcher: Command = (),
+        disk: Path | None = None,
+    ) -> None:
         self.address = address
-        self.data = directory / "data"
+        self.data = (disk or directory) / "data"
+        self._launcher = launcher
         self.properties = directory / "server.properties"
         self._system = system
         self._log = directory / "server.log"
@@ -34,7 +46,7 @@ class ProcessNode:
         if not self.data.exists():
             self._system.format(self.properties)
         self._child = Child(
-            self._system.command(self.properties),
+            [*self._launcher, *self._system.command(self.properties)],
             stdout=self._log,
             stderr=self._log,
             variables=self._system.variables,
@@ -75,7 +87,10 @@ class ProcessNode:
 
 
 class ProcessCluster(Cluster):
-    """Writes the nodes' files under `directory`, with `settings` in each, and starts nothing."""
+    """Writes the nodes' files under `directory`, with `settings` in each, and starts nothing.
+
+    With `combined` the brokers are the controllers too. A node in `disks` keeps its data there.
+    """
 
     def __init__(
         self,
@@ -85,15 +100,24 @@ class ProcessCluster(Cluster):
         brokers: int = 3,
         controllers: int | None = None,
         settings: Settings | None = None,
+        combined: bool = False,
+        network: Network | None = None,
+        disks: Mapping[int, Path] | None = None,
     ) -> None:
         controller_count = controllers or system.default_controllers
-        voters = range(FIRST_CONTROLLER_ID, FIRST_CONTROLLER_ID + controller_count)
-        ids = [*voters, *range(1, brokers + 1)]
-        ports = free_ports(len(ids))
-        addresses = {node: f"{LOOPBACK}:{port}" for node, port in zip(ids, ports, strict=True)}
+        separate = range(FIRST_CONTROLLER_ID, FIRST_CONTROLLER_ID + controller_count)
+        broker_ids = range(1, brokers + 1)
+        voter_ids = broker_ids if combined else separate
+        ports = free_ports(len(voter_ids) + brokers)
+
+        def new_address(node: int) -> str:
+            return f"{network.addresses[node] if network else LOOPBACK}:{ports.pop()}"
+
+        voters = {node: new_address(node) for node in voter_ids}
+        listeners = {node: new_address(node) for node in broker_ids}
 
         shared: Settings = {
-            "controller.quorum.voters": ",".join(f"{node}@{addresses[node]}" for node in voters),
+            "controller.quorum.voters": ",".join(f"{node}@{voters[node]}" for node in voters),
             "controller.listener.names": "CONTROLLER",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "num.partitions": 3,
@@ -105,11 +129,17 @@ class ProcessCluster(Cluster):
         self.system = system
         self.processes = {
             node: ProcessNode(
-                system, directory / f"node{node}", address, {**_identity(node, address), **shared}
+                system,
+                directory / f"node{node}",
+                address,
+                {**_identity(node, listeners.get(node), voters.get(node)), **shared},
+                launcher=network.launcher(node) if network else (),
+                disk=(disks or {}).get(node),
             )
-            for node, address in addresses.items()
+            for node, address in (voters | listeners).items()
         }
         super().__init__(self.processes)
+        self.controllers = list(voters)
 
     def stop_all(self) -> None:
         if not self.system.brokers_stop_without_controllers:
@@ -127,17 +157,17 @@ class ProcessCluster(Cluster):
         return self._controller_lines(self.system.unclean_election_marker)
 
 
-def _identity(node: int, address: str) -> Settings:
-    if node >= FIRST_CONTROLLER_ID:
-        return {
-            "process.roles": "controller",
-            "node.id": node,
-            "listeners": f"CONTROLLER://{address}",
-        }
+def _identity(node: int, broker_address: str | None, controller_address: str | None) -> Settings:
+    listeners = {}
+    settings: dict[str, str | int] = {"node.id": node}
+    if broker_address:
+        listeners["broker"] = f"PLAINTEXT://{broker_address}"
+        settings["advertised.listeners"] = listeners["broker"]
+        settings["inter.broker.listener.name"] = "PLAINTEXT"
+    if controller_address:
+        listeners["controller"] = f"CONTROLLER://{controller_address}"
     return {
-        "process.roles": "broker",
-        "node.id": node,
-        "listeners": f"PLAINTEXT://{address}",
-        "advertised.listeners": f"PLAINTEXT://{address}",
-        "inter.broker.listener.name": "PLAINTEXT",
+        "process.roles": ",".join(listeners),
+        "listeners": ",".join(listeners.values()),
+        **settings,
     }

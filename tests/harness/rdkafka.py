@@ -22,6 +22,19 @@ def create_topic(cluster: Cluster, topic: str, partitions: int = 1) -> None:
     wait_for_full_isr(cluster, topic)
 
 
+def create_partition(cluster: Cluster, topic: str, replicas: list[int]) -> None:
+    """Creates a topic of one partition, which the first replica leads."""
+    admin = AdminClient({**client_settings(cluster)})
+    new_topic = NewTopic(topic, 1, replica_assignment=[replicas])
+    admin.create_topics([new_topic])[topic].result(PATIENCE_S)
+    wait_for_full_isr(cluster, topic)
+
+
+def delete_topic(cluster: Cluster, topic: str) -> None:
+    admin = AdminClient({**client_settings(cluster)})
+    admin.delete_topics([topic])[topic].result(PATIENCE_S)
+
+
 class Writer:
     """A producer that keeps the outcome of every write."""
 
