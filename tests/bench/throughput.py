@@ -68,7 +68,7 @@ def measure(system: System, load: Load) -> Result:
 
 def main() -> None:
     systems: dict[str, System] = {"highwater": Highwater(), "kafka": Kafka(variables={})}
-    parser = argparse.ArgumentParser(prog="scripts/throughput", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/bench throughput", description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--record-bytes", type=int, default=1024)
     parser.add_argument("--batch-bytes", type=int, default=128 * 1024)

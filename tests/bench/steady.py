@@ -1,0 +1,168 @@
+"""Saturates the processors with acks=all writes to three brokers and three controllers, and fails
+if a controller fences a broker or changes a partition's leader or ISR.
+
+Each writer fills a topic, deletes it and starts another, which bounds the use of the disk.
+"""
+
+import argparse
+import itertools
+import re
+import signal
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+from confluent_kafka import KafkaError, Message, Producer
+
+from harness import REPOSITORY
+from harness.processes import ProcessCluster
+from harness.rdkafka import create_topic, delete_topic
+from harness.systems import Highwater
+from harness.waiting import PATIENCE_S, wait_for
+
+RECORD_BYTES = (1024, 16 * 1024, 128 * 1024)
+"""One writer for each."""
+
+PARTITIONS = 6
+TOPIC_BYTES = 800 * 10**6
+DISK_BYTES_MAX = 14 * 10**9
+REPORT_INTERVAL_S = 15
+
+_FENCING = re.compile(r"broker \d+.* is fenced")
+# A partition's first state is told before its topic has a name.
+_PARTITION_CHANGE = re.compile(r"steady-\S+: .*(leader \d+ in epoch|no leader)")
+
+
+class Load:
+    def __init__(self, cluster: ProcessCluster) -> None:
+        self.stop = threading.Event()
+        self.written_bytes = dict.fromkeys(RECORD_BYTES, 0)
+        self._cluster = cluster
+
+    def write_topics(self, record_bytes: int) -> None:
+        for number in itertools.count():
+            if self.stop.is_set():
+                return
+            topic = f"steady-{record_bytes}-{number}"
+            create_topic(self._cluster, topic, PARTITIONS)
+            self._fill(topic, bytes(record_bytes))
+            delete_topic(self._cluster, topic)
+
+    def _fill(self, topic: str, value: bytes) -> None:
+        def refuse(error: KafkaError | None, _: Message) -> None:
+            raise AssertionError(f"a write to {topic} failed: {error}")
+
+        producer = Producer(
+            {
+                "bootstrap.servers": self._cluster.bootstrap,
+                "enable.idempotence": True,
+                "queue.buffering.max.kbytes": 32 * 1024,
+                "delivery.report.only.error": True,
+                "on_delivery": refuse,
+            }
+        )
+        left = TOPIC_BYTES // len(value)
+        while left and not self.stop.is_set():
+            try:
+                producer.produce(topic, value, partition=left % PARTITIONS)
+            except BufferError:
+                producer.poll(0.005)
+            else:
+                left -= 1
+                self.written_bytes[len(value)] += len(value)
+        assert producer.flush(PATIENCE_S) == 0, f"writes to {topic} were not acknowledged"
+
+
+def controller_lines(cluster: ProcessCluster, pattern: re.Pattern[str]) -> list[str]:
+    logs = (cluster.nodes[controller].log() for controller in cluster.controllers)
+    return [line for log in logs for line in log.splitlines() if pattern.search(line)]
+
+
+def disk_bytes(directory: Path) -> int:
+    total = 0
+    with suppress(FileNotFoundError):  # A topic is being deleted; the next look will be whole.
+        for segment in directory.rglob("*.log"):
+            total += segment.stat().st_size
+    return total
+
+
+def processor_ticks() -> tuple[int, int]:
+    """The machine's busy time, and all of its time."""
+    with Path("/proc/stat").open() as stat:
+        ticks = [int(field) for field in stat.readline().split()[1:9]]
+    idle, waiting_for_disk = ticks[3:5]
+    return sum(ticks) - idle - waiting_for_disk, sum(ticks)
+
+
+def saturate(cluster: ProcessCluster, directory: Path, seconds: int) -> None:
+    load = Load(cluster)
+    started = reported = time.monotonic()
+    busy_before, all_before = processor_ticks()
+    peak_bytes = 0
+    with ThreadPoolExecutor(len(RECORD_BYTES)) as pool:
+        writers = [pool.submit(load.write_topics, size) for size in RECORD_BYTES]
+        try:
+            while not any(writer.done() for writer in writers):
+                time.sleep(1)
+                cluster.assert_no_crash()
+                peak_bytes = max(peak_bytes, disk_bytes(directory))
+                assert peak_bytes < DISK_BYTES_MAX, "deleted topics stay on the disk for too long"
+
+                elapsed_s = (now := time.monotonic()) - started
+                if now - reported >= REPORT_INTERVAL_S or elapsed_s >= seconds:
+                    reported = now
+                    busy, total = processor_ticks()
+                    print(
+                        f"{elapsed_s:4.0f} s: "
+                        f"{sum(load.written_bytes.values()) / elapsed_s / 1e6:.0f} MB/s, "
+                        f"processors {(busy - busy_before) / (total - all_before):.0%} busy, "
+                        f"at most {peak_bytes / 1e9:.1f} GB on disk",
+                        flush=True,
+                    )
+                if elapsed_s >= seconds:
+                    break
+        finally:
+            load.stop.set()
+    for writer in writers:
+        writer.result()
+
+
+def assert_changes_are_noticed(cluster: ProcessCluster) -> None:
+    """Silence in the logs means something only while these patterns match what is logged."""
+    create_topic(cluster, "steady-proof")
+    cluster.kill(cluster.brokers[0])
+    wait_for("a kill to be logged as a fencing", lambda: controller_lines(cluster, _FENCING))
+    wait_for("an ISR change to be logged", lambda: controller_lines(cluster, _PARTITION_CHANGE))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench steady", description=__doc__)
+    parser.add_argument("--seconds", type=int, default=600)
+    options = parser.parse_args()
+
+    # Unwind as on Ctrl-C, so that no node outlives the run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    (runs := REPOSITORY / "target/bench").mkdir(parents=True, exist_ok=True)
+    logs = Path(tempfile.mkdtemp(prefix=time.strftime("steady-%Y%m%d-%H%M-"), dir=runs))
+    print(f"the logs are in {logs}", flush=True)
+    with tempfile.TemporaryDirectory(dir=logs) as data:
+        disks = {broker: Path(data, str(broker)) for broker in (1, 2, 3)}
+        with closing(ProcessCluster(Highwater(), logs, disks=disks)) as cluster:
+            cluster.start_all()
+            saturate(cluster, Path(data), options.seconds)
+            fencings = controller_lines(cluster, _FENCING)
+            changes = controller_lines(cluster, _PARTITION_CHANGE)
+            assert_changes_are_noticed(cluster)
+
+    print(f"{len(fencings)} fencings, {len(changes)} changes of leader or ISR")
+    if fencings or changes:
+        sys.exit("\n".join(["FAILED", *sorted(fencings + changes)[:20]]))
+    print("PASSED")
+
+
+if __name__ == "__main__":
+    main()
