@@ -15,7 +15,8 @@ METADATA_DELAY_S = 1
 def test_a_write_is_acknowledged_only_once_the_paused_follower_has_left_the_isr(lab: Lab) -> None:
     # With a long session it is the follower's lag that removes it, and not its fencing.
     cluster = lab.start_cluster(
-        settings={"replica.lag.time.max.ms": LAG_MAX_S * 1000, "broker.session.timeout.ms": 60_000}
+        settings={"replica.lag.time.max.ms": LAG_MAX_S * 1000, "broker.session.timeout.ms": 60_000},
+        highwater_settings={"replica.stall.time.max.ms": 0},
     )
     tools = lab.stock_tools(cluster)
     tools.create_topic("ledger", replicas=[1, 2, 3], configs={"min.insync.replicas": 2})
