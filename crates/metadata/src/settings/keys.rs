@@ -175,7 +175,7 @@ catalogue! {
     OFFSETS_REPLICATION_FACTOR: i16 = "offsets.topic.replication.factor", Short(1),
         "The replicas of __consumer_offsets. Groups work once this many brokers have started."
         .default("3");
-    OFFSETS_SEGMENT_BYTES: usize = "offsets.topic.segment.bytes", Int(1024),
+    OFFSETS_SEGMENT_BYTES: usize = "offsets.topic.segment.bytes", Int(1024 * 1024),
         "The segment size of __consumer_offsets."
         .default("104857600");
     OFFSETS_COMMIT_TIMEOUT: Duration = "offsets.commit.timeout.ms", Int(1),

@@ -228,6 +228,17 @@ fn minus_one_keeps_its_kafka_meaning() {
 }
 
 #[test]
+fn the_offsets_topic_gets_only_a_segment_size_that_a_topic_may_have() {
+    for size in ["1024", "1048575", "1048576"] {
+        assert_eq!(
+            load_with(&format!("offsets.topic.segment.bytes={size}")).is_ok(),
+            check_topic_setting("segment.bytes", size).is_ok(),
+            "{size}"
+        );
+    }
+}
+
+#[test]
 fn a_topic_setting_is_normalised_or_refused_with_the_cause() {
     assert_eq!(
         check_topic_setting("message.timestamp.type", " logappendtime").unwrap(),
