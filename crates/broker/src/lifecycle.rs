@@ -8,7 +8,7 @@ use highwater_host::{Host, Lane, Listener, Task};
 use highwater_metadata::settings::{Settings, TopicSettings, keys};
 use highwater_metadata::{Configs, Registration};
 use highwater_protocol::{DirectoryId, IncarnationId};
-use highwater_rpc::{Budget, Limits};
+use highwater_rpc::{Budget, Intake, Limits};
 use highwater_storage::{LogDirectory, Storage, StorageError};
 use parking_lot::RwLock;
 use tokio::time::timeout;
@@ -60,7 +60,7 @@ impl Broker {
             connections_max: connections_max.min(node.settings.get(&keys::CONNECTIONS_MAX)),
             request_bytes_max: node.settings.get(&keys::REQUEST_BYTES_MAX),
             idle_max: node.settings.get(&keys::CONNECTION_IDLE_MAX),
-            requests: Budget::new(queued_bytes_max),
+            requests: Intake::new(queued_bytes_max),
             responses: Budget::new(queued_bytes_max),
         };
         let serve = |(socket, (name, advertised)): (_, &(String, _))| {

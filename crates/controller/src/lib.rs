@@ -23,10 +23,12 @@ use highwater_host::{Host, Lane, Task};
 use highwater_metadata::Image;
 use highwater_metadata::settings::{Settings, keys};
 use highwater_protocol::{Endpoint, IncarnationId};
-use highwater_rpc::{Budget, Limits};
+use highwater_rpc::{Budget, Intake, Limits};
 use tracing::info;
 
 use active::Core;
+#[cfg(fuzzing)]
+pub use quorum::fuzzing;
 use quorum::{Quorum, QuorumConfig, QuorumError};
 
 /// The controller's own directory, inside `metadata.log.dir`.
@@ -94,7 +96,7 @@ impl Controller {
                 .min(host.disk().descriptor_limit() / 8),
             request_bytes_max: settings.get(&keys::REQUEST_BYTES_MAX),
             idle_max: settings.get(&keys::CONNECTION_IDLE_MAX),
-            requests: Budget::new(queued_bytes_max),
+            requests: Intake::new(queued_bytes_max),
             responses: Budget::new(queued_bytes_max),
         };
         let serve = |socket| {

@@ -11,6 +11,8 @@ pub struct Budget {
     bytes: Arc<Semaphore>,
     capacity: u32,
     waiters: Arc<AtomicUsize>,
+    /// Memory that was in use before anyone could ask for it.
+    charged: Arc<AtomicUsize>,
 }
 
 /// Returns its bytes to the budget when dropped.
@@ -19,21 +21,35 @@ pub struct Lease {
     _bytes: OwnedSemaphorePermit,
 }
 
-struct Waiter<'a>(&'a AtomicUsize);
+/// Adds to a count for as long as it lives.
+#[derive(Debug)]
+pub(crate) struct Share {
+    count: Arc<AtomicUsize>,
+    amount: usize,
+}
 
-impl Drop for Waiter<'_> {
+impl Share {
+    fn of(count: &Arc<AtomicUsize>, amount: usize) -> Self {
+        count.fetch_add(amount, Ordering::Relaxed);
+        let count = count.clone();
+        Self { count, amount }
+    }
+}
+
+impl Drop for Share {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        self.count.fetch_sub(self.amount, Ordering::Relaxed);
     }
 }
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        let capacity = u32::try_from(bytes).unwrap_or(u32::MAX);
+        let capacity = u32::try_from(bytes).unwrap_or(u32::MAX).max(1);
         Self {
             bytes: Arc::new(Semaphore::new(capacity as usize)),
             capacity,
             waiters: Arc::default(),
+            charged: Arc::default(),
         }
     }
 
@@ -48,8 +64,7 @@ impl Budget {
     }
 
     pub async fn lease(self, bytes: usize) -> Lease {
-        self.waiters.fetch_add(1, Ordering::Relaxed);
-        let _waiter = Waiter(&self.waiters);
+        let _waiting = Share::of(&self.waiters, 1);
         let permit = self
             .bytes
             .clone()
@@ -59,8 +74,21 @@ impl Budget {
         Lease { _bytes }
     }
 
-    /// Whether anyone is waiting for bytes.
+    /// How much one who could do with less may take. However many do, half of the budget
+    /// stays for those who cannot.
+    pub fn spare(&self) -> usize {
+        let kept = self.capacity as usize / 2 + self.charged.load(Ordering::Relaxed);
+        self.bytes.available_permits().saturating_sub(kept) / 2
+    }
+
+    /// Counts memory that is already in use, whether or not there is room for it.
+    pub(crate) fn charge(&self, bytes: usize) -> Share {
+        Share::of(&self.charged, bytes)
+    }
+
+    /// Whether anyone is waiting for bytes, or more are in use than the budget has.
     pub(crate) fn is_contended(&self) -> bool {
         self.waiters.load(Ordering::Relaxed) > 0
+            || self.charged.load(Ordering::Relaxed) > self.bytes.available_permits()
     }
 }

@@ -1,13 +1,13 @@
 //! One task that reads a connection's requests and writes its answers in order.
 //!
 //! A peer can cost the others nothing by stalling. Its large buffers are on lease from
-//! shared budgets, and it is dropped if it sits on one while someone else waits.
+//! shared budgets, and it is dropped if it makes no progress while someone else waits.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -16,11 +16,15 @@ use bytes::BytesMut;
 use highwater_host::{BoxFuture, Stream};
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Header, Request, WireError};
+use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep};
 use tracing::{debug, warn};
 
+use crate::budget::Share;
 use crate::inbox::{BUFFER_BYTES, Inbox, Preview};
+use crate::intake::Step;
 use crate::outbox::Outbox;
+use crate::pace::{Pace, STALL_MAX};
 use crate::{Answer, Lease, Limits, Reply, Service};
 
 /// Decoding takes several times a request's size, except for Produce.
@@ -32,11 +36,11 @@ const PIPELINE_DEPTH_MAX: usize = 128;
 /// No request is handled while this much output is unwritten.
 const BACKLOG_BYTES_MAX: usize = 64 << 10;
 
-/// How long a peer may hold a lease that others are waiting for.
-const STALL_MAX: Duration = Duration::from_secs(1);
-
 /// Requests handled before their answers are written and other tasks get a turn.
 const REQUESTS_PER_TURN: usize = 32;
+
+/// Costly requests end a turn sooner.
+const TURN_MAX: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Closed {
@@ -54,10 +58,12 @@ enum Closed {
 
 enum Receiving {
     Start,
-    Room(Preview, BoxFuture<'static, Lease>),
-    Body(Preview, Option<(Lease, Instant)>),
+    /// Waits for room for more of the request.
+    Room(BoxFuture<'static, Step>),
+    /// Reads until it has this many bytes.
+    Body(usize),
     /// Held back until the answers in front of it allow.
-    Whole(BytesMut, Option<Lease>),
+    Whole(BytesMut),
     Ended,
 }
 
@@ -68,10 +74,16 @@ struct Served<S: Service> {
     session: S::Session,
     inbox: Inbox,
     receiving: Receiving,
+    /// Of the request that is being received.
+    request_size: usize,
+    request_leases: Vec<Lease>,
+    receiving_pace: Pace,
     replies: VecDeque<Reply>,
     outbox: Outbox,
-    /// Covers what is in the outbox.
-    sending: Vec<(Lease, Instant)>,
+    /// These two cover the large responses in the outbox.
+    response_leases: Vec<Lease>,
+    response_charges: Vec<Share>,
+    sending_pace: Pace,
     last_active: Instant,
     watchdog: Pin<Box<Sleep>>,
     /// Why to close, once the outbox is written.
@@ -90,9 +102,14 @@ pub(crate) async fn run<S: Service>(
         service,
         inbox: Inbox::default(),
         receiving: Receiving::Start,
+        request_size: 0,
+        request_leases: Vec::new(),
+        receiving_pace: Pace::start(),
         replies: VecDeque::new(),
         outbox: Outbox::default(),
-        sending: Vec::new(),
+        response_leases: Vec::new(),
+        response_charges: Vec::new(),
+        sending_pace: Pace::start(),
         last_active: Instant::now(),
         watchdog: Box::pin(sleep(limits.idle_max)),
         limits,
@@ -116,26 +133,29 @@ pub(crate) async fn run<S: Service>(
 impl<S: Service> Served<S> {
     /// Does all that can be done now. An error ends the connection.
     fn turn(&mut self, context: &mut Context<'_>) -> Result<(), Closed> {
-        let mut handled = 0;
+        let (mut handled, started) = (0, Instant::now());
         loop {
             self.collect_answers(context);
             if let Poll::Ready(Err(cause)) = self.poll_receive(context) {
-                self.receiving = Receiving::Ended;
+                self.stop_receiving();
                 self.closing.get_or_insert(cause);
             }
-            if handled < REQUESTS_PER_TURN && self.handle_received() {
+            let is_overdue = handled > 0 && started.elapsed() >= TURN_MAX;
+            if handled < REQUESTS_PER_TURN && !is_overdue && self.handle_received() {
                 handled += 1;
                 continue;
             }
 
             if self.poll_send(context)?.is_ready() {
-                self.sending.clear();
+                self.response_leases.clear();
+                self.response_charges.clear();
                 if let Some(cause) = self.closing.take() {
                     return Err(cause);
                 }
             }
-            if self.can_handle() && matches!(self.receiving, Receiving::Whole(..)) {
-                context.waker().wake_by_ref();
+            if self.can_handle() && matches!(self.receiving, Receiving::Whole(_)) {
+                // Unlike a plain wake, this lets the thread look at other sockets first.
+                let _ = pin!(yield_now()).poll(context);
             }
             return self.watch(context);
         }
@@ -146,7 +166,10 @@ impl<S: Service> Served<S> {
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset};
 
-        match ready!(self.outbox.poll_flush(&mut *self.stream, context)) {
+        let unwritten = self.outbox.size();
+        let flushed = self.outbox.poll_flush(&mut *self.stream, context);
+        self.sending_pace.advance(unwritten - self.outbox.size());
+        match ready!(flushed) {
             Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
                 self.outbox = Outbox::default();
                 Poll::Ready(Ok(()))
@@ -168,11 +191,20 @@ impl<S: Service> Served<S> {
                 }
             };
             self.last_active = Instant::now();
+            if self.outbox.size() == 0 {
+                self.sending_pace = Pace::start();
+            }
             match answer {
-                Answer::Send(frame) => self.outbox.push(frame),
+                Answer::Send(frame) => {
+                    if frame.size() > BACKLOG_BYTES_MAX {
+                        let charge = self.limits.responses.charge(frame.size());
+                        self.response_charges.push(charge);
+                    }
+                    self.outbox.push(frame);
+                }
                 Answer::SendLeased(frame, lease) => {
                     self.outbox.push(frame);
-                    self.sending.push((lease, self.last_active));
+                    self.response_leases.push(lease);
                 }
                 Answer::Nothing => {}
                 Answer::Close => self.close(Closed::Finished),
@@ -183,8 +215,14 @@ impl<S: Service> Served<S> {
 
     fn close(&mut self, cause: Closed) {
         self.replies.clear();
-        self.receiving = Receiving::Ended;
+        self.stop_receiving();
         self.closing = Some(cause);
+    }
+
+    fn stop_receiving(&mut self) {
+        self.receiving = Receiving::Ended;
+        self.inbox = Inbox::default();
+        self.request_leases.clear();
     }
 
     /// Reads until one request is whole. Reading on behind a waiting request is how a
@@ -196,22 +234,27 @@ impl<S: Service> Served<S> {
                     let preview = ready!(self.inbox.poll_preview(&mut *self.stream, context))?;
                     self.admit(preview.ok_or(Closed::Finished)?)?
                 }
-                Receiving::Room(preview, room) => {
-                    let lease = ready!(room.as_mut().poll(context));
-                    Receiving::Body(*preview, Some((lease, Instant::now())))
+                Receiving::Room(room) => {
+                    let step = ready!(room.as_mut().poll(context));
+                    self.take_step(step)
                 }
-                Receiving::Body(preview, lease) => {
-                    let message = self
-                        .inbox
-                        .poll_message(&mut *self.stream, context, preview.size);
-                    Receiving::Whole(ready!(message)?, lease.take().map(|(lease, _)| lease))
+                &mut Receiving::Body(length) => {
+                    let (stream, before) = (&mut *self.stream, self.inbox.received());
+                    let filled = self.inbox.poll_fill(stream, context, length);
+                    self.receiving_pace.advance(self.inbox.received() - before);
+                    ready!(filled)?;
+                    if length < self.request_size {
+                        self.find_room()
+                    } else {
+                        Receiving::Whole(self.inbox.take_message())
+                    }
                 }
-                Receiving::Whole(..) | Receiving::Ended => return Poll::Ready(Ok(())),
+                Receiving::Whole(_) | Receiving::Ended => return Poll::Ready(Ok(())),
             };
         }
     }
 
-    fn admit(&self, preview: Preview) -> Result<Receiving, Closed> {
+    fn admit(&mut self, preview: Preview) -> Result<Receiving, Closed> {
         let Preview { size, key } = preview;
         let mut limit = self.limits.request_bytes_max;
         if key != ApiKey::Produce as i16 && !Header::is_call_key(key) {
@@ -220,13 +263,23 @@ impl<S: Service> Served<S> {
         if size > limit {
             return Err(Closed::TooLarge { size, limit });
         }
-        if size <= BUFFER_BYTES {
-            return Ok(Receiving::Body(preview, None));
+        // A peer that has sent little more than a size gets no lease for it.
+        self.request_size = size;
+        Ok(Receiving::Body(size.min(BUFFER_BYTES)))
+    }
+
+    fn find_room(&mut self) -> Receiving {
+        let intake = &self.limits.requests;
+        match intake.step(self.request_size, self.inbox.received()) {
+            Ok(step) => self.take_step(step),
+            Err(room) => Receiving::Room(room),
         }
-        Ok(match self.limits.requests.try_lease(size) {
-            Some(lease) => Receiving::Body(preview, Some((lease, Instant::now()))),
-            None => Receiving::Room(preview, Box::pin(self.limits.requests.clone().lease(size))),
-        })
+    }
+
+    fn take_step(&mut self, step: Step) -> Receiving {
+        self.request_leases.push(step.lease);
+        self.receiving_pace = Pace::start();
+        Receiving::Body(self.inbox.received() + step.bytes)
     }
 
     fn can_handle(&self) -> bool {
@@ -243,15 +296,15 @@ impl<S: Service> Served<S> {
         if !self.can_handle() {
             return false;
         }
-        let Receiving::Whole(message, lease) = &mut self.receiving else {
+        let Receiving::Whole(message) = &mut self.receiving else {
             return false;
         };
-        let (message, lease) = (std::mem::take(message), lease.take());
+        let message = std::mem::take(message);
         self.receiving = Receiving::Start;
 
         let reply = Request::parse(message)
             .and_then(|request| self.service.handle(&mut self.session, request));
-        drop(lease);
+        self.request_leases.clear();
         self.replies
             .push_back(reply.unwrap_or_else(|error| Reply::Now(Answer::Fail(error))));
         true
@@ -259,27 +312,24 @@ impl<S: Service> Served<S> {
 
     /// Closes a connection that is idle, or that sits on memory which others need.
     fn watch(&mut self, context: &mut Context<'_>) -> Result<(), Closed> {
-        let received_since = match &self.receiving {
-            Receiving::Body(_, Some((_, since))) => Some(*since),
-            Receiving::Whole(_, Some(_)) => Some(self.last_active),
-            _ => None,
-        };
-        let leases = [
-            (received_since, &self.limits.requests),
-            (
-                self.sending.first().map(|(_, since)| *since),
-                &self.limits.responses,
-            ),
+        // Waiting for room is not the peer's fault.
+        let holds_request =
+            !self.request_leases.is_empty() && !matches!(self.receiving, Receiving::Room(_));
+        let holds_response = !self.response_leases.is_empty() || !self.response_charges.is_empty();
+        let requests = self.limits.requests.budget(self.request_size);
+        let directions = [
+            (holds_request, &self.receiving_pace, requests),
+            (holds_response, &self.sending_pace, &self.limits.responses),
         ];
-        let holds_lease = leases.iter().any(|(since, _)| since.is_some());
+        let holds_lease = holds_request || holds_response;
         if holds_lease && self.watchdog.deadline() > Instant::now() + STALL_MAX {
             self.watchdog.as_mut().reset(Instant::now() + STALL_MAX);
         }
 
         while self.watchdog.as_mut().poll(context).is_ready() {
             let now = Instant::now();
-            for (since, budget) in leases {
-                if since.is_some_and(|since| now >= since + STALL_MAX) && budget.is_contended() {
+            for (holds, pace, budget) in directions {
+                if holds && pace.has_stalled(now) && budget.is_contended() {
                     return Err(Closed::Stalled);
                 }
             }

@@ -7,7 +7,7 @@ use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use highwater_host::Stream;
 use tokio::io::AsyncReadExt;
 
@@ -28,7 +28,7 @@ pub(crate) struct Preview {
 pub(crate) struct Inbox {
     buffer: BytesMut,
     /// The message that is being received.
-    message: Option<BytesMut>,
+    message: Option<Vec<u8>>,
 }
 
 impl Inbox {
@@ -66,21 +66,42 @@ impl Inbox {
         context: &mut Context<'_>,
         size: usize,
     ) -> Poll<io::Result<BytesMut>> {
+        ready!(self.poll_fill(stream, context, size))?;
+        Poll::Ready(Ok(self.take_message()))
+    }
+
+    /// Takes the message, once it is whole. With no other owner, no conversion copies it.
+    pub fn take_message(&mut self) -> BytesMut {
+        Bytes::from(self.message.take().unwrap_or_default()).into()
+    }
+
+    /// Waits for the first `length` bytes of the previewed message, and allocates no more.
+    pub fn poll_fill(
+        &mut self,
+        stream: &mut dyn Stream,
+        context: &mut Context<'_>,
+        length: usize,
+    ) -> Poll<io::Result<()>> {
         let message = self.message.get_or_insert_with(|| {
             self.buffer.advance(PREFIX_BYTES);
-            let buffered = self.buffer.len().min(size);
-            let mut message = BytesMut::with_capacity(size);
-            message.put_slice(&self.buffer[..buffered]);
-            self.buffer.advance(buffered);
-            message
+            Vec::new()
         });
-        while message.len() < size {
-            let missing = size - message.len();
+        message.reserve_exact(length - message.len());
+        let buffered = self.buffer.len().min(length - message.len());
+        message.put_slice(&self.buffer[..buffered]);
+        self.buffer.advance(buffered);
+        while message.len() < length {
+            let missing = length - message.len();
             if ready!(poll_read(stream, context, &mut message.limit(missing)))? == 0 {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
         }
-        Poll::Ready(Ok(self.message.take().unwrap_or_default()))
+        Poll::Ready(Ok(()))
+    }
+
+    /// How much of the previewed message has been received.
+    pub fn received(&self) -> usize {
+        self.message.as_ref().map_or(0, Vec::len)
     }
 }
 

@@ -4,9 +4,12 @@ mod budget;
 mod client;
 mod connection;
 mod inbox;
+mod intake;
 mod outbox;
+mod pace;
 mod server;
 
 pub use budget::{Budget, Lease};
 pub use client::{Connection, RpcError};
+pub use intake::Intake;
 pub use server::{Answer, Limits, Reply, Service, serve};

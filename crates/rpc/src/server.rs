@@ -8,7 +8,7 @@ use highwater_host::{BoxFuture, Host, Listener, Task};
 use highwater_protocol::{Frame, Request, WireError};
 use tracing::warn;
 
-use crate::{Budget, Lease, connection};
+use crate::{Budget, Intake, Lease, connection};
 
 /// After a failed accept, such as for want of descriptors, another would fail at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -69,7 +69,7 @@ pub struct Limits {
     /// How long a connection may go without a request while it awaits no answer.
     pub idle_max: Duration,
     /// For requests that are still arriving.
-    pub requests: Budget,
+    pub requests: Intake,
     /// For responses that are still leaving.
     pub responses: Budget,
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use echo::{Echo, Manner, PATIENCE, PORT, assert_echoes, limits, open, start};
 use highwater_host::{Host, Stream};
 use highwater_protocol::Header;
-use highwater_rpc::Limits;
+use highwater_rpc::{Intake, Limits};
 use highwater_sim::world::World;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -185,5 +185,95 @@ fn only_a_connection_that_awaits_nothing_is_closed_as_idle() {
         assert_eq!(receive(&mut stream).await, "a");
         assert!(!is_closed_within(9 * SECOND, &mut stream).await);
         assert!(is_closed_within(2 * SECOND, &mut stream).await);
+    });
+}
+
+#[test]
+fn many_stalled_frames_delay_no_request_by_more_than_moments() {
+    const LARGE: usize = 20 << 20;
+    World::run(1, async |world| {
+        let client = world.machine("client").boot();
+        let limits = Limits {
+            request_bytes_max: 2 * LARGE,
+            requests: Intake::new(64 << 20),
+            ..limits()
+        };
+        start(&world, limits).await;
+        let large = "x".repeat(LARGE);
+        let beginning = &frame(Manner::Silent, &large)[..20_000];
+        let mut stalled = Vec::new();
+        for _ in 0..40 {
+            stalled.push(send(&client, beginning).await);
+        }
+
+        let started = Instant::now();
+        assert_echoes(&mut open(&client).await, &large[..1 << 20]).await;
+        assert!(started.elapsed() < SECOND / 2);
+        assert_echoes(&mut open(&client).await, &large).await;
+        assert!(started.elapsed() < 5 * SECOND);
+    });
+}
+
+#[test]
+fn requests_that_each_hold_part_of_the_memory_all_finish() {
+    World::run(1, async |world| {
+        let client = world.machine("client").boot();
+        let limits = Limits {
+            request_bytes_max: 8 << 20,
+            requests: Intake::new(12 << 20),
+            ..limits()
+        };
+        start(&world, limits).await;
+        let echo = |_| {
+            let host = client.clone();
+            client.spawn(async move {
+                assert_echoes(&mut open(&host).await, &"x".repeat(5 << 20)).await
+            })
+        };
+        for task in [1, 2, 3, 4].map(echo) {
+            task.await;
+        }
+    });
+}
+
+#[test]
+fn a_slow_sender_is_kept_while_others_wait_and_a_trickling_one_is_not() {
+    for (piece_bytes, is_kept) in [(50_000, true), (100, false)] {
+        World::run(1, async |world| {
+            let client = world.machine("client").boot();
+            let handled = start(&world, limits()).await;
+            let request = frame(Manner::Silent, &"x".repeat(500_000));
+            let (beginning, rest) = request.split_at(20_000);
+            let mut slow = send(&client, beginning).await;
+            sleep(SECOND / 10).await;
+            let (host, waiting) = (client.clone(), frame(Manner::Silent, &"y".repeat(500_000)));
+            let _waiting = client.spawn(async move { send(&host, &waiting).await });
+
+            for piece in rest.chunks(piece_bytes).take(10) {
+                sleep(SECOND / 2).await;
+                let _ = slow.write_all(piece).await;
+            }
+            assert_eq!(is_closed_within(SECOND, &mut slow).await, !is_kept);
+            let first = handled.lock()[0].clone();
+            assert_eq!(first.starts_with('x'), is_kept);
+        });
+    }
+}
+
+#[test]
+fn any_large_response_that_goes_unread_counts_against_the_budget() {
+    for_seeds(async |world, client| {
+        start(&world, limits()).await;
+        let request = frame(Manner::Now, &"x".repeat(1_000_000));
+        let mut deaf = Vec::new();
+        for _ in 0..2 {
+            deaf.push(send(&client, &request).await);
+        }
+        sleep(3 * SECOND).await;
+        let mut closed = 0;
+        for stream in &mut deaf {
+            closed += usize::from(is_closed_within(SECOND, stream).await);
+        }
+        assert!(closed > 0);
     });
 }

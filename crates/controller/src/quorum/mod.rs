@@ -15,6 +15,8 @@ mod error;
 mod failover;
 mod format;
 mod founding;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod journal;
 mod machine;
 mod network;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use highwater_host::Host;
 use highwater_protocol::{Call, Endpoint, Request, WireError};
-use highwater_rpc::{Answer, Budget, Connection, Limits, Reply, Service, serve};
+use highwater_rpc::{Answer, Budget, Connection, Intake, Limits, Reply, Service, serve};
 use highwater_sim::world::World;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,7 @@ pub fn limits() -> Limits {
         connections_max: 100,
         request_bytes_max: 1 << 20,
         idle_max: Duration::from_secs(600),
-        requests: Budget::new(1 << 20),
+        requests: Intake::new(1 << 20),
         responses: Budget::new(1 << 20),
     }
 }

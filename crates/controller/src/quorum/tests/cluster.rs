@@ -11,7 +11,7 @@ use highwater_metadata::{Change, Record};
 use highwater_protocol::{
     Call, Endpoint, Hello, Identity, IncarnationId, NodeId, Request, WireError,
 };
-use highwater_rpc::{Budget, Limits, Reply, Service, serve};
+use highwater_rpc::{Budget, Intake, Limits, Reply, Service, serve};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::time::{Instant, sleep};
@@ -141,7 +141,7 @@ impl Cluster {
             connections_max: 100,
             request_bytes_max: 1 << 20,
             idle_max: PATIENCE,
-            requests: Budget::new(1 << 24),
+            requests: Intake::new(1 << 24),
             responses: Budget::new(1 << 24),
         };
         let server = host.spawn(serve(host.clone(), listener, limits, Front(quorum.clone())));
