@@ -1,5 +1,6 @@
 //! The cluster's metadata at one version. Cloning it is cheap.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use highwater_protocol::{BrokerEpoch, FoundingId, NodeId, PartitionId, TopicId};
@@ -173,6 +174,24 @@ impl Image {
 
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topic(*self.topic_ids.get(name)?)
+    }
+
+    /// A topic whose name is `name` if `.` and `_` count as the same.
+    pub fn topic_alike(&self, name: &str) -> Option<&Arc<Topic>> {
+        let starts_a_name = |start: &String| {
+            let later = (Bound::Included(start.as_str()), Bound::Unbounded);
+            let next = self.topic_ids.range::<_, str>(later).next();
+            next.is_some_and(|(name, _)| name.starts_with(start.as_str()))
+        };
+        // Only spellings that start an existing name are followed, so few ever are.
+        let mut parts = name.split(['.', '_']);
+        let mut spellings = Vec::from_iter(parts.next().map(str::to_owned));
+        for part in parts {
+            let both = |start| ['.', '_'].map(|mark| format!("{start}{mark}{part}"));
+            let longer = spellings.into_iter().flat_map(both);
+            spellings = longer.filter(starts_a_name).collect();
+        }
+        spellings.iter().find_map(|name| self.topic_named(name))
     }
 
     /// In name order.

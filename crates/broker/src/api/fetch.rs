@@ -44,6 +44,9 @@ pub(super) fn handle(
             ));
         }
     };
+    if reader == Reader::Consumer {
+        session.bound(context.view.image.partition_count());
+    }
 
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);

@@ -1,6 +1,7 @@
 //! Routes each request of a listener to the file that answers it.
 
 mod alter_configs;
+mod bounds;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
@@ -23,12 +24,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use highwater_protocol::messages::ApiKey;
-use highwater_protocol::{Call, Header, Hello, KafkaRequest, Request, WireError, apis};
+use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
 use highwater_rpc::{Answer, Budget, Reply, Service};
 use parking_lot::Mutex;
 
 use crate::node::Node;
 use crate::repair::ReadBatches;
+use bounds::Bounded;
 use view::View;
 
 /// The service behind one listener.
@@ -127,7 +129,7 @@ impl Service for Api {
         match api {
             Some(ApiKey::Produce) => produce::handle(context, request),
             Some(ApiKey::Fetch) => {
-                fetch::handle(context, client, request.decode()?, &self.responses)
+                fetch::handle(context, client, bounds::decode(request)?, &self.responses)
             }
             Some(ApiKey::ApiVersions) => {
                 Ok(Reply::now(apis::answer_api_versions(apis::BROKER, request)))
@@ -162,7 +164,7 @@ impl Service for Api {
     }
 }
 
-fn now<R: KafkaRequest>(
+fn now<R: Bounded>(
     context: Context,
     request: Request,
     answer: fn(&Context, R) -> R::Response,
@@ -170,7 +172,7 @@ fn now<R: KafkaRequest>(
     Ok(Reply::now(
         context
             .header
-            .encode_response(&answer(&context, request.decode()?)),
+            .encode_response(&answer(&context, bounds::decode(request)?)),
     ))
 }
 
@@ -180,11 +182,11 @@ fn later<R, F>(
     answer: fn(Context, R) -> F,
 ) -> Result<Reply, WireError>
 where
-    R: KafkaRequest,
+    R: Bounded,
     F: Future<Output = R::Response> + Send + 'static,
 {
     let header = context.header;
-    let response = answer(context, request.decode()?);
+    let response = answer(context, bounds::decode(request)?);
     Ok(Reply::later(async move {
         header.encode_response(&response.await)
     }))

@@ -67,7 +67,10 @@ pub(crate) async fn gather(
 
 impl Filling<'_> {
     fn room(&self) -> usize {
-        self.bytes_max.saturating_sub(self.bytes)
+        // Responses shrink as memory gets short, so no fetch queues behind huge ones.
+        let affordable = |budget: &Budget| budget.spare().max(MIN_BYTES_MAX);
+        let bytes_max = self.budget.map_or(usize::MAX, affordable);
+        bytes_max.min(self.bytes_max).saturating_sub(self.bytes)
     }
 
     /// Reads each slot that is marked.

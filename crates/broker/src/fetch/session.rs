@@ -19,6 +19,7 @@ const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 
 const SLOTS_MAX: usize = 200_000;
+const UNKNOWN_SLOTS_MAX: usize = 1_000;
 
 /// No topic has a longer name.
 const NAME_BYTES_MAX: usize = 255;
@@ -74,7 +75,7 @@ impl Session {
         };
         session.epoch = session.epoch.checked_add(1).unwrap_or(1);
         session.update(request)?;
-        if session.slots.is_empty() {
+        if session.slots.is_empty() && !session.is_full {
             session.id = NO_SESSION;
         }
         Ok(session)
@@ -91,6 +92,13 @@ impl Session {
             slots: BTreeMap::new(),
             numbers: BTreeMap::new(),
             next_number: 0,
+        }
+    }
+
+    /// Ends the session with this request if it has many more partitions than exist.
+    pub fn bound(&mut self, partitions_in_cluster: usize) {
+        if self.slots.len() > partitions_in_cluster + UNKNOWN_SLOTS_MAX {
+            self.id = NO_SESSION;
         }
     }
 

@@ -4,6 +4,8 @@
 //! leader learns its ISR only from the metadata, so it never pairs an ISR with any other
 //! minimum than the one under which the controller drew up that ISR's ELR.
 
+use std::collections::BTreeSet;
+
 use highwater_metadata::control::{ConfigEdit, ConfigResource};
 use highwater_metadata::settings::{check_cluster_setting, check_topic_setting, is_list, keys};
 use highwater_metadata::{Configs, Record};
@@ -52,8 +54,9 @@ fn edited(
     for (name, edit) in edits {
         let current = configs.remove(name).unwrap_or_default();
         let kept_beside = |given: &str| -> Vec<_> {
+            let given: BTreeSet<_> = items(given).collect();
             items(&current)
-                .filter(|item| items(given).all(|other| other != *item))
+                .filter(|item| !given.contains(item))
                 .collect()
         };
         let value = match edit {

@@ -85,20 +85,7 @@ fn check_name(image: &Image, name: &str) -> Result<(), Refusal> {
         ));
     }
     // Metric names cannot tell the two apart.
-    let as_metric = |letter| if letter == b'.' { b'_' } else { letter };
-    let collides = |topic: &&Arc<Topic>| {
-        topic.name.len() == name.len()
-            && topic
-                .name
-                .bytes()
-                .map(as_metric)
-                .eq(name.bytes().map(as_metric))
-    };
-    match name
-        .contains(['.', '_'])
-        .then(|| image.topics().find(collides))
-        .flatten()
-    {
+    match image.topic_alike(name) {
         Some(other) => {
             let message = format!(
                 "Topic '{name}' differs from '{}' only in '.' and '_'.",

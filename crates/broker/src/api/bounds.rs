@@ -1,0 +1,147 @@
+//! Refuses requests that are small but would cost a great deal to answer.
+//!
+//! The guard bounds what a request holds. These bound what multiplies it: a long name that
+//! counts once per partition, or one thing that is asked for many times. No client library
+//! sends such a request, so the refusal is to close the connection and log why.
+
+use std::collections::BTreeSet;
+
+use highwater_protocol::messages::*;
+use highwater_protocol::{KafkaRequest, Request, WireError};
+
+/// The most that a request's names may add up to, each counted once per partition.
+const NAME_BYTES_MAX: usize = 64 << 20;
+
+/// How often a request may ask again for something whose answer can be large.
+const REPEATS_MAX: usize = 16;
+
+/// For the protocols of a member and the filters of a listing.
+const CHOICES_MAX: usize = 100;
+
+pub(super) trait Bounded: KafkaRequest {
+    fn check(&self) -> Result<(), WireError> {
+        Ok(())
+    }
+}
+
+pub(super) fn decode<R: Bounded>(request: Request) -> Result<R, WireError> {
+    let request: R = request.decode()?;
+    request.check().map(|()| request)
+}
+
+// The cost of these is in proportion to their size, or their handlers bound it.
+impl Bounded for CreateTopicsRequest {}
+impl Bounded for DeleteTopicsRequest {}
+impl Bounded for DescribeClusterRequest {}
+impl Bounded for DescribeConfigsRequest {}
+impl Bounded for DescribeQuorumRequest {}
+impl Bounded for DescribeTopicPartitionsRequest {}
+impl Bounded for ElectLeadersRequest {}
+impl Bounded for FindCoordinatorRequest {}
+impl Bounded for HeartbeatRequest {}
+impl Bounded for IncrementalAlterConfigsRequest {}
+impl Bounded for InitProducerIdRequest {}
+impl Bounded for LeaveGroupRequest {}
+impl Bounded for MetadataRequest {}
+impl Bounded for OffsetForLeaderEpochRequest {}
+impl Bounded for SyncGroupRequest {}
+
+impl Bounded for FetchRequest {
+    fn check(&self) -> Result<(), WireError> {
+        let wanted = self.topics.iter();
+        let wanted = wanted.map(|topic| (topic.topic.len(), topic.partitions.len()));
+        let forgotten = self.forgotten_topics_data.iter();
+        check_names(
+            wanted.chain(forgotten.map(|topic| (topic.topic.len(), topic.partitions.len()))),
+        )
+    }
+}
+
+impl Bounded for ListOffsetsRequest {
+    fn check(&self) -> Result<(), WireError> {
+        let topics = self.topics.iter();
+        check_names(topics.map(|topic| (topic.name.len(), topic.partitions.len())))
+    }
+}
+
+impl Bounded for OffsetCommitRequest {
+    fn check(&self) -> Result<(), WireError> {
+        let (topics, group) = (self.topics.iter(), self.group_id.len());
+        check_names(topics.map(|topic| (group + topic.name.len(), topic.partitions.len())))
+    }
+}
+
+impl Bounded for OffsetFetchRequest {
+    fn check(&self) -> Result<(), WireError> {
+        check_repeats("groups", self.groups.iter().map(|group| &group.group_id))?;
+
+        let alone = self.topics.iter().flatten();
+        let alone = alone.map(|topic| (0, &topic.name, &topic.partition_indexes));
+        let grouped = self.groups.iter().enumerate().flat_map(|(number, group)| {
+            let topics = group.topics.iter().flatten();
+            topics.map(move |topic| (number, &topic.name, &topic.partition_indexes))
+        });
+        let topics = alone.chain(grouped);
+        check_names(
+            topics
+                .clone()
+                .map(|(_, name, indexes)| (name.len(), indexes.len())),
+        )?;
+        let partitions = topics.flat_map(|(group, name, indexes)| {
+            indexes.iter().map(move |index| (index, group, name))
+        });
+        check_repeats("partitions", partitions)
+    }
+}
+
+impl Bounded for DescribeGroupsRequest {
+    fn check(&self) -> Result<(), WireError> {
+        check_repeats("groups", self.groups.iter())
+    }
+}
+
+impl Bounded for JoinGroupRequest {
+    fn check(&self) -> Result<(), WireError> {
+        check_choices("protocols", self.protocols.len())
+    }
+}
+
+impl Bounded for ListGroupsRequest {
+    fn check(&self) -> Result<(), WireError> {
+        check_choices(
+            "filters",
+            self.states_filter.len() + self.types_filter.len(),
+        )
+    }
+}
+
+/// Takes the length of each name, and its number of partitions.
+fn check_names(topics: impl Iterator<Item = (usize, usize)>) -> Result<(), WireError> {
+    let sizes = topics.map(|(name_bytes, partitions)| name_bytes.saturating_mul(partitions));
+    if sizes.fold(0, usize::saturating_add) <= NAME_BYTES_MAX {
+        return Ok(());
+    }
+    Err(WireError::new(format!(
+        "its names, counted once per partition, have more than {NAME_BYTES_MAX} bytes"
+    )))
+}
+
+fn check_repeats(what: &str, keys: impl Iterator<Item: Ord>) -> Result<(), WireError> {
+    let mut seen = BTreeSet::new();
+    let mut repeats = keys.filter_map(|key| seen.replace(key));
+    match repeats.nth(REPEATS_MAX) {
+        None => Ok(()),
+        Some(_) => Err(WireError::new(format!(
+            "it repeats {what} more than {REPEATS_MAX} times"
+        ))),
+    }
+}
+
+fn check_choices(what: &str, count: usize) -> Result<(), WireError> {
+    if count <= CHOICES_MAX {
+        return Ok(());
+    }
+    Err(WireError::new(format!(
+        "it has {count} {what}, and the limit is {CHOICES_MAX}"
+    )))
+}
