@@ -56,6 +56,16 @@ impl SavedSegment {
             time_entries: 0,
         }
     }
+
+    /// Whether some segment could have been saved so.
+    pub fn is_possible(&self) -> bool {
+        let extent = &self.extent;
+        let batches_max = extent.size / HEADER_BYTES as u64;
+        (Offset(0)..=extent.end).contains(&extent.base)
+            && extent.size <= 2 * RELATIVE_MAX
+            && extent.indexed_position <= extent.size
+            && self.offset_entries.max(self.time_entries) as u64 <= batches_max
+    }
 }
 
 /// A clone reads the segment as it was, unless the log is truncated.
@@ -250,7 +260,15 @@ impl Segment {
         let (_, entry) = self
             .times
             .search(|entry| (&entry[..]).get_i64() < timestamp)?;
-        self.seek(entry.map_or(self.extent.base, |entry| self.offset_in(&entry[8..])))
+        // As above, an entry counts only if it names the batch that has its timestamp.
+        if let Some(entry) = entry {
+            let mut scanner = self.seek(self.offset_in(&entry[8..]))?;
+            let found = scanner.peek()?.map(|header| header.max_timestamp);
+            if found == Some((&entry[..]).get_i64()) {
+                return Ok(scanner);
+            }
+        }
+        Ok(self.scan(SEEK_WINDOW))
     }
 
     fn offset_in(&self, mut field: &[u8]) -> Offset {

@@ -30,7 +30,7 @@ impl Log {
             Some(Err(error @ UnsealError::Version(_))) => {
                 return Err(StorageError::unusable(&state_path, error));
             }
-            Some(Ok(state)) if !state.segments.is_empty() => {
+            Some(Ok(state)) if state.is_possible() => {
                 return Self::resume(storage, path, state).map(|log| (log, false));
             }
             Some(_) => format!("{STATE_FILE} is damaged"),

@@ -44,6 +44,14 @@ impl State {
             producers: Producers::default(),
         }
     }
+
+    /// A good checksum shows only that this is what was written.
+    pub fn is_possible(&self) -> bool {
+        let follows = |pair: &[SavedSegment]| pair[0].extent.end == pair[1].extent.base;
+        !self.segments.is_empty()
+            && self.segments.iter().all(SavedSegment::is_possible)
+            && self.segments.windows(2).all(follows)
+    }
 }
 
 /// What a log shares with the jobs that work on it outside its lock.
