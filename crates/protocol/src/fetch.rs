@@ -96,7 +96,12 @@ impl FetchedPartition {
         if version >= FIRST_VERSION_WITH_LOG_START {
             fields.put_i64(Offset::to_wire(self.log_start));
         }
-        if read_committed && self.error.is_none() {
+        let lists_aborted = match self.error {
+            None => read_committed,
+            Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId) => true,
+            Some(_) => false,
+        };
+        if lists_aborted {
             style.put_length(fields, 0);
         } else {
             style.put_null(fields);

@@ -1,5 +1,8 @@
 //! IncrementalAlterConfigs, for topics and the cluster's defaults.
 
+use std::collections::BTreeMap;
+
+use highwater_metadata::check_topic_name;
 use highwater_metadata::control::{AlterConfigs, ConfigEdit, ConfigResource};
 use highwater_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
@@ -22,14 +25,16 @@ pub(super) async fn answer(
     context: Context,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let asked = forward::without_repeats(&request.resources, |resource| {
-        (resource.resource_type, &resource.resource_name)
-    });
+    let asked = &request.resources;
+    let mut mentions = BTreeMap::new();
+    for resource in asked {
+        *mentions.entry(identity(resource)).or_insert(0) += 1;
+    }
     let resources = asked
         .iter()
-        .map(|&(resource, is_repeated)| match is_repeated {
-            true => Err(invalid("The request names this resource twice.")),
-            false => Ok((target(resource)?, edits(resource)?)),
+        .map(|resource| match mentions[&identity(resource)] {
+            1 => Ok((target(&context, resource)?, edits(resource)?)),
+            _ => Err(invalid("The request names this resource twice.")),
         })
         .collect();
     let call = |resources| AlterConfigs {
@@ -38,7 +43,7 @@ pub(super) async fn answer(
     };
     let results = forward::decide(&context, resources, call, forward::deadline(0)).await;
 
-    let answers = asked.iter().zip(results).map(|((resource, _), result)| {
+    let answers = asked.iter().zip(results).map(|(resource, result)| {
         AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone())
@@ -48,10 +53,19 @@ pub(super) async fn answer(
     IncrementalAlterConfigsResponse::default().with_responses(answers.collect())
 }
 
-fn target(resource: &AlterConfigsResource) -> Result<ConfigResource, Refusal> {
-    match resource.resource_type {
-        TOPIC => Ok(ConfigResource::Topic(resource.resource_name.to_string())),
-        BROKER if resource.resource_name.is_empty() => Ok(ConfigResource::Cluster),
+fn identity(resource: &AlterConfigsResource) -> (i8, &str) {
+    (resource.resource_type, &resource.resource_name)
+}
+
+fn target(context: &Context, resource: &AlterConfigsResource) -> Result<ConfigResource, Refusal> {
+    let ((kind, name), me) = (identity(resource), context.node.id);
+    match kind {
+        TOPIC if name.is_empty() => Err(invalid("The topic's name is missing.")),
+        TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.into())),
+        BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
+        BROKER if name.parse() != Ok(me.0) => {
+            Err(invalid(format!("This is broker {me}, not {name:?}.")))
+        }
         BROKER => {
             let message = "One broker's settings come from its file. Change the cluster's default (--entity-default) or the topic.";
             Err(Refusal::new(ErrorCode::InvalidConfig, message))

@@ -12,7 +12,13 @@ use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId, text};
 
 use super::{Context, forward};
 
+/// The controller decides nothing else while it places a request's partitions. One topic
+/// alone is held only to the cluster's limit.
+const PARTITIONS_PER_REQUEST_MAX: usize = 200_000;
+const TOPICS_PER_REQUEST_MAX: usize = 10_000;
+
 pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let size = check_size(&request.topics);
     let asked = forward::without_repeats(&request.topics, |topic| &topic.name);
     let ids: Vec<_> = asked
         .iter()
@@ -26,11 +32,14 @@ pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> Cr
                 ErrorCode::InvalidRequest,
                 "The request names this topic twice.",
             )),
-            false => Ok(NewTopic {
-                id,
-                name: topic.name.to_string(),
-                layout: layout(topic)?,
-                configs: configs(topic)?,
+            false => size.clone().and_then(|()| {
+                Ok(NewTopic {
+                    id,
+                    name: topic.name.to_string(),
+                    layout: layout(topic).map_err(|fault| unless_taken(&context, topic, fault))?,
+                    configs: configs(topic)
+                        .map_err(|fault| unless_taken(&context, topic, fault))?,
+                })
             }),
         })
         .collect();
@@ -60,6 +69,31 @@ pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> Cr
             }
         });
     CreateTopicsResponse::default().with_topics(answers.collect())
+}
+
+fn check_size(topics: &[CreatableTopic]) -> Result<(), Refusal> {
+    let count =
+        |topic: &CreatableTopic| topic.num_partitions.max(0) as usize + topic.assignments.len();
+    let partitions: usize = topics.iter().map(count).sum();
+    let message = if topics.len() > TOPICS_PER_REQUEST_MAX {
+        format!("One request may create at most {TOPICS_PER_REQUEST_MAX} topics.")
+    } else if topics.len() > 1 && partitions > PARTITIONS_PER_REQUEST_MAX {
+        format!("One request may create at most {PARTITIONS_PER_REQUEST_MAX} partitions.")
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(ErrorCode::PolicyViolation, message))
+}
+
+/// That the name is taken outranks any other fault, as it does at the controller.
+fn unless_taken(context: &Context, topic: &CreatableTopic, fault: Refusal) -> Refusal {
+    match context.view.image.topic_named(&topic.name) {
+        Some(taken) => Refusal::new(
+            ErrorCode::TopicAlreadyExists,
+            format!("Topic '{}' already exists.", taken.name),
+        ),
+        None => fault,
+    }
 }
 
 fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {

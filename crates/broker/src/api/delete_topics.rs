@@ -1,5 +1,8 @@
 //! DeleteTopics.
 
+use std::collections::BTreeSet;
+
+use highwater_metadata::Image;
 use highwater_metadata::control::{DeleteTopics, TopicSelector};
 use highwater_protocol::messages::delete_topics_request::DeleteTopicState;
 use highwater_protocol::messages::delete_topics_response::DeletableTopicResult;
@@ -18,6 +21,7 @@ pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> De
     let asked = forward::without_repeats(named.chain(request.topics), |topic| {
         (topic.name.clone(), topic.topic_id)
     });
+    let asked = join_aliases(&context.view.image, asked);
     let selectors = asked
         .iter()
         .map(|(topic, is_repeated)| selector(topic, *is_repeated))
@@ -54,6 +58,25 @@ pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> De
             .with_error_message(refusal.message())
     });
     DeleteTopicsResponse::default().with_responses(answers.collect())
+}
+
+/// A topic that is given once by name and once by id is a repeat too, and gets one answer.
+fn join_aliases(
+    image: &Image,
+    mut asked: Vec<(DeleteTopicState, bool)>,
+) -> Vec<(DeleteTopicState, bool)> {
+    let by_id = asked.iter().filter(|(topic, _)| topic.name.is_none());
+    let mut ids: BTreeSet<_> = by_id.map(|(topic, _)| topic.topic_id).collect();
+    for (topic, is_repeated) in &mut asked {
+        let name = topic.name.as_ref().filter(|_| topic.topic_id.is_nil());
+        if let Some(known) = name.and_then(|name| image.topic_named(name))
+            && ids.remove(&known.id.0)
+        {
+            (topic.topic_id, *is_repeated) = (known.id.0, true);
+        }
+    }
+    asked.retain(|(topic, _)| topic.name.is_some() || ids.contains(&topic.topic_id));
+    asked
 }
 
 fn selector(topic: &DeleteTopicState, is_repeated: bool) -> Result<TopicSelector, Refusal> {

@@ -1,6 +1,6 @@
 //! ElectLeaders.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use highwater_metadata::control::ElectLeaders;
 use highwater_protocol::messages::elect_leaders_response::{
@@ -17,7 +17,7 @@ const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
 /// The partitions of each topic.
-type Asked = BTreeMap<std::sync::Arc<str>, BTreeSet<i32>>;
+type Asked = BTreeMap<std::sync::Arc<str>, Vec<i32>>;
 
 pub(super) async fn answer(context: Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let asked = asked(&context, &request);
@@ -66,7 +66,11 @@ pub(super) async fn answer(context: Context, request: ElectLeadersRequest) -> El
             .with_topic(text(&name).into())
             .with_partition_result(partitions.collect())
     });
-    ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+    let response = ElectLeadersResponse::default().with_replica_election_results(topics.collect());
+    match request.election_type {
+        PREFERRED | UNCLEAN => response,
+        _ => response.with_error_code(ErrorCode::InvalidRequest.code()),
+    }
 }
 
 /// A request without a list asks for every partition.

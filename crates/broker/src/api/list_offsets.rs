@@ -31,9 +31,10 @@ pub(super) async fn answer(context: Context, request: ListOffsetsRequest) -> Lis
         let name = TopicRef::Name(topic.name.as_str().into());
         let mut answers = ListOffsetsTopicResponse::default().with_name(topic.name.clone());
         for asked in &topic.partitions {
-            let found = match mentions[&(&topic.name, asked.partition_index)] {
-                1 => look_up(&context, &name, asked).await,
-                _ => Err(ErrorCode::InvalidRequest),
+            let found = match mentions.remove(&(&topic.name, asked.partition_index)) {
+                Some(1) => look_up(&context, &name, asked).await,
+                Some(_) => Err(ErrorCode::InvalidRequest),
+                None => continue,
             };
             let mut answer = found.unwrap_or_else(|mut error| {
                 if error == ErrorCode::OffsetNotAvailable

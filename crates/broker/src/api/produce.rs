@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use highwater_metadata::OFFSETS_TOPIC;
-use highwater_protocol::batch::{Compression, Rules, ValidBatch};
+use highwater_protocol::batch::{BatchHeader, Compression, Rules, ValidBatch};
 use highwater_protocol::messages::ProduceResponse;
 use highwater_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use highwater_protocol::produce::{Produce, TopicRef};
-use highwater_protocol::{ErrorCode, Refusal, Request, WireError, text};
+use highwater_protocol::{ErrorCode, Offset, Refusal, Request, WireError, text};
 use highwater_rpc::{Answer, Reply};
 use tokio::time::Instant;
 
 use super::{Context, NO_TRANSACTIONS};
-use crate::partition::{Commit, Write};
+use crate::partition::{Commit, Lookup, OffsetQuery, Write};
 
 const ACKS_NONE: i16 = 0;
 const ACKS_LEADER: i16 = 1;
@@ -28,7 +28,7 @@ const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
 
 /// The most that the batches of one request may decompress to.
-const INFLATED_BYTES_PER_REQUEST: usize = 512 << 20;
+const INFLATED_BYTES_PER_REQUEST: usize = 256 << 20;
 
 /// A batch that is in the log.
 struct Stored {
@@ -146,9 +146,9 @@ impl Appending<'_> {
                 ..=now.saturating_add(settings.timestamp_after_max_ms),
             log_append_time: settings.uses_log_append_time.then_some(now),
         };
-        let batch = ValidBatch::new(records, &rules, &mut self.inflate_budget)?;
-        if batch.header().compression() == Ok(Compression::Zstd)
-            && self.context.version() < FIRST_VERSION_WITH_ZSTD
+        if self.context.version() < FIRST_VERSION_WITH_ZSTD
+            && BatchHeader::parse(&records).and_then(|header| header.compression())
+                == Ok(Compression::Zstd)
         {
             return Err(Refusal::new(
                 ErrorCode::UnsupportedCompressionType,
@@ -157,7 +157,7 @@ impl Appending<'_> {
         }
 
         let write = Write {
-            batch,
+            batch: ValidBatch::new(records, &rules, &mut self.inflate_budget)?,
             pinned_bytes: self.request_bytes,
             awaits_isr: self.acks == ACKS_ALL,
             epoch: None,
@@ -178,10 +178,33 @@ impl Appending<'_> {
     }
 }
 
+/// A leader that refuses a batch tells where its log starts, by which a producer can see
+/// whether its earlier batches were deleted.
+fn log_start(context: &Context, error: ErrorCode, topic: &TopicRef, index: i32) -> Option<Offset> {
+    if !matches!(
+        error,
+        ErrorCode::OutOfOrderSequenceNumber
+            | ErrorCode::InvalidProducerEpoch
+            | ErrorCode::NotEnoughReplicas
+            | ErrorCode::InvalidRecord
+            | ErrorCode::InvalidTimestamp
+    ) {
+        return None;
+    }
+    let partition = context.node.find(&context.view.image, topic, index).ok()?;
+    match partition.look_up(None, OffsetQuery::Earliest).ok()? {
+        Lookup::Found(start, _) => Some(start),
+        Lookup::Search { .. } => None,
+    }
+}
+
 fn respond(context: &Context, outcomes: Outcomes) -> Answer {
     let mut response = ProduceResponse::default();
     let mut leaders = BTreeSet::new();
     for (topic, partitions) in outcomes {
+        if partitions.is_empty() {
+            continue;
+        }
         let mut answer = |(index, result): (i32, Result<Stored, Refusal>)| {
             let refusal = match result {
                 Ok(stored) => return stored.response.with_index(index),
@@ -196,6 +219,7 @@ fn respond(context: &Context, outcomes: Outcomes) -> Answer {
             let mut refused = PartitionProduceResponse::default()
                 .with_index(index)
                 .with_base_offset(-1)
+                .with_log_start_offset(Offset::to_wire(log_start(context, error, &topic, index)))
                 .with_error_code(error.code())
                 .with_error_message(refusal.message());
             if context.version() >= FIRST_VERSION_WITH_LEADER_HINTS

@@ -88,10 +88,9 @@ impl View {
         let state = self
             .image
             .partition(resolve(&self.image, topic, index).ok()?)?;
-        Some((
-            state.leader.filter(|&leader| self.is_live(leader))?,
-            state.leader_epoch,
-        ))
+        // With no leader to name, the epoch still shows how stale the client's metadata is.
+        let leader = state.leader.filter(|&leader| self.is_live(leader));
+        Some((NodeId(NodeId::to_wire(leader)), state.leader_epoch))
     }
 }
 

@@ -44,7 +44,7 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
         },
     ) = Setting::named_for_topic(name)
     {
-        return check(setting, name, *kind, value);
+        return check(setting, name, *kind, value, ErrorCode::InvalidConfig);
     }
     if foreign::matches(foreign::LACKING_FOR_TOPICS, name) {
         return Err(invalid(format!(
@@ -62,10 +62,17 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
 /// Checks one cluster-wide default, under its broker-level name, and returns the value to store.
 pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal> {
     match Setting::named(name) {
-        Some(setting) if setting.topic.is_some() => check(setting, name, setting.kind, value),
-        Some(_) => Err(invalid(format!(
-            "{name} cannot change while the cluster runs: set it in each node's file."
-        ))),
+        Some(setting) if setting.topic.is_some() => check(
+            setting,
+            name,
+            setting.kind,
+            value,
+            ErrorCode::InvalidRequest,
+        ),
+        Some(_) => Err(Refusal::new(
+            ErrorCode::InvalidRequest,
+            format!("{name} cannot change while the cluster runs: set it in each node's file."),
+        )),
         None => {
             let dynamic = keys::CATALOGUE
                 .iter()
@@ -87,11 +94,19 @@ pub fn is_list(name: &str) -> bool {
     setting.is_some_and(|setting| matches!(setting.kind, Kind::List | Kind::ListOf(_)))
 }
 
-fn check(setting: &Setting, name: &str, kind: Kind, value: &str) -> Result<String, Refusal> {
+/// Kafka refuses a `malformed` value with one code for a topic, and another for the cluster.
+fn check(
+    setting: &Setting,
+    name: &str,
+    kind: Kind,
+    value: &str,
+    malformed: ErrorCode,
+) -> Result<String, Refusal> {
     let value = kind.normalise(value).map_err(|expected| {
-        invalid(format!(
-            "Invalid value {value} for configuration {name}: it must be {expected}."
-        ))
+        Refusal::new(
+            malformed,
+            format!("Invalid value {value} for configuration {name}: it must be {expected}."),
+        )
     })?;
     match setting.shortfall_at(&value) {
         None => Ok(value),

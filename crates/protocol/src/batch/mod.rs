@@ -31,6 +31,8 @@ pub enum BatchError {
     InflatesTooFar(usize),
     #[error("timestamp {0} is outside the range that the topic accepts")]
     Timestamp(i64),
+    #[error("the batch is part of a transaction, and transactions are not supported")]
+    Transactional,
 }
 
 impl From<BatchError> for Refusal {
@@ -44,6 +46,7 @@ impl From<BatchError> for Refusal {
                 ErrorCode::MessageTooLarge
             }
             BatchError::Timestamp(_) => ErrorCode::InvalidTimestamp,
+            BatchError::Transactional => ErrorCode::TransactionalIdAuthorizationFailed,
         };
         Self::new(code, error.to_string())
     }

@@ -102,7 +102,7 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     } else if header.has(CONTROL_BIT) {
         "clients may not write control records"
     } else if header.has(TRANSACTIONAL_BIT) {
-        "transactions are not supported"
+        return Err(BatchError::Transactional);
     } else if header
         .producer
         .is_some_and(|producer| producer.sequence < 0)
