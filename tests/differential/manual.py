@@ -1,0 +1,74 @@
+"""Reads the tables of docs/compatibility.md, which say what the test expects."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from differential.client import Served
+from differential.compare import Difference
+from harness import REPOSITORY
+
+_PAGE = REPOSITORY / "docs/compatibility.md"
+_CODE = re.compile(r"`([^`]*)`")
+
+
+def _rows(heading: str) -> list[list[str]]:
+    """The cells of every table in one section, without the tables' heads."""
+    section = _PAGE.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    tables = re.findall(r"(?m)(?:^\|.*\n)+", section)
+    lines = (line for table in tables for line in table.splitlines()[2:])
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def served() -> Served:
+    versions = ((api, span.split(" to ")) for _key, api, span in _rows("Served APIs"))
+    return {api: range(int(ends[0]), int(ends[-1]) + 1) for api, ends in versions}
+
+
+def keys() -> dict[int, str]:
+    return {int(key): api for key, api, _span in _rows("Served APIs")}
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One row. Each list holds alternatives, and an empty one allows anything."""
+
+    apis: list[str]
+    labels: list[str]
+    fields: list[str]
+    kafka: list[str]
+    highwater: list[str]
+
+    def _matches(self, difference: Difference) -> list[tuple[list[str], set[str]]]:
+        """Each list, with those of its alternatives that fit."""
+        step, path = difference.step, difference.path
+        return [
+            (self.apis, {step.api} & {*self.apis}),
+            (self.labels, {label for label in self.labels if fnmatchcase(step.label, label)}),
+            (self.fields, {field for field in self.fields if fnmatchcase(path, f"*/{field}")}),
+            (self.kafka, {difference.kafka} & {*self.kafka}),
+            (self.highwater, {difference.highwater} & {*self.highwater}),
+        ]
+
+    def covers(self, difference: Difference) -> bool:
+        return difference.step.api in self.apis and all(
+            fitting or not allowed for allowed, fitting in self._matches(difference)
+        )
+
+    def unused(self, differences: Sequence[Difference]) -> list[str]:
+        """The alternatives that no difference bears out."""
+        seen = [self._matches(each) for each in differences if self.covers(each)]
+        columns = (self.apis, self.labels, self.fields, self.kafka, self.highwater)
+        return [
+            f"'{alternative}' in the row of {self.apis} and {self.fields}"
+            for column, alternatives in enumerate(columns)
+            for alternative in alternatives
+            if not any(alternative in matches[column][1] for matches in seen)
+        ]
+
+
+def listed() -> list[Listed]:
+    rows = _rows("Answers that differ")
+    assert all(reason for *_, reason in rows), "every difference needs a reason"
+    return [Listed(apis.split(", "), *map(_CODE.findall, cells)) for apis, *cells, _ in rows]
