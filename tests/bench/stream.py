@@ -62,9 +62,13 @@ class Stream:
         later = [(sent, at) for sent, at in self._acknowledgements[:] if sent > moment]
         return bool(later) and later[-1][0] - later[0][1] >= _FLOW_S
 
-    def longest_gap_s(self, since: float) -> float | None:
-        """None if the writes have stopped and not resumed."""
-        times = [at for _, at in self._acknowledgements[:]]
+    def longest_gap_s(self, since: float, fault_at: float) -> float | None:
+        """None if the writes have stopped and not resumed.
+
+        A write that the fault caught on its way does not count: its acknowledgement could split an
+        outage in two without showing that the partition takes writes.
+        """
+        times = [at for sent, at in self._acknowledgements[:] if not sent < fault_at < at]
         if time.monotonic() - times[-1] > _FLOW_S:
             return None
         return max(later - earlier for earlier, later in pairwise(times) if later > since)

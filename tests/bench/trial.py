@@ -75,6 +75,7 @@ def attempt(
         struck = time.monotonic()
         replaced_s = None
         with event.fault(stage, Cast(victim, replicas[0])):
+            in_place = time.monotonic()
             while (elapsed_s := time.monotonic() - struck) < cap_s:
                 if cancelled.wait(_POLL_INTERVAL_S):
                     raise InterruptedError
@@ -84,7 +85,7 @@ def attempt(
                     replaced_s = time.monotonic() - struck if is_replaced() else None
                 elif stream.has_flowed_since(struck + replaced_s):
                     break
-            gap_s = stream.longest_gap_s(struck)
+            gap_s = stream.longest_gap_s(struck, in_place)
             quiet.close()
 
     restart_s = None

@@ -46,8 +46,9 @@ class Nemesis:
         cuts = [self._full_partition, self._partial_partition, self._one_way_partition]
         while True:
             deck = [[fault] for fault in (self._kill, self._pause, self._roll, *cuts)]
-            for fault in (self._kill, self._kill, self._pause, self._stop):
+            for fault in (self._kill, self._kill, self._pause):
                 deck.append(self._draw.sample([fault, self._draw.choice(cuts)], 2))
+            deck.append([self._stop, self._draw.choice(cuts)])
             self._draw.shuffle(deck)
             yield from deck
 
@@ -62,6 +63,7 @@ class Nemesis:
     @contextmanager
     def _stop(self) -> Iterator[None]:
         victims = self._victims()
+        self._cluster.await_start(*victims)  # One just launched may not handle the signal yet.
         self._count("stop", victims)
         self._cluster.stop(*victims)
         yield

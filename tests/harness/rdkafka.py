@@ -1,5 +1,6 @@
 """Clients from confluent-kafka, which wraps a current librdkafka."""
 
+import syslog
 from collections.abc import Iterable
 from typing import Self
 
@@ -16,22 +17,26 @@ def client_settings(cluster: Cluster, settings: Settings | None = None) -> dict[
     return {"bootstrap.servers": cluster.bootstrap, **(settings or {})}
 
 
+def _admin(cluster: Cluster) -> AdminClient:
+    return AdminClient({**client_settings(cluster), "log_level": syslog.LOG_WARNING})
+
+
 def create_topic(cluster: Cluster, topic: str, partitions: int = 1) -> None:
-    admin = AdminClient({**client_settings(cluster)})
+    admin = _admin(cluster)
     admin.create_topics([NewTopic(topic, partitions, 3)])[topic].result(PATIENCE_S)
     wait_for_full_isr(cluster, topic)
 
 
 def create_partition(cluster: Cluster, topic: str, replicas: list[int]) -> None:
     """Creates a topic of one partition, which the first replica leads."""
-    admin = AdminClient({**client_settings(cluster)})
+    admin = _admin(cluster)
     new_topic = NewTopic(topic, 1, replica_assignment=[replicas])
     admin.create_topics([new_topic])[topic].result(PATIENCE_S)
     wait_for_full_isr(cluster, topic)
 
 
 def delete_topic(cluster: Cluster, topic: str) -> None:
-    admin = AdminClient({**client_settings(cluster)})
+    admin = _admin(cluster)
     admin.delete_topics([topic])[topic].result(PATIENCE_S)
 
 
