@@ -166,8 +166,9 @@ impl<'a> Fetcher<'a> {
                     diverging.extend(self.take_in(id, &data));
                 }
             }
-            if !diverging.is_empty() {
-                for id in self.truncate(diverging).await {
+            for (partition, asked, leader) in diverging {
+                let id = partition.id;
+                if !self.truncate(partition, asked, leader).await {
                     self.moved.remove(&id);
                     self.rest(id);
                 }
@@ -287,25 +288,17 @@ impl<'a> Fetcher<'a> {
         followed.failures = followed.failures.saturating_add(1);
     }
 
-    /// Returns the partitions that must be repaired before they can be cut.
-    async fn truncate(
-        &self,
-        diverging: Vec<(Arc<Partition>, Position, EpochEnd)>,
-    ) -> Vec<PartitionId> {
+    /// Cuts one partition, holding up the metadata no longer than that takes. Returns
+    /// false if it must be repaired first.
+    async fn truncate(&self, partition: Arc<Partition>, asked: Position, leader: EpochEnd) -> bool {
         let restructuring = self.node.restructuring.clone().lock_owned().await;
         let signals = self.node.signals.clone();
         let truncation = self.node.host.blocking(move || {
             let _restructuring = restructuring;
-            let mut postponed = Vec::new();
-            for (partition, asked, leader) in diverging {
-                match partition.truncate(asked, leader) {
-                    Ok(true) => {}
-                    Ok(false) => postponed.push(partition.id),
-                    Err(error) => signals.fail(error.into()),
-                }
-            }
-            postponed
+            partition
+                .truncate(asked, leader)
+                .map_err(|error| signals.fail(error.into()))
         });
-        truncation.await
+        truncation.await == Ok(true)
     }
 }

@@ -71,8 +71,10 @@ pub(crate) async fn watch_disks(node: Arc<Node>) {
     let mut calm_checks = 0;
     loop {
         let (directories, began) = (node.directories.clone(), now());
+        // The data lane's threads may all be busy with a disk that is fine.
         let touched = node
             .host
+            .on(Lane::Control)
             .blocking(move || directories.iter().for_each(|directory| directory.touch()));
         let mut checks = 0;
         while checks == 0

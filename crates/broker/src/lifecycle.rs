@@ -9,7 +9,7 @@ use highwater_metadata::settings::{Settings, TopicSettings, keys};
 use highwater_metadata::{Configs, Registration};
 use highwater_protocol::{DirectoryId, IncarnationId};
 use highwater_rpc::{Budget, Intake, Limits};
-use highwater_storage::{LogDirectory, Storage, StorageError};
+use highwater_storage::{LogDirectory, Storage};
 use parking_lot::RwLock;
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -175,6 +175,7 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
     })
 }
 
+/// The directories' ids are added once they are open.
 fn registration(node: &Node, sockets: &[Box<dyn Listener>]) -> Registration {
     let listeners = node
         .settings
@@ -188,12 +189,6 @@ fn registration(node: &Node, sockets: &[Box<dyn Listener>]) -> Registration {
             }
             (listener.name.clone(), advertised)
         });
-    let mut directories: Vec<_> = node
-        .directories
-        .iter()
-        .map(|directory| directory.id())
-        .collect();
-    directories.sort();
 
     let for_the_controller = [
         keys::HEARTBEAT_INTERVAL.name(),
@@ -209,7 +204,7 @@ fn registration(node: &Node, sockets: &[Box<dyn Listener>]) -> Registration {
     Registration {
         id: node.id,
         incarnation: node.incarnation,
-        directories,
+        directories: Vec::new(),
         listeners: listeners.collect(),
         inter_broker_listener: node.settings.inter_broker_listener.clone(),
         rack: node.settings.rack.clone(),
@@ -218,7 +213,7 @@ fn registration(node: &Node, sockets: &[Box<dyn Listener>]) -> Registration {
 }
 
 /// Recovers the logs and starts every background task.
-async fn join_cluster(node: Arc<Node>, registration: Registration) -> Vec<Task<()>> {
+async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Task<()>> {
     let common = Arc::new(Common {
         broker: node.id,
         lag_max: node.settings.get(&keys::REPLICA_LAG_MAX),
@@ -235,6 +230,11 @@ async fn join_cluster(node: Arc<Node>, registration: Registration) -> Vec<Task<(
         node.signals.fail(fault);
         return Vec::new();
     }
+
+    registration
+        .directories
+        .extend(node.directories.iter().map(|directory| directory.id()));
+    registration.directories.sort();
 
     let (data, control) = (&node.host, node.host.on(Lane::Control));
     vec![
@@ -283,15 +283,22 @@ fn close(node: &Node) -> Result<(), Fault> {
     node.all_partitions()
         .iter()
         .for_each(|partition| partition.stand_down());
-    if node.signals.has_failed() {
-        return Err(node.signals.take_fault());
-    }
+    let check_health = || {
+        if node.signals.has_failed() {
+            Err(node.signals.take_fault())
+        } else {
+            Ok(())
+        }
+    };
+    check_health()?;
     let mut intact_since = node.membership.intact_since();
     intact_since.push(node.incarnation);
-    let close_directory = |directory| -> Result<(), StorageError> {
+    let close_directory = |directory| -> Result<(), Fault> {
         upkeep::flush(node, directory, |log| !log.is_synced())?;
         directory.write_manifest(upkeep::listing(node, directory))?;
-        directory.mark_clean(intact_since.clone())
+        // A sync that was already under way may have failed meanwhile.
+        check_health()?;
+        Ok(directory.mark_clean(intact_since.clone())?)
     };
-    Ok(node.directories.iter().try_for_each(close_directory)?)
+    node.directories.iter().try_for_each(close_directory)
 }

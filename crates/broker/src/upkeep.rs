@@ -74,11 +74,11 @@ fn checkpoint_directory(
     listing: Vec<Listed>,
     written: &mut Option<Vec<Listed>>,
 ) -> Result<(), StorageError> {
-    directory.empty_trash()?;
     if written.as_ref() != Some(&listing) {
         directory.write_manifest(listing.clone())?;
         *written = Some(listing);
     }
+    directory.empty_trash()?;
     flush(node, directory, Log::has_unsynced_segment)
 }
 

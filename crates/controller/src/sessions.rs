@@ -287,7 +287,11 @@ impl Sessions {
                 .logs
                 .get(&id)
                 .filter(|log| log.leader_epoch == state.leader_epoch)?;
-            Some((*replica, &log.epochs[..]))
+            // An epoch from the future is a flipped bit, which the batch checksum misses.
+            let real = log
+                .epochs
+                .partition_point(|stretch| stretch.epoch < state.leader_epoch);
+            Some((*replica, &log.epochs[..real]))
         };
         state.replicas.iter().filter_map(answer).collect()
     }

@@ -143,8 +143,7 @@ impl Image {
         self.next_producer_id
     }
 
-    /// A producer with a lower id may be in mid-sequence on a partition that does not
-    /// know it, because its topic was deleted and created again.
+    /// Producers with lower ids may have written to a topic that is deleted.
     pub fn producers_forgotten_below(&self) -> i64 {
         self.producers_forgotten_below
     }
@@ -235,6 +234,7 @@ mod tests {
             id: TopicId::from_random(1),
             name: "orders".into(),
             configs: Configs::new(),
+            producers_forgotten_below: 0,
             partitions: vec![Arc::new(PartitionState {
                 replicas,
                 ..PartitionState::default()

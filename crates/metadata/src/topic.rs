@@ -22,6 +22,9 @@ pub struct Topic {
     pub name: Arc<str>,
     pub configs: Configs,
     pub partitions: Vec<Arc<PartitionState>>,
+    /// A producer with a lower id may be in mid-sequence from a deleted topic of this
+    /// name, so it need not start at 0.
+    pub producers_forgotten_below: i64,
 }
 
 impl Topic {

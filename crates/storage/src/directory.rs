@@ -11,6 +11,7 @@ use highwater_protocol::sealed::{Sealed, UnsealError, seal, unseal};
 use highwater_protocol::{
     DirectoryId, FoundingId, IncarnationId, NodeId, Offset, PartitionId, TopicId,
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -49,6 +50,7 @@ impl Sealed for Identity {
 pub struct Listed {
     pub id: PartitionId,
     pub high_watermark: Offset,
+    pub log_end: Offset,
     pub has_saved_state: bool,
     pub damaged_segments: Vec<Offset>,
 }
@@ -96,7 +98,8 @@ pub struct Opened {
 pub struct LogDirectory {
     storage: Storage,
     path: PathBuf,
-    identity: Identity,
+    identity: Mutex<Identity>,
+    fresh_id: DirectoryId,
     pulse: Arc<PooledFile>,
     _lock: DiskLock,
 }
@@ -118,20 +121,21 @@ impl LogDirectory {
             }
             result => result.at("lock", path)?,
         };
-        let mut directory = Self {
+        let directory = Self {
             storage: storage.clone(),
             path: path.to_owned(),
-            identity: Identity {
+            identity: Mutex::new(Identity {
                 node,
                 directory: fresh_id,
                 founding: None,
-            },
+            }),
+            fresh_id,
             pulse: storage.files.file(path.join(PULSE_FILE)),
             _lock: lock,
         };
 
         match directory.load::<Identity>(IDENTITY_FILE)? {
-            Some(Ok(found)) if found.node == node => directory.identity = found,
+            Some(Ok(found)) if found.node == node => *directory.identity.lock() = found,
             Some(Ok(found)) => {
                 return Err(unusable(&format!(
                     "it belongs to node {}, and node.id is {node}",
@@ -149,7 +153,7 @@ impl LogDirectory {
             {
                 return Err(unusable("it belongs to an Apache Kafka cluster"));
             }
-            None => directory.store(IDENTITY_FILE, &directory.identity)?,
+            None => directory.change_identity(|_| ())?,
         }
         Ok(directory)
     }
@@ -158,27 +162,29 @@ impl LogDirectory {
         &self.path
     }
 
+    /// Final once the directory is open.
     pub fn id(&self) -> DirectoryId {
-        self.identity.directory
+        self.identity.lock().directory
     }
 
-    /// The cluster that the directory had joined when it was locked.
     pub fn founding(&self) -> Option<FoundingId> {
-        self.identity.founding
+        self.identity.lock().founding
     }
 
     /// Ties the directory to a cluster, which must come before it holds any replica.
     pub fn join(&self, founding: FoundingId) -> Result<(), StorageError> {
-        if self.identity.founding == Some(founding) {
+        if self.founding() == Some(founding) {
             return Ok(());
         }
-        self.store(
-            IDENTITY_FILE,
-            &Identity {
-                founding: Some(founding),
-                ..self.identity
-            },
-        )
+        self.change_identity(|identity| identity.founding = Some(founding))
+    }
+
+    fn change_identity(&self, change: impl FnOnce(&mut Identity)) -> Result<(), StorageError> {
+        let mut identity = *self.identity.lock();
+        change(&mut identity);
+        self.store(IDENTITY_FILE, &identity)?;
+        *self.identity.lock() = identity;
+        Ok(())
     }
 
     /// Recovers every replica. From here on a crash counts as one.
@@ -192,7 +198,6 @@ impl LogDirectory {
             .file(self.path.join(CLEAN_STOP_FILE))
             .remove()?;
         disk.sync_directory(&self.path).synced(&self.path)?;
-        self.empty_trash()?;
 
         let manifest = self.load::<Manifest>(MANIFEST_FILE)?.and_then(Result::ok);
         let mut is_intact = clean_stop.is_some() && manifest.is_some();
@@ -200,6 +205,7 @@ impl LogDirectory {
         let mut listed: BTreeMap<_, _> = listed.map(|entry| (entry.id, entry)).collect();
 
         let mut replicas = Vec::new();
+        let mut has_lost_a_log = false;
         for entry in disk.list(&self.path).at("list", &self.path)? {
             let name = entry.name.rsplit_once('-').filter(|_| entry.is_directory);
             let Some((topic, Ok(index))) = name.map(|(topic, index)| (topic, index.parse())) else {
@@ -217,8 +223,9 @@ impl LogDirectory {
             let entry = listed.remove(&id);
             let entry = entry.as_ref();
             let had_state = entry.is_some_and(|entry| entry.has_saved_state);
-            let (log, is_damaged) = Log::recover(&self.storage, &path, had_state)?;
-            is_intact &= !is_damaged;
+            let (log, has_lost_state) = Log::recover(&self.storage, &path, had_state)?;
+            has_lost_a_log |= has_lost_state;
+            is_intact &= entry.is_none_or(|entry| entry.log_end == log.end());
             log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
             let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
             let high_watermark = checkpoint.clamp(log.start(), log.end());
@@ -230,12 +237,25 @@ impl LogDirectory {
                 is_listed: entry.is_some(),
             });
         }
-        for id in listed.keys() {
+        let trash = disk
+            .list(&self.path.join(DELETED_DIRECTORY))
+            .unwrap_or_default();
+        let is_deleted = |id: &PartitionId| {
+            trash
+                .binary_search_by(|entry| entry.name.cmp(&trash_name(*id)))
+                .is_ok()
+        };
+        for id in listed.keys().filter(|id| !is_deleted(id)) {
             warn!(
                 "{:?} has lost its replica of partition {} of the topic with id {}",
                 self.path, id.index, id.topic
             );
+            has_lost_a_log = true;
+        }
+        // To the cluster this is then a new disk, whose short logs prove nothing.
+        if has_lost_a_log {
             is_intact = false;
+            self.change_identity(|identity| identity.directory = self.fresh_id)?;
         }
 
         // A killed process may have left a truncation unsynced.
@@ -271,6 +291,14 @@ impl LogDirectory {
         let path = self.path.join(format!("{}-{}", name.topic, name.id.index));
         match disk.create_directory(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                // On a file system that ignores case, it may be another topic's.
+                let entries = disk.list(&self.path).at("list", &self.path)?;
+                if !entries.iter().any(|entry| path.ends_with(&entry.name)) {
+                    return Err(StorageError::unusable(
+                        &path,
+                        "another topic's name differs only in case",
+                    ));
+                }
                 self.set_aside_path(&path, "a new replica needs its name")?;
                 disk.create_directory(&path).at("create", &path)?;
             }
@@ -295,12 +323,13 @@ impl LogDirectory {
         let (disk, path) = (self.storage.disk(), log.retire());
         let trash = self.path.join(DELETED_DIRECTORY);
         let _ = disk.create_directory(&trash);
-        let moved = disk.rename(&path, &trash.join(format!("{}-{}", id.topic, id.index)));
+        let moved = disk.rename(&path, &trash.join(trash_name(id)));
         moved
             .or_else(|_| disk.remove_directory(&path))
             .at("remove", &path)
     }
 
+    /// Call after writing a manifest that no longer lists what was deleted.
     pub fn empty_trash(&self) -> Result<(), StorageError> {
         let (disk, trash) = (self.storage.disk(), self.path.join(DELETED_DIRECTORY));
         let entries = match disk.list(&trash) {
@@ -381,4 +410,8 @@ impl LogDirectory {
             .replace(&path, &seal(value))
             .at("write", &path)
     }
+}
+
+fn trash_name(id: PartitionId) -> String {
+    format!("{}-{}", id.topic, id.index)
 }

@@ -233,10 +233,12 @@ impl Segment {
     }
 
     /// The index has no checksum, so an entry counts only if the batch agrees with it.
+    /// Without one the scan starts at the beginning.
     fn scan_from_index(&self, offset: Offset) -> Result<Scanner, StorageError> {
         let (_, entry) = self
             .offsets
-            .search(|entry| self.offset_in(entry) <= offset)?;
+            .search(|entry| self.offset_in(entry) <= offset)
+            .unwrap_or_default();
         if let Some(entry) = entry {
             let position = u64::from((&entry[4..]).get_u32());
             if let Ok(header) = BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?)
@@ -259,7 +261,8 @@ impl Segment {
     pub fn seek_time(&self, timestamp: i64) -> Result<Scanner, StorageError> {
         let (_, entry) = self
             .times
-            .search(|entry| (&entry[..]).get_i64() < timestamp)?;
+            .search(|entry| (&entry[..]).get_i64() < timestamp)
+            .unwrap_or_default();
         // As above, an entry counts only if it names the batch that has its timestamp.
         if let Some(entry) = entry {
             let mut scanner = self.seek(self.offset_in(&entry[8..]))?;

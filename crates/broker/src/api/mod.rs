@@ -169,11 +169,10 @@ fn now<R: Bounded>(
     request: Request,
     answer: fn(&Context, R) -> R::Response,
 ) -> Result<Reply, WireError> {
-    Ok(Reply::now(
-        context
-            .header
-            .encode_response(&answer(&context, bounds::decode(request)?)),
-    ))
+    Ok(Reply::now(context.header.encode_response(&answer(
+        &context,
+        bounds::decode(request)?,
+    ))))
 }
 
 fn later<R, F>(

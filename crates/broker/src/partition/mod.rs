@@ -160,6 +160,7 @@ impl Partition {
         let listed = Listed {
             id: self.id,
             high_watermark: replica.high_watermark,
+            log_end: log.end(),
             has_saved_state: log.has_saved_state(),
             damaged_segments: log.damaged_segments(),
         };

@@ -81,7 +81,10 @@ impl Partition {
                 return Err(ErrorCode::NotLeaderOrFollower);
             }
         }
-        if request.offset < log_start || request.last_epoch > Some(rules.epoch()) {
+        // A follower can have such an epoch only by damage, which reconciling cuts off.
+        let is_from_the_future =
+            request.reader == Reader::Consumer && request.last_epoch > Some(rules.epoch());
+        if request.offset < log_start || is_from_the_future {
             return Err(ErrorCode::OffsetOutOfRange);
         }
 

@@ -47,6 +47,9 @@ impl Commit {
 
 impl Partition {
     pub fn append(&self, image: &Image, write: Write) -> Result<Appended, Refusal> {
+        let forgotten_below = image
+            .topic(self.id.topic)
+            .map_or(0, |topic| topic.producers_forgotten_below);
         let mut replica = self.replica.lock();
         let not_leader = |_| {
             Refusal::new(
@@ -63,7 +66,7 @@ impl Partition {
             return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
         }
 
-        let earlier_copy = log.check_sequence(&write.batch, image.producers_forgotten_below());
+        let earlier_copy = log.check_sequence(&write.batch, forgotten_below);
         let earlier_copy = earlier_copy.map_err(sequence_refusal)?;
         let written = match earlier_copy {
             Some(written) => written,

@@ -34,6 +34,17 @@ pub(super) fn with_isr(
         rules.min_isr,
     );
     withdraw_damaged(&mut state, rules.min_isr);
+    // A leader's damage may lie in a tail that keeps the ELR from ever catching up.
+    let first_active = |ids: &[NodeId]| ids.iter().copied().find(|&id| rules.image.is_active(id));
+    if state
+        .leader
+        .is_some_and(|leader| state.damaged.contains(&leader) && state.isr.contains(&leader))
+        && let Some(sound) = first_active(&state.elr).filter(|id| !state.damaged.contains(id))
+    {
+        let mut revision = elect_alone(state, sound, Election::FromElr, rules);
+        withdraw_damaged(&mut revision.state, rules.min_isr);
+        return revision;
+    }
     if state
         .leader
         .is_some_and(|leader| state.isr.contains(&leader))
@@ -44,7 +55,6 @@ pub(super) fn with_isr(
         };
     }
 
-    let first_active = |ids: &[NodeId]| ids.iter().copied().find(|&id| rules.image.is_active(id));
     if let Some(&leader) = state.isr.first() {
         state.leader = Some(leader);
         Revision {

@@ -367,6 +367,16 @@ fn a_damaged_member_of_the_elr_is_not_elected_before_a_sound_one() {
 }
 
 #[test]
+fn a_damaged_leader_gives_way_to_a_sound_member_of_the_elr_when_it_returns() {
+    let mut story = Story::new();
+    story.fence(&[3, 2]);
+    brokers::record_damage(&mut story.draft, NodeId(1), &[orders()].into());
+    assert_eq!(story.shown(), "leader 1 isr [1] elr [2] last []");
+    story.restart(2, Stop::Clean);
+    assert_eq!(story.shown(), "leader 2 isr [2] elr [] last [1]");
+}
+
+#[test]
 fn a_leader_is_replaced_once_when_too_few_reach_it_and_another_does_better() {
     let mut story = Story::new();
     let mut cut = |links: &[(i32, i32)]| {

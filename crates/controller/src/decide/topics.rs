@@ -46,6 +46,7 @@ pub(crate) fn create(
         name: new.name.as_str().into(),
         configs,
         partitions: partitions.collect(),
+        producers_forgotten_below: draft.image().producers_forgotten_below(),
     };
     let created = summary(&topic);
     if !validate_only {

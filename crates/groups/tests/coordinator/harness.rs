@@ -89,6 +89,7 @@ impl Broker {
 
     pub fn create_topic(&mut self, name: &str, id: u128) {
         let topic = Topic {
+            producers_forgotten_below: 0,
             id: TopicId(uuid::Uuid::from_u128(id)),
             name: name.into(),
             configs: BTreeMap::new(),

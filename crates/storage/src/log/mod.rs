@@ -151,10 +151,12 @@ impl Log {
         committed: Offset,
         pinned_bytes: usize,
     ) -> Result<Written, StorageError> {
-        assert!(
-            self.last_epoch() <= Some(epoch),
-            "a leader's epoch is the latest"
-        );
+        if let Some(last) = self.last_epoch().filter(|&last| last > epoch) {
+            let cause = format!(
+                "its last batch claims leader epoch {last}, and the partition is at {epoch}"
+            );
+            return Err(StorageError::unusable(&self.shared.path, cause));
+        }
         let (header, mut bytes) = batch.stamp(self.end(), epoch);
         if !self
             .active()

@@ -54,7 +54,8 @@ impl Scrub {
     /// Verifies the next stretch. Damage marks the segment, and stops the pass at that
     /// batch until it is patched.
     pub fn step(&mut self) -> Result<Scrubbed, StorageError> {
-        let verified = self.verify();
+        // A read error blames the whole window, so the batches in it are tried one by one.
+        let verified = self.verify(SCAN_WINDOW).or_else(|_| self.verify(0));
         match self.view.confirm(verified) {
             Ok(Some(Some(bytes))) => Ok(Scrubbed::Sound(bytes)),
             Ok(_) => Ok(Scrubbed::Finished),
@@ -63,7 +64,7 @@ impl Scrub {
         }
     }
 
-    fn verify(&mut self) -> Result<Option<usize>, StorageError> {
+    fn verify(&mut self, window: usize) -> Result<Option<usize>, StorageError> {
         let segment = &self.view.segment;
         if self.position == 0 {
             // An open file that was removed would go on reading as sound.
@@ -71,7 +72,7 @@ impl Scrub {
             segment.file.open()?;
         }
         let rest = self.position..segment.extent.size;
-        let mut scanner = Scanner::new(segment.file.clone(), rest, self.offset, SCAN_WINDOW)
+        let mut scanner = Scanner::new(segment.file.clone(), rest, self.offset, window)
             .expecting(&self.view.epochs);
         let Some(first) = scanner.peek()? else {
             return Ok(None);

@@ -143,16 +143,15 @@ impl Log {
 
     /// The base offsets of the segments that need repair.
     pub fn damaged_segments(&self) -> Vec<Offset> {
-        self.shared.damaged.lock().iter().copied().collect()
+        let mut damaged = self.shared.damaged.lock();
+        // A read can mark a segment just after a truncation has removed it.
+        damaged.retain(|&base| self.segments[self.segment_of(base)].extent.base == base);
+        damaged.iter().copied().collect()
     }
 
     /// Takes up a repair that an earlier process did not finish.
     pub(crate) fn suspect(&self, bases: &[Offset]) {
-        let present = self.segments.iter().map(|segment| segment.extent.base);
-        self.shared
-            .damaged
-            .lock()
-            .extend(present.filter(|base| bases.contains(base)));
+        self.shared.damaged.lock().extend(bases);
     }
 
     /// Writes out the indexes, and describes the log as it stands.

@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use highwater_host::RealDisk;
 use highwater_protocol::batch::{BatchBuilder, Producer, Rules};
@@ -31,8 +32,14 @@ fn id() -> PartitionId {
 }
 
 fn lock(root: &Path) -> Result<LogDirectory, StorageError> {
+    static LOCKS: AtomicU64 = AtomicU64::new(0);
     let storage = Storage::new(Arc::new(RealDisk), 2, 500);
-    LogDirectory::lock(&storage, root, NodeId(1), DirectoryId::from_random(1))
+    LogDirectory::lock(
+        &storage,
+        root,
+        NodeId(1),
+        DirectoryId::from_random(LOCKS.fetch_add(2, Ordering::Relaxed).into()),
+    )
 }
 
 /// Two records of producer 7, which say where they belong.
@@ -88,6 +95,7 @@ impl Fixture {
         let listed = Listed {
             id: id(),
             high_watermark: Offset(0),
+            log_end: self.log.end(),
             has_saved_state: self.log.has_saved_state(),
             damaged_segments: self.log.damaged_segments(),
         };
@@ -228,7 +236,7 @@ fn a_torn_tail_is_cut_at_the_last_whole_batch() {
 }
 
 #[test]
-fn losing_the_record_of_a_log_makes_a_clean_stop_unclean() {
+fn losing_the_record_of_a_log_makes_it_a_new_disk() {
     let losses: [fn(&Fixture); 2] = [
         |fixture| fs::remove_file(&fixture.files(".state")[0]).unwrap(),
         |fixture| fs::remove_dir_all(fixture.root.path().join("orders-0")).unwrap(),
@@ -236,8 +244,10 @@ fn losing_the_record_of_a_log_makes_a_clean_stop_unclean() {
     for lose in losses {
         let mut fixture = Fixture::with_batches(100);
         fixture.stop_cleanly();
+        let before = fixture.directory.as_ref().unwrap().id();
         lose(&fixture);
         assert!(!fixture.restart());
+        assert_ne!(fixture.directory.as_ref().unwrap().id(), before);
     }
 }
 

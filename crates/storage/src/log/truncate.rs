@@ -1,10 +1,10 @@
 //! Cuts off the end of a log. All of this blocks.
 
 use highwater_protocol::Offset;
-use highwater_protocol::sealed::seal;
+use highwater_protocol::sealed::{seal, unseal};
 
 use super::Log;
-use super::state::STATE_FILE;
+use super::state::{STATE_FILE, State};
 use crate::StorageError;
 use crate::error::At;
 use crate::producers::Producers;
@@ -28,13 +28,12 @@ impl Log {
 
         self.tail.clear();
         let removed = self.segments.split_off(self.segment_of(offset) + 1);
-        let (base, end) = (kept.extent.base, kept.extent.end);
+        let end = kept.extent.end;
         *self.active_mut() = kept;
         self.producers = producers;
         self.epochs.truncate(end);
         self.durable_end = self.durable_end.min(end);
         self.durable_base = None;
-        shared.damaged.lock().retain(|&damaged| damaged <= base);
 
         // The record of what is synced goes back first, or a crash would look like damage.
         let disk = shared.storage.disk();
@@ -71,18 +70,37 @@ impl Log {
 
         let mut producers = self.producers.clone();
         if !producers.truncate(kept.extent.end) {
-            producers = Producers::default();
-            for segment in earlier.iter().chain([&kept]) {
+            let from;
+            (from, producers) = self.saved_producers(kept.extent.end).unwrap_or_default();
+            for segment in earlier
+                .iter()
+                .chain([&kept])
+                .filter(|segment| segment.extent.end > from)
+            {
                 self.shared
-                    .inspect(segment, replay(segment, &mut producers))?;
+                    .inspect(segment, replay(segment, from, &mut producers))?;
             }
         }
         Ok((kept, producers))
     }
+
+    /// Where `log.state` ends and the producers as of there, unless that is beyond `end`.
+    fn saved_producers(&self, end: Offset) -> Option<(Offset, Producers)> {
+        let saved = self
+            .shared
+            .storage
+            .disk()
+            .read(&self.shared.path.join(STATE_FILE))
+            .ok()??;
+        let state: State = unseal(&saved).ok()?;
+        let saved_end = state.segments.last()?.extent.end;
+        (saved_end <= end).then_some((saved_end, state.producers))
+    }
 }
 
-fn replay(segment: &Segment, producers: &mut Producers) -> Result<(), StorageError> {
-    let mut scanner = segment.scan(SCAN_WINDOW);
+fn replay(segment: &Segment, from: Offset, producers: &mut Producers) -> Result<(), StorageError> {
+    let mut scanner = segment.seek(from)?;
+    scanner.set_window(SCAN_WINDOW);
     while let Some(header) = scanner.peek()? {
         scanner.take(&header)?;
         producers.observe(&header);
