@@ -27,10 +27,13 @@ const LOAD_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) type Groups = Shard<oneshot::Sender<Response>>;
 
+/// A shard, and the task that loads it and runs its timers.
+type Running = (Arc<Led>, Task<()>);
+
 pub(crate) struct Coordinator {
     settings: GroupSettings,
     commit_timeout: Duration,
-    led: Mutex<BTreeMap<PartitionId, (Arc<Led>, Task<()>)>>,
+    led: Mutex<BTreeMap<PartitionId, Running>>,
 }
 
 /// One offsets partition, for one leader epoch.
@@ -226,7 +229,7 @@ impl Led {
     }
 
     async fn load(&self, node: &Node) -> Result<Groups, ErrorCode> {
-        let mut groups = Groups::new(node.coordinator.settings.clone());
+        let mut groups = Groups::new(node.coordinator.settings);
         let mut next = Offset(0);
         while let Some(read) = self
             .partition
