@@ -53,6 +53,7 @@ static WRITTEN: LazyLock<Files> = LazyLock::new(|| {
         log.append(batch(number), epoch, Offset(0), 0).unwrap();
     }
     let listed = Listed {
+        log_end: log.end(),
         id,
         high_watermark: Offset(SYNCED_BATCHES),
         has_saved_state: true,
