@@ -7,7 +7,7 @@ use std::time::Duration;
 use echo::{Echo, Manner, PATIENCE, PORT, assert_echoes, limits, open, start};
 use highwater_host::{Host, Stream};
 use highwater_protocol::Header;
-use highwater_rpc::{Intake, Limits};
+use highwater_rpc::{Budget, Intake, Limits};
 use highwater_sim::world::World;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
@@ -262,18 +262,26 @@ fn a_slow_sender_is_kept_while_others_wait_and_a_trickling_one_is_not() {
 
 #[test]
 fn any_large_response_that_goes_unread_counts_against_the_budget() {
-    for_seeds(async |world, client| {
-        start(&world, limits()).await;
-        let request = frame(Manner::Now, &"x".repeat(1_000_000));
-        let mut deaf = Vec::new();
-        for _ in 0..2 {
-            deaf.push(send(&client, &request).await);
-        }
-        sleep(3 * SECOND).await;
-        let mut closed = 0;
-        for stream in &mut deaf {
-            closed += usize::from(is_closed_within(SECOND, stream).await);
-        }
-        assert!(closed > 0);
-    });
+    for (clients, is_any_dropped) in [(1, false), (2, true)] {
+        World::run(1, async |world| {
+            let client = world.machine("client").boot();
+            let limits = Limits {
+                request_bytes_max: 8 << 20,
+                responses: Budget::new(6 << 20),
+                ..limits()
+            };
+            start(&world, limits).await;
+            let request = frame(Manner::Now, &"x".repeat(4 << 20));
+            let mut deaf = Vec::new();
+            for _ in 0..clients {
+                deaf.push(send(&client, &request).await);
+            }
+            sleep(3 * SECOND).await;
+            let mut dropped = 0;
+            for stream in &mut deaf {
+                dropped += usize::from(is_closed_within(SECOND, stream).await);
+            }
+            assert_eq!(dropped > 0, is_any_dropped);
+        });
+    }
 }
