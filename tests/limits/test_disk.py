@@ -1,0 +1,94 @@
+"""More partitions than descriptors, and a disk that is really full."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.child import run
+from harness.processes import ProcessCluster
+from harness.state import wait_for_full_isr, wait_for_partitions
+from limits import messages
+from limits.capped import CappedHighwater
+from limits.messages import MIB, Error
+from limits.peer import Peer, create_topic
+
+PARTITIONS = 2000
+
+
+def test_two_thousand_partitions_work_within_the_descriptor_limit(capped: ProcessCluster) -> None:
+    create_topic(capped.bootstrap, "wide", PARTITIONS)
+    batches = [messages.batch(messages.record(b"%d" % index)) for index in range(PARTITIONS)]
+    with Peer(capped.bootstrap, timeout_s=30) as peer:
+        outcomes = peer.produce(messages.produce("wide", list(enumerate(batches))))
+    assert outcomes == [(Error.NONE, 0)] * PARTITIONS
+
+    capped.stop(1)
+    capped.start(1)
+    wait_for_full_isr(capped, "wide")
+    with Peer(capped.bootstrap, timeout_s=30) as peer:
+        read = peer.fetch(messages.fetch("wide", range(PARTITIONS)))
+    assert [batch[16:] for batch in read] == [batch[16:] for batch in batches]
+    assert "Too many open files" not in capped.processes[1].log()
+
+
+@pytest.fixture
+def small_disk(tmp_path: Path) -> Iterator[Path]:
+    if os.geteuid() != 0:
+        pytest.skip("only root can mount a small disk")
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mounted = run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], check=False)
+    if mounted.returncode != 0:
+        pytest.skip(f"cannot mount a small disk: {mounted.stderr.strip()}")
+    yield disk
+    run(["umount", disk])
+
+
+def test_a_full_disk_moves_leadership_loses_nothing_and_recovers(
+    small_disk: Path, tmp_path: Path
+) -> None:
+    ballast = small_disk / "ballast"
+    ballast.write_bytes(bytes(14 * MIB))
+    cluster = ProcessCluster(CappedHighwater(), tmp_path, disks={1: small_disk})
+    with closing(cluster):
+        cluster.start_all()
+        create_topic(cluster.bootstrap.split(",")[0], "orders", partitions=3, replicas=3)
+        index = [state.leader for state in wait_for_full_isr(cluster, "orders")].index(1)
+        acknowledged: list[bytes] = []
+
+        def write(broker: int, value: bytes) -> int:
+            batch = messages.batch(messages.record(value.ljust(100_000)))
+            with Peer(cluster.nodes[broker].address) as peer:
+                [(error, offset)] = peer.produce(messages.produce("orders", [(index, batch)]))
+            if error == Error.NONE:
+                assert offset == len(acknowledged)
+                acknowledged.append(batch)
+            return error
+
+        errors = (write(1, b"%d" % number) for number in itertools.count())
+        assert next(error for error in errors if error) == Error.STORAGE
+        assert len(acknowledged) > 10
+        assert "No space left" in cluster.nodes[1].log()
+
+        moved = wait_for_partitions(cluster, "orders", "no broker 1", lambda s: s.isr == {2, 3})
+        leader = moved[index].leader
+        assert leader in (2, 3)
+        assert write(1, b"refused") == Error.NOT_LEADER
+        for _ in range(20):
+            assert write(leader, b"while it is full") == Error.NONE
+
+        ballast.unlink()
+        wait_for_full_isr(cluster, "orders")
+        assert write(leader, b"afterwards") == Error.NONE
+        cluster.stop(2, 3)
+        wait_for_partitions(cluster, "orders", "leader 1", lambda state: state.leader == 1)
+        cluster.start(2)
+        wait_for_partitions(cluster, "orders", "two in sync", lambda state: state.isr == {1, 2})
+        with Peer(cluster.nodes[1].address) as peer:
+            for offset, batch in enumerate(acknowledged):
+                [read] = peer.fetch(messages.fetch("orders", [index], offset, each_max=1))
+                assert read[16:] == batch[16:]
