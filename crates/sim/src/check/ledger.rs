@@ -184,6 +184,24 @@ impl Ledger {
         self.verify(Depth::NewClaims)
     }
 
+    pub fn acknowledged_mark(&mut self, broker: NodeId, mark: &[u8]) -> Verdict {
+        let Some(replica) = self.replicas.get_mut(&broker) else {
+            return Ok(());
+        };
+        replica.refresh();
+        let is_marked = |batch: &&StoredBatch| {
+            batch
+                .records()
+                .windows(mark.len())
+                .any(|bytes| bytes == mark)
+        };
+        // If the broker has lost the record since, only reading it back can tell more.
+        let Some(batch) = replica.batches.iter().rev().find(is_marked).cloned() else {
+            return Ok(());
+        };
+        self.acknowledged(broker, batch.header.base_offset, batch)
+    }
+
     pub fn read(
         &mut self,
         epoch: LeaderEpoch,

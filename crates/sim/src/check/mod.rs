@@ -216,6 +216,16 @@ impl Checker {
         })
     }
 
+    /// A broker has acknowledged a record of its own making, which contains `mark`.
+    pub fn acknowledged_mark(
+        &mut self,
+        partition: PartitionId,
+        broker: NodeId,
+        mark: &[u8],
+    ) -> Verdict {
+        self.with_ledger(partition, |ledger| ledger.acknowledged_mark(broker, mark))
+    }
+
     /// The leader of `epoch` has answered a consumer.
     pub fn read(
         &mut self,

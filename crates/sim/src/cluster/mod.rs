@@ -56,6 +56,8 @@ pub const CONTROLLER_PORT: u16 = 9093;
 /// The simulated time after which a wait fails the run.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+const CLIENTS_MACHINE: &str = "clients";
+
 /// How often every disk is checked, beside the checks that events call for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -91,7 +93,7 @@ impl Cluster {
             .map(|id| (id, nodes[&id].machine.disk().clone()));
         let cluster = Self(Arc::new(Shared {
             checker: Mutex::new(Checker::new(plan.settings.clone(), disks)),
-            clients: world.machine("clients").boot(),
+            clients: world.machine(CLIENTS_MACHINE).boot(),
             metadata_changed: watch::Sender::new(()),
             world,
             plan,
@@ -134,6 +136,10 @@ impl Cluster {
     /// The clients' machine, named `clients`. Spawn a story's background tasks here.
     pub fn host(&self) -> &Host {
         &self.0.clients
+    }
+
+    pub fn clients_machine(&self) -> Machine {
+        self.world().machine(CLIENTS_MACHINE)
     }
 
     pub fn machine(&self, node: NodeId) -> &Machine {

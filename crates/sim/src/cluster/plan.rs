@@ -154,3 +154,14 @@ impl Plan {
         configs
     }
 }
+
+impl std::fmt::Display for Plan {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (brokers, controllers) = (self.broker_ids(), self.controller_ids());
+        write!(
+            formatter,
+            "brokers {brokers:?} and controllers {controllers:?}, with {:?}",
+            self.settings
+        )
+    }
+}

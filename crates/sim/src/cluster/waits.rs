@@ -17,10 +17,15 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 impl Cluster {
     /// Awaits `work`, which `what` describes.
     pub async fn patiently<T>(&self, what: &str, work: impl Future<Output = T>) -> T {
-        if let Ok(value) = timeout(PATIENCE, work).await {
+        self.within(PATIENCE, what, work).await
+    }
+
+    /// As [`Self::patiently`], with another limit.
+    pub async fn within<T>(&self, limit: Duration, what: &str, work: impl Future<Output = T>) -> T {
+        if let Ok(value) = timeout(limit, work).await {
             return value;
         }
-        let mut detail = format!("waited {PATIENCE:?} for {what}");
+        let mut detail = format!("waited {limit:?} for {what}");
         for topic in self.image().topics() {
             for (id, state) in topic.partitions() {
                 detail += &format!("\n  {}-{}: {state:?}", topic.name, id.index);

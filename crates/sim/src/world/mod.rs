@@ -170,6 +170,11 @@ impl World {
         self.recorder.note(None, text.into());
     }
 
+    /// Whether a line of the trace after the time `since` contains `words`.
+    pub fn has_logged(&self, words: &str, since: Duration) -> bool {
+        self.recorder.has_logged(words, since)
+    }
+
     /// Calls `observer` with the machine's name after each step of each process, when no
     /// lock of that process is held. It replaces any earlier observer.
     pub fn after_each_step(&self, observer: impl FnMut(&str) + Send + 'static) {

@@ -99,6 +99,16 @@ impl Recorder {
         self.push(machine, None, text);
     }
 
+    pub fn has_logged(&self, words: &str, since: Duration) -> bool {
+        let trace = self.trace.lock();
+        let mut recent = trace
+            .lines
+            .iter()
+            .rev()
+            .take_while(|line| line.time > since);
+        recent.any(|line| line.text.contains(words))
+    }
+
     pub fn take_trace(&self) -> Trace {
         std::mem::take(&mut self.trace.lock())
     }

@@ -1,0 +1,224 @@
+//! What a cluster must get done in bounded time, once all of it or a core of it is healthy.
+
+use std::time::Duration;
+
+use highwater_metadata::{Image, PartitionState};
+use highwater_protocol::{NodeId, PartitionId};
+use tokio::time::sleep;
+
+use super::draw_replicas;
+use super::nemesis::Nemesis;
+use crate::cluster::{Acks, Cluster, requests};
+use crate::workload::Workload;
+
+/// The longest timeout in a run is 30 s, and recovery may have to sit out two of them.
+const RECOVERY_TIME_MAX: Duration = Duration::from_secs(75);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What befalls a node outside the core, for good.
+const LASTING_FAULTS: &[fn(&Cluster, NodeId)] = &[
+    |cluster, node| cluster.kill(node),
+    |cluster, node| drop(cluster.cut_power(node)),
+    |cluster, node| cluster.pause(node),
+    |cluster, node| cluster.isolate(node),
+    |cluster, node| {
+        for_others(cluster, node, |other| {
+            cluster
+                .network()
+                .block(cluster.machine(node), cluster.machine(other))
+        })
+    },
+    |cluster, node| {
+        for_others(cluster, node, |other| {
+            cluster
+                .network()
+                .block(cluster.machine(other), cluster.machine(node))
+        })
+    },
+];
+
+fn for_others(cluster: &Cluster, node: NodeId, act: impl Fn(NodeId)) {
+    cluster
+        .nodes()
+        .into_iter()
+        .filter(|&other| other != node)
+        .for_each(act);
+}
+
+/// Heals a majority of the controllers and some brokers, and leaves the rest broken.
+pub(super) async fn recover_with_core(nemesis: &mut Nemesis) {
+    let core = draw_core(nemesis);
+    let cluster = nemesis.cluster.clone();
+    cluster
+        .world()
+        .note(format!("only the core {core:?} is healed"));
+    cluster.heal();
+    nemesis.heal(&core);
+    for node in cluster
+        .nodes()
+        .into_iter()
+        .filter(|node| !core.contains(node))
+    {
+        nemesis.chance.pick(LASTING_FAULTS)(&cluster, node);
+    }
+    keeping_up(
+        &cluster,
+        &core,
+        "the core to recover",
+        recover(&cluster, &core),
+    )
+    .await;
+}
+
+fn draw_core(nemesis: &mut Nemesis) -> Vec<NodeId> {
+    let (nodes, controllers) = (nemesis.cluster.nodes(), nemesis.cluster.controllers());
+    let lost_voter = nemesis.lost_voter();
+    let mut core = nodes.clone();
+    let count = nemesis.chance.within(1..=2);
+    for node in draw_replicas(&mut nemesis.chance, &nodes, count) {
+        let is_sound = |id: &&NodeId| **id != node && core.contains(id) && Some(**id) != lost_voter;
+        if controllers.iter().filter(is_sound).count() > controllers.len() / 2 {
+            core.retain(|&id| id != node);
+        }
+    }
+    core
+}
+
+/// Ends every fault, and waits for all replicas, controllers and clients to catch up.
+pub(super) async fn recover_fully(nemesis: &mut Nemesis, workload: &mut Workload) {
+    let (cluster, nodes) = (nemesis.cluster.clone(), nemesis.cluster.nodes());
+    nemesis.heal(&nodes);
+    keeping_up(
+        &cluster,
+        &nodes,
+        "every partition to recover",
+        recover(&cluster, &nodes),
+    )
+    .await;
+    keeping_up(
+        &cluster,
+        &nodes,
+        "every controller to be a voter and catch up",
+        complete_quorum(&cluster),
+    )
+    .await;
+
+    workload.stop_writing();
+    for &partition in &nemesis.targets {
+        let end = cluster.latest_offset(partition).await;
+        let topic = cluster.topic_name(partition);
+        let what = format!(
+            "consumers of {topic}-{} to reach offset {end}",
+            partition.index
+        );
+        let consumed = until(async || workload.has_consumed(partition, end));
+        keeping_up(&cluster, &nodes, &what, consumed).await;
+        // The checker compares every record with what it was told before.
+        cluster.read_all(partition).await;
+    }
+    let committed = until(async || workload.have_groups_committed());
+    keeping_up(&cluster, &nodes, "every group to commit", committed).await;
+}
+
+/// Awaits `work`, and starts any of `nodes` that an earlier fault has brought down.
+pub(super) async fn keeping_up<T>(
+    cluster: &Cluster,
+    nodes: &[NodeId],
+    what: &str,
+    work: impl Future<Output = T>,
+) -> T {
+    let restart = async {
+        loop {
+            let down = nodes
+                .iter()
+                .filter(|&&node| !cluster.machine(node).is_running());
+            down.for_each(|&node| cluster.start(node));
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        never = restart => never,
+        value = cluster.within(RECOVERY_TIME_MAX, what, work) => value,
+    }
+}
+
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    while !holds().await {
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn recover(cluster: &Cluster, core: &[NodeId]) {
+    for broker in cluster
+        .brokers()
+        .into_iter()
+        .filter(|broker| core.contains(broker))
+    {
+        cluster.wait_until_serving(broker).await;
+    }
+    let image = cluster.image();
+    for (partition, _) in image.topics().flat_map(|topic| topic.partitions()) {
+        until(async || has_recovered(cluster, &cluster.image(), partition, core).await).await;
+    }
+}
+
+/// Whether the partition is on all its replicas in the core, and takes writes if it may.
+async fn has_recovered(
+    cluster: &Cluster,
+    image: &Image,
+    partition: PartitionId,
+    core: &[NodeId],
+) -> bool {
+    let Some((topic, state)) = image.topic(partition.topic).zip(image.partition(partition)) else {
+        return true;
+    };
+    let Some(leader) = state.leader else {
+        return must_wait_for_outsider(state, core);
+    };
+    if !state
+        .isr
+        .iter()
+        .eq(state.replicas.iter().filter(|id| core.contains(id)))
+    {
+        return false;
+    }
+    if state.isr.len() < image.min_isr(topic, state) || topic.is_internal() {
+        return true;
+    }
+    let mut client = cluster.client().with_timeout(WRITE_TIMEOUT);
+    let batch = requests::batch(
+        &[format!("recovered at {:?}", cluster.world().elapsed())],
+        None,
+    );
+    client
+        .produce(leader, partition, batch, Acks::All)
+        .await
+        .is_ok()
+}
+
+/// Whether only a replica outside the core may hold all that is committed.
+fn must_wait_for_outsider(state: &PartitionState, core: &[NodeId]) -> bool {
+    let is_outside = |id: &NodeId| !core.contains(id);
+    if !state.elr.is_empty() {
+        state.elr.iter().all(is_outside)
+    } else if state.lost_a_disk || state.last_known_elr.is_empty() {
+        state.replicas.iter().any(is_outside)
+    } else {
+        state.last_known_elr.iter().any(is_outside)
+    }
+}
+
+async fn complete_quorum(cluster: &Cluster) {
+    let is_complete = async || {
+        cluster.quorum().await.is_some_and(|status| {
+            let members = status.members.iter();
+            members
+                .filter(|member| member.is_voter && member.log_end >= status.committed)
+                .count()
+                == cluster.controllers().len()
+        })
+    };
+    until(is_complete).await;
+}

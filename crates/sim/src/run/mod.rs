@@ -1,0 +1,78 @@
+//! A whole run, drawn from one seed: a cluster, its clients, its faults and its recovery.
+
+mod faults;
+mod liveness;
+mod nemesis;
+mod shape;
+mod tally;
+
+pub(crate) use shape::draw_replicas;
+pub use tally::Tally;
+
+use crate::cluster::Cluster;
+use crate::workload::Workload;
+use crate::world::{Chance, Options, Outcome};
+use nemesis::Nemesis;
+
+pub fn simulate(options: Options) -> Outcome<Tally> {
+    // The world draws from the seed itself, so this stream must start elsewhere.
+    let mut chance = Chance::new(!options.seed);
+    let plan = shape::draw_plan(options, &mut chance);
+    let description = plan.to_string();
+    let mut outcome = plan.try_run_unstarted(async |cluster| {
+        cluster.world().note(description);
+        drive(cluster, chance).await
+    });
+    if let Ok(tally) = &mut outcome.result {
+        tally.count_lines(&outcome.trace);
+    }
+    outcome
+}
+
+async fn drive(cluster: Cluster, mut chance: Chance) -> Tally {
+    let (mut nemesis, nodes) = (
+        Nemesis::new(cluster.clone(), chance.fork()),
+        cluster.nodes(),
+    );
+    nodes.iter().for_each(|&node| cluster.start(node));
+    if chance.one_in(6) {
+        nemesis.rage(3, 60).await;
+        nemesis.heal(&nodes);
+    }
+    let founding = async {
+        for broker in cluster.brokers() {
+            cluster.wait_until_serving(broker).await;
+        }
+        shape::create_topics(&cluster, &mut chance).await
+    };
+    nemesis.targets =
+        liveness::keeping_up(&cluster, &nodes, "the cluster to be founded", founding).await;
+
+    // Faults come in storms, with calm between them for the cluster to get some work done.
+    let mut workload = Workload::start(&cluster, &nemesis.targets, &mut chance);
+    for _ in 0..chance.within(2..=3) {
+        nemesis.tend_for(chance.millis(500..=5000)).await;
+        nemesis
+            .rage(chance.within(3..=9), chance.pick(&[500, 1500, 3000]))
+            .await;
+    }
+    nemesis.tend_for(chance.millis(0..=2000)).await;
+    if chance.one_in(3) {
+        liveness::recover_with_core(&mut nemesis).await;
+    }
+    liveness::recover_fully(&mut nemesis, &mut workload).await;
+
+    let mut tally = Tally::default();
+    (tally.runs, tally.simulated) = (1, cluster.world().elapsed());
+    (tally.acknowledged, tally.faults) = (workload.finish(), nemesis.struck);
+    for (partition, _) in cluster
+        .image()
+        .topics()
+        .flat_map(|topic| topic.partitions())
+    {
+        tally.partitions += 1;
+        tally.intact_partitions += u64::from(cluster.is_intact(partition));
+    }
+    tally.count_elections(&cluster.elections());
+    tally
+}

@@ -1,0 +1,90 @@
+//! Draws a run's topology, settings and topics.
+
+use highwater_protocol::{NodeId, PartitionId};
+
+use crate::cluster::{Cluster, Plan};
+use crate::world::{Chance, Options};
+
+pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
+    let brokers = chance.pick(&[3, 3, 4, 5]);
+    let plan = Plan::new(options)
+        .brokers(brokers)
+        .controllers(chance.pick(&[1, 1, 3, 3, 3, 5]));
+    let plan = if chance.one_in(2) {
+        plan.combined()
+    } else {
+        plan
+    };
+    plan.set("min.insync.replicas", chance.pick(&[1, 2, 2, 2]))
+        .set(
+            "log.segment.bytes",
+            chance.pick(&[1024, 4096, 4096, 1 << 20]),
+        )
+        .set("log.index.interval.bytes", chance.pick(&[0, 300, 4096]))
+        .set(
+            "replica.lag.time.max.ms",
+            chance.pick(&[600, 1500, 4000, 30_000]),
+        )
+        .set(
+            "replica.fetch.max.bytes",
+            chance.pick(&[500, 1 << 20, 1 << 20]),
+        )
+        .set("replica.socket.timeout.ms", chance.pick(&[2000, 30_000]))
+        .set(
+            "replica.high.watermark.checkpoint.interval.ms",
+            chance.pick(&[300, 5000, 5000]),
+        )
+        .set(
+            "broker.session.timeout.ms",
+            chance.pick(&[1200, 2250, 2250, 6000]),
+        )
+        .set(
+            "metadata.snapshot.interval.entries",
+            chance.pick(&[3, 10, 10_000]),
+        )
+        .set("controlled.shutdown.enable", !chance.one_in(8))
+        .set("replica.stall.time.max.ms", chance.pick(&[0, 1000, 1000]))
+        .set(
+            "log.flush.interval.messages",
+            chance.pick(&[1, 20, i64::MAX, i64::MAX, i64::MAX, i64::MAX]),
+        )
+        .set("auto.create.topics.enable", false)
+        .set("offsets.topic.num.partitions", chance.within(1..=2))
+        .set("offsets.topic.replication.factor", 3)
+        .set("group.min.session.timeout.ms", 0)
+        .set("group.initial.rebalance.delay.ms", 0)
+}
+
+/// Creates the topics that last for the whole run.
+pub(super) async fn create_topics(cluster: &Cluster, chance: &mut Chance) -> Vec<PartitionId> {
+    let (brokers, mut partitions) = (cluster.brokers(), Vec::new());
+    for name in &["orders", "payments", "stock"][..chance.within(2..=3)] {
+        let factor = chance.pick(&[1, 2, 3, 3, 3, 3, 4, 5]).min(brokers.len());
+        let min_isr = chance
+            .pick(&[1, 2, 2, 2, 3, factor])
+            .min(factor)
+            .to_string();
+        let is_unclean = chance.one_in(6).to_string();
+        let count = chance.pick(&[1, 1, 2]);
+        let assignment: Vec<_> = (0..count)
+            .map(|_| draw_replicas(chance, &brokers, factor))
+            .collect();
+        let configs = [
+            ("min.insync.replicas", &*min_isr),
+            ("unclean.leader.election.enable", &*is_unclean),
+        ];
+        cluster.world().note(format!(
+            "topic {name} is to be {assignment:?}, with {configs:?}"
+        ));
+        partitions.extend(cluster.create_topic(name, &assignment, &configs).await);
+    }
+    partitions
+}
+
+/// `count` different nodes, in any order.
+pub(crate) fn draw_replicas(chance: &mut Chance, nodes: &[NodeId], count: usize) -> Vec<NodeId> {
+    let mut left = nodes.to_vec();
+    (0..count)
+        .map(|_| left.swap_remove(chance.within(0..=left.len() - 1)))
+        .collect()
+}

@@ -1,0 +1,153 @@
+//! The clients of a seeded run. Each is a task that retries as a real client does.
+
+mod admin;
+mod consumer;
+mod group;
+mod producers;
+mod routes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use highwater_host::Task;
+use highwater_protocol::{Offset, PartitionId};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use crate::cluster::{Acks, Client, Cluster};
+use crate::world::Chance;
+
+const GROUPS: [&str; 2] = ["billing", "shipping"];
+
+/// What the clients have got done.
+#[derive(Default)]
+struct Progress {
+    /// Set once the run only waits for the clients to catch up.
+    is_winding_down: AtomicBool,
+    values_made: AtomicU64,
+    acknowledged: AtomicU64,
+    consumed: Mutex<BTreeMap<PartitionId, Offset>>,
+    /// How often each group has committed an offset and read it back.
+    commits: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+/// What one client task works with.
+struct Actor {
+    cluster: Cluster,
+    client: Client,
+    chance: Chance,
+    progress: Arc<Progress>,
+    /// The partitions that last for the whole run.
+    partitions: Vec<PartitionId>,
+    timeout: Duration,
+    pause_max_ms: u64,
+}
+
+impl Actor {
+    async fn pause(&mut self) {
+        sleep(self.chance.millis(0..=self.pause_max_ms)).await;
+    }
+
+    async fn back_off(&mut self) {
+        sleep(self.chance.millis(20..=400)).await;
+    }
+
+    /// Values that no other batch has.
+    fn new_values(&mut self) -> Vec<String> {
+        let padding = "-".repeat(self.chance.pick(&[0, 0, 20, 150]));
+        let count = self.chance.within(1..=3);
+        let value = |_| {
+            format!(
+                "{}{padding}",
+                self.progress.values_made.fetch_add(1, Ordering::Relaxed)
+            )
+        };
+        (0..count).map(value).collect()
+    }
+
+    fn count_acknowledgement(&self) {
+        self.progress.acknowledged.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// Dropping it ends every client.
+pub(crate) struct Workload {
+    progress: Arc<Progress>,
+    /// Those that add records or change topics.
+    writers: Vec<Task<()>>,
+    readers: Vec<Task<()>>,
+}
+
+impl Workload {
+    pub fn start(cluster: &Cluster, partitions: &[PartitionId], chance: &mut Chance) -> Self {
+        let progress = Arc::new(Progress::default());
+        let mut seeds = chance.fork();
+        let mut actor = |pause_max_ms| {
+            let timeout = seeds.millis(300..=4000);
+            Actor {
+                cluster: cluster.clone(),
+                client: cluster.client().with_timeout(timeout),
+                chance: seeds.fork(),
+                progress: progress.clone(),
+                partitions: partitions.to_vec(),
+                timeout,
+                pause_max_ms,
+            }
+        };
+
+        let host = cluster.host();
+        let (mut writers, mut readers) = (Vec::new(), Vec::new());
+        for &partition in partitions {
+            // A partition that is often idle has epochs without records.
+            let pause_max_ms = chance.pick(&[200, 500, 500, 3000]);
+            writers.push(host.spawn(actor(pause_max_ms).produce_idempotently(partition)));
+            for acks in [Acks::All, Acks::One] {
+                if chance.one_in(2) {
+                    writers.push(host.spawn(actor(pause_max_ms).write(partition, acks)));
+                }
+            }
+            readers.push(host.spawn(actor(600).poll_latest_offset(partition)));
+        }
+        if chance.one_in(2) {
+            writers.push(host.spawn(actor(2000).create_and_delete_topics()));
+        }
+        if chance.one_in(3) {
+            writers.push(host.spawn(actor(4000).change_min_isr()));
+        }
+        for broker in cluster.brokers() {
+            readers.push(host.spawn(actor(200).consume(broker, !chance.one_in(3))));
+        }
+        for group in GROUPS {
+            readers.push(host.spawn(actor(700).commit_offsets(group)));
+        }
+        Self {
+            progress,
+            writers,
+            readers,
+        }
+    }
+
+    pub fn stop_writing(&mut self) {
+        self.writers.clear();
+        self.progress.is_winding_down.store(true, Ordering::Relaxed);
+        self.progress.commits.lock().clear();
+    }
+
+    /// Whether the consumers have come this far.
+    pub fn has_consumed(&self, partition: PartitionId, end: Offset) -> bool {
+        self.progress.consumed.lock().get(&partition) >= Some(&end)
+    }
+
+    /// Whether each group has committed an offset and read it back since writing stopped.
+    pub fn have_groups_committed(&self) -> bool {
+        self.progress.commits.lock().len() == GROUPS.len()
+    }
+
+    /// Ends the clients. Returns how many batches were acknowledged under `acks=all`.
+    pub fn finish(self) -> u64 {
+        drop(self.readers);
+        self.progress.acknowledged.load(Ordering::Relaxed)
+    }
+}
