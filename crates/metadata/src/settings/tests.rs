@@ -130,6 +130,40 @@ fn an_error_names_the_line_and_the_cause() {
 }
 
 #[test]
+fn an_error_names_the_line_that_an_editor_shows() {
+    let continued = CLEAN.replace(',', ",\\\n  ");
+    let text = format!("\u{feff}# a comment\n\n{continued}num.partitions: three \n");
+    for ending in ["\n", "\r\n", "\r"] {
+        let file = text.replace('\n', ending);
+        let error = load(Some(file.as_bytes()), &[]).unwrap_err().to_string();
+        assert!(error.starts_with("node.properties, line 12: "), "{error}");
+    }
+}
+
+#[test]
+fn files_in_the_shape_of_kafkas_own_load_or_say_what_to_add() {
+    let load_as = |role: &str, listeners: &str| {
+        let file = format!(
+            "controller.quorum.bootstrap.servers=localhost:9093\n\
+             process.roles={role}\nnode.id=1\nlisteners={listeners}\n\
+             controller.listener.names=CONTROLLER\nlog.dirs=/data\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL\n\
+             share.coordinator.state.topic.min.isr=1\ntransaction.state.log.min.isr=1"
+        );
+        load(Some(file.as_bytes()), &[])
+    };
+    for (role, listeners) in [
+        ("broker,controller", "PLAINTEXT://:9092,CONTROLLER://:9093"),
+        ("controller", "CONTROLLER://:9093"),
+    ] {
+        assert!(load_as(role, listeners).unwrap().warnings.is_empty());
+    }
+    let error = load_as("broker", "PLAINTEXT://:9092").unwrap_err();
+    let error = error.to_string();
+    assert!(error.contains("line 1: ") && error.contains("voters=ID@localhost:9093"));
+}
+
+#[test]
 fn a_missing_setting_points_at_its_misspelling() {
     let error = load(Some(CLEAN.replace("roles", "role").as_bytes()), &[]).unwrap_err();
     assert!(
