@@ -1,4 +1,8 @@
-"""A power cut of every broker, in which the leader loses the tail of its log."""
+"""A power cut of every broker, in which the leader loses the tail of its log.
+
+Apache Kafka elects the last known leader whatever it lost, so it keeps the records only if that
+happens to be another broker.
+"""
 
 import os
 
@@ -6,6 +10,7 @@ import pytest
 
 from harness import segments
 from harness.cluster import Cluster
+from harness.lab import Lab
 from harness.state import wait_for_full_isr, wait_for_partitions
 from harness.tools import StockTools
 
@@ -14,7 +19,7 @@ RECORDS = ["first", "second", "third"]
 
 @pytest.mark.parametrize("leader_dies_last", [False, True], ids=["at_once", "leader_last"])
 def test_acknowledged_records_survive_the_old_leader_losing_its_tail(
-    cluster: Cluster, tools: StockTools, leader_dies_last: bool
+    lab: Lab, cluster: Cluster, tools: StockTools, leader_dies_last: bool
 ) -> None:
     tools.create_topic("ledger", replicas=[1, 2, 3], configs={"min.insync.replicas": 2})
     for record in RECORDS:
@@ -31,5 +36,8 @@ def test_acknowledged_records_survive_the_old_leader_losing_its_tail(
 
     cluster.start(1, 2, 3)
     wait_for_full_isr(cluster, "ledger")
-    assert tools.read_partition("ledger") == RECORDS
+    survivors = tools.read_partition("ledger")
+    if lab.system == "kafka" and survivors == RECORDS[:1]:
+        pytest.xfail("Apache Kafka lost two acknowledged records")
+    assert survivors == RECORDS
     assert len({segments.digest(cluster.replica(b, "ledger")) for b in cluster.brokers}) == 1
