@@ -48,6 +48,13 @@ pub struct FollowerFetch {
     pub offset: Offset,
 }
 
+/// Why a review's proposal drops whom it drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Stall,
+    Lag,
+}
+
 /// A leader's state for one leader epoch.
 #[derive(Clone, Debug)]
 pub struct Leadership {
@@ -202,17 +209,32 @@ impl Leadership {
             })
     }
 
-    /// Call now and then, and when brokers change state. Returns whether it led to a
+    /// Call now and then, and when brokers change state. It may lead to a
     /// proposal: to drop the followers that stall or lag, and to add those that could not join
     /// when they last fetched.
-    pub fn review(&mut self, standing: Standing) -> bool {
+    pub fn review(&mut self, standing: Standing) -> Option<Cause> {
         self.advance(standing);
-        self.proposal.is_none()
-            && (self.evict_stalled(standing)
-                || self.propose(|this, follower| {
-                    follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
-                        && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
-                }))
+        if self.proposal.is_some() {
+            return None;
+        }
+        if self.evict_stalled(standing) {
+            return Some(Cause::Stall);
+        }
+        let belongs = |this: &Self, follower: &Follower| {
+            follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
+                && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
+        };
+        self.propose(belongs).then_some(Cause::Lag)
+    }
+
+    /// The members that the pending proposal leaves out.
+    pub fn leaving(&self) -> Vec<NodeId> {
+        let stays = |id: &NodeId| {
+            self.proposal
+                .as_ref()
+                .is_none_or(|proposal| proposal.isr.iter().any(|(member, _)| member == id))
+        };
+        self.isr.iter().copied().filter(|id| !stays(id)).collect()
     }
 
     /// Proposes to drop the members that stand still, if all the others are ahead of

@@ -8,5 +8,5 @@ mod reconcile;
 #[cfg(test)]
 mod tests;
 
-pub use leadership::{FollowerFetch, Leadership, Standing};
+pub use leadership::{Cause, FollowerFetch, Leadership, Standing};
 pub use reconcile::{divergence, truncation_point};

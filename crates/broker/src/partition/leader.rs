@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use highwater_metadata::Image;
 use highwater_metadata::control::IsrProposal;
 use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
-use highwater_replication::{Leadership, Standing};
+use highwater_replication::{Cause, Leadership, Standing};
 use highwater_storage::Log;
 use tokio::sync::oneshot;
+use tracing::info;
 
 use super::{Commit, Partition, Replica, Role};
 
@@ -129,7 +130,15 @@ impl Partition {
         // A sync that failed without harm is asked for again.
         self.sync_if_due(log);
         leader.awaiting_sync.release(self.durable_end(log));
-        self.standing(image, log, |standing| leader.rules.review(standing));
+        if let Some(cause) = self.standing(image, log, |standing| leader.rules.review(standing)) {
+            let fault = match cause {
+                Cause::Stall => "has stalled while another follower moved on",
+                Cause::Lag => "has not caught up within replica.lag.time.max.ms",
+            };
+            for broker in leader.rules.leaving() {
+                info!("{self}: asking to drop broker {broker} from the ISR: it {fault}");
+            }
+        }
         // A proposal is sent again and again until the metadata settles it.
         if leader.rules.proposal().is_some() {
             self.common.signals.proposals.add(self.id);

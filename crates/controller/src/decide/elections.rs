@@ -1,7 +1,9 @@
 //! Elections that no broker's death calls for: an operator's, and the replacement of a
 //! leader that its followers cannot reach.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use highwater_metadata::PartitionState;
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
@@ -83,6 +85,7 @@ pub(crate) fn replace_cut_off_leaders(
     is_cut_off: impl Fn(NodeId) -> bool,
     reaches: impl Fn(NodeId, NodeId) -> bool,
 ) {
+    let replaced = RefCell::new(BTreeSet::new());
     draft.revise_all(|state, rules: &Rules| {
         let leader = state.leader.filter(|&leader| is_cut_off(leader))?;
         let follows = |id: NodeId, head: NodeId| {
@@ -104,6 +107,7 @@ pub(crate) fn replace_cut_off_leaders(
             rules.image.is_active(id) && !state.damaged.contains(&id) && copies(id) >= wanted
         });
         let successor = able.min_by_key(|&id| (!state.isr.contains(&id), Reverse(copies(id))))?;
+        replaced.borrow_mut().insert(leader);
         Some(partition::hand_over(
             state,
             successor,
@@ -111,4 +115,7 @@ pub(crate) fn replace_cut_off_leaders(
             rules,
         ))
     });
+    for leader in replaced.into_inner() {
+        draft.note(format!("broker {leader} cannot be reached by enough of its followers, and is replaced as their leader"));
+    }
 }

@@ -145,9 +145,12 @@ impl Ledger {
                 since: Some(state.leader_epoch),
                 ..History::default()
             };
-            self.replicas
-                .values_mut()
-                .for_each(|replica| replica.matched = 0);
+            // Damage is dealt only to committed segments, which this election may undo.
+            for replica in self.replicas.values_mut() {
+                replica.matched = 0;
+                replica.restore();
+                replica.forget_scars();
+            }
         }
 
         self.copies_min = if state.isr.len() >= min_isr {
@@ -158,6 +161,29 @@ impl Ledger {
         self.losers
             .retain(|id| !state.isr.contains(id) || self.suspects.contains_key(id));
         Ok(election)
+    }
+
+    /// Restores the damaged replicas among `brokers` that none of the others could repair.
+    pub fn restore_unrepairable(&mut self, brokers: &[NodeId]) {
+        self.replicas.values_mut().for_each(Replica::refresh);
+        for id in brokers {
+            let holds = |(other, replica): (&NodeId, &Replica), batch: &StoredBatch| {
+                brokers.contains(other)
+                    && batch_at(&replica.batches, batch.header.base_offset) == Some(batch)
+                    && !replica.unrepaired().contains(batch)
+            };
+            let lacking = self
+                .replicas
+                .get(id)
+                .map(Replica::unrepaired)
+                .unwrap_or_default();
+            if !lacking
+                .iter()
+                .all(|batch| self.replicas.iter().any(|other| holds(other, batch)))
+            {
+                self.replicas.entry(*id).and_modify(Replica::restore);
+            }
+        }
     }
 
     /// Whether the word of this epoch's leader still counts.

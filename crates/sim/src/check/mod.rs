@@ -14,7 +14,7 @@ use highwater_protocol::{IncarnationId, LeaderEpoch, NodeId, Offset, PartitionId
 
 pub use ledger::Floor;
 pub(crate) use replica::Replica;
-pub use replica::StoredBatch;
+pub use replica::{Damage, StoredBatch};
 
 use crate::world::{Failure, SimDisk};
 use ledger::{Depth, Ledger};
@@ -104,18 +104,64 @@ impl Checker {
         self.processes.insert(incarnation, process);
     }
 
+    /// Under `flush.messages=1` nothing unsynced was promised, so only a wipe is a loss.
     fn collect_losses(&mut self) {
         for (&id, broker) in &self.brokers {
             let loss = broker.disk.take_loss();
             for ledger in self.ledgers.values_mut().filter(|_| !loss.is_empty()) {
-                let replica = ledger.replicas.get(&id);
-                if replica
-                    .is_some_and(|replica| loss.paths.iter().any(|path| replica.depends_on(path)))
-                {
+                let Some(replica) = ledger.replicas.get_mut(&id) else {
+                    continue;
+                };
+                let is_wiped = loss
+                    .paths
+                    .iter()
+                    .any(|path| Path::new(DATA_DIRECTORY).starts_with(path));
+                if is_wiped {
+                    replica.forget_scars();
+                }
+                let may_lose = is_wiped || keys::FLUSH_MESSAGES.get(&self.settings) > 1;
+                if may_lose && loss.paths.iter().any(|path| replica.depends_on(path)) {
                     ledger.record_loss(id, broker.process);
                 }
             }
         }
+    }
+
+    /// Damages a synced, committed batch. That excuses nothing: it must be repaired.
+    pub fn damage(
+        &mut self,
+        broker: NodeId,
+        partition: PartitionId,
+        offset: Offset,
+        damage: Damage,
+        random: u64,
+    ) -> Option<()> {
+        self.collect_losses();
+        let replica = self
+            .ledgers
+            .get_mut(&partition)?
+            .replicas
+            .get_mut(&broker)?;
+        let damaged = replica.damage(offset, damage, random);
+        self.brokers.get(&broker)?.disk.take_loss();
+        damaged
+    }
+
+    /// Undoes the damage on `brokers` of which they have no sound copy between them.
+    pub fn restore_unrepairable(&mut self, brokers: &[NodeId]) {
+        self.collect_losses();
+        self.ledgers
+            .values_mut()
+            .for_each(|ledger| ledger.restore_unrepairable(brokers));
+    }
+
+    pub fn is_all_damage_repaired(&mut self) -> bool {
+        self.collect_losses();
+        let mut replicas = self
+            .ledgers
+            .values()
+            .flat_map(|ledger| ledger.replicas.values());
+        replicas.all(|replica| replica.unrepaired().is_empty())
     }
 
     /// Takes in an image that a controller has just published.

@@ -1,5 +1,6 @@
 //! A replica's log as its files show it, read without the product's storage code.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -96,6 +97,9 @@ pub(crate) struct Replica {
     pub(super) matched: usize,
     /// How many of `batches` have been compared with what others hold in their epochs.
     pub(super) attributed: usize,
+    /// What the segments that were damaged on purpose held before. The broker must treat
+    /// them as still that long, and so does the checker.
+    scars: BTreeMap<PathBuf, Bytes>,
 }
 
 impl Replica {
@@ -108,6 +112,7 @@ impl Replica {
             batches: Vec::new(),
             matched: 0,
             attributed: 0,
+            scars: BTreeMap::new(),
         }
     }
 
@@ -123,6 +128,17 @@ impl Replica {
         let is_ours = owner.is_some_and(|text| text.ends_with(self.topic.to_string().as_bytes()));
         files.retain(|(path, _)| is_ours && is_segment(path));
 
+        // A scarred segment never changes, whatever becomes of its file.
+        for known in self
+            .segments
+            .iter()
+            .filter(|known| self.scars.contains_key(&known.path))
+        {
+            files.retain(|(path, _)| *path != known.path);
+            files.push((known.path.clone(), known.status));
+        }
+        files.sort_by(|(a, _), (b, _)| a.cmp(b));
+
         let pairs = self.segments.iter().zip(&files);
         let kept = pairs
             .take_while(|(known, (_, status))| known.is_prefix_of(status))
@@ -132,6 +148,8 @@ impl Replica {
             self.matched = self.matched.min(self.batches.len());
             self.attributed = self.attributed.min(self.batches.len());
             self.segments.truncate(kept);
+            self.scars
+                .retain(|path, _| self.segments.iter().any(|known| known.path == *path));
         }
 
         self.read_appended();
@@ -172,6 +190,88 @@ impl Replica {
             segment.parsed_bytes += batch.header.size as u64;
             self.batches.push(batch);
         }
+    }
+}
+
+/// What can befall a segment that is synced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    FlipBit,
+    CutSegment,
+    RemoveSegment,
+}
+
+impl Replica {
+    /// Damages the batch at `offset`, if its whole segment is committed and the broker
+    /// knows it to be synced. `random` picks the bit or the byte.
+    pub(super) fn damage(&mut self, offset: Offset, damage: Damage, random: u64) -> Option<()> {
+        self.refresh();
+        let index = self
+            .batches
+            .partition_point(|batch| batch.header.end_offset() <= offset);
+        let next = self
+            .segments
+            .partition_point(|segment| segment.first_batch <= index);
+        let (segment, end) = (
+            self.segments.get(next.checked_sub(1)?)?,
+            self.segments.get(next)?.first_batch,
+        );
+        if end > self.matched || next >= self.segments_in_state()? {
+            return None;
+        }
+
+        let content: Vec<_> = self.batches[segment.first_batch..end]
+            .iter()
+            .map(|batch| batch.bytes.clone())
+            .collect();
+        let position: usize = content[..index - segment.first_batch]
+            .iter()
+            .map(Bytes::len)
+            .sum();
+        let bit = position as u64 * 8 + random % (self.batches[index].header.size as u64 * 8);
+        match damage {
+            Damage::FlipBit => self.disk.flip_bit(&segment.path, bit),
+            Damage::CutSegment => self.disk.cut_file(&segment.path, bit / 8),
+            Damage::RemoveSegment => self.disk.remove_file(&segment.path),
+        }
+        .ok()?;
+        self.scars
+            .insert(segment.path.clone(), content.concat().into());
+        Some(())
+    }
+
+    /// The count with which `log.state` begins, after its magic and version.
+    fn segments_in_state(&self) -> Option<usize> {
+        let state = self.disk.read_from(self.directory.join("log.state"), 6)?;
+        postcard::from_bytes(&state).ok()
+    }
+
+    /// The batches that its files should hold, and do not.
+    pub(super) fn unrepaired(&self) -> Vec<StoredBatch> {
+        let mut lacking = Vec::new();
+        for (path, content) in &self.scars {
+            let found = self.disk.read_from(path, 0).unwrap_or_default();
+            let mut position = 0;
+            for batch in StoredBatch::parse_all(content) {
+                let place = position..position + batch.header.size;
+                position = place.end;
+                if found.get(place) != Some(&batch.bytes) {
+                    lacking.push(batch);
+                }
+            }
+        }
+        lacking
+    }
+
+    /// Undoes the damage from outside.
+    pub(super) fn restore(&mut self) {
+        for (path, content) in &self.scars {
+            let _ = self.disk.restore_file(path, content);
+        }
+    }
+
+    pub(super) fn forget_scars(&mut self) {
+        self.scars.clear();
     }
 }
 

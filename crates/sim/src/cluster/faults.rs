@@ -1,8 +1,8 @@
 //! What can be done to a node. [`Cluster::machine`] and [`Cluster::network`] offer more.
 
-use highwater_protocol::NodeId;
+use highwater_protocol::{NodeId, Offset, PartitionId};
 
-use super::Cluster;
+use super::{Cluster, Damage};
 use crate::world::Loss;
 
 impl Cluster {
@@ -44,6 +44,30 @@ impl Cluster {
     pub fn restart(&self, node: NodeId) {
         self.kill(node);
         self.start(node);
+    }
+
+    /// Damages the batch at `offset`. Returns false, and does nothing, unless its segment
+    /// is full, committed and known to be synced.
+    pub fn damage(
+        &self,
+        broker: NodeId,
+        partition: PartitionId,
+        offset: Offset,
+        damage: Damage,
+    ) -> bool {
+        let random = self.host().random() as u64;
+        let is_damaged = self
+            .checker()
+            .damage(broker, partition, offset, damage, random)
+            .is_some();
+        if is_damaged {
+            let name = self.topic_name(partition);
+            self.world().note(format!(
+                "{damage:?} at offset {offset} of {name}-{} on broker {broker}",
+                partition.index
+            ));
+        }
+        is_damaged
     }
 
     pub fn pause(&self, node: NodeId) {

@@ -35,6 +35,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+pub use crate::check::Damage;
 pub use admin::MinIsr;
 pub use client::{Client, ClientError};
 pub use plan::Plan;

@@ -3,10 +3,11 @@
 //! A node that is down comes back by itself. Any other fault names its own end with
 //! [`Nemesis::later`]. A function returns `None` if it finds nothing to strike.
 
-use highwater_protocol::NodeId;
+use highwater_protocol::{NodeId, Offset};
 
 use super::draw_replicas;
 use super::nemesis::Nemesis;
+use crate::cluster::Damage;
 
 pub(super) struct Fault {
     pub name: &'static str,
@@ -48,6 +49,8 @@ pub(super) const FAULTS: &[Fault] = faults! {
     1 hang_disk,
     2 fail_sync,
     1 jump_clock,
+    2 cut_off_from_brokers,
+    4 damage_segments,
 };
 
 fn kill(nemesis: &mut Nemesis) -> Option<()> {
@@ -231,6 +234,31 @@ fn block_one_way(nemesis: &mut Nemesis) -> Option<()> {
 fn cut_off_from_controllers(nemesis: &mut Nemesis) -> Option<()> {
     let (node, controllers) = (nemesis.victim()?, nemesis.cluster.controllers());
     separate(nemesis, &[node], &controllers)
+}
+
+fn cut_off_from_brokers(nemesis: &mut Nemesis) -> Option<()> {
+    let (node, brokers) = (nemesis.victim()?, nemesis.cluster.brokers());
+    separate(nemesis, &[node], &brokers)
+}
+
+/// Strikes up to every replica of one partition, each in a place of its own.
+fn damage_segments(nemesis: &mut Nemesis) -> Option<()> {
+    nemesis.targets.first()?;
+    let partition = nemesis.chance.pick(&nemesis.targets);
+    let isr = nemesis.cluster.state(partition).isr.clone();
+    let count = nemesis.chance.within(0..=isr.len()).max(1).min(isr.len());
+    let mut has_struck = false;
+    for broker in draw_replicas(&mut nemesis.chance, &isr, count) {
+        let highest = nemesis.chance.pick(&[10, 100]);
+        let offset = Offset(nemesis.chance.within(0..=highest) as i64);
+        let damage = nemesis
+            .chance
+            .pick(&[Damage::FlipBit, Damage::FlipBit, Damage::CutSegment]);
+        // A process killed in mid-flush may have left `log.state` itself unsynced.
+        let is_running = nemesis.cluster.machine(broker).is_running();
+        has_struck |= is_running && nemesis.cluster.damage(broker, partition, offset, damage);
+    }
+    has_struck.then_some(())
 }
 
 fn delay(nemesis: &mut Nemesis, links: Vec<(NodeId, NodeId)>) -> Option<()> {

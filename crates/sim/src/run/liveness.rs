@@ -104,6 +104,9 @@ pub(super) async fn recover_fully(nemesis: &mut Nemesis, workload: &mut Workload
     )
     .await;
 
+    let repaired = until(async || cluster.checker().is_all_damage_repaired());
+    keeping_up(&cluster, &nodes, "all damage to be repaired", repaired).await;
+
     workload.stop_writing();
     for &partition in &nemesis.targets {
         let end = cluster.latest_offset(partition).await;

@@ -131,6 +131,7 @@ impl Nemesis {
         if nodes == cluster.nodes() {
             cluster.heal();
         }
+        cluster.checker().restore_unrepairable(nodes);
         for &node in nodes {
             let machine = cluster.machine(node);
             machine.disk().disarm();

@@ -48,6 +48,7 @@ pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
             "log.flush.interval.messages",
             chance.pick(&[1, 20, i64::MAX, i64::MAX, i64::MAX, i64::MAX]),
         )
+        .set("log.scrub.interval.ms", chance.pick(&[4000, 15_000]))
         .set("auto.create.topics.enable", false)
         .set("offsets.topic.num.partitions", chance.within(1..=2))
         .set("offsets.topic.replication.factor", 3)

@@ -55,6 +55,10 @@ const RARE_LINES: &[(&str, &str)] = &[
         "the disk takes writes again",
     ),
     ("controller waits for disk space", "waiting for space"),
+    ("damaged segment is repaired", "is repaired"),
+    ("hung disk is fenced", "its disk hangs"),
+    ("stalled follower is evicted early", "has stalled"),
+    ("cut-off leader is replaced", "cannot be reached by enough"),
     ("node exits on a disk fault", " exits: "),
     ("faults outside a core stay for good", "only the core"),
 ];

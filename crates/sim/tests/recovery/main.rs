@@ -1,5 +1,6 @@
 //! How the cluster recovers from each kind of fault. Times are simulated, and so exact.
 
+mod damage;
 mod failover;
 mod power;
 mod restraint;

@@ -220,6 +220,17 @@ impl SimDisk {
         Ok(())
     }
 
+    /// Puts back the start of a damaged file, as an operator with a backup would.
+    pub fn restore_file(&self, path: impl AsRef<Path>, content: &[u8]) -> io::Result<()> {
+        self.absorb(("restore", path.as_ref()));
+        let inode = self.volume.lock().tree.file(path.as_ref())?;
+        inode.lock().damage(|bytes| {
+            bytes.resize(bytes.len().max(content.len()), 0);
+            bytes[..content.len()].copy_from_slice(content);
+        });
+        Ok(())
+    }
+
     /// Removes a file for good, which syncs its directory.
     pub fn remove_file(&self, path: impl AsRef<Path>) -> io::Result<()> {
         self.absorb(("lose", path.as_ref()));
