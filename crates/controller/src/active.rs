@@ -1,5 +1,6 @@
 //! The one task that decides, proposes, awaits the commit and replies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use highwater_host::{Host, now};
 use highwater_metadata::control::ControlError;
 use highwater_metadata::settings::{Settings, keys};
 use highwater_metadata::{Configs, Image, Version, overruled_minimum};
-use highwater_protocol::{Identity, IncarnationId, NodeId, Refusal};
+use highwater_protocol::{Endpoint, Identity, IncarnationId, NodeId, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -33,6 +34,7 @@ pub(crate) struct Core {
     pub incarnation: IncarnationId,
     pub host: Host,
     pub quorum: Quorum,
+    pub voters: BTreeMap<NodeId, Endpoint>,
     cluster_id: Option<String>,
     file: Arc<Configs>,
     /// Present while this controller is active.
@@ -57,6 +59,7 @@ impl Core {
             incarnation,
             host,
             quorum,
+            voters: settings.voters.clone(),
             cluster_id: settings.cluster_id.clone(),
             file: Arc::new(settings.explicit.clone()),
             sessions: Mutex::new(None),

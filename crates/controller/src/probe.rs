@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use highwater_host::now;
 use highwater_metadata::Broker;
+use highwater_metadata::settings::keys;
 use highwater_protocol::Hello;
 use highwater_rpc::Connection;
 use tokio::time::sleep;
@@ -42,6 +43,17 @@ pub(crate) async fn end_if_gone(core: &Core, broker: &Broker) {
     }
 }
 
+/// Whether the broker shares a process with a controller that does not answer. Unlike a
+/// broker's, a controller's address is known to be within reach.
+async fn has_lost_its_controller(core: &Core, broker: &Broker) -> bool {
+    let Some(endpoint) = core.voters.get(&broker.registration.id) else {
+        return false;
+    };
+    Connection::greet(&core.host, endpoint, Hello::default(), PROBE_TIMEOUT)
+        .await
+        .is_err()
+}
+
 /// Probes the brokers that have not called since this controller became active. One may
 /// have died together with the last controller.
 pub(crate) async fn find_the_silent(core: Arc<Core>, active_since: Instant) {
@@ -50,9 +62,10 @@ pub(crate) async fn find_the_silent(core: Arc<Core>, active_since: Instant) {
         .brokers()
         .filter(|broker| !broker.is_fenced())
         .map(|broker| async {
-            let interval = highwater_metadata::settings::keys::HEARTBEAT_INTERVAL
-                .get(&broker.registration.settings);
-            sleep(interval.max(DISCOVERY_TIME)).await;
+            let interval = keys::HEARTBEAT_INTERVAL.get(&broker.registration.settings);
+            if !has_lost_its_controller(&core, broker).await {
+                sleep(interval.max(DISCOVERY_TIME)).await;
+            }
             if core.with_sessions(|sessions| {
                 sessions.is_heard_since(broker.registration.id, active_since)
             }) == Ok(false)

@@ -82,7 +82,7 @@ fn a_killed_leader_that_was_also_the_active_controller_is_replaced_in_both_roles
 
                 cluster.kill(victim);
                 let gap = time_to_write(&cluster, orders).await;
-                assert!(gap <= seconds(2.5), "writes stopped for {gap:?}");
+                assert!(gap <= seconds(1.0), "writes stopped for {gap:?}");
                 assert_ne!(cluster.wait_for_active_controller().await, victim);
             });
     }
