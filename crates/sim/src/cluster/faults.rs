@@ -14,6 +14,11 @@ impl Cluster {
         }
     }
 
+    /// Whether the node has been asked to stop, and still runs.
+    pub fn is_stopping(&self, node: NodeId) -> bool {
+        self.machine(node).is_running() && self.node(node).state.lock().stop.is_none()
+    }
+
     /// Stops the node in an orderly way.
     pub async fn stop(&self, node: NodeId) {
         self.begin_stop(node);

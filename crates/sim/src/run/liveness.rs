@@ -154,6 +154,8 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
 }
 
 async fn recover(cluster: &Cluster, core: &[NodeId]) {
+    // An orderly stop cannot be called off, and its node looks well until it takes effect.
+    until(async || !core.iter().any(|&node| cluster.is_stopping(node))).await;
     for broker in cluster
         .brokers()
         .into_iter()
