@@ -118,6 +118,11 @@ impl Core {
         Ok(decided.await.map_err(|_| self.not_controller())??)
     }
 
+    /// Sends the brokers elsewhere. Call once the deciding task is dropped.
+    pub fn retire(&self) {
+        *self.sessions.lock() = None;
+    }
+
     /// Is the active controller whenever the quorum makes this node its leader.
     pub async fn run(self: Arc<Self>, Jobs(mut jobs): Jobs) {
         let mut leadership = self.quorum.leadership();

@@ -148,6 +148,7 @@ impl Controller {
     /// Hands leadership of the quorum over, and stops.
     pub async fn shutdown(self) -> Result<(), Error> {
         drop(self.deciding);
+        self.core.retire();
         let core = self.core.clone();
         self.core
             .host

@@ -3,7 +3,10 @@
 //! A node that is down comes back by itself. Any other fault names its own end with
 //! [`Nemesis::later`]. A function returns `None` if it finds nothing to strike.
 
+use std::time::Duration;
+
 use highwater_protocol::{NodeId, Offset};
+use tokio::time::timeout;
 
 use super::draw_replicas;
 use super::nemesis::Nemesis;
@@ -33,6 +36,7 @@ pub(super) const FAULTS: &[Fault] = faults! {
     1 kill_all,
     1 cut_all_power,
     1 stop_all,
+    2 stop_all_and_cut_power,
     1 cut_power_of_controllers,
     3 pause,
     1 pause_data_lane,
@@ -147,6 +151,24 @@ fn stop_all(nemesis: &mut Nemesis) -> Option<()> {
         .nodes()
         .into_iter()
         .for_each(|node| cluster.begin_stop(node));
+    Some(())
+}
+
+/// What a clean stop left unsynced is lost, and its marker is not.
+fn stop_all_and_cut_power(nemesis: &mut Nemesis) -> Option<()> {
+    for broker in nemesis.cluster.brokers() {
+        let cluster = nemesis.cluster.clone();
+        cluster.begin_stop(broker);
+        let cut = async move {
+            cluster.wait_for_exit(broker).await;
+            cluster.cut_power(broker);
+        };
+        nemesis
+            .cluster
+            .host()
+            .spawn(timeout(Duration::from_secs(1), cut))
+            .detach();
+    }
     Some(())
 }
 

@@ -22,6 +22,7 @@ const LASTING_FAULTS: &[fn(&Cluster, NodeId)] = &[
     |cluster, node| drop(cluster.cut_power(node)),
     |cluster, node| cluster.pause(node),
     |cluster, node| cluster.isolate(node),
+    |cluster, node| cluster.machine(node).hang_disk(),
     |cluster, node| {
         for_others(cluster, node, |other| {
             cluster

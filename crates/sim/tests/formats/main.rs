@@ -24,7 +24,8 @@ const BATCHES: i32 = 24;
 const COMMITTED_OFFSET: i64 = 17;
 
 /// Writing and opening need different seeds, or processes would draw the same ids twice.
-fn plan(seed: u64) -> Plan { Cluster::with_seed(seed)
+fn plan(seed: u64) -> Plan {
+    Cluster::with_seed(seed)
         .brokers(2)
         .set("min.insync.replicas", 2)
         .set("log.segment.bytes", 1024)
