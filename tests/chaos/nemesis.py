@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 
+from chaos import damage
 from chaos.history import Fault, Recorder
-from chaos.workload import CLIENT_HOSTS, TOPIC
+from chaos.workload import CLIENT_HOSTS, PARTITIONS, TOPIC
 from harness import probe
 from harness.cluster import Cluster
 from harness.network import Host, Link, Network, between
@@ -49,6 +50,7 @@ class Nemesis:
             for fault in (self._kill, self._kill, self._pause):
                 deck.append(self._draw.sample([fault, self._draw.choice(cuts)], 2))
             deck.append([self._stop, self._draw.choice(cuts)])
+            deck += [[self._damage], [self._damage, self._kill]]
             self._draw.shuffle(deck)
             yield from deck
 
@@ -85,6 +87,19 @@ class Nemesis:
         for node in order:
             self._cluster.stop(node)
             self._cluster.start(node)
+        yield
+
+    @contextmanager
+    def _damage(self) -> Iterator[None]:
+        """Each broker is hit in other segments, so that every batch keeps a sound copy."""
+        brokers, index = self._cluster.brokers, self._draw.choice(PARTITIONS)
+        for broker in self._draw.sample(brokers, self._draw.randint(1, len(brokers))):
+            synced = damage.synced_segments(self._cluster.replica(broker, TOPIC, index))
+            if own := [path for path in synced if brokers[int(path.stem) % len(brokers)] == broker]:
+                segment = self._draw.choice(own)
+                harm = self._draw.choice([damage.flip_bit, damage.cut, damage.remove])
+                self._count("disk damage", f"{harm.__name__} {segment}")
+                harm(segment, self._draw.random())
         yield
 
     def _full_partition(self) -> AbstractContextManager[None]:

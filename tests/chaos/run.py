@@ -1,7 +1,7 @@
 """Runs confluent-kafka against three brokers and three controllers under kills, stops, pauses,
-network partitions and rolling restarts. Then it drains the topic with fresh clients, compares the
-replicas byte for byte, and checks the history for anomalies. It also fails if a node exits by
-itself or panics, if the cluster does not recover, or if it makes too little progress.
+network partitions, rolling restarts and disk damage. Then it drains the topic with fresh clients,
+compares the replicas byte for byte, and checks the history for anomalies. It also fails if a node
+exits by itself or panics, if the cluster does not recover, or if it makes too little progress.
 """
 
 import argparse
@@ -36,6 +36,8 @@ OFFSETS_TOPIC = "__consumer_offsets"
 OFFSETS_PARTITIONS = 3
 SETTINGS: Settings = {
     "log.segment.bytes": 16_384,
+    "log.scrub.interval.ms": 5000,
+    "log.scrub.bytes.per.second": 64 << 20,
     "offsets.topic.num.partitions": OFFSETS_PARTITIONS,
     "metadata.snapshot.interval.entries": 50,
     "group.initial.rebalance.delay.ms": 0,
