@@ -9,7 +9,7 @@ use highwater_protocol::messages::offset_for_leader_epoch_request::{
 };
 use highwater_protocol::{PartitionId, text};
 use highwater_sim::check::DATA_DIRECTORY;
-use highwater_sim::cluster::{A, Acks, B, Cluster, MinIsr};
+use highwater_sim::cluster::{A, B, Cluster, MinIsr};
 use tokio::time::sleep;
 
 use crate::stage::{Moves, plan, tell};
@@ -180,37 +180,61 @@ fn a_power_cut_while_flushing_leaves_the_old_state_or_the_new() {
 /// After a failed fsync the page cache may differ from the disk, and a second try would
 /// report success. So the broker must neither go on nor be trusted when it returns.
 #[test]
-fn a_failed_fsync_ends_the_broker_and_loses_no_acknowledged_record() {
-    const SEGMENT_BYTES: usize = 1 << 20;
-    const CHECKPOINT: Duration = Duration::from_secs(6);
+fn a_failed_fsync_of_a_segment_ends_the_broker_and_loses_no_acknowledged_record() {
     tell(async |cluster| {
         let orders = cluster.shared_partition(&[A, B], MinIsr(2)).await;
-        cluster
-            .set_topic_config(orders, "segment.bytes", &SEGMENT_BYTES.to_string())
-            .await;
         cluster.stop_replication();
-        sleep(CHECKPOINT).await;
+        cluster.append(orders, "doomed").await;
+        cluster.depose(A).await;
+        cluster.append(orders, "paid").await;
 
-        // The second record starts a new segment, so the first segment is synced.
+        // The truncation is the first thing to sync the segment.
         let failure = cluster.machine(A).disk().fail_next_sync();
-        let large = "x".repeat(SEGMENT_BYTES * 2 / 3);
-        cluster.append(orders, &large).await;
-        assert!(cluster.produce(orders, &large, Acks::All).await.is_err());
+        cluster.heal();
         let cause = cluster.wait_for_exit(A).await.unwrap();
-        assert!(cause.contains(FIRST_SEGMENT), "{cause}");
         assert!(
-            failure
-                .loss()
-                .unwrap()
-                .touches(replica_file(&cluster, orders, FIRST_SEGMENT))
+            cause.contains("cannot sync") && failure.has_struck(),
+            "{cause}"
         );
 
-        cluster.wait_for_leader_to_be(orders, B).await;
+        cluster.stop_replication();
+        cluster.start(A);
+        cluster.wait_until_serving(A).await;
+        assert_eq!(cluster.state(orders).elr, []);
+        cluster.heal();
+        cluster.assert_converges(orders, &["shared", "paid"]).await;
+    });
+}
+
+#[test]
+fn a_stop_whose_fsync_fails_does_not_count_as_clean() {
+    tell(async |cluster| {
+        let orders = cluster.shared_partition(&[A, B], MinIsr(2)).await;
+        cluster.stop_replication();
+        cluster.machine(A).disk().fail_next_sync();
+        cluster.begin_stop(A);
+        let cause = cluster.wait_for_exit(A).await.unwrap();
+        assert!(cause.contains(FIRST_SEGMENT), "{cause}");
+        assert_eq!(cluster.state(orders).elr, [A]);
+
         cluster.start(A);
         cluster.wait_until_serving(A).await;
         assert_eq!(cluster.state(orders).elr, []);
         cluster.heal();
         cluster.assert_converges(orders, &["shared"]).await;
+    });
+}
+
+/// The manifest is written afresh each time, so a failure leaves nothing in doubt.
+#[test]
+fn a_failed_fsync_of_the_manifest_moves_leadership_until_the_disk_works() {
+    tell(async |cluster| {
+        let orders = cluster.shared_partition(&[A, B], MinIsr(2)).await;
+        let failure = cluster.machine(A).disk().fail_next_sync();
+        cluster.wait_for_leader_to_be(orders, B).await;
+        assert!(failure.has_struck());
+        cluster.append(orders, "paid").await;
+        cluster.assert_converges(orders, &["shared", "paid"]).await;
     });
 }
 
