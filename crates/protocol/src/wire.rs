@@ -37,6 +37,12 @@ pub(crate) fn get_varint(input: &mut impl Buf) -> Option<u64> {
     None
 }
 
+/// Lengths and tags have five bytes at most. Other decoders would read a longer one as two.
+fn get_field_varint(input: &mut BytesMut) -> Result<u64, WireError> {
+    let value = get_varint(&mut input.take(5));
+    value.ok_or_else(|| WireError::new("a varint is cut short or longer than five bytes"))
+}
+
 pub(crate) fn put_varint(output: &mut impl BufMut, mut value: u64) {
     while value >= 0x80 {
         output.put_u8(value as u8 | 0x80);
@@ -55,9 +61,7 @@ impl Style {
     /// Reads the length of an array or byte string, which the remaining input must cover.
     pub fn get_length(self, input: &mut BytesMut) -> Result<Option<usize>, WireError> {
         let length = if self.flexible {
-            get_varint(input)
-                .ok_or_else(WireError::cut_short)?
-                .checked_sub(1)
+            get_field_varint(input)?.checked_sub(1)
         } else {
             u64::try_from(input.try_get_i32()?).ok()
         };
@@ -85,10 +89,9 @@ impl Style {
 
     pub fn skip_tags(self, input: &mut BytesMut) -> Result<(), WireError> {
         if self.flexible {
-            let varint = |input: &mut BytesMut| get_varint(input).ok_or_else(WireError::cut_short);
-            for _ in 0..varint(input)? {
-                varint(input)?;
-                let length = covered(varint(input)?, input)?;
+            for _ in 0..get_field_varint(input)? {
+                get_field_varint(input)?;
+                let length = covered(get_field_varint(input)?, input)?;
                 input.advance(length);
             }
         }
@@ -132,4 +135,16 @@ fn covered(length: u64, input: &[u8]) -> Result<usize, WireError> {
     length
         .filter(|&length| length <= input.len())
         .ok_or_else(WireError::cut_short)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_padded_beyond_five_bytes_is_refused() {
+        let read = |bytes: &[u8]| Style { flexible: true }.get_length(&mut bytes.into());
+        assert_eq!(read(&[0x81, 0x80, 0x80, 0x80, 0]), Ok(Some(0)));
+        assert!(read(&[0x81, 0x80, 0x80, 0x80, 0x80, 0]).is_err());
+    }
 }
