@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use highwater_protocol::{NodeId, Offset};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::draw_replicas;
 use super::nemesis::Nemesis;
@@ -160,7 +160,9 @@ fn stop_all_and_cut_power(nemesis: &mut Nemesis) -> Option<()> {
         let cluster = nemesis.cluster.clone();
         cluster.begin_stop(broker);
         let cut = async move {
-            cluster.wait_for_exit(broker).await;
+            while cluster.machine(broker).is_running() {
+                sleep(Duration::from_millis(5)).await;
+            }
             cluster.cut_power(broker);
         };
         nemesis
