@@ -89,6 +89,21 @@ fn a_killed_leader_that_was_also_the_active_controller_is_replaced_in_both_roles
 }
 
 #[test]
+fn a_killed_controller_is_replaced_well_before_the_election_timeout() {
+    for (seed, size) in (0..SEEDS).zip([3, 5].into_iter().cycle()) {
+        let plan = Cluster::with_seed(seed).controllers(size);
+        plan.set("controller.quorum.election.timeout.ms", 10_000)
+            .run(async |cluster| {
+                let victim = cluster.wait_for_active_controller().await;
+                let began = tokio::time::Instant::now();
+                cluster.kill(victim);
+                cluster.create_partition([A, B, C], MinIsr(2)).await;
+                assert!(began.elapsed() < seconds(1.0), "{:?}", began.elapsed());
+            });
+    }
+}
+
+#[test]
 fn a_killed_broker_registers_again_without_waiting_out_its_session() {
     Cluster::with_seed(1)
         .set("broker.session.timeout.ms", 60_000)

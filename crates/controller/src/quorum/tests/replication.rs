@@ -6,7 +6,7 @@ use std::time::Duration;
 use highwater_host::{Disk, RealDisk};
 use highwater_metadata::{Change, Version};
 use highwater_protocol::NodeId;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::cluster::{Cluster, ELECTION_TIMEOUT, until};
 use crate::quorum::NotLeader;
@@ -68,21 +68,6 @@ async fn a_lone_voter_leads_again_after_a_restart_and_keeps_its_lease() {
     cluster.commit(2).await;
     sleep(ELECTION_TIMEOUT * 2).await;
     assert!(cluster.quorum(1).has_lease());
-}
-
-#[tokio::test]
-async fn a_killed_leader_is_replaced_before_the_election_timeout() {
-    for size in [3, 5] {
-        let mut cluster = Cluster::new(size);
-        cluster.election_timeout = Duration::from_secs(2);
-        let mut cluster = cluster.started().await;
-        let leader = cluster.leader().await;
-        let killed_at = Instant::now();
-        cluster.kill(leader).await;
-        cluster.commit(2).await;
-        assert!(killed_at.elapsed() < cluster.election_timeout / 2);
-        cluster.converge(2).await;
-    }
 }
 
 #[tokio::test]
