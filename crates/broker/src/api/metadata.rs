@@ -62,13 +62,16 @@ pub(super) fn answer(context: &Context, request: MetadataRequest) -> MetadataRes
         named.for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
 
-    let brokers = view.live_addresses().map(|broker| {
-        MetadataResponseBroker::default()
-            .with_node_id(broker.id)
-            .with_host(broker.host)
-            .with_port(broker.port)
-            .with_rack(broker.rack)
-    });
+    let brokers = view
+        .listed_addresses(context.node.id)
+        .into_iter()
+        .map(|broker| {
+            MetadataResponseBroker::default()
+                .with_node_id(broker.id)
+                .with_host(broker.host)
+                .with_port(broker.port)
+                .with_rack(broker.rack)
+        });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(view.cluster_id()))

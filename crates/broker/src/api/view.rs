@@ -43,10 +43,16 @@ impl View {
         self.address(self.live_broker(id)?)
     }
 
-    pub fn live_addresses(&self) -> impl Iterator<Item = Address> {
-        self.image
-            .brokers()
-            .filter_map(|broker| self.live_address(broker.registration.id))
+    /// The brokers to tell a client about. librdkafka forgets every broker that is not
+    /// listed and never recovers from an empty list, so while all are fenced this one
+    /// lists itself.
+    pub fn listed_addresses(&self, me: NodeId) -> Vec<Address> {
+        let ids = self.image.brokers().map(|broker| broker.registration.id);
+        let mut listed: Vec<_> = ids.filter_map(|id| self.live_address(id)).collect();
+        if listed.is_empty() {
+            listed.extend(self.image.broker(me).and_then(|me| self.address(me)));
+        }
+        listed
     }
 
     fn live_broker(&self, id: NodeId) -> Option<&Broker> {
