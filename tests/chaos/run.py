@@ -10,7 +10,6 @@ import os
 import random
 import shutil
 import signal
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -55,7 +54,7 @@ def await_recovery(cluster: ProcessCluster, workload: Workload) -> float:
     started = time.monotonic()
     cluster.await_start(*cluster.nodes)
     wait_for(
-        "no partition to go without writes",
+        "no partition or producer to go without writes",
         lambda: workload.unwritten_since(started),
         lambda unwritten: not unwritten,
     )
@@ -185,8 +184,8 @@ def main() -> None:
             for data in directory.glob("node*/data"):
                 shutil.rmtree(data)
 
-    print("\n".join(f"FAILED: {problem}" for problem in problems) or "PASSED")
-    sys.exit(bool(problems))
+    print("\n".join(f"FAILED: {problem}" for problem in problems) or "PASSED", flush=True)
+    os._exit(bool(problems))  # An ordinary exit would wait for a stuck client's thread.
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
@@ -74,7 +75,10 @@ class Workload:
         self._clients: list[Future[None]] = []
         self._stop_writing = threading.Event()
         self._stop = threading.Event()
-        self._newest_acknowledged = dict.fromkeys(PARTITIONS, 0.0)
+        writers = [f"producer{index}" for index in range(_PRODUCERS)]
+        self._newest_acknowledged: dict[int | str, float] = dict.fromkeys(
+            [*PARTITIONS, *writers], 0.0
+        )
         self._positions: dict[tuple[str, int], int] = defaultdict(int)
         self._producers: list[Future[None]] = []
         self._readers = [f"reader{index}" for index in range(len(CLIENT_HOSTS))]
@@ -88,9 +92,9 @@ class Workload:
         for index in range(len(CLIENT_HOSTS)):
             self._spawn(self._take_part, f"member{index}")
 
-    def unwritten_since(self, moment: float) -> list[int]:
-        """The partitions that have acknowledged no send begun after that moment."""
-        return [index for index in PARTITIONS if self._newest_acknowledged[index] < moment]
+    def unwritten_since(self, moment: float) -> list[int | str]:
+        """The partitions and producers with no acknowledged send begun after that moment."""
+        return [key for key, newest in self._newest_acknowledged.items() if newest < moment]
 
     def assert_no_client_failed(self) -> None:
         for client in self._clients:
@@ -118,7 +122,10 @@ class Workload:
     def close(self) -> None:
         self._stop_writing.set()
         self._stop.set()
-        self._pool.shutdown()
+        # A client that is stuck inside its library must not keep the verdict from being given.
+        stuck = futures.wait(self._clients, PATIENCE_S).not_done
+        self._pool.shutdown(wait=False)
+        assert not stuck, f"{len(stuck)} clients are stuck"
 
     def _spawn(self, client: Callable[[str], None], name: str) -> Future[None]:
         host = next(self._hosts)
@@ -164,7 +171,8 @@ class Workload:
             outcome = "failed" if error.code() == KafkaError.INVALID_TIMESTAMP else "unknown"
         else:
             newest = self._newest_acknowledged
-            newest[partition] = max(newest[partition], started)
+            for key in (partition, name):
+                newest[key] = max(newest[key], started)
         offset = None if error else _known(message.offset())
         ended = time.monotonic()
         self._recorder.record(

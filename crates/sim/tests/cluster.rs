@@ -1,5 +1,8 @@
 //! Whole clusters, with the checker looking on.
 
+use highwater_metadata::control::Heartbeat;
+use highwater_protocol::Call;
+use highwater_protocol::messages::{DescribeClusterRequest, MetadataRequest};
 use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr};
 use highwater_sim::world::Failure;
 
@@ -61,4 +64,36 @@ fn the_checker_notices_records_that_vanish_from_an_isr_member() {
             ..
         })
     ));
+}
+
+#[test]
+fn a_client_is_told_of_a_broker_even_while_all_are_fenced() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let _held = cluster
+            .network()
+            .hold(|message| message.key() == Some(Heartbeat::KEY));
+        for broker in cluster.brokers() {
+            cluster.wait_until_fenced(broker).await;
+        }
+        let knows_it = async || {
+            let described = cluster
+                .request(B, &DescribeClusterRequest::default())
+                .await
+                .ok()?;
+            described.brokers.is_empty().then_some(())
+        };
+        cluster.eventually("broker 2 to know", knows_it).await;
+
+        let metadata = cluster
+            .request(B, &MetadataRequest::default())
+            .await
+            .unwrap();
+        assert!(
+            metadata
+                .brokers
+                .iter()
+                .map(|broker| broker.node_id.0)
+                .eq([B.0])
+        );
+    });
 }
