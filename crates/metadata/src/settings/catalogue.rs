@@ -13,6 +13,8 @@ pub(super) enum Kind {
     Short(i64),
     Int(i64),
     Long(i64),
+    /// From 0 to 1.
+    Ratio,
     Text,
     Choice(&'static [&'static str]),
     List,
@@ -28,6 +30,10 @@ impl Kind {
             Self::Short(least) => number(value, least, i16::MAX.into()),
             Self::Int(least) => number(value, least, i32::MAX.into()),
             Self::Long(least) => number(value, least, i64::MAX),
+            Self::Ratio => match value.parse::<f64>() {
+                Ok(ratio) if (0.0..=1.0).contains(&ratio) => Ok(format!("{ratio:?}")),
+                _ => Err("a number from 0 to 1".to_owned()),
+            },
             Self::Text => Ok(value.to_owned()),
             Self::Choice(choices) => choose(value, choices).map(str::to_owned),
             Self::List => Ok(items(value).collect::<Vec<_>>().join(",")),
@@ -181,7 +187,7 @@ macro_rules! parsed_values {
     )*};
 }
 
-parsed_values!(bool, i16, i32, i64, u64, usize, String);
+parsed_values!(bool, i16, i32, i64, u64, usize, f64, String);
 
 impl Value for Duration {
     /// Reads milliseconds. Kafka's -1 means never, which is held to a span that can be

@@ -14,6 +14,7 @@ const TYPE_STRING: i8 = 2;
 const TYPE_INT: i8 = 3;
 const TYPE_SHORT: i8 = 4;
 const TYPE_LONG: i8 = 5;
+const TYPE_DOUBLE: i8 = 6;
 const TYPE_LIST: i8 = 7;
 
 /// A name, its value and that value's source.
@@ -98,6 +99,7 @@ fn described(
             Kind::Int(_) => TYPE_INT,
             Kind::Short(_) => TYPE_SHORT,
             Kind::Long(_) => TYPE_LONG,
+            Kind::Ratio => TYPE_DOUBLE,
             Kind::List | Kind::ListOf(_) => TYPE_LIST,
         },
         documentation: setting.description,

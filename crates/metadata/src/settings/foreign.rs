@@ -1,7 +1,6 @@
 //! Kafka's settings that are not in the catalogue, and what a node does on meeting one.
 
 use super::catalogue::Shortfall::{self, Stop, Warn};
-use super::keys::{NO_COMPACTION, NO_RETENTION, NO_ROLL_BY_AGE};
 
 /// Names, or prefixes that end in `*`.
 type Patterns = &'static [&'static str];
@@ -36,15 +35,9 @@ pub(super) const LACKING: &[(Patterns, Shortfall)] = &[
         Warn("every listener is plaintext, without authentication"),
     ),
     (
-        &[
-            "log.retention.hours",
-            "log.retention.minutes",
-            "offsets.retention.minutes",
-        ],
-        NO_RETENTION,
+        &["log.cleaner.io.max.bytes.per.second"],
+        Warn("compaction runs on one thread, as fast as the disk allows"),
     ),
-    (&["log.cleaner.*"], NO_COMPACTION),
-    (&["log.roll.hours"], NO_ROLL_BY_AGE),
     (
         &[
             "max.connections.per.ip*",
@@ -66,9 +59,6 @@ pub(super) const LACKING: &[(Patterns, Shortfall)] = &[
 /// Values at which a lacking setting asks for nothing.
 const HARMLESS: &[(&str, &str)] = &[
     ("security.inter.broker.protocol", "PLAINTEXT"),
-    ("log.retention.hours", "-1"),
-    ("log.retention.minutes", "-1"),
-    ("log.cleaner.enable", "false"),
     ("remote.log.storage.system.enable", "false"),
 ];
 
@@ -103,14 +93,16 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "inter.broker.protocol.version",
     "kafka.metrics.*",
     "leader.imbalance.*",
+    "log.cleaner.io.buffer.*",
+    "log.cleaner.threads",
     "log.dir.failure.timeout.ms",
     "log.flush.offset.checkpoint.interval.ms",
     "log.flush.scheduler.interval.ms",
     "log.flush.start.offset.checkpoint.interval.ms",
     "log.index.size.max.bytes",
+    "log.initial.task.delay.ms",
     "log.message.downconversion.enable",
     "log.message.format.version",
-    "log.retention.check.interval.ms",
     "log.roll.jitter.*",
     "log.segment.delete.delay.ms",
     "max.incremental.fetch.session.cache.slots",
@@ -127,14 +119,12 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "num.replica.fetchers",
     "offsets.commit.required.acks",
     "offsets.load.buffer.size",
-    "offsets.retention.check.interval.ms",
     "offsets.topic.compression.codec",
-    "producer.id.expiration.*",
+    "producer.id.expiration.check.interval.ms",
     "producer.purgatory.purge.interval.requests",
     "queued.max.requests",
     "replica.fetch.backoff.ms",
     "replica.fetch.min.bytes",
-    "replica.selector.class",
     "replica.socket.receive.buffer.bytes",
     "request.timeout.ms",
     "reserved.broker.max.id",
@@ -154,14 +144,10 @@ pub(super) const LACKING_FOR_TOPICS: Patterns = &[
     "compression.gzip.level",
     "compression.lz4.level",
     "compression.zstd.level",
-    "delete.retention.ms",
     "file.delete.delay.ms",
     "follower.replication.throttled.replicas",
     "leader.replication.throttled.replicas",
     "local.retention.*",
-    "max.compaction.lag.ms",
-    "min.cleanable.dirty.ratio",
-    "min.compaction.lag.ms",
     "remote.*",
     "segment.index.bytes",
     "segment.jitter.ms",

@@ -2,19 +2,23 @@
 
 use std::time::Duration;
 
-use super::catalogue::Kind::{Boolean, Choice, Int, List, ListOf, Long, Short, Text};
+use super::catalogue::Kind::{Boolean, Choice, Int, List, ListOf, Long, Ratio, Short, Text};
 use super::catalogue::Shortfall::{self, Stop, Warn};
 use super::catalogue::{Key, Setting};
 
 const INT_MAX: &str = "2147483647";
 const LONG_MAX: &str = "9223372036854775807";
+const WEEK_MS: &str = "604800000";
 const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
 
-pub(super) const NO_RETENTION: Shortfall =
-    Warn("Highwater has no retention yet, so data is kept for ever");
-pub(super) const NO_COMPACTION: Shortfall =
-    Warn("Highwater has no compaction yet, so every record is kept");
-pub(super) const NO_ROLL_BY_AGE: Shortfall = Warn("Highwater starts a new segment by size only");
+const REPLICA_SELECTORS: &[&str] = &[
+    "org.apache.kafka.common.replica.LeaderSelector",
+    RACK_AWARE_SELECTOR,
+];
+
+/// The value of `replica.selector.class` that sends consumers to their own rack.
+pub const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
 const NO_RECOMPRESSION: Shortfall =
     Warn("Highwater stores batches as the producer compressed them");
 const NO_FORCED_SYNC: Shortfall =
@@ -111,6 +115,34 @@ catalogue! {
         "How often high watermarks are saved to disk."
         .default("5000");
 
+    REPLICA_SELECTOR: String = "replica.selector.class", Choice(REPLICA_SELECTORS),
+        "Whether consumers read from the leader, or from an in-sync replica in their client.rack.";
+
+    // Keeping logs bounded.
+    RETENTION_HOURS: i64 = "log.retention.hours", Int(-1),
+        "log.retention.ms in hours, if neither that nor log.retention.minutes is set."
+        .default("168");
+    RETENTION_MINUTES: i64 = "log.retention.minutes", Int(-1),
+        "log.retention.ms in minutes, if that is not set.";
+    SEGMENT_HOURS: i64 = "log.roll.hours", Int(1),
+        "log.roll.ms in hours, if that is not set."
+        .default("168");
+    RETENTION_INTERVAL: Duration = "log.retention.check.interval.ms", Long(1),
+        "How often logs are checked for segments and producers that have expired."
+        .default("300000");
+    CLEANER_ENABLE: bool = "log.cleaner.enable", Boolean,
+        "Whether this broker compacts logs."
+        .default("true");
+    CLEANER_BACKOFF: Duration = "log.cleaner.backoff.ms", Long(0),
+        "The pause when no log needs compacting."
+        .default("15000");
+    CLEANER_BUFFER_BYTES: usize = "log.cleaner.dedupe.buffer.size", Long(1024),
+        "The most memory for the keys of one pass of compaction. More keys take more passes."
+        .default("134217728");
+    PRODUCER_EXPIRATION_MS: i64 = "producer.id.expiration.ms", Int(1),
+        "How long a partition remembers an idempotent producer that no longer writes to it."
+        .default("86400000");
+
     // Recovery from faults that leave a broker running.
     REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),
         "How long a follower may stand still while another moves on, before it leaves an ISR \
@@ -197,6 +229,29 @@ catalogue! {
         "The longest metadata beside a committed offset."
         .default("4096");
 
+    OFFSETS_RETENTION_MINUTES: u64 = "offsets.retention.minutes", Int(1),
+        "How long committed offsets are kept once their group no longer reads the topic."
+        .default("10080");
+    OFFSETS_RETENTION_INTERVAL: Duration = "offsets.retention.check.interval.ms", Long(1),
+        "How often groups are checked for offsets that have expired."
+        .default("600000");
+    CONSUMER_SESSION_TIMEOUT: Duration = "group.consumer.session.timeout.ms", Int(1),
+        "How long a silent member stays in a group of the consumer protocol."
+        .default("45000");
+    CONSUMER_HEARTBEAT_INTERVAL: Duration = "group.consumer.heartbeat.interval.ms", Int(1),
+        "How often a member of such a group is told to send a heartbeat."
+        .default("5000");
+    CONSUMER_GROUP_SIZE_MAX: usize = "group.consumer.max.size", Int(1),
+        "The most members in such a group."
+        .default(INT_MAX);
+    CONSUMER_ASSIGNORS: Vec<String> = "group.consumer.assignors", ListOf(&["uniform", "range"]),
+        "The assignors that its members may ask for. The first is the default."
+        .default("uniform,range");
+    CONSUMER_MIGRATION: String = "group.consumer.migration.policy",
+        Choice(&["bidirectional", "upgrade", "downgrade", "disabled"]),
+        "In which direction a group that has members may change between the two protocols."
+        .default("bidirectional");
+
     // Defaults that a topic can override.
     MIN_ISR: usize = "min.insync.replicas", Int(1),
         "The smallest ISR that commits records and takes acks=all writes. It lives in the \
@@ -237,27 +292,40 @@ catalogue! {
         .default(LONG_MAX)
         .topic("flush.messages");
 
-    // Removing an entry's `default_only` line makes it a working setting.
-    RETENTION_MS: i64 = "log.retention.ms", Long(-1),
-        "How long records are kept. -1 means for ever."
-        .default("-1")
-        .topic("retention.ms")
-        .default_only(NO_RETENTION);
-    RETENTION_BYTES: i64 = "log.retention.bytes", Long(-1),
-        "How much of a partition is kept. -1 means all of it."
-        .default("-1")
-        .topic("retention.bytes")
-        .default_only(NO_RETENTION);
-    CLEANUP_POLICY: Vec<String> = "log.cleanup.policy", ListOf(&["delete", "compact"]),
-        "Whether old records are removed by retention or by compaction."
-        .default("delete")
-        .topic("cleanup.policy")
-        .default_only(NO_COMPACTION);
     SEGMENT_MS: i64 = "log.roll.ms", Long(1),
         "The age at which a log starts a new segment."
+        .default(WEEK_MS)
+        .topic("segment.ms");
+    CLEANUP_POLICY: Vec<String> = "log.cleanup.policy", ListOf(&["delete", "compact"]),
+        "Whether old records are removed by retention, by compaction, by both or not at all."
+        .default("delete")
+        .topic("cleanup.policy");
+    RETENTION_MS: i64 = "log.retention.ms", Long(-1),
+        "How long a segment is kept after its latest record. -1 means for ever."
+        .default(WEEK_MS)
+        .topic("retention.ms");
+    RETENTION_BYTES: i64 = "log.retention.bytes", Long(-1),
+        "How much of a partition is kept, at least. -1 means all of it."
+        .default("-1")
+        .topic("retention.bytes");
+    TOMBSTONE_RETENTION_MS: i64 = "log.cleaner.delete.retention.ms", Long(0),
+        "How long a tombstone is kept after compaction first reaches it."
+        .default("86400000")
+        .topic("delete.retention.ms");
+    COMPACTION_LAG_MIN_MS: i64 = "log.cleaner.min.compaction.lag.ms", Long(0),
+        "How old a record must be before compaction reaches it."
+        .default("0")
+        .topic("min.compaction.lag.ms");
+    COMPACTION_LAG_MAX_MS: i64 = "log.cleaner.max.compaction.lag.ms", Long(1),
+        "The age of a record at which its log is compacted, however little is new."
         .default(LONG_MAX)
-        .topic("segment.ms")
-        .default_only(NO_ROLL_BY_AGE);
+        .topic("max.compaction.lag.ms");
+    DIRTY_RATIO_MIN: f64 = "log.cleaner.min.cleanable.ratio", Ratio,
+        "The share of a log that must be new before it is compacted again."
+        .default("0.5")
+        .topic("min.cleanable.dirty.ratio");
+
+    // Settings of which Highwater honours only the default.
     COMPRESSION: String = "compression.type", Choice(CODECS),
         "The codec that batches are stored with."
         .default("producer")

@@ -53,10 +53,11 @@ impl Settings {
     }
 
     pub(super) fn build(
-        explicit: Configs,
+        mut explicit: Configs,
         host_name: &str,
         is_standalone: bool,
     ) -> Result<Self, Fault> {
+        convert_to_milliseconds(&mut explicit);
         let roles = keys::ROLES.get(&explicit);
         let is_broker = roles.iter().any(|role| role == "broker");
         let is_controller = roles.iter().any(|role| role == "controller");
@@ -119,6 +120,22 @@ impl Settings {
             rack: keys::RACK.find(&explicit),
             explicit,
         })
+    }
+}
+
+/// Kafka takes some times in several units, of which the finest wins.
+fn convert_to_milliseconds(configs: &mut Configs) {
+    const MINUTE_MS: i64 = 60_000;
+
+    for (coarse, unit_ms, fine) in [
+        (keys::RETENTION_MINUTES, MINUTE_MS, keys::RETENTION_MS),
+        (keys::RETENTION_HOURS, 60 * MINUTE_MS, keys::RETENTION_MS),
+        (keys::SEGMENT_HOURS, 60 * MINUTE_MS, keys::SEGMENT_MS),
+    ] {
+        if let Some(count) = coarse.find(configs) {
+            let millis = (count * unit_ms).max(-1).to_string();
+            configs.entry(fine.name().to_owned()).or_insert(millis);
+        }
     }
 }
 

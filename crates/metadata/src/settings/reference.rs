@@ -20,6 +20,7 @@ fn values(kind: Kind) -> String {
         Kind::Short(least) => format!("short, from {least}"),
         Kind::Int(least) => format!("int, from {least}"),
         Kind::Long(least) => format!("long, from {least}"),
+        Kind::Ratio => "from 0 to 1".to_owned(),
         Kind::Text => "string".to_owned(),
         Kind::Choice(choices) => format!("one of {}", code(choices)),
         Kind::List => "list".to_owned(),

@@ -174,7 +174,7 @@ fn a_missing_setting_points_at_its_misspelling() {
 
 #[test]
 fn settings_that_do_nothing_are_reported_and_not_described() {
-    let extra = "num.io.threads=8\nnum.network.threads=3\nlog.retention.ms=5\nnum.partition=2\nssl.key.password=secret";
+    let extra = "num.io.threads=8\nnum.network.threads=3\ncompression.type=lz4\nnum.partition=2\nssl.key.password=secret";
     let Loaded {
         settings,
         notices,
@@ -183,7 +183,7 @@ fn settings_that_do_nothing_are_reported_and_not_described() {
     assert!(
         matches!(&notices[..], [notice] if notice.ends_with("num.io.threads, num.network.threads"))
     );
-    assert!(warnings[0].contains("line 10") && warnings[0].contains("kept for ever"));
+    assert!(warnings[0].contains("line 10") && warnings[0].contains("as the producer compressed"));
     assert!(warnings[1].contains("did you mean num.partitions?"));
     assert!(!warnings[2].contains("secret"));
     assert_eq!(settings.explicit, load_with("").unwrap().settings.explicit);
@@ -291,9 +291,9 @@ fn a_topic_setting_is_normalised_or_refused_with_the_cause() {
 
     for (name, value, cause) in [
         ("segment.bytes", "1024", "from 1048576"),
-        ("retention.ms", "1000", "kept for ever"),
-        ("cleanup.policy", "compact", "no compaction"),
-        ("delete.retention.ms", "1", "does not support"),
+        ("compression.type", "lz4", "as the producer compressed"),
+        ("min.cleanable.dirty.ratio", "NaN", "from 0 to 1"),
+        ("remote.storage.enable", "true", "does not support"),
         (
             "min.insync.replica",
             "2",
@@ -345,4 +345,16 @@ fn the_topic_wins_over_the_cluster_and_the_cluster_over_the_node() {
     assert_eq!(sources, [1, 3, 4, 5]);
     assert_eq!(find("min.insync.replicas").value.as_deref(), Some("1"));
     assert_eq!(describe_cluster(&cluster).len(), 2);
+}
+
+#[test]
+fn the_finest_unit_of_a_time_wins() {
+    let retention = |lines| load_with(lines).unwrap().settings.get(&keys::RETENTION_MS);
+    assert_eq!(retention("log.retention.hours=2"), 7_200_000);
+    assert_eq!(retention("log.retention.hours=-1"), -1);
+    assert_eq!(
+        retention("log.retention.hours=2\nlog.retention.minutes=1"),
+        60_000
+    );
+    assert_eq!(retention("log.retention.minutes=1\nlog.retention.ms=5"), 5);
 }
