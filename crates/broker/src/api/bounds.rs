@@ -30,21 +30,10 @@ pub(super) fn decode<R: Bounded>(request: Request) -> Result<R, WireError> {
 }
 
 // The cost of these is in proportion to their size, or their handlers bound it.
-impl Bounded for CreateTopicsRequest {}
-impl Bounded for DeleteTopicsRequest {}
-impl Bounded for DescribeClusterRequest {}
-impl Bounded for DescribeConfigsRequest {}
-impl Bounded for DescribeQuorumRequest {}
-impl Bounded for DescribeTopicPartitionsRequest {}
-impl Bounded for ElectLeadersRequest {}
 impl Bounded for FindCoordinatorRequest {}
-impl Bounded for HeartbeatRequest {}
-impl Bounded for IncrementalAlterConfigsRequest {}
 impl Bounded for InitProducerIdRequest {}
-impl Bounded for LeaveGroupRequest {}
 impl Bounded for MetadataRequest {}
 impl Bounded for OffsetForLeaderEpochRequest {}
-impl Bounded for SyncGroupRequest {}
 
 impl Bounded for FetchRequest {
     fn check(&self) -> Result<(), WireError> {
@@ -64,59 +53,8 @@ impl Bounded for ListOffsetsRequest {
     }
 }
 
-impl Bounded for OffsetCommitRequest {
-    fn check(&self) -> Result<(), WireError> {
-        let (topics, group) = (self.topics.iter(), self.group_id.len());
-        check_names(topics.map(|topic| (group + topic.name.len(), topic.partitions.len())))
-    }
-}
-
-impl Bounded for OffsetFetchRequest {
-    fn check(&self) -> Result<(), WireError> {
-        check_repeats("groups", self.groups.iter().map(|group| &group.group_id))?;
-
-        let alone = self.topics.iter().flatten();
-        let alone = alone.map(|topic| (0, &topic.name, &topic.partition_indexes));
-        let grouped = self.groups.iter().enumerate().flat_map(|(number, group)| {
-            let topics = group.topics.iter().flatten();
-            topics.map(move |topic| (number, &topic.name, &topic.partition_indexes))
-        });
-        let topics = alone.chain(grouped);
-        check_names(
-            topics
-                .clone()
-                .map(|(_, name, indexes)| (name.len(), indexes.len())),
-        )?;
-        let partitions = topics.flat_map(|(group, name, indexes)| {
-            indexes.iter().map(move |index| (index, group, name))
-        });
-        check_repeats("partitions", partitions)
-    }
-}
-
-impl Bounded for DescribeGroupsRequest {
-    fn check(&self) -> Result<(), WireError> {
-        check_repeats("groups", self.groups.iter())
-    }
-}
-
-impl Bounded for JoinGroupRequest {
-    fn check(&self) -> Result<(), WireError> {
-        check_choices("protocols", self.protocols.len())
-    }
-}
-
-impl Bounded for ListGroupsRequest {
-    fn check(&self) -> Result<(), WireError> {
-        check_choices(
-            "filters",
-            self.states_filter.len() + self.types_filter.len(),
-        )
-    }
-}
-
 /// Takes the length of each name, and its number of partitions.
-fn check_names(topics: impl Iterator<Item = (usize, usize)>) -> Result<(), WireError> {
+pub(super) fn check_names(topics: impl Iterator<Item = (usize, usize)>) -> Result<(), WireError> {
     let sizes = topics.map(|(name_bytes, partitions)| name_bytes.saturating_mul(partitions));
     if sizes.fold(0, usize::saturating_add) <= NAME_BYTES_MAX {
         return Ok(());
@@ -126,7 +64,7 @@ fn check_names(topics: impl Iterator<Item = (usize, usize)>) -> Result<(), WireE
     )))
 }
 
-fn check_repeats(what: &str, keys: impl Iterator<Item: Ord>) -> Result<(), WireError> {
+pub(super) fn check_repeats(what: &str, keys: impl Iterator<Item: Ord>) -> Result<(), WireError> {
     let mut seen = BTreeSet::new();
     let mut repeats = keys.filter_map(|key| seen.replace(key));
     match repeats.nth(REPEATS_MAX) {
@@ -137,7 +75,7 @@ fn check_repeats(what: &str, keys: impl Iterator<Item: Ord>) -> Result<(), WireE
     }
 }
 
-fn check_choices(what: &str, count: usize) -> Result<(), WireError> {
+pub(super) fn check_choices(what: &str, count: usize) -> Result<(), WireError> {
     if count <= CHOICES_MAX {
         return Ok(());
     }

@@ -1,17 +1,9 @@
 //! Routes each request of a listener to the file that answers it.
 
-mod alter_configs;
+mod admin;
 mod bounds;
-mod create_topics;
-mod delete_topics;
-mod describe_cluster;
-mod describe_configs;
-mod describe_quorum;
-mod describe_topic_partitions;
-mod elect_leaders;
 mod fetch;
 mod find_coordinator;
-mod forward;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
@@ -141,25 +133,9 @@ impl Service for Api {
             }
             Some(ApiKey::InitProducerId) => later(context, request, init_producer_id::answer),
             Some(ApiKey::FindCoordinator) => now(context, request, find_coordinator::answer),
-            Some(ApiKey::JoinGroup) => later(context, request, groups::join),
-            Some(ApiKey::SyncGroup) => later(context, request, groups::sync),
-            Some(ApiKey::Heartbeat) => now(context, request, groups::heartbeat),
-            Some(ApiKey::LeaveGroup) => later(context, request, groups::leave),
-            Some(ApiKey::OffsetCommit) => later(context, request, groups::commit),
-            Some(ApiKey::OffsetFetch) => later(context, request, groups::fetch_offsets),
-            Some(ApiKey::DescribeGroups) => now(context, request, groups::describe),
-            Some(ApiKey::ListGroups) => now(context, request, groups::list),
-            Some(ApiKey::CreateTopics) => later(context, request, create_topics::answer),
-            Some(ApiKey::DeleteTopics) => later(context, request, delete_topics::answer),
-            Some(ApiKey::ElectLeaders) => later(context, request, elect_leaders::answer),
-            Some(ApiKey::DescribeConfigs) => now(context, request, describe_configs::answer),
-            Some(ApiKey::IncrementalAlterConfigs) => later(context, request, alter_configs::answer),
-            Some(ApiKey::DescribeCluster) => now(context, request, describe_cluster::answer),
-            Some(ApiKey::DescribeQuorum) => later(context, request, describe_quorum::answer),
-            Some(ApiKey::DescribeTopicPartitions) => {
-                now(context, request, describe_topic_partitions::answer)
-            }
-            _ => Err(apis::not_served(&header)),
+            Some(api) if groups::APIS.contains(&api) => groups::handle(api, context, request),
+            Some(api) => admin::handle(api, context, request),
+            None => Err(apis::not_served(&header)),
         }
     }
 }

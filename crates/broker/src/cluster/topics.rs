@@ -56,6 +56,8 @@ fn new_topic(node: &Node, name: String) -> NewTopic {
     let settings = &node.settings;
     let mut configs = Configs::new();
     let layout = if name == OFFSETS_TOPIC {
+        configs.insert("cleanup.policy".into(), "compact".into());
+        configs.insert("compression.type".into(), "producer".into());
         configs.insert(
             "segment.bytes".into(),
             settings.get(&keys::OFFSETS_SEGMENT_BYTES).to_string(),

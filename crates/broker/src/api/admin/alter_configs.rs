@@ -14,7 +14,8 @@ use highwater_protocol::messages::{
 use highwater_protocol::{ErrorCode, Refusal};
 
 use super::describe_configs::{BROKER, TOPIC, unsupported_resource};
-use super::{Context, forward};
+use super::forward;
+use crate::api::Context;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;

@@ -10,7 +10,8 @@ use highwater_protocol::messages::create_topics_response::{
 use highwater_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId, text};
 
-use super::{Context, forward};
+use super::forward;
+use crate::api::Context;
 
 /// The controller decides nothing else while it places a request's partitions. One topic
 /// alone is held only to the cluster's limit.

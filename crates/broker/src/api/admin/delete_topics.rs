@@ -9,7 +9,8 @@ use highwater_protocol::messages::delete_topics_response::DeletableTopicResult;
 use highwater_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 use highwater_protocol::{ErrorCode, Refusal, TopicId, text};
 
-use super::{Context, forward};
+use super::forward;
+use crate::api::Context;
 
 const FIRST_VERSION_WITH_DISABLED_ERROR: i16 = 3;
 

@@ -4,7 +4,7 @@ use highwater_protocol::messages::describe_cluster_response::DescribeClusterBrok
 use highwater_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use highwater_protocol::{ErrorCode, text};
 
-use super::{CLUSTER_OPERATIONS, Context, OPERATIONS_NOT_ASKED};
+use crate::api::{CLUSTER_OPERATIONS, Context, OPERATIONS_NOT_ASKED};
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;

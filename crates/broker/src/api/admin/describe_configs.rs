@@ -9,7 +9,8 @@ use highwater_protocol::messages::describe_configs_response::{
 use highwater_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use highwater_protocol::{ErrorCode, Refusal, text};
 
-use super::{Context, forward};
+use super::forward;
+use crate::api::Context;
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;

@@ -7,7 +7,8 @@ use highwater_protocol::messages::describe_quorum_response::{
 use highwater_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
 use highwater_protocol::{ErrorCode, text};
 
-use super::{Context, forward};
+use super::forward;
+use crate::api::Context;
 
 /// The name by which Kafka's tools ask for the metadata log.
 const METADATA_TOPIC: &str = "__cluster_metadata";

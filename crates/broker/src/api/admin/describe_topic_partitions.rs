@@ -12,8 +12,8 @@ use highwater_protocol::messages::{
 };
 use highwater_protocol::{ErrorCode, NodeId, text};
 
-use super::view::{View, broker_ids};
-use super::{Context, TOPIC_OPERATIONS};
+use crate::api::view::{View, broker_ids};
+use crate::api::{Context, TOPIC_OPERATIONS};
 
 const PARTITIONS_PER_PAGE_MAX: i32 = 2000;
 

@@ -10,7 +10,8 @@ use highwater_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, Refusal, text};
 
-use super::{Context, forward};
+use super::forward;
+use crate::api::Context;
 use crate::node::resolve;
 
 const PREFERRED: i8 = 0;

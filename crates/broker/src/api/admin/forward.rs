@@ -7,7 +7,7 @@ use highwater_metadata::control::{ControlCall, Decided};
 use highwater_protocol::Refusal;
 use tokio::time::{Instant, timeout_at};
 
-use super::Context;
+use crate::api::Context;
 
 /// For a request that sets no timeout of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

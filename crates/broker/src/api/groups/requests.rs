@@ -10,7 +10,7 @@ use highwater_protocol::ErrorCode;
 use highwater_protocol::messages::*;
 use tokio::sync::oneshot;
 
-use super::{Context, GROUP_OPERATIONS};
+use crate::api::{Context, GROUP_OPERATIONS};
 use crate::coordinator::{Groups, Led};
 
 impl Context {

@@ -1,0 +1,42 @@
+//! Routes the requests that describe or change the cluster's metadata.
+
+mod alter_configs;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod elect_leaders;
+mod forward;
+
+use highwater_protocol::messages::*;
+use highwater_protocol::{Request, WireError, apis};
+use highwater_rpc::Reply;
+
+use super::bounds::Bounded;
+use super::{Context, later, now};
+
+pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<Reply, WireError> {
+    match api {
+        ApiKey::CreateTopics => later(context, request, create_topics::answer),
+        ApiKey::DeleteTopics => later(context, request, delete_topics::answer),
+        ApiKey::ElectLeaders => later(context, request, elect_leaders::answer),
+        ApiKey::DescribeConfigs => now(context, request, describe_configs::answer),
+        ApiKey::IncrementalAlterConfigs => later(context, request, alter_configs::answer),
+        ApiKey::DescribeCluster => now(context, request, describe_cluster::answer),
+        ApiKey::DescribeQuorum => later(context, request, describe_quorum::answer),
+        ApiKey::DescribeTopicPartitions => now(context, request, describe_topic_partitions::answer),
+        _ => Err(apis::not_served(&context.header)),
+    }
+}
+
+// The cost of these is in proportion to their size, or their handlers bound it.
+impl Bounded for CreateTopicsRequest {}
+impl Bounded for DeleteTopicsRequest {}
+impl Bounded for DescribeClusterRequest {}
+impl Bounded for DescribeConfigsRequest {}
+impl Bounded for DescribeQuorumRequest {}
+impl Bounded for DescribeTopicPartitionsRequest {}
+impl Bounded for ElectLeadersRequest {}
+impl Bounded for IncrementalAlterConfigsRequest {}

@@ -1,0 +1,35 @@
+//! Routes the requests that a group's coordinator answers.
+
+mod bounds;
+mod requests;
+
+use highwater_protocol::messages::ApiKey;
+use highwater_protocol::{Request, WireError, apis};
+use highwater_rpc::Reply;
+
+use super::{Context, later, now};
+
+pub(super) const APIS: &[ApiKey] = &[
+    ApiKey::JoinGroup,
+    ApiKey::SyncGroup,
+    ApiKey::Heartbeat,
+    ApiKey::LeaveGroup,
+    ApiKey::OffsetCommit,
+    ApiKey::OffsetFetch,
+    ApiKey::DescribeGroups,
+    ApiKey::ListGroups,
+];
+
+pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<Reply, WireError> {
+    match api {
+        ApiKey::JoinGroup => later(context, request, requests::join),
+        ApiKey::SyncGroup => later(context, request, requests::sync),
+        ApiKey::Heartbeat => now(context, request, requests::heartbeat),
+        ApiKey::LeaveGroup => later(context, request, requests::leave),
+        ApiKey::OffsetCommit => later(context, request, requests::commit),
+        ApiKey::OffsetFetch => later(context, request, requests::fetch_offsets),
+        ApiKey::DescribeGroups => now(context, request, requests::describe),
+        ApiKey::ListGroups => now(context, request, requests::list),
+        _ => Err(apis::not_served(&context.header)),
+    }
+}
