@@ -1,5 +1,7 @@
-"""The requests. Importing a module registers its cases."""
+"""The requests. Importing this package registers the cases of every module in it."""
 
-from differential.cases import cluster, configs, fetch, groups, offsets, outage, produce, topics
+import importlib
+import pkgutil
 
-__all__ = ["cluster", "configs", "fetch", "groups", "offsets", "outage", "produce", "topics"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
