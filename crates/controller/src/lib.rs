@@ -6,9 +6,10 @@
 //! | `decide` | pure decisions: from the image and a request to records |
 //! | `sessions`, `probe` | which brokers are alive |
 //! | `active` | the one task that decides and commits |
-//! | `service` | the controller listener |
+//! | `service`, `admin` | the controller listener, and the operators' calls on it |
 
 mod active;
+mod admin;
 mod decide;
 mod narrate;
 mod probe;

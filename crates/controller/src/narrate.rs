@@ -34,11 +34,18 @@ pub(crate) fn log(before: &Image, change: &Change, notes: &[String]) {
             }
             Some(Election::Unclean) => "unclean election, which may have lost data: ",
         };
+        let mut text = describe(state);
+        if before
+            .partition(*id)
+            .is_some_and(|before| before.replicas != state.replicas)
+        {
+            text += &format!("; the replicas are now {:?}", state.replicas);
+        }
         if election.is_some_and(Election::may_lose_data) {
-            warn!("{name}-{}: {how}{}", id.index, describe(state));
+            warn!("{name}-{}: {how}{text}", id.index);
         } else if told < LINES_MAX {
             told += 1;
-            info!("{name}-{}: {how}{}", id.index, describe(state));
+            info!("{name}-{}: {how}{text}", id.index);
         } else {
             untold += 1;
         }
@@ -55,13 +62,20 @@ fn describe(state: &PartitionState) -> String {
         isr,
         elr,
         last_known_elr,
+        adding,
+        removing,
         ..
     } = state;
     let mut text = match leader {
         Some(leader) => format!("leader {leader} in epoch {leader_epoch}, ISR {isr:?}"),
         None => "no leader".to_owned(),
     };
-    for (name, members) in [("ELR", elr), ("last known ELR", last_known_elr)] {
+    for (name, members) in [
+        ("ELR", elr),
+        ("last known ELR", last_known_elr),
+        ("adding", adding),
+        ("removing", removing),
+    ] {
         if !members.is_empty() {
             text += &format!(", {name} {members:?}");
         }

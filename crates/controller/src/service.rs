@@ -13,9 +13,9 @@ use highwater_rpc::{Reply, Service};
 use tokio::time::timeout;
 
 use crate::active::Core;
-use crate::decide::{Draft, brokers, cluster, configs, elections, isr, topics};
-use crate::probe;
+use crate::decide::{brokers, cluster, isr};
 use crate::quorum::{Quorum, QuorumSession};
+use crate::{admin, probe};
 
 const METADATA_WAIT_MAX: Duration = Duration::from_secs(60);
 
@@ -75,11 +75,15 @@ impl Service for Api {
             FetchMetadata::KEY => caller.answer(request, fetch_metadata),
             AlterPartitions::KEY => caller.answer(request, alter_partitions),
             AllocateProducerIds::KEY => caller.answer(request, allocate_producer_ids),
-            CreateTopics::KEY => caller.answer(request, create_topics),
-            DeleteTopics::KEY => caller.answer(request, delete_topics),
-            AlterConfigs::KEY => caller.answer(request, alter_configs),
-            ElectLeaders::KEY => caller.answer(request, elect_leaders),
-            DescribeQuorum::KEY => caller.answer(request, describe_quorum),
+            CreateTopics::KEY => caller.answer(request, admin::create_topics),
+            DeleteTopics::KEY => caller.answer(request, admin::delete_topics),
+            AlterConfigs::KEY => caller.answer(request, admin::alter_configs),
+            ElectLeaders::KEY => caller.answer(request, admin::elect_leaders),
+            CreatePartitions::KEY => caller.answer(request, admin::create_partitions),
+            Reassign::KEY => caller.answer(request, admin::reassign),
+            UnregisterBrokers::KEY => caller.answer(request, admin::unregister_brokers),
+            ConfirmVersion::KEY => caller.answer(request, admin::confirm_version),
+            DescribeQuorum::KEY => caller.answer(request, admin::describe_quorum),
             _ if header.api() == Some(ApiKey::ApiVersions) => Ok(Reply::now(
                 apis::answer_api_versions(apis::CONTROLLER, request),
             )),
@@ -204,62 +208,4 @@ async fn allocate_producer_ids(
         .decide(|draft, _| Ok(cluster::allocate_producer_ids(draft)))
         .await?
         .0)
-}
-
-async fn create_topics(
-    core: Arc<Core>,
-    request: CreateTopics,
-) -> Result<Decided<CreatedTopic>, ControlError> {
-    decide_each(&core, request.topics, move |draft, topic| {
-        topics::create(draft, topic, request.validate_only)
-    })
-    .await
-}
-
-async fn delete_topics(
-    core: Arc<Core>,
-    request: DeleteTopics,
-) -> Result<Decided<(highwater_protocol::TopicId, String)>, ControlError> {
-    decide_each(&core, request.topics, topics::delete).await
-}
-
-async fn alter_configs(
-    core: Arc<Core>,
-    request: AlterConfigs,
-) -> Result<Decided<()>, ControlError> {
-    decide_each(&core, request.resources, move |draft, (resource, edits)| {
-        configs::alter(draft, resource, edits, request.validate_only)
-    })
-    .await
-}
-
-async fn elect_leaders(
-    core: Arc<Core>,
-    request: ElectLeaders,
-) -> Result<Decided<()>, ControlError> {
-    let decided = core.decide(move |draft, sessions| {
-        let elect = |&id| match request.is_unclean {
-            true => elections::elect_unclean(draft, id, &sessions.logs(draft.image(), id)),
-            false => elections::elect_preferred(draft, id),
-        };
-        Ok(request.partitions.iter().map(elect).collect())
-    });
-    let (results, version) = decided.await?;
-    Ok(Decided { version, results })
-}
-
-async fn describe_quorum(core: Arc<Core>, _: DescribeQuorum) -> Result<QuorumStatus, ControlError> {
-    core.with_sessions(|_| ())?;
-    core.quorum.status().ok_or_else(|| core.not_controller())
-}
-
-async fn decide_each<I: Send + 'static, T: Send + 'static>(
-    core: &Core,
-    items: Vec<I>,
-    decide: impl Fn(&mut Draft, &I) -> Result<T, Refusal> + Send + 'static,
-) -> Result<Decided<T>, ControlError> {
-    let (results, version) = core
-        .decide(move |draft, _| Ok(items.iter().map(|item| decide(draft, item)).collect()))
-        .await?;
-    Ok(Decided { version, results })
 }

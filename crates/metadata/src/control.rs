@@ -49,6 +49,10 @@ calls! {
     10_107 AlterConfigs => Decided<()>,
     10_108 DescribeQuorum => QuorumStatus,
     10_109 ElectLeaders => Decided<()>,
+    10_110 CreatePartitions => Decided<()>,
+    10_111 Reassign => Decided<()>,
+    10_112 UnregisterBrokers => Decided<()>,
+    10_113 ConfirmVersion => Version,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -198,6 +202,8 @@ pub enum TopicSelector {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AlterConfigs {
     pub resources: Vec<(ConfigResource, Vec<(String, ConfigEdit)>)>,
+    /// Whether the settings that no edit names are deleted.
+    pub replaces_all: bool,
     pub validate_only: bool,
 }
 
@@ -205,6 +211,7 @@ pub struct AlterConfigs {
 pub enum ConfigResource {
     Cluster,
     Topic(String),
+    Broker(NodeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -226,6 +233,35 @@ pub struct ElectLeaders {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreatePartitions {
+    pub topics: Vec<MorePartitions>,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MorePartitions {
+    pub topic: String,
+    /// How many the topic is to have in all.
+    pub count: i32,
+    /// The replicas of each new partition, unless the controller is to place them.
+    pub assignment: Option<Vec<Vec<NodeId>>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reassign {
+    /// Each with its new replicas, or with none to cancel its reassignment.
+    pub partitions: Vec<(PartitionId, Option<Vec<NodeId>>)>,
+    pub may_change_factor: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnregisterBrokers(pub Vec<NodeId>);
+
+/// Asks for a metadata version that shows every change decided before the call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfirmVersion;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DescribeQuorum;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,6 +271,16 @@ pub struct QuorumStatus {
     /// The number of committed entries in the Raft log.
     pub committed: u64,
     pub members: Vec<QuorumMember>,
+    /// The running brokers that are not members.
+    pub observers: Vec<Observer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observer {
+    pub id: NodeId,
+    /// How many committed changes it has yet to receive.
+    pub lag: u64,
+    pub silent_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,6 +32,7 @@ pub struct Image {
     cluster: Option<Arc<Cluster>>,
     configs: Arc<Configs>,
     brokers: OrdMap<NodeId, Arc<Broker>>,
+    broker_configs: OrdMap<NodeId, Arc<Configs>>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_ids: OrdMap<Arc<str>, TopicId>,
     partition_count: usize,
@@ -73,6 +74,8 @@ impl Image {
         records.push(Record::NextProducerId(self.next_producer_id));
         records.push(Record::ProducersForgotten(self.producers_forgotten_below));
         records.extend(self.brokers.values().cloned().map(Record::Broker));
+        let live = self.broker_configs.iter();
+        records.extend(live.map(|(id, configs)| Record::BrokerConfigs(*id, (**configs).clone())));
         records.extend(self.topics.values().cloned().map(Record::Topic));
         Snapshot {
             version: self.version,
@@ -109,6 +112,17 @@ impl Image {
             }
             Record::NextProducerId(next) => self.next_producer_id = *next,
             Record::ProducersForgotten(below) => self.producers_forgotten_below = *below,
+            Record::BrokerConfigs(id, configs) => {
+                self.broker_configs.insert(*id, Arc::new(configs.clone()));
+            }
+            Record::BrokerUnregistered(id) => {
+                self.brokers.remove(id);
+                self.broker_configs.remove(id);
+            }
+            Record::PartitionsAdded(id, added) => {
+                self.topic_mut(*id)?.partitions.extend_from_slice(added);
+                self.partition_count += added.len();
+            }
         }
         Ok(())
     }
@@ -137,6 +151,14 @@ impl Image {
     /// The cluster-wide defaults, under their broker setting names.
     pub fn configs(&self) -> &Configs {
         &self.configs
+    }
+
+    /// The live settings of one broker, which outrank the cluster's.
+    pub fn broker_configs(&self, id: NodeId) -> &Configs {
+        static NONE: Configs = Configs::new();
+        self.broker_configs
+            .get(&id)
+            .map_or(&NONE, |configs| configs)
     }
 
     pub fn next_producer_id(&self) -> i64 {
@@ -207,11 +229,14 @@ impl Image {
     }
 
     /// The smallest ISR that may commit records. Leaders and the controller both take it
-    /// from here, because the ELR is safe only while they agree.
+    /// from here, because the ELR is safe only while they agree. Replicas that are
+    /// being added do not raise it, or copying them would stop all writes.
     pub fn min_isr(&self, topic: &Topic, partition: &PartitionState) -> usize {
         let configured = topic.configs.get(MIN_ISR).or(self.configs.get(MIN_ISR));
         let configured = configured.and_then(|value| value.parse().ok());
-        configured.unwrap_or(1).min(partition.replicas.len())
+        configured
+            .unwrap_or(1)
+            .min(partition.replicas.len() - partition.adding.len())
     }
 }
 
@@ -267,6 +292,12 @@ mod tests {
     fn a_snapshot_restores_the_same_image() {
         let image = after(&Image::default(), Record::Topic(orders()));
         let image = after(&image, Record::NextProducerId(1000));
+        let rate = Configs::from([("leader.replication.throttled.rate".into(), "1".into())]);
+        let image = after(&image, Record::BrokerConfigs(NodeId(1), rate));
+        let image = after(
+            &image,
+            Record::PartitionsAdded(orders().id, orders().partitions.clone()),
+        );
         assert_eq!(Image::restore(&image.snapshot()), Ok(image));
     }
 

@@ -6,7 +6,13 @@ use serde::{Deserialize, Serialize};
 /// Every list of brokers is in assignment order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionState {
+    /// During a reassignment, its target followed by those that are to go.
     pub replicas: Vec<NodeId>,
+    /// The replicas that go if the reassignment is cancelled.
+    pub adding: Vec<NodeId>,
+    /// The replicas that go when it completes. One that an earlier, replaced reassignment
+    /// added can be in both lists.
+    pub removing: Vec<NodeId>,
     /// In-sync replicas. Each holds every committed record.
     pub isr: Vec<NodeId>,
     /// Eligible leader replicas: those that left the ISR while it was below its minimum.
@@ -26,6 +32,16 @@ pub struct PartitionState {
 }
 
 impl PartitionState {
+    pub fn is_reassigning(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// The replicas that it has once any reassignment completes.
+    pub fn target(&self) -> impl Iterator<Item = NodeId> {
+        let replicas = self.replicas.iter().copied();
+        replicas.filter(|id| !self.removing.contains(id))
+    }
+
     /// No replica is known to be complete, so their logs have to be compared.
     pub fn needs_recovery(&self) -> bool {
         self.isr.is_empty() && self.elr.is_empty()

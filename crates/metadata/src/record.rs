@@ -47,6 +47,12 @@ pub enum Record {
     NextProducerId(i64),
     /// Producers with ids below this one may have written to a topic that is deleted.
     ProducersForgotten(i64),
+    /// Replaces one broker's live settings.
+    BrokerConfigs(NodeId, Configs),
+    /// Forgets a broker and its live settings.
+    BrokerUnregistered(NodeId),
+    /// Appends partitions to a topic.
+    PartitionsAdded(TopicId, Vec<Arc<PartitionState>>),
 }
 
 /// Records that take effect together, and only on the image that they were decided on.

@@ -2,7 +2,9 @@
 
 use kafka_protocol::protocol::VersionRange;
 
-use crate::messages::api_versions_response::ApiVersion;
+use crate::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use crate::messages::*;
 use crate::{ErrorCode, Frame, Header, KafkaRequest, Request, WireError};
 
@@ -64,6 +66,15 @@ pub const BROKER: &[Api] = &[
 /// What a controller's listener serves, beside the calls between nodes.
 pub const CONTROLLER: &[Api] = &[api::<ApiVersionsRequest>()];
 
+/// Kafka's features, each at the one level that every Highwater cluster has. Clients act
+/// on these, so a feature that is missing, such as `transaction.version`, is not listed.
+const FEATURES: &[(&str, i16)] = &[
+    ("eligible.leader.replicas.version", 1),
+    ("group.version", 1),
+    // 4.1-IV1, the release whose messages are served.
+    ("metadata.version", 27),
+];
+
 /// Whether `table` lists the request's API and version.
 pub fn serves(table: &[Api], header: &Header) -> bool {
     table.iter().any(|api| {
@@ -82,10 +93,27 @@ pub fn answer_api_versions(table: &[Api], request: Request) -> Result<Frame, Wir
         response.api_keys = vec![advertised(&api::<ApiVersionsRequest>())];
     } else if names_its_software(&request.decode()?, header.version) {
         response.api_keys = table.iter().map(advertised).collect();
+        add_features(&mut response);
     } else {
         response.error_code = ErrorCode::InvalidRequest.code();
     }
     header.encode_response(&response)
+}
+
+fn add_features(response: &mut ApiVersionsResponse) {
+    response.finalized_features_epoch = 0;
+    for &(name, level) in FEATURES {
+        let supported = SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level);
+        let finalized = FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level);
+        response.supported_features.push(supported);
+        response.finalized_features.push(finalized);
+    }
 }
 
 fn names_its_software(request: &ApiVersionsRequest, version: i16) -> bool {

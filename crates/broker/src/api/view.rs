@@ -103,3 +103,7 @@ impl View {
 pub(super) fn broker_ids<'a>(ids: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
     ids.into_iter().map(|id| id.0.into()).collect()
 }
+
+pub(super) fn node_ids(ids: &[BrokerId]) -> Vec<NodeId> {
+    ids.iter().map(|id| NodeId(id.0)).collect()
+}

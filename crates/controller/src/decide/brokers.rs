@@ -1,4 +1,4 @@
-//! Registers brokers and changes their states.
+//! Registers and unregisters brokers, and changes their states.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -80,15 +80,40 @@ pub(crate) fn register(
         draft.note(format!(
             "broker {id} registered {cause}, and cannot lead until it has caught up"
         ));
-        draft.revise_all(|state, rules| {
-            state
-                .replicas
-                .contains(&id)
-                .then(|| partition::distrust(state, id, lost_a_disk, rules))
-        });
+        distrust(draft, id, lost_a_disk);
     }
     cluster::seed_min_isr(draft, &registration.settings);
     Ok(Registered { cluster, epoch })
+}
+
+/// Forgets a broker that is not serving. Its replicas stay assigned to its id, and nothing
+/// is assumed about the disks of whoever registers under that next.
+pub(crate) fn unregister(draft: &mut Draft, id: NodeId) -> Result<(), Refusal> {
+    let Some(broker) = draft.image().broker(id) else {
+        let message = format!("Broker {id} is not registered.");
+        return Err(Refusal::new(ErrorCode::BrokerIdNotRegistered, message));
+    };
+    if !broker.is_fenced() {
+        let message = format!("Broker {id} is running. Stop it first.");
+        return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+    }
+    let partitions = draft.image().topics().flat_map(|topic| &topic.partitions);
+    let held = partitions.filter(|state| state.replicas.contains(&id));
+    let note = match held.count() {
+        0 => format!("broker {id} is unregistered"),
+        count => format!("broker {id} is unregistered, and {count} partition(s) still name it"),
+    };
+    draft.note(note);
+    draft.push(Record::BrokerUnregistered(id));
+    distrust(draft, id, true);
+    Ok(())
+}
+
+fn distrust(draft: &mut Draft, id: NodeId, lost_a_disk: bool) {
+    draft.revise_all(|state, rules| {
+        let is_replica = state.replicas.contains(&id);
+        is_replica.then(|| partition::distrust(state, id, lost_a_disk, rules))
+    });
 }
 
 /// Changes the states together, so that none of these brokers is elected on the way and

@@ -1,4 +1,4 @@
-//! Changes the settings of a topic, or the cluster's defaults.
+//! Changes the settings of a topic or a broker, or the cluster's defaults.
 //!
 //! A new minimum ISR needs no care beyond settling each partition in the same change. A
 //! leader learns its ISR only from the metadata, so it never pairs an ISR with any other
@@ -7,33 +7,47 @@
 use std::collections::BTreeSet;
 
 use highwater_metadata::control::{ConfigEdit, ConfigResource};
-use highwater_metadata::settings::{check_cluster_setting, check_topic_setting, is_list, keys};
+use highwater_metadata::settings::{
+    check_broker_setting, check_cluster_setting, check_pairs, check_topic_setting, default_list,
+    keys,
+};
 use highwater_metadata::{Configs, Record};
 use highwater_protocol::{ErrorCode, Refusal};
 
 use super::{Draft, cluster, partition, topics};
 
+/// With `replaces_all`, the settings that no edit names are deleted.
 pub(crate) fn alter(
     draft: &mut Draft,
     resource: &ConfigResource,
     edits: &[(String, ConfigEdit)],
+    replaces_all: bool,
     validate_only: bool,
 ) -> Result<(), Refusal> {
+    let edit = |before: &Configs, check| match replaces_all {
+        true => edited(Configs::new(), edits, check),
+        false => edited(before.clone(), edits, check),
+    };
     match resource {
         ConfigResource::Cluster => {
-            let (before, minimum) = (draft.image().configs(), keys::MIN_ISR.name());
-            let configs = edited(before, edits, check_cluster_setting)?;
-            if before.contains_key(minimum) && !configs.contains_key(minimum) {
-                let message = format!("The cluster's {minimum} can be changed but not removed.");
-                return Err(Refusal::new(ErrorCode::InvalidConfig, message));
-            }
-            if !validate_only && configs != *before {
+            let configs = edit(draft.image().configs(), check_cluster_setting)?;
+            check_defaults(draft, &configs)?;
+            if !validate_only && configs != *draft.image().configs() {
                 cluster::set_configs(draft, configs);
+            }
+        }
+        &ConfigResource::Broker(id) => {
+            let before = draft.image().broker_configs(id);
+            let configs = edit(before, check_broker_setting)?;
+            if !validate_only && configs != *before {
+                draft.note(format!("the settings of broker {id} are now {configs:?}"));
+                draft.push(Record::BrokerConfigs(id, configs));
             }
         }
         ConfigResource::Topic(name) => {
             let topic = topics::named(draft.image(), name)?;
-            let configs = edited(&topic.configs, edits, check_topic_setting)?;
+            let configs = edit(&topic.configs, check_topic_setting)?;
+            check_pairs(&configs, draft.image().configs(), draft.file())?;
             if !validate_only && configs != topic.configs {
                 draft.note(format!("the settings of topic {name} are now {configs:?}"));
                 draft.push(Record::TopicConfigs(topic.id, configs));
@@ -45,37 +59,50 @@ pub(crate) fn alter(
     Ok(())
 }
 
+fn check_defaults(draft: &Draft, configs: &Configs) -> Result<(), Refusal> {
+    let (before, minimum) = (draft.image().configs(), keys::MIN_ISR.name());
+    if before.contains_key(minimum) && !configs.contains_key(minimum) {
+        let message = format!("The cluster's {minimum} can be changed but not removed.");
+        return Err(invalid(message));
+    }
+    check_pairs(&Configs::new(), configs, draft.file())?;
+    draft.image().topics().try_for_each(|topic| {
+        check_pairs(&topic.configs, configs, draft.file())
+            .map_err(|fault| invalid(format!("For topic {}, {fault}", topic.name)))
+    })
+}
+
 fn edited(
-    before: &Configs,
+    mut configs: Configs,
     edits: &[(String, ConfigEdit)],
     check: fn(&str, &str) -> Result<String, Refusal>,
 ) -> Result<Configs, Refusal> {
-    let mut configs = before.clone();
     for (name, edit) in edits {
-        let current = configs.remove(name).unwrap_or_default();
-        let kept_beside = |given: &str| -> Vec<_> {
-            let given: BTreeSet<_> = items(given).collect();
-            items(&current)
-                .filter(|item| !given.contains(item))
-                .collect()
+        let current = configs.remove(name);
+        let list = || {
+            let default = default_list(name);
+            let default = default.ok_or_else(|| invalid(format!("{name:?} is not a list.")))?;
+            Ok::<_, Refusal>(current.as_deref().unwrap_or(default))
         };
         let value = match edit {
             ConfigEdit::Delete => continue,
             ConfigEdit::Set(value) => value.clone(),
-            _ if !is_list(name) => {
-                return Err(Refusal::new(
-                    ErrorCode::InvalidConfig,
-                    format!("{name:?} is not a list."),
-                ));
-            }
-            ConfigEdit::Append(given) => [kept_beside(given), items(given).collect()]
-                .concat()
-                .join(","),
-            ConfigEdit::Subtract(given) => kept_beside(given).join(","),
+            ConfigEdit::Append(given) => distinct(items(list()?).chain(items(given)), ""),
+            ConfigEdit::Subtract(given) => distinct(items(list()?), given),
         };
         configs.insert(name.clone(), check(name, &value)?);
     }
     Ok(configs)
+}
+
+/// A list of each of `all` that is not in the list `except`, once.
+fn distinct<'a>(all: impl Iterator<Item = &'a str>, except: &'a str) -> String {
+    let mut seen: BTreeSet<_> = items(except).collect();
+    Vec::from_iter(all.filter(|item| seen.insert(item))).join(",")
+}
+
+fn invalid(message: String) -> Refusal {
+    Refusal::new(ErrorCode::InvalidConfig, message)
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {

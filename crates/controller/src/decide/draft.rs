@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use highwater_metadata::settings::{Key, Value, keys};
 use highwater_metadata::{Change, Configs, Election, Image, PartitionState, Record, Topic};
-use highwater_protocol::PartitionId;
+use highwater_protocol::{ErrorCode, PartitionId, Refusal};
 
 use super::partition::Rules;
+use super::reassignment;
 
 pub(crate) struct Draft {
     image: Image,
@@ -113,20 +114,25 @@ impl Draft {
         id: PartitionId,
         revise: impl FnOnce(&PartitionState, &Rules) -> Revision,
     ) {
-        let Some((topic, state)) = self
-            .image
-            .topic(id.topic)
-            .zip(self.image.partition(id).cloned())
+        let (Some(state), Ok(rules)) = (self.image.partition(id).cloned(), self.rules_of(id))
         else {
             return;
         };
-        let rules = Rules {
-            image: &self.image,
-            min_isr: self.image.min_isr(topic, &state),
-            allows_unclean: self.allows_unclean(topic),
-        };
         let revision = revise(&state, &rules);
         self.record_revision(id, &state, revision);
+    }
+
+    pub(super) fn state_of(&self, id: PartitionId) -> Result<&PartitionState, Refusal> {
+        Ok(self.image.partition(id).ok_or_else(unknown_partition)?)
+    }
+
+    pub(super) fn rules_of(&self, id: PartitionId) -> Result<Rules<'_>, Refusal> {
+        let topic = self.image.topic(id.topic).ok_or_else(unknown_partition)?;
+        Ok(Rules {
+            image: &self.image,
+            min_isr: self.image.min_isr(topic, self.state_of(id)?),
+            allows_unclean: self.allows_unclean(topic),
+        })
     }
 
     fn allows_unclean(&self, topic: &Topic) -> bool {
@@ -139,9 +145,10 @@ impl Draft {
         let Revision {
             mut state,
             election,
-        } = revision;
+        } = reassignment::complete_if_ready(revision);
         state.partition_epoch.0 += 1;
-        if state.leader != before.leader {
+        let has_left = |id| !state.replicas.contains(id);
+        if state.leader != before.leader || before.replicas.iter().any(has_left) {
             state.leader_epoch.0 += 1;
         }
         self.push(Record::Partition {
@@ -150,6 +157,11 @@ impl Draft {
             election,
         });
     }
+}
+
+fn unknown_partition() -> Refusal {
+    let message = "The partition does not exist.";
+    Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
 }
 
 /// A partition's next state, with its epochs still to be raised.

@@ -1,11 +1,10 @@
-//! Elections that no broker's death calls for: an operator's, and the replacement of a
-//! leader that its followers cannot reach.
+//! Elections that no broker's death calls for: an operator's, the return of preferred
+//! leaders, and the replacement of a leader that its followers cannot reach.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use highwater_metadata::PartitionState;
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::Draft;
@@ -16,9 +15,11 @@ use super::recovery::{Logs, most_complete};
 /// minimum ISR, if another could be.
 const COPIES_MIN: usize = 2;
 
+const BALANCED_AT_ONCE_MAX: usize = 1000;
+
 /// Gives the partition to its first replica.
 pub(crate) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> Result<(), Refusal> {
-    let state = state_of(draft, id)?;
+    let state = draft.state_of(id)?;
     let preferred = state.replicas[0];
     if state.leader == Some(preferred) {
         return Err(Refusal::new(
@@ -44,7 +45,7 @@ pub(crate) fn elect_unclean(
     id: PartitionId,
     logs: &Logs,
 ) -> Result<(), Refusal> {
-    let state = state_of(draft, id)?;
+    let state = draft.state_of(id)?;
     if state.leader.is_some() {
         return Err(Refusal::new(
             ErrorCode::ElectionNotNeeded,
@@ -64,18 +65,25 @@ pub(crate) fn elect_unclean(
     Ok(())
 }
 
-fn state_of(draft: &Draft, id: PartitionId) -> Result<&PartitionState, Refusal> {
-    let unknown = || {
-        Refusal::new(
-            ErrorCode::UnknownTopicOrPartition,
-            "The partition does not exist.",
-        )
-    };
-    draft
-        .image()
-        .partition(id)
-        .map(|state| &**state)
-        .ok_or_else(unknown)
+/// Gives partitions back to their first replicas where `is_fit` trusts that one to lead
+/// that ISR. Returns whether there are more than one change should hold.
+pub(crate) fn balance_leaders(
+    draft: &mut Draft,
+    is_fit: impl Fn(NodeId, &[NodeId]) -> bool,
+) -> bool {
+    let room = Cell::new(BALANCED_AT_ONCE_MAX);
+    draft.revise_all(|state, rules| {
+        let preferred = state.replicas[0];
+        // Below the minimum, a new leader could not even tell the latest offset.
+        let is_due = state.leader != Some(preferred)
+            && state.isr.contains(&preferred)
+            && state.isr.len() >= rules.min_isr
+            && !state.damaged.contains(&preferred)
+            && is_fit(preferred, &state.isr);
+        room.set(room.get().checked_sub(1).filter(|_| is_due)?);
+        Some(partition::hand_over(state, preferred, |_| true, rules))
+    });
+    room.get() == 0
 }
 
 /// Replaces each leader that too few replicas reach, if another eligible replica is

@@ -9,6 +9,7 @@ pub(crate) mod elections;
 pub(crate) mod isr;
 mod partition;
 mod placement;
+pub(crate) mod reassignment;
 pub(crate) mod recovery;
 #[cfg(test)]
 mod tests;

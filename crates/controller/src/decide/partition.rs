@@ -64,8 +64,9 @@ pub(super) fn with_isr(
     } else if let Some(leader) = first_active(&state.elr) {
         elect_alone(state, leader, Election::FromElr, rules)
     } else if rules.allows_unclean
-        && let Some(leader) =
-            first_active(&state.last_known_elr).or_else(|| first_active(&state.replicas))
+        && let Some(leader) = first_active(&state.last_known_elr)
+            .or_else(|| first_active(&select(&state, |id| !state.adding.contains(&id))))
+            .or_else(|| first_active(&state.adding))
     {
         elect_uncleanly(state, leader, rules)
     } else {
@@ -200,7 +201,7 @@ pub(super) fn elect_uncleanly(
     elect_alone(state, leader, Election::Unclean, rules)
 }
 
-fn forget_eligibility(state: &mut PartitionState) {
+pub(super) fn forget_eligibility(state: &mut PartitionState) {
     state.elr.clear();
     state.last_known_elr.clear();
     state.lost_a_disk = false;

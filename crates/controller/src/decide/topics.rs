@@ -1,10 +1,10 @@
-//! Creates and deletes topics.
+//! Creates, extends and deletes topics.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use highwater_metadata::control::{CreatedTopic, Layout, NewTopic, TopicSelector};
-use highwater_metadata::settings::{check_topic_setting, keys};
+use highwater_metadata::control::{CreatedTopic, Layout, MorePartitions, NewTopic, TopicSelector};
+use highwater_metadata::settings::{check_pairs, check_topic_setting, keys};
 use highwater_metadata::{Configs, Image, PartitionState, Record, Topic, check_topic_name};
 use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId};
 
@@ -28,24 +28,13 @@ pub(crate) fn create(
         .map(|(name, value)| Ok((name.clone(), check_topic_setting(name, value)?)));
     let configs = configs.collect::<Result<Configs, Refusal>>()?;
 
-    let partitions = assignment(draft, new)?.into_iter().map(|replicas| {
-        let isr: Vec<_> = replicas
-            .iter()
-            .copied()
-            .filter(|&id| draft.image().is_active(id))
-            .collect();
-        Arc::new(PartitionState {
-            leader: isr.first().copied(),
-            isr,
-            replicas,
-            ..PartitionState::default()
-        })
-    });
+    check_pairs(&configs, draft.image().configs(), draft.file())?;
+
     let topic = Topic {
         id: new.id,
         name: new.name.as_str().into(),
         configs,
-        partitions: partitions.collect(),
+        partitions: new_partitions(draft.image(), assignment(draft, new)?),
         producers_forgotten_below: draft.image().producers_forgotten_below(),
     };
     let created = summary(&topic);
@@ -58,6 +47,64 @@ pub(crate) fn create(
         draft.push(Record::Topic(Arc::new(topic)));
     }
     Ok(created)
+}
+
+pub(crate) fn add_partitions(
+    draft: &mut Draft,
+    more: &MorePartitions,
+    validate_only: bool,
+) -> Result<(), Refusal> {
+    let topic = named(draft.image(), &more.topic)?;
+    let (name, existing, count) = (&topic.name, topic.partitions.len(), more.count);
+    if topic.is_internal() {
+        let message = format!("More partitions in {name} would part groups from their offsets.");
+        return Err(Refusal::new(ErrorCode::InvalidRequest, message));
+    }
+    let added = (count.max(0) as usize).saturating_sub(existing);
+    if added == 0 {
+        let message =
+            format!("Topic {name} already has {existing} partition(s), and {count} is no more.");
+        return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
+    }
+    check_partition_count(draft, added)?;
+
+    let (image, factor) = (draft.image(), topic.partitions[0].target().count());
+    let assignment = match &more.assignment {
+        Some(given) if given.len() != added => {
+            let message = format!(
+                "{added} partition(s) are to be added, and {} are assigned.",
+                given.len()
+            );
+            return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, message));
+        }
+        Some(given) => check_assignment(image, given, factor).map(|()| given.clone())?,
+        None => placement::place(image, added, factor, first_turn(topic.id) + existing)?,
+    };
+    let partitions = new_partitions(image, assignment);
+    if !validate_only {
+        draft.note(format!("topic {name} now has {count} partitions"));
+        draft.push(Record::PartitionsAdded(topic.id, partitions));
+    }
+    Ok(())
+}
+
+/// Where a topic's placement starts. Partitions that are added later continue from there.
+fn first_turn(topic: TopicId) -> usize {
+    usize::from(topic.0.as_u128() as u16)
+}
+
+fn new_partitions(image: &Image, assignment: Vec<Vec<NodeId>>) -> Vec<Arc<PartitionState>> {
+    let partitions = assignment.into_iter().map(|replicas| {
+        let mut isr = replicas.clone();
+        isr.retain(|&id| image.is_active(id));
+        Arc::new(PartitionState {
+            leader: isr.first().copied(),
+            isr,
+            replicas,
+            ..PartitionState::default()
+        })
+    });
+    partitions.collect()
 }
 
 fn summary(topic: &Topic) -> CreatedTopic {
@@ -102,12 +149,8 @@ fn assignment(draft: &Draft, new: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal
     match &new.layout {
         Layout::Assigned(assignment) => {
             check_partition_count(draft, assignment.len())?;
-            let check =
-                |replicas: &Vec<_>| check_replicas(draft.image(), replicas, assignment[0].len());
-            assignment
-                .iter()
-                .try_for_each(check)
-                .map(|()| assignment.clone())
+            check_assignment(draft.image(), assignment, assignment[0].len())?;
+            Ok(assignment.clone())
         }
         &Layout::Counts {
             partitions,
@@ -125,8 +168,12 @@ fn assignment(draft: &Draft, new: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal
                 .unwrap_or_else(|| draft.setting(&keys::NUM_PARTITIONS))
                 .max(0) as usize;
             check_partition_count(draft, partitions)?;
-            let start = usize::from(new.id.0.as_u128() as u16);
-            placement::place(draft.image(), partitions, factor as usize, start)
+            placement::place(
+                draft.image(),
+                partitions,
+                factor as usize,
+                first_turn(new.id),
+            )
         }
     }
 }
@@ -152,26 +199,41 @@ fn check_partition_count(draft: &Draft, count: usize) -> Result<(), Refusal> {
     }
 }
 
-fn check_replicas(
+/// Checks the replicas of partitions that are about to be created.
+fn check_assignment(
     image: &Image,
-    replicas: &[NodeId],
+    assignment: &[Vec<NodeId>],
     replication_factor: usize,
 ) -> Result<(), Refusal> {
+    assignment.iter().try_for_each(|replicas| {
+        check_replicas(image, replicas)?;
+        if replicas.len() != replication_factor {
+            let fault = format!("the first partition has {replication_factor} replica(s)");
+            Err(invalid_assignment(replicas, &fault))
+        } else if !replicas.iter().any(|&id| image.is_active(id)) {
+            Err(invalid_assignment(replicas, "it names no active broker"))
+        } else {
+            Ok(())
+        }
+    })
+}
+
+pub(super) fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), Refusal> {
     let fault = if let Some(unknown) = replicas.iter().find(|&&id| image.broker(id).is_none()) {
         format!("broker {unknown} is not registered")
     } else if replicas.iter().collect::<BTreeSet<_>>().len() < replicas.len() {
         "it names a broker twice".into()
-    } else if replicas.len() != replication_factor {
-        format!("the first partition has {replication_factor} replica(s)")
-    } else if !replicas.iter().any(|&id| image.is_active(id)) {
-        "it names no active broker".into()
+    } else if replicas.is_empty() {
+        "it names no broker".into()
     } else {
         return Ok(());
     };
-    Err(Refusal::new(
-        ErrorCode::InvalidReplicaAssignment,
-        format!("The assignment {replicas:?} is invalid: {fault}."),
-    ))
+    Err(invalid_assignment(replicas, &fault))
+}
+
+fn invalid_assignment(replicas: &[NodeId], fault: &str) -> Refusal {
+    let message = format!("The assignment {replicas:?} is invalid: {fault}.");
+    Refusal::new(ErrorCode::InvalidReplicaAssignment, message)
 }
 
 pub(crate) fn delete(

@@ -200,6 +200,7 @@ impl Quorum {
                 .iter()
                 .filter_map(describe)
                 .collect(),
+            observers: Vec::new(),
         })
     }
 

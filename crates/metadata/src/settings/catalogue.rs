@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use super::ThrottledReplicas;
 use super::keys::CATALOGUE;
 use crate::Configs;
 
@@ -19,6 +20,8 @@ pub(super) enum Kind {
     Choice(&'static [&'static str]),
     List,
     ListOf(&'static [&'static str]),
+    /// `*`, or a list of `partition:broker`.
+    Replicas,
 }
 
 impl Kind {
@@ -47,11 +50,20 @@ impl Kind {
                 }
                 Ok(chosen.join(","))
             }
+            Self::Replicas => {
+                let list = Self::List.normalise(value)?;
+                let read = ThrottledReplicas::read(&list).map(|_| list);
+                read.ok_or_else(|| "* or a list of PARTITION:BROKER".to_owned())
+            }
         }
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::List | Self::ListOf(_) | Self::Replicas)
     }
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',')
         .map(str::trim)
         .filter(|item| !item.is_empty())
@@ -88,6 +100,19 @@ impl Shortfall {
     }
 }
 
+/// Where a setting can be set, apart from on a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// In a node's file.
+    File,
+    /// There, and for the whole cluster while it runs.
+    Cluster,
+    /// In both those places, and for one running broker.
+    Broker,
+    /// Nowhere else.
+    Topic,
+}
+
 /// One entry of the catalogue.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Setting {
@@ -96,6 +121,7 @@ pub(super) struct Setting {
     pub kind: Kind,
     pub default: Option<&'static str>,
     pub description: &'static str,
+    pub scope: Scope,
     /// The name and values under which a topic overrides it, if one can.
     pub topic: Option<(&'static str, Kind)>,
     /// Present when the default is the only value that Highwater honours.
@@ -109,6 +135,7 @@ impl Setting {
             kind,
             default: None,
             description,
+            scope: Scope::File,
             topic: None,
             shortfall: None,
         }
@@ -125,6 +152,18 @@ impl Setting {
 
     pub const fn topic_within(mut self, name: &'static str, kind: Kind) -> Self {
         self.topic = Some((name, kind));
+        self.scope = Scope::Cluster;
+        self
+    }
+
+    pub const fn topic_only(self) -> Self {
+        let mut setting = self.topic(self.name);
+        setting.scope = Scope::Topic;
+        setting
+    }
+
+    pub const fn per_broker(mut self) -> Self {
+        self.scope = Scope::Broker;
         self
     }
 
@@ -133,8 +172,14 @@ impl Setting {
         self
     }
 
+    /// The settings that a node's file can hold.
+    pub fn of_nodes() -> impl Iterator<Item = &'static Self> {
+        let all = CATALOGUE.iter();
+        all.filter(|setting| setting.scope != Scope::Topic)
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
-        CATALOGUE.iter().find(|setting| setting.name == name)
+        Self::of_nodes().find(|setting| setting.name == name)
     }
 
     pub fn named_for_topic(name: &str) -> Option<&'static Self> {

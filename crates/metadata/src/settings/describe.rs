@@ -1,10 +1,11 @@
 //! Answers DescribeConfigs: each setting's value, and where that value came from.
 
-use super::catalogue::{Kind, Setting};
-use super::keys::{CATALOGUE, MIN_ISR};
+use super::catalogue::{Kind, Scope, Setting};
+use super::keys::{CATALOGUE, COARSE_TIMES, MIN_ISR};
 use crate::Configs;
 
 const SOURCE_TOPIC: i8 = 1;
+const SOURCE_BROKER: i8 = 2;
 const SOURCE_CLUSTER: i8 = 3;
 const SOURCE_NODE: i8 = 4;
 const SOURCE_DEFAULT: i8 = 5;
@@ -38,19 +39,30 @@ pub fn describe_topic(topic: &Configs, cluster: &Configs, node: &Configs) -> Vec
     let describe = |setting: &Setting| {
         let name = setting.topic_name()?;
         let own = synonym(name, topic, SOURCE_TOPIC).into_iter();
-        Some(described(
-            setting,
-            name,
-            own.chain(inherited(setting, cluster, node)),
-        ))
+        let places = own.chain(inherited(setting, cluster, node));
+        let mut described = described(setting, name, places);
+        match setting.scope {
+            // Its default is not that of any broker setting.
+            Scope::Topic => described
+                .synonyms
+                .retain(|&(.., source)| source == SOURCE_TOPIC),
+            _ => restore_units(&mut described.synonyms, node),
+        }
+        Some(described)
     };
     CATALOGUE.iter().filter_map(describe).collect()
 }
 
-/// Every setting of the broker whose file is `node`.
-pub fn describe_broker(cluster: &Configs, node: &Configs) -> Vec<Described> {
-    let describe = |setting| described(setting, setting.name, inherited(setting, cluster, node));
-    CATALOGUE.iter().map(describe).collect()
+/// Every setting of the broker whose live settings are `broker`, and whose file is `node`.
+pub fn describe_broker(broker: &Configs, cluster: &Configs, node: &Configs) -> Vec<Described> {
+    let describe = |setting: &Setting| {
+        let own = synonym(setting.name, broker, SOURCE_BROKER).into_iter();
+        let places = own.chain(inherited(setting, cluster, node));
+        let mut described = described(setting, setting.name, places);
+        restore_units(&mut described.synonyms, node);
+        described
+    };
+    Setting::of_nodes().map(describe).collect()
 }
 
 /// The cluster-wide defaults that are set.
@@ -59,7 +71,7 @@ pub fn describe_cluster(cluster: &Configs) -> Vec<Described> {
         let set = synonym(setting.name, cluster, SOURCE_CLUSTER)?;
         Some(described(setting, setting.name, [set]))
     };
-    CATALOGUE.iter().filter_map(describe).collect()
+    Setting::of_nodes().filter_map(describe).collect()
 }
 
 fn synonym(name: &'static str, configs: &Configs, source: i8) -> Option<Synonym> {
@@ -81,6 +93,26 @@ fn inherited(
     [from_cluster, from_node, default].into_iter().flatten()
 }
 
+/// Shows a time that comes from a file or a default under the name and unit that it has there.
+fn restore_units(synonyms: &mut [Synonym], node: &Configs) {
+    let no_file = Configs::new();
+    for (name, value, source) in synonyms {
+        for (coarse, unit_ms, fine) in COARSE_TIMES {
+            let count = match *source {
+                SOURCE_NODE => coarse.find(node),
+                SOURCE_DEFAULT => Some(coarse.get(&no_file)),
+                _ => None,
+            };
+            if let Some(count) = count
+                && *name == fine.name()
+                && value.parse() == Ok((count * unit_ms).max(-1))
+            {
+                (*name, *value) = (coarse.name(), count.to_string());
+            }
+        }
+    }
+}
+
 fn described(
     setting: &Setting,
     name: &'static str,
@@ -92,7 +124,7 @@ fn described(
         name,
         value: winner.map(|(_, value, _)| value.clone()),
         source: winner.map_or(SOURCE_DEFAULT, |(_, _, source)| *source),
-        read_only: setting.topic.is_none(),
+        read_only: setting.scope == Scope::File,
         kind: match setting.kind {
             Kind::Boolean => TYPE_BOOLEAN,
             Kind::Text | Kind::Choice(_) => TYPE_STRING,
@@ -100,7 +132,7 @@ fn described(
             Kind::Short(_) => TYPE_SHORT,
             Kind::Long(_) => TYPE_LONG,
             Kind::Ratio => TYPE_DOUBLE,
-            Kind::List | Kind::ListOf(_) => TYPE_LIST,
+            Kind::List | Kind::ListOf(_) | Kind::Replicas => TYPE_LIST,
         },
         documentation: setting.description,
         synonyms,

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::catalogue::Kind::{Boolean, Choice, Int, List, ListOf, Long, Ratio, Short, Text};
+use super::ThrottledReplicas;
+use super::catalogue::Kind::{
+    Boolean, Choice, Int, List, ListOf, Long, Ratio, Replicas, Short, Text,
+};
 use super::catalogue::Shortfall::{self, Stop, Warn};
 use super::catalogue::{Key, Setting};
 
@@ -23,6 +26,16 @@ const NO_RECOMPRESSION: Shortfall =
     Warn("Highwater stores batches as the producer compressed them");
 const NO_FORCED_SYNC: Shortfall =
     Stop("Highwater cannot force syncs by time, only by count (flush.messages)");
+
+const MINUTE_MS: i64 = 60_000;
+
+/// The times that a file may give in a coarser unit: the key, that unit in milliseconds,
+/// and the key that it stands in for. The finest that is set wins.
+pub(super) const COARSE_TIMES: [(Key<i64>, i64, Key<i64>); 3] = [
+    (RETENTION_MINUTES, MINUTE_MS, RETENTION_MS),
+    (RETENTION_HOURS, 60 * MINUTE_MS, RETENTION_MS),
+    (SEGMENT_HOURS, 60 * MINUTE_MS, SEGMENT_MS),
+];
 
 macro_rules! catalogue {
     ($(
@@ -117,6 +130,34 @@ catalogue! {
 
     REPLICA_SELECTOR: String = "replica.selector.class", Choice(REPLICA_SELECTORS),
         "Whether consumers read from the leader, or from an in-sync replica in their client.rack.";
+
+    // Moving replicas and leaders.
+    AUTO_LEADER_BALANCE: bool = "auto.leader.rebalance.enable", Boolean,
+        "Whether the controller gives partitions back to their first replicas."
+        .default("true");
+    LEADER_BALANCE_SECONDS: u64 = "leader.imbalance.check.interval.seconds", Long(1),
+        "How often it does so."
+        .default("300");
+    LEADER_THROTTLE: u64 = "leader.replication.throttled.rate", Long(0),
+        "The bytes per second that a broker's throttled leaders send to replicas outside the ISR."
+        .default(LONG_MAX)
+        .per_broker();
+    FOLLOWER_THROTTLE: u64 = "follower.replication.throttled.rate", Long(0),
+        "The bytes per second that a broker's throttled followers fetch while outside the ISR."
+        .default(LONG_MAX)
+        .per_broker();
+    DIRECTORY_MOVE_THROTTLE: u64 = "replica.alter.log.dirs.io.max.bytes.per.second", Long(0),
+        "The bytes per second that a broker copies between its log.dirs."
+        .default(LONG_MAX)
+        .per_broker();
+    LEADER_THROTTLED: ThrottledReplicas = "leader.replication.throttled.replicas", Replicas,
+        "The replicas to which leader.replication.throttled.rate applies."
+        .default("")
+        .topic_only();
+    FOLLOWER_THROTTLED: ThrottledReplicas = "follower.replication.throttled.replicas", Replicas,
+        "The replicas to which follower.replication.throttled.rate applies."
+        .default("")
+        .topic_only();
 
     // Keeping logs bounded.
     RETENTION_HOURS: i64 = "log.retention.hours", Int(-1),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::catalogue::{Kind, Setting, Shortfall, suggestion};
+use super::catalogue::{Kind, Scope, Setting, Shortfall, suggestion};
 use super::foreign::{self, Verdict};
 use super::source::{Entry, read_environment, read_file};
 use super::{Settings, keys};
@@ -208,8 +208,11 @@ impl Review {
             Verdict::WithoutEffect => self.without_effect.push(name.clone()),
             Verdict::Lacking(shortfall) => self.fall_short(entry, shortfall)?,
             Verdict::Unknown => {
-                let known = keys::CATALOGUE.iter().map(|setting| setting.name);
+                let known = Setting::of_nodes().map(|setting| setting.name);
                 let hint = match Setting::named_for_topic(name) {
+                    Some(setting) if setting.scope == Scope::Topic => {
+                        " (only a topic has it)".to_owned()
+                    }
                     Some(setting) => format!(" (on a node it is called {})", setting.name),
                     None => suggestion(name, known.chain(foreign::names())),
                 };

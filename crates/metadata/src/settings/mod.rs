@@ -8,17 +8,23 @@ mod describe;
 mod foreign;
 pub mod keys;
 mod listeners;
+mod live;
 mod load;
 mod node;
 mod source;
+mod throttle;
 mod topic;
 
 pub use catalogue::{Key, Value};
 pub use describe::{Described, describe_broker, describe_cluster, describe_topic};
 pub use listeners::Listener;
+pub use live::{
+    check_broker_setting, check_cluster_setting, check_pairs, check_topic_setting, default_list,
+};
 pub use load::{Loaded, SettingsError, Sources};
 pub use node::Settings;
-pub use topic::{TopicSettings, check_cluster_setting, check_topic_setting, is_list};
+pub use throttle::{ThrottledReplicas, Throttles};
+pub use topic::TopicSettings;
 
 #[cfg(test)]
 mod reference;

@@ -98,6 +98,11 @@ impl Settings {
             &keys::GROUP_SESSION_MIN,
             &keys::GROUP_SESSION_MAX,
         )?;
+        check_order(
+            &explicit,
+            &keys::COMPACTION_LAG_MIN_MS,
+            &keys::COMPACTION_LAG_MAX_MS,
+        )?;
         if is_broker && explicit.contains_key(keys::SESSION_TIMEOUT.name()) {
             check_order(&explicit, &keys::HEARTBEAT_INTERVAL, &keys::SESSION_TIMEOUT)?;
         }
@@ -125,13 +130,7 @@ impl Settings {
 
 /// Kafka takes some times in several units, of which the finest wins.
 fn convert_to_milliseconds(configs: &mut Configs) {
-    const MINUTE_MS: i64 = 60_000;
-
-    for (coarse, unit_ms, fine) in [
-        (keys::RETENTION_MINUTES, MINUTE_MS, keys::RETENTION_MS),
-        (keys::RETENTION_HOURS, 60 * MINUTE_MS, keys::RETENTION_MS),
-        (keys::SEGMENT_HOURS, 60 * MINUTE_MS, keys::SEGMENT_MS),
-    ] {
+    for (coarse, unit_ms, fine) in keys::COARSE_TIMES {
         if let Some(count) = coarse.find(configs) {
             let millis = (count * unit_ms).max(-1).to_string();
             configs.entry(fine.name().to_owned()).or_insert(millis);

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::catalogue::{Kind, Setting, Shortfall};
+use super::catalogue::{Kind, Scope, Setting, Shortfall};
 use super::foreign::{LACKING, LACKING_FOR_TOPICS, WITHOUT_EFFECT};
 use super::keys::CATALOGUE;
 
@@ -25,6 +25,7 @@ fn values(kind: Kind) -> String {
         Kind::Choice(choices) => format!("one of {}", code(choices)),
         Kind::List => "list".to_owned(),
         Kind::ListOf(choices) => format!("list of {}", code(choices)),
+        Kind::Replicas => "`*`, or a list of `PARTITION:BROKER`".to_owned(),
     }
 }
 
@@ -38,12 +39,13 @@ fn consequence(shortfall: Shortfall) -> String {
 fn tables() -> Result<String, std::fmt::Error> {
     let mut node = String::new();
     let mut topic = String::new();
+    let mut live = String::new();
     let mut fixed = String::new();
     for setting in CATALOGUE {
         let Setting {
             name, description, ..
         } = setting;
-        let default = code(setting.default.as_slice());
+        let default = code(setting.default.filter(|value| !value.is_empty()).as_slice());
         let mut kind = values(setting.kind);
         let own = code(setting.topic_name().as_slice());
         match (setting.topic, setting.shortfall) {
@@ -52,6 +54,12 @@ fn tables() -> Result<String, std::fmt::Error> {
                 "| {own} | `{name}` | {default} | {} |",
                 consequence(shortfall)
             )?,
+            _ if setting.scope == Scope::Topic => {
+                writeln!(topic, "| {own} | | {kind} | {default} | {description} |")?;
+            }
+            _ if setting.scope == Scope::Broker => {
+                writeln!(live, "| `{name}` | {kind} | {default} | {description} |")?;
+            }
             (Some((_, on_topic)), None) => {
                 if values(on_topic) != kind {
                     kind = format!("{}; on a node {kind}", values(on_topic));
@@ -72,6 +80,9 @@ fn tables() -> Result<String, std::fmt::Error> {
     Ok(format!(
         "\n\n## Node settings\n\n\
          | Name | Values | Default | Meaning |\n|---|---|---|---|\n{node}\n\
+         ## Live broker settings\n\n\
+         These can also be set while the cluster runs, for one broker or as the default of all.\n\n\
+         | Name | Values | Default | Meaning |\n|---|---|---|---|\n{live}\n\
          ## Topic settings\n\n\
          | On a topic | On a node or the cluster | Values | Default | Meaning |\n\
          |---|---|---|---|---|\n{topic}\n\

@@ -287,7 +287,8 @@ fn a_topic_setting_is_normalised_or_refused_with_the_cause() {
         "1024"
     );
     assert!(check_cluster_setting("node.id", "1").is_err());
-    assert!(is_list("cleanup.policy") && is_list("log.cleanup.policy") && !is_list("retention.ms"));
+    let lists = ["cleanup.policy", "log.cleanup.policy", "retention.ms"].map(default_list);
+    assert_eq!(lists, [Some("delete"), Some("delete"), None]);
 
     for (name, value, cause) in [
         ("segment.bytes", "1024", "from 1048576"),

@@ -1,9 +1,6 @@
 //! The settings that a topic can override, and the cluster-wide defaults behind them.
 
-use highwater_protocol::{ErrorCode, Refusal};
-
-use super::catalogue::{Kind, Setting, suggestion};
-use super::{foreign, keys};
+use super::{ThrottledReplicas, keys};
 use crate::Configs;
 
 /// What applies to one topic on one node. The minimum ISR is not here: it must not vary
@@ -28,6 +25,8 @@ pub struct TopicSettings {
     pub compaction_lag_min_ms: i64,
     pub compaction_lag_max_ms: i64,
     pub dirty_ratio_min: f64,
+    pub leader_throttled: ThrottledReplicas,
+    pub follower_throttled: ThrottledReplicas,
 }
 
 impl TopicSettings {
@@ -55,93 +54,8 @@ impl TopicSettings {
             compaction_lag_min_ms: keys::COMPACTION_LAG_MIN_MS.resolve(topic, cluster, node),
             compaction_lag_max_ms: keys::COMPACTION_LAG_MAX_MS.resolve(topic, cluster, node),
             dirty_ratio_min: keys::DIRTY_RATIO_MIN.resolve(topic, cluster, node),
+            leader_throttled: keys::LEADER_THROTTLED.resolve(topic, cluster, node),
+            follower_throttled: keys::FOLLOWER_THROTTLED.resolve(topic, cluster, node),
         }
     }
-}
-
-/// Checks one setting of a topic, and returns the value to store.
-pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
-    if let Some(
-        setting @ Setting {
-            topic: Some((_, kind)),
-            ..
-        },
-    ) = Setting::named_for_topic(name)
-    {
-        return check(setting, name, *kind, value, ErrorCode::InvalidConfig);
-    }
-    if foreign::matches(foreign::LACKING_FOR_TOPICS, name) {
-        return Err(invalid(format!(
-            "Highwater does not support the topic setting {name} yet."
-        )));
-    }
-
-    let hint = match Setting::named(name).and_then(Setting::topic_name) {
-        Some(meant) => format!(" (on a topic it is called {meant})"),
-        None => suggestion(name, keys::CATALOGUE.iter().filter_map(Setting::topic_name)),
-    };
-    Err(invalid(format!("Unknown topic config name: {name}{hint}")))
-}
-
-/// Checks one cluster-wide default, under its broker-level name, and returns the value to store.
-pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal> {
-    match Setting::named(name) {
-        Some(setting) if setting.topic.is_some() => check(
-            setting,
-            name,
-            setting.kind,
-            value,
-            ErrorCode::InvalidRequest,
-        ),
-        Some(_) => Err(Refusal::new(
-            ErrorCode::InvalidRequest,
-            format!("{name} cannot change while the cluster runs: set it in each node's file."),
-        )),
-        None => {
-            let dynamic = keys::CATALOGUE
-                .iter()
-                .filter(|setting| setting.topic.is_some());
-            let hint = match Setting::named_for_topic(name) {
-                Some(setting) => format!(" (for the cluster it is called {})", setting.name),
-                None => suggestion(name, dynamic.map(|setting| setting.name)),
-            };
-            Err(invalid(format!(
-                "{name} is not a cluster-wide setting of Highwater{hint}"
-            )))
-        }
-    }
-}
-
-/// Whether items can be appended to and subtracted from the setting, under either of its names.
-pub fn is_list(name: &str) -> bool {
-    let setting = Setting::named_for_topic(name).or_else(|| Setting::named(name));
-    setting.is_some_and(|setting| matches!(setting.kind, Kind::List | Kind::ListOf(_)))
-}
-
-/// Kafka refuses a `malformed` value with one code for a topic, and another for the cluster.
-fn check(
-    setting: &Setting,
-    name: &str,
-    kind: Kind,
-    value: &str,
-    malformed: ErrorCode,
-) -> Result<String, Refusal> {
-    let value = kind.normalise(value).map_err(|expected| {
-        Refusal::new(
-            malformed,
-            format!("Invalid value {value} for configuration {name}: it must be {expected}."),
-        )
-    })?;
-    match setting.shortfall_at(&value) {
-        None => Ok(value),
-        Some(shortfall) => Err(invalid(format!(
-            "{name}={value} cannot be honoured: {}. The only value accepted is {}.",
-            shortfall.reason(),
-            setting.default.unwrap_or_default()
-        ))),
-    }
-}
-
-fn invalid(message: String) -> Refusal {
-    Refusal::new(ErrorCode::InvalidConfig, message)
 }

@@ -8,10 +8,11 @@ use highwater_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
 use highwater_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
-use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId, text};
+use highwater_protocol::{ErrorCode, Refusal, TopicId, text};
 
 use super::forward;
 use crate::api::Context;
+use crate::api::view::node_ids;
 
 /// The controller decides nothing else while it places a request's partitions. One topic
 /// alone is held only to the cluster's limit.
@@ -19,7 +20,9 @@ const PARTITIONS_PER_REQUEST_MAX: usize = 200_000;
 const TOPICS_PER_REQUEST_MAX: usize = 10_000;
 
 pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let size = check_size(&request.topics);
+    let count =
+        |topic: &CreatableTopic| topic.num_partitions.max(0) as usize + topic.assignments.len();
+    let size = check_size(request.topics.iter().map(count));
     let asked = forward::without_repeats(&request.topics, |topic| &topic.name);
     let ids: Vec<_> = asked
         .iter()
@@ -72,13 +75,12 @@ pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> Cr
     CreateTopicsResponse::default().with_topics(answers.collect())
 }
 
-fn check_size(topics: &[CreatableTopic]) -> Result<(), Refusal> {
-    let count =
-        |topic: &CreatableTopic| topic.num_partitions.max(0) as usize + topic.assignments.len();
-    let partitions: usize = topics.iter().map(count).sum();
-    let message = if topics.len() > TOPICS_PER_REQUEST_MAX {
-        format!("One request may create at most {TOPICS_PER_REQUEST_MAX} topics.")
-    } else if topics.len() > 1 && partitions > PARTITIONS_PER_REQUEST_MAX {
+/// Takes the number of partitions of each topic.
+pub(super) fn check_size(counts: impl ExactSizeIterator<Item = usize>) -> Result<(), Refusal> {
+    let (topics, partitions) = (counts.len(), counts.sum::<usize>());
+    let message = if topics > TOPICS_PER_REQUEST_MAX {
+        format!("One request may name at most {TOPICS_PER_REQUEST_MAX} topics.")
+    } else if topics > 1 && partitions > PARTITIONS_PER_REQUEST_MAX {
         format!("One request may create at most {PARTITIONS_PER_REQUEST_MAX} partitions.")
     } else {
         return Ok(());
@@ -121,13 +123,9 @@ fn layout(topic: &CreatableTopic) -> Result<Layout, Refusal> {
         let message = "The assigned partitions must be numbered from 0 without a gap or a repeat.";
         return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, message));
     }
-    let replicas = assignments.iter().map(|assignment| {
-        assignment
-            .broker_ids
-            .iter()
-            .map(|id| NodeId(id.0))
-            .collect()
-    });
+    let replicas = assignments
+        .iter()
+        .map(|assignment| node_ids(&assignment.broker_ids));
     Ok(Layout::Assigned(replicas.collect()))
 }
 

@@ -14,6 +14,9 @@ use crate::api::Context;
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
+pub(super) const BROKER_LOGGER: i8 = 8;
+pub(super) const CLIENT_METRICS: i8 = 16;
+pub(super) const GROUP: i8 = 32;
 
 pub(super) fn answer(
     context: &Context,
@@ -53,10 +56,14 @@ pub(super) fn answer(
 }
 
 pub(super) fn unsupported_resource(resource_type: i8) -> Refusal {
-    Refusal::new(
-        ErrorCode::InvalidRequest,
-        format!("Resources of type {resource_type} have no settings here."),
-    )
+    let what = match resource_type {
+        BROKER_LOGGER => "broker loggers".to_owned(),
+        CLIENT_METRICS => "client metrics".to_owned(),
+        GROUP => "groups".to_owned(),
+        other => format!("resources of type {other}"),
+    };
+    let message = format!("Highwater has settings for topics and brokers, and none for {what}.");
+    Refusal::new(ErrorCode::InvalidRequest, message)
 }
 
 fn settings_of(
@@ -85,9 +92,11 @@ fn settings_of(
             ))
         }
         BROKER if name.is_empty() => Ok(describe_cluster(image.configs())),
-        BROKER if name.parse() == Ok(node.id.0) => {
-            Ok(describe_broker(image.configs(), &node.settings.explicit))
-        }
+        BROKER if name.parse() == Ok(node.id.0) => Ok(describe_broker(
+            image.broker_configs(node.id),
+            image.configs(),
+            &node.settings.explicit,
+        )),
         BROKER => Err(Refusal::new(
             ErrorCode::InvalidRequest,
             format!("This is broker {}, not {name:?}.", node.id),

@@ -1,11 +1,11 @@
 //! DescribeQuorum, relayed to the active controller.
 
-use highwater_metadata::control::{DescribeQuorum, QuorumMember, QuorumStatus};
+use highwater_metadata::control::{DescribeQuorum, QuorumStatus};
 use highwater_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use highwater_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
-use highwater_protocol::{ErrorCode, text};
+use highwater_protocol::{ErrorCode, NodeId, text};
 
 use super::forward;
 use crate::api::Context;
@@ -81,32 +81,32 @@ fn unknown_topic(
 }
 
 fn describe_log(status: &QuorumStatus, now_ms: i64) -> PartitionData {
-    let describe = |member: &QuorumMember| {
-        let heard_at = member
-            .silent_ms
-            .map_or(-1, |silent_ms| now_ms - silent_ms as i64);
+    let describe = |id: NodeId, log_end: u64, silent_ms: Option<u64>| {
+        let heard_at = silent_ms.map_or(-1, |silent_ms| now_ms - silent_ms as i64);
         ReplicaState::default()
-            .with_replica_id(member.id.0.into())
-            .with_log_end_offset(member.log_end as i64)
+            .with_replica_id(id.0.into())
+            .with_log_end_offset(log_end as i64)
             .with_last_fetch_timestamp(heard_at)
-            .with_last_caught_up_timestamp(if member.log_end >= status.committed {
+            .with_last_caught_up_timestamp(if log_end >= status.committed {
                 heard_at
             } else {
                 -1
             })
     };
     let members = |is_voter| {
-        status
-            .members
-            .iter()
-            .filter(|member| member.is_voter == is_voter)
-            .map(describe)
-            .collect()
+        let members = status.members.iter();
+        members
+            .filter(move |member| member.is_voter == is_voter)
+            .map(|member| describe(member.id, member.log_end, member.silent_ms))
     };
+    let brokers = status.observers.iter().map(|broker| {
+        let log_end = status.committed.saturating_sub(broker.lag);
+        describe(broker.id, log_end, Some(broker.silent_ms))
+    });
     PartitionData::default()
         .with_leader_id(status.leader.0.into())
         .with_leader_epoch(status.term as i32)
         .with_high_watermark(status.committed as i64)
-        .with_current_voters(members(true))
-        .with_observers(members(false))
+        .with_current_voters(members(true).collect())
+        .with_observers(members(false).chain(brokers).collect())
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use highwater_metadata::Version;
 use highwater_metadata::control::{ControlCall, Decided};
-use highwater_protocol::Refusal;
+use highwater_protocol::{Refusal, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::Context;
@@ -36,12 +37,7 @@ where
     let count = sent.len();
     let results = match context.node.controller.ask(&call(sent), deadline).await {
         Ok(Decided { version, results }) => {
-            let mut applied = context.node.applied.subscribe();
-            let _ = timeout_at(
-                deadline,
-                applied.wait_for(|image| image.version() >= version),
-            )
-            .await;
+            catch_up(context, version, deadline).await;
             results
         }
         Err(refusal) => (0..count).map(|_| Err(refusal.clone())).collect(),
@@ -51,6 +47,21 @@ where
         .into_iter()
         .filter_map(|item| item.map_or_else(|refusal| Some(Err(refusal)), |()| results.next()))
         .collect()
+}
+
+/// Waits until this broker's own metadata has reached `version`.
+pub(super) async fn catch_up(context: &Context, version: Version, deadline: Instant) {
+    let mut applied = context.node.applied.subscribe();
+    let reached = applied.wait_for(|image| image.version() >= version);
+    let _ = timeout_at(deadline, reached).await;
+}
+
+/// The `error_code` and `error_message` of a response.
+pub(super) fn error_fields(result: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
+    result.map_or_else(
+        |refusal| (refusal.code(), refusal.message()),
+        |()| (0, None),
+    )
 }
 
 /// Keeps the first of the items that share a key, and says of each whether there were more.

@@ -1,6 +1,7 @@
 //! Routes the requests that describe or change the cluster's metadata.
 
 mod alter_configs;
+mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod describe_cluster;
@@ -9,6 +10,9 @@ mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod forward;
+mod list_config_resources;
+mod reassignments;
+mod unregister_broker;
 
 use highwater_protocol::messages::*;
 use highwater_protocol::{Request, WireError, apis};
@@ -23,7 +27,13 @@ pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<
         ApiKey::DeleteTopics => later(context, request, delete_topics::answer),
         ApiKey::ElectLeaders => later(context, request, elect_leaders::answer),
         ApiKey::DescribeConfigs => now(context, request, describe_configs::answer),
-        ApiKey::IncrementalAlterConfigs => later(context, request, alter_configs::answer),
+        ApiKey::IncrementalAlterConfigs => later(context, request, alter_configs::edit),
+        ApiKey::AlterConfigs => later(context, request, alter_configs::replace),
+        ApiKey::ListConfigResources => now(context, request, list_config_resources::answer),
+        ApiKey::CreatePartitions => later(context, request, create_partitions::answer),
+        ApiKey::AlterPartitionReassignments => later(context, request, reassignments::alter),
+        ApiKey::ListPartitionReassignments => later(context, request, reassignments::list),
+        ApiKey::UnregisterBroker => later(context, request, unregister_broker::answer),
         ApiKey::DescribeCluster => now(context, request, describe_cluster::answer),
         ApiKey::DescribeQuorum => later(context, request, describe_quorum::answer),
         ApiKey::DescribeTopicPartitions => now(context, request, describe_topic_partitions::answer),
@@ -32,6 +42,9 @@ pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<
 }
 
 // The cost of these is in proportion to their size, or their handlers bound it.
+impl Bounded for AlterConfigsRequest {}
+impl Bounded for AlterPartitionReassignmentsRequest {}
+impl Bounded for CreatePartitionsRequest {}
 impl Bounded for CreateTopicsRequest {}
 impl Bounded for DeleteTopicsRequest {}
 impl Bounded for DescribeClusterRequest {}
@@ -40,3 +53,6 @@ impl Bounded for DescribeQuorumRequest {}
 impl Bounded for DescribeTopicPartitionsRequest {}
 impl Bounded for ElectLeadersRequest {}
 impl Bounded for IncrementalAlterConfigsRequest {}
+impl Bounded for ListConfigResourcesRequest {}
+impl Bounded for ListPartitionReassignmentsRequest {}
+impl Bounded for UnregisterBrokerRequest {}

@@ -1,31 +1,29 @@
 //! What the active controller knows about the brokers' processes, and the changes that
 //! this calls for. It lives in memory only. Time is passed in.
 
+mod leaders;
+mod recovery;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_metadata::control::{Heartbeat, HeartbeatReply, LogReport, Wish};
+use highwater_metadata::control::{Heartbeat, HeartbeatReply, LogReport, Observer, Wish};
 use highwater_metadata::settings::keys;
 use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
 use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 
-use crate::decide::recovery::{self, Logs};
-use crate::decide::{Draft, brokers, elections};
+use crate::decide::{Draft, brokers};
+use recovery::Recovery;
 
 /// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
 const HEARTBEATS_PER_SESSION: f64 = 4.5;
-
-/// How long a recovery that could go ahead waits for the remaining replicas.
-const RECOVERY_GRACE: Duration = Duration::from_secs(5);
-
-/// A broker that has just woken from a pause gets this long to answer its peers again.
-const STEADY_MIN: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Sessions {
     file: Arc<Configs>,
     sessions: BTreeMap<NodeId, Session>,
     recoveries: BTreeMap<PartitionId, Recovery>,
+    balance_at: Option<Instant>,
 }
 
 struct Session {
@@ -50,12 +48,6 @@ struct Session {
     steady_since: Instant,
 }
 
-#[derive(PartialEq)]
-enum Recovery {
-    Awaiting(Vec<NodeId>),
-    PossibleSince(Instant),
-}
-
 impl Session {
     fn is_live(&self, now: Instant) -> bool {
         !self.is_gone && now < self.heard_at + self.timeout
@@ -66,6 +58,7 @@ impl Sessions {
     /// Every broker that is not fenced gets a whole session to find this controller.
     pub fn new(image: &Image, file: Arc<Configs>, now: Instant) -> Self {
         let mut sessions = Self {
+            balance_at: leaders::next_balance(&file, now),
             file,
             sessions: BTreeMap::new(),
             recoveries: BTreeMap::new(),
@@ -118,6 +111,31 @@ impl Sessions {
         }
         (session.heard_at, session.is_gone) = (now, false);
         session
+    }
+
+    pub fn close(&mut self, id: NodeId) {
+        self.sessions.remove(&id);
+    }
+
+    /// A broker that is given a replica again may still have its old, damaged one.
+    pub fn review_damage(&mut self) {
+        for session in self.sessions.values_mut() {
+            session.has_damage_news |= session.damaged.as_ref().is_some_and(|ids| !ids.is_empty());
+        }
+    }
+
+    /// How far each running broker has followed the metadata.
+    pub fn observers(&self, latest: Version, now: Instant) -> Vec<Observer> {
+        let live = self
+            .sessions
+            .iter()
+            .filter(|(_, session)| session.is_live(now));
+        let observers = live.map(|(&id, session)| Observer {
+            id,
+            lag: latest.0.saturating_sub(session.received.0),
+            silent_ms: now.saturating_duration_since(session.heard_at).as_millis() as u64,
+        });
+        observers.collect()
     }
 
     pub fn is_live(&self, id: NodeId, now: Instant) -> bool {
@@ -240,60 +258,8 @@ impl Sessions {
             session.drained_at = is_draining.then_some(drained_at);
         }
         self.replace_cut_off_leaders(draft, now);
+        self.balance_leaders(draft, now);
         self.recover(draft, now);
-    }
-
-    /// A broker counts as cut off only if it went on reaching the controller meanwhile.
-    /// One that is frozen or gone is left to its session, however long that is set.
-    fn replace_cut_off_leaders(&self, draft: &mut Draft, now: Instant) {
-        let reports = self
-            .sessions
-            .values()
-            .flat_map(|session| &session.unreachable);
-        let is_running = |id: NodeId, since: Instant| {
-            let session = self
-                .sessions
-                .get(&id)
-                .filter(|_| draft.image().is_active(id));
-            session.is_some_and(|session| {
-                session.heard_at > since && now >= session.steady_since + STEADY_MIN
-            })
-        };
-        let cut_off: BTreeSet<_> = reports
-            .filter(|&(&id, &since)| is_running(id, since))
-            .map(|(&id, _)| id)
-            .collect();
-        if !cut_off.is_empty() {
-            let reaches = |from, to| {
-                self.sessions
-                    .get(&from)
-                    .is_some_and(|session| !session.unreachable.contains_key(&to))
-            };
-            elections::replace_cut_off_leaders(draft, |id| cut_off.contains(&id), reaches);
-        }
-    }
-
-    /// What the active replicas of a leaderless partition have said that they hold.
-    pub fn logs(&self, image: &Image, id: PartitionId) -> Logs<'_> {
-        let Some(state) = image.partition(id) else {
-            return Logs::new();
-        };
-        let answer = |replica: &NodeId| {
-            let session = self
-                .sessions
-                .get(replica)
-                .filter(|session| image.active_epoch(*replica) == Some(session.epoch))?;
-            let log = session
-                .logs
-                .get(&id)
-                .filter(|log| log.leader_epoch == state.leader_epoch)?;
-            // An epoch from the future is a flipped bit, which the batch checksum misses.
-            let real = log
-                .epochs
-                .partition_point(|stretch| stretch.epoch < state.leader_epoch);
-            Some((*replica, &log.epochs[..real]))
-        };
-        state.replicas.iter().filter_map(answer).collect()
     }
 
     /// Whether some other broker could take over from `id`.
@@ -342,49 +308,5 @@ impl Sessions {
             .iter()
             .filter(|(id, session)| image.is_active(**id) && session.is_live(now));
         active.all(|(_, session)| session.received >= version)
-    }
-
-    fn recover(&mut self, draft: &mut Draft, now: Instant) {
-        let reported: BTreeSet<_> = self
-            .sessions
-            .values()
-            .flat_map(|session| session.logs.keys().copied())
-            .collect();
-        let mut earlier = std::mem::take(&mut self.recoveries);
-        let mut ongoing = BTreeMap::new();
-        for id in reported {
-            let image = draft.image();
-            let Some(state) = image
-                .partition(id)
-                .filter(|state| state.needs_recovery())
-                .cloned()
-            else {
-                continue;
-            };
-            let logs = self.logs(image, id);
-
-            let awaited = recovery::awaited(&state, &logs);
-            let recovery = match earlier.remove(&id) {
-                before if !awaited.is_empty() => {
-                    let recovery = Recovery::Awaiting(awaited.clone());
-                    if before.as_ref() != Some(&recovery) {
-                        let name = image.topic(id.topic).map_or("", |topic| &topic.name);
-                        draft.note(format!("{name}-{}: no replica is known to be complete; waiting for brokers {awaited:?} to compare logs", id.index));
-                    }
-                    recovery
-                }
-                Some(Recovery::PossibleSince(since)) => Recovery::PossibleSince(since),
-                _ => Recovery::PossibleSince(now),
-            };
-            match recovery {
-                Recovery::PossibleSince(since)
-                    if logs.len() == state.replicas.len() || now >= since + RECOVERY_GRACE =>
-                {
-                    recovery::elect(draft, id, &logs);
-                }
-                _ => drop(ongoing.insert(id, recovery)),
-            }
-        }
-        self.recoveries = ongoing;
     }
 }

@@ -1,3 +1,6 @@
+mod operations;
+mod reassigning;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -124,6 +127,7 @@ impl Story {
             &mut self.draft,
             &ConfigResource::Topic("orders".into()),
             &edits,
+            false,
             false,
         )
         .unwrap();

@@ -1,0 +1,137 @@
+//! Moves a partition's replicas to other brokers.
+//!
+//! New replicas join the assignment at once, and the ISR as any follower does. Only
+//! taking one away can cost records, and there are two ways to:
+//! - A reassignment completes when every replica of its target is in the ISR. They then
+//!   all hold every committed record, and are at least the minimum ISR.
+//! - A replica that was being added is given up only if [`can_spare`] says so.
+//!
+//! Either way the leader epoch rises. That ends the leader's pending proposal and what it
+//! knew of its followers, so a broker that is added again starts with no credit. Nor can
+//! such a broker fetch before it has applied its own removal or skipped over it, so it
+//! never deletes a log that the leader has counted.
+
+use highwater_metadata::{Election, PartitionState};
+use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
+
+use super::draft::Revision;
+use super::partition::{self, Rules};
+use super::{Draft, topics};
+
+/// Starts a reassignment, or gives the running one a new target.
+pub(crate) fn start(
+    draft: &mut Draft,
+    id: PartitionId,
+    target: &[NodeId],
+    may_change_factor: bool,
+) -> Result<(), Refusal> {
+    let state = draft.state_of(id)?;
+    topics::check_replicas(draft.image(), target)?;
+    let factor = state.target().count();
+    if !may_change_factor && target.len() != factor {
+        let message = format!(
+            "The replication factor would change from {factor} to {}, which the request forbids.",
+            target.len()
+        );
+        return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
+    }
+    if !state.target().eq(target.iter().copied()) {
+        draft.revise(id, |state, rules| aim_at(state, target, rules));
+    }
+    Ok(())
+}
+
+fn aim_at(before: &PartitionState, target: &[NodeId], rules: &Rules) -> Revision {
+    let is_unwanted = |id: &NodeId| !target.contains(id);
+    let abandoned: Vec<_> = before.adding.iter().copied().filter(is_unwanted).collect();
+    let mut removing: Vec<_> = before
+        .replicas
+        .iter()
+        .copied()
+        .filter(is_unwanted)
+        .collect();
+    if can_spare(before, &abandoned, rules) {
+        removing.retain(|id| !abandoned.contains(id));
+    }
+
+    let mut state = with_replicas(before, [target, &removing].concat());
+    let is_new = |id: &NodeId| before.adding.contains(id) || !before.replicas.contains(id);
+    state.adding = state.replicas.iter().copied().filter(is_new).collect();
+    state.removing = removing;
+    partition::settle(&state, rules)
+}
+
+/// Goes back to the replicas that the partition had before.
+pub(crate) fn cancel(draft: &mut Draft, id: PartitionId) -> Result<(), Refusal> {
+    let (state, rules) = (draft.state_of(id)?, draft.rules_of(id)?);
+    if !state.is_reassigning() {
+        let message = "The partition is not being reassigned.";
+        return Err(Refusal::new(ErrorCode::NoReassignmentInProgress, message));
+    }
+    let mut original = state.replicas.clone();
+    original.retain(|id| !state.adding.contains(id));
+    if !rules.allows_unclean && !can_spare(state, &state.adding, &rules) {
+        let message = format!(
+            "Too few of the original replicas {original:?} are known to hold every committed record. Wait for them, or reassign the partition to them."
+        );
+        return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, message));
+    }
+    draft.revise(id, |state, rules| {
+        let mut state = with_replicas(state, original);
+        state.removing.clear();
+        partition::settle(&state, rules)
+    });
+    Ok(())
+}
+
+/// Whether the committed records are as safe as promised without these replicas, and the
+/// partition keeps a leader if it has one.
+fn can_spare(state: &PartitionState, leaving: &[NodeId], rules: &Rules) -> bool {
+    let stays = |id: &&NodeId| !leaving.contains(id);
+    let complete = || state.isr.iter().chain(&state.elr);
+    let counts_on_them = !complete().chain(&state.last_known_elr).all(|id| stays(&id));
+    let copies_wanted = if counts_on_them { rules.min_isr } else { 1 };
+    let sound = complete().filter(|id| !state.damaged.contains(id));
+    let keeps_leader = state.isr.is_empty() || state.isr.iter().any(|id| stays(&id));
+    leaving.is_empty() || (keeps_leader && sound.filter(stays).count() >= copies_wanted)
+}
+
+/// Completes the reassignment if the revision allows that.
+pub(super) fn complete_if_ready(revision: Revision) -> Revision {
+    let state = &revision.state;
+    let is_in_sync = |id: NodeId| state.isr.contains(&id) && !state.damaged.contains(&id);
+    if !state.is_reassigning() || !state.target().all(is_in_sync) {
+        return revision;
+    }
+    let mut state = with_replicas(state, state.target().collect());
+    state.adding.clear();
+    partition::forget_eligibility(&mut state);
+
+    let mut election = revision.election;
+    if !state
+        .leader
+        .is_some_and(|leader| state.isr.contains(&leader))
+    {
+        state.leader = state.isr.first().copied();
+        election = election.or(Some(Election::FromIsr));
+    }
+    Revision { state, election }
+}
+
+/// Takes whoever is not among `replicas` off every list, and puts the rest in their order.
+fn with_replicas(before: &PartitionState, replicas: Vec<NodeId>) -> PartitionState {
+    let kept = |list: &[NodeId]| {
+        let replicas = replicas.iter().copied();
+        replicas.filter(|id| list.contains(id)).collect()
+    };
+    PartitionState {
+        adding: kept(&before.adding),
+        removing: kept(&before.removing),
+        isr: kept(&before.isr),
+        elr: kept(&before.elr),
+        last_known_elr: kept(&before.last_known_elr),
+        damaged: kept(&before.damaged),
+        replicas,
+        ..*before
+    }
+}

@@ -1,0 +1,78 @@
+//! Moves leaders by what the brokers report of themselves and of one another.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use highwater_metadata::Configs;
+use highwater_metadata::control::Wish;
+use highwater_metadata::settings::keys;
+use highwater_protocol::NodeId;
+
+use super::Sessions;
+use crate::decide::{Draft, elections};
+
+/// A broker that has just woken from a pause gets this long to answer its peers again.
+const STEADY_MIN: Duration = Duration::from_millis(1500);
+
+/// When leaders are balanced next, if ever.
+pub(super) fn next_balance(file: &Configs, now: Instant) -> Option<Instant> {
+    let interval = Duration::from_secs(keys::LEADER_BALANCE_SECONDS.get(file));
+    now.checked_add(interval)
+        .filter(|_| keys::AUTO_LEADER_BALANCE.get(file))
+}
+
+impl Sessions {
+    /// A broker counts as cut off only if it went on reaching the controller meanwhile.
+    /// One that is frozen or gone is left to its session, however long that is set.
+    pub(super) fn replace_cut_off_leaders(&self, draft: &mut Draft, now: Instant) {
+        let reports = self
+            .sessions
+            .values()
+            .flat_map(|session| &session.unreachable);
+        let is_running = |id: NodeId, since: Instant| {
+            let session = self
+                .sessions
+                .get(&id)
+                .filter(|_| draft.image().is_active(id));
+            session.is_some_and(|session| {
+                session.heard_at > since && now >= session.steady_since + STEADY_MIN
+            })
+        };
+        let cut_off: BTreeSet<_> = reports
+            .filter(|&(&id, &since)| is_running(id, since))
+            .map(|(&id, _)| id)
+            .collect();
+        if !cut_off.is_empty() {
+            let reaches = |from, to| {
+                self.sessions
+                    .get(&from)
+                    .is_some_and(|session| !session.unreachable.contains_key(&to))
+            };
+            elections::replace_cut_off_leaders(draft, |id| cut_off.contains(&id), reaches);
+        }
+    }
+
+    /// A preferred replica gets its partition back only if it is well and its whole ISR
+    /// reaches it. A fault that cost it the partition therefore keeps it away while it lasts.
+    pub(super) fn balance_leaders(&mut self, draft: &mut Draft, now: Instant) {
+        if self.balance_at.is_none_or(|due| now < due) {
+            return;
+        }
+        let steady = |id: &NodeId| {
+            let session = self.sessions.get(id);
+            session.filter(|session| {
+                session.wish.is_some() && now >= session.steady_since + STEADY_MIN
+            })
+        };
+        let is_fit = |leader: NodeId, isr: &[NodeId]| {
+            let reaches =
+                |id| steady(id).is_some_and(|session| !session.unreachable.contains_key(&leader));
+            steady(&leader).is_some_and(|session| session.wish == Some(Wish::Serve))
+                && isr.iter().all(reaches)
+        };
+        let has_more = elections::balance_leaders(draft, is_fit);
+        if !has_more {
+            self.balance_at = next_balance(&self.file, now);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Checks the settings that change while the cluster runs. Each check of one setting
+//! returns the value to store.
+
+use highwater_protocol::{ErrorCode, Refusal};
+
+use super::catalogue::{Kind, Scope, Setting, suggestion};
+use super::{foreign, keys};
+use crate::Configs;
+
+/// The longest value that every version of the protocol can show.
+const VALUE_BYTES_MAX: usize = i16::MAX as usize;
+
+pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
+    if let Some(setting) = Setting::named_for_topic(name)
+        && let Some((_, kind)) = setting.topic
+    {
+        return check(setting, name, kind, value, ErrorCode::InvalidConfig);
+    }
+    if foreign::matches(foreign::LACKING_FOR_TOPICS, name) {
+        return Err(invalid(format!(
+            "Highwater does not support the topic setting {name} yet."
+        )));
+    }
+
+    let hint = match Setting::named(name).and_then(Setting::topic_name) {
+        Some(meant) => format!(" (on a topic it is called {meant})"),
+        None => suggestion(name, keys::CATALOGUE.iter().filter_map(Setting::topic_name)),
+    };
+    Err(invalid(format!("Unknown topic config name: {name}{hint}")))
+}
+
+/// Checks one cluster-wide default, under its broker-level name.
+pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal> {
+    let is_live = |setting: &&Setting| setting.scope != Scope::File;
+    let malformed = ErrorCode::InvalidRequest;
+    match Setting::named(name) {
+        Some(setting) if is_live(&setting) => check(setting, name, setting.kind, value, malformed),
+        Some(_) => {
+            let coarse = keys::COARSE_TIMES.iter();
+            let mut coarse = coarse.filter(|(coarse, ..)| coarse.name() == name);
+            let advice = match coarse.next() {
+                Some((_, _, fine)) => format!("set {}", fine.name()),
+                None => "set it in each node's file".to_owned(),
+            };
+            let message = format!("{name} cannot change while the cluster runs: {advice}.");
+            Err(Refusal::new(ErrorCode::InvalidRequest, message))
+        }
+        None => {
+            let live = Setting::of_nodes().filter(is_live);
+            let hint = match Setting::named_for_topic(name) {
+                Some(setting) if setting.scope == Scope::Topic => " (only a topic has it)".into(),
+                Some(setting) => format!(" (for the cluster it is called {})", setting.name),
+                None => suggestion(name, live.map(|setting| setting.name)),
+            };
+            Err(invalid(format!(
+                "{name} is not a cluster-wide setting of Highwater{hint}"
+            )))
+        }
+    }
+}
+
+/// Checks one live setting of a single broker.
+pub fn check_broker_setting(name: &str, value: &str) -> Result<String, Refusal> {
+    match Setting::named(name) {
+        Some(setting) if setting.scope == Scope::Cluster => Err(invalid(format!(
+            "{name} cannot change for one broker. Change the cluster's default (--entity-default) or the topic."
+        ))),
+        _ => check_cluster_setting(name, value),
+    }
+}
+
+/// Checks the settings that limit one another, as they apply to a topic.
+pub fn check_pairs(topic: &Configs, cluster: &Configs, node: &Configs) -> Result<(), Refusal> {
+    let least = keys::COMPACTION_LAG_MIN_MS.resolve(topic, cluster, node);
+    let most = keys::COMPACTION_LAG_MAX_MS.resolve(topic, cluster, node);
+    if least <= most {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "min.compaction.lag.ms ({least}) must not exceed max.compaction.lag.ms ({most})."
+    )))
+}
+
+/// The default of a list setting, under either of its names. `None` if it is no list.
+pub fn default_list(name: &str) -> Option<&'static str> {
+    let setting = Setting::named_for_topic(name).or_else(|| Setting::named(name))?;
+    let default = setting.default.unwrap_or_default();
+    setting.kind.is_list().then_some(default)
+}
+
+/// Kafka refuses a `malformed` value with one code for a topic, and another for the cluster.
+fn check(
+    setting: &Setting,
+    name: &str,
+    kind: Kind,
+    value: &str,
+    malformed: ErrorCode,
+) -> Result<String, Refusal> {
+    if value.len() > VALUE_BYTES_MAX {
+        let message = format!("The value of {name} is longer than {VALUE_BYTES_MAX} bytes.");
+        return Err(invalid(message));
+    }
+    let value = kind.normalise(value).map_err(|expected| {
+        Refusal::new(
+            malformed,
+            format!("Invalid value {value} for configuration {name}: it must be {expected}."),
+        )
+    })?;
+    match setting.shortfall_at(&value) {
+        None => Ok(value),
+        Some(shortfall) => Err(invalid(format!(
+            "{name}={value} cannot be honoured: {}. The only value accepted is {}.",
+            shortfall.reason(),
+            setting.default.unwrap_or_default()
+        ))),
+    }
+}
+
+fn invalid(message: String) -> Refusal {
+    Refusal::new(ErrorCode::InvalidConfig, message)
+}
