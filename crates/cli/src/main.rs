@@ -32,7 +32,7 @@ enum Command {
     Server(server::Arguments),
     /// Run a cluster on this machine, and stop, kill or pause its nodes
     Cluster(cluster::Arguments),
-    /// Create, list, describe and delete topics
+    /// Create, list, describe, alter and delete topics
     Topics(topics::Arguments),
     /// Write each line of standard input to a topic
     Produce(produce::Arguments),

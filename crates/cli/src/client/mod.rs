@@ -35,7 +35,7 @@ const OUTAGE_MAX: Duration = Duration::from_secs(10);
 const TOPIC_ARRIVAL_MAX: Duration = Duration::from_secs(1);
 const TOPIC_CREATION_MAX: Duration = Duration::from_secs(10);
 
-const RESOURCE_TOPIC: i8 = 2;
+pub const RESOURCE_TOPIC: i8 = 2;
 
 #[derive(clap::Args)]
 pub struct Bootstrap {

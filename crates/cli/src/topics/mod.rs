@@ -1,6 +1,8 @@
-//! `highwater topics`: create, list, describe and delete.
+//! `highwater topics`: create, list, describe, alter and delete.
 
-use std::collections::BTreeMap;
+mod alter;
+mod describe;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -8,15 +10,10 @@ use clap::value_parser;
 use highwater_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
-use highwater_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
-use highwater_protocol::messages::describe_topic_partitions_response::{
-    DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
-};
 use highwater_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, DescribeTopicPartitionsRequest,
-    MetadataRequest, TopicName,
+    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
 };
-use highwater_protocol::{ErrorCode, TopicId, text};
+use highwater_protocol::{ErrorCode, text};
 
 use crate::client::{ANSWER_TIMEOUT, Bootstrap, Client, Rejection, parse_topic};
 use crate::terminal::print;
@@ -25,7 +22,6 @@ use crate::terminal::print;
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 
 const BROKER_DECIDES: i16 = -1;
-const SOURCE_DEFAULT: i8 = 5;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,6 +29,7 @@ Examples:
   highwater topics create ledger --replica-assignment 1:2:3 --config min.insync.replicas=2
   highwater topics list --bootstrap-server kafka1:9092
   highwater topics describe ledger
+  highwater topics alter orders --config retention.ms=86400000 --partitions 12
   highwater topics delete orders";
 
 #[derive(clap::Args)]
@@ -57,6 +54,9 @@ enum Command {
         #[arg(value_parser = parse_topic)]
         topic: Option<TopicName>,
     },
+    /// Change a topic's settings, or add partitions
+    #[command(after_help = EXAMPLES)]
+    Alter(alter::Alteration),
     /// Delete a topic and its records
     Delete {
         #[arg(value_parser = parse_topic)]
@@ -102,7 +102,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     match arguments.command {
         Command::Create(creation) => create(client, creation).await,
         Command::List => list(client).await,
-        Command::Describe { topic } => describe(client, topic).await,
+        Command::Describe { topic } => describe::describe(client, topic).await,
+        Command::Alter(alteration) => alter::alter(client, alteration).await,
         Command::Delete { topic } => delete(client, topic).await,
     }
 }
@@ -178,95 +179,4 @@ async fn list(client: &mut Client) -> Result<()> {
         .collect();
     names.sort();
     names.iter().try_for_each(|name| print(name.as_str()))
-}
-
-async fn describe(client: &mut Client, topic: Option<TopicName>) -> Result<()> {
-    for (name, mut topic) in read_pages(client, topic).await? {
-        let mut settings: Vec<_> = (client.topic_settings(&name).await?.iter())
-            .filter(|setting| setting.config_source != SOURCE_DEFAULT)
-            .map(|setting| {
-                format!(
-                    "{}={}",
-                    setting.name,
-                    setting.value.as_deref().unwrap_or("null")
-                )
-            })
-            .collect();
-        settings.sort();
-        topic
-            .partitions
-            .sort_by_key(|partition| partition.partition_index);
-
-        print(format_args!(
-            "Topic: {}\tTopicId: {}\tPartitionCount: {}\tReplicationFactor: {}\tConfigs: {}",
-            name.as_str(),
-            TopicId(topic.topic_id),
-            topic.partitions.len(),
-            topic
-                .partitions
-                .first()
-                .map_or(0, |partition| partition.replica_nodes.len()),
-            settings.join(","),
-        ))?;
-        for partition in &topic.partitions {
-            print(partition_line(&name, partition))?;
-        }
-    }
-    Ok(())
-}
-
-/// A broker describes a limited number of partitions at a time.
-async fn read_pages(
-    client: &mut Client,
-    topic: Option<TopicName>,
-) -> Result<BTreeMap<TopicName, DescribeTopicPartitionsResponseTopic>> {
-    let wanted = topic.map(|name| TopicRequest::default().with_name(name));
-    let mut request =
-        DescribeTopicPartitionsRequest::default().with_topics(wanted.into_iter().collect());
-    let mut topics = BTreeMap::<_, DescribeTopicPartitionsResponseTopic>::new();
-    loop {
-        let page = client.ask(&request).await?;
-        for mut topic in page.topics {
-            let name = topic.name.clone().unwrap_or_default();
-            if let Err(rejection) = Rejection::check(topic.error_code, None) {
-                return fail("describe", &name, &rejection);
-            }
-            let mut partitions = std::mem::take(&mut topic.partitions);
-            topics
-                .entry(name)
-                .or_insert(topic)
-                .partitions
-                .append(&mut partitions);
-        }
-        let Some(next) = page.next_cursor else {
-            return Ok(topics);
-        };
-        request.cursor = Some(
-            Cursor::default()
-                .with_topic_name(next.topic_name)
-                .with_partition_index(next.partition_index),
-        );
-    }
-}
-
-fn partition_line(topic: &str, partition: &DescribeTopicPartitionsResponsePartition) -> String {
-    let ids = |brokers: &[BrokerId]| {
-        let ids: Vec<_> = brokers.iter().map(|broker| broker.0.to_string()).collect();
-        ids.join(",")
-    };
-    let leader = match partition.leader_id.0 {
-        ..0 => "none".to_owned(),
-        id => id.to_string(),
-    };
-    format!(
-        "\tTopic: {topic}\tPartition: {}\tLeader: {leader}\tReplicas: {}\tIsr: {}\tElr: {}\tLastKnownElr: {}",
-        partition.partition_index,
-        ids(&partition.replica_nodes),
-        ids(&partition.isr_nodes),
-        ids(partition
-            .eligible_leader_replicas
-            .as_deref()
-            .unwrap_or_default()),
-        ids(partition.last_known_elr.as_deref().unwrap_or_default()),
-    )
 }
