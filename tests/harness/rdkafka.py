@@ -2,10 +2,12 @@
 
 import syslog
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Self
 
 from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin._group import ConsumerGroupDescription
 from confluent_kafka.cimpl import NewTopic
 
 from harness.cluster import Cluster, Settings
@@ -27,10 +29,13 @@ def create_topic(cluster: Cluster, topic: str, partitions: int = 1) -> None:
     wait_for_full_isr(cluster, topic)
 
 
-def create_partition(cluster: Cluster, topic: str, replicas: list[int]) -> None:
+def create_partition(
+    cluster: Cluster, topic: str, replicas: list[int], configs: Settings | None = None
+) -> None:
     """Creates a topic of one partition, which the first replica leads."""
     admin = _admin(cluster)
-    new_topic = NewTopic(topic, 1, replica_assignment=[replicas])
+    config = {name: str(value) for name, value in (configs or {}).items()}
+    new_topic = NewTopic(topic, 1, replica_assignment=[replicas], config=config)
     admin.create_topics([new_topic])[topic].result(PATIENCE_S)
     wait_for_full_isr(cluster, topic)
 
@@ -38,6 +43,35 @@ def create_partition(cluster: Cluster, topic: str, replicas: list[int]) -> None:
 def delete_topic(cluster: Cluster, topic: str) -> None:
     admin = _admin(cluster)
     admin.delete_topics([topic])[topic].result(PATIENCE_S)
+
+
+def delete_records(cluster: Cluster, topic: str, before: int) -> None:
+    admin = _admin(cluster)
+    (deletion,) = admin.delete_records([TopicPartition(topic, 0, before)]).values()
+    assert deletion.result(PATIENCE_S).low_watermark == before
+
+
+def describe_group(cluster: Cluster, group: str) -> ConsumerGroupDescription:
+    admin = _admin(cluster)
+    described: ConsumerGroupDescription
+    described = admin.describe_consumer_groups([group])[group].result(PATIENCE_S)
+    return described
+
+
+def commit_offset(cluster: Cluster, group: str, topic: str, offset: int) -> None:
+    """For partition 0, in a group that has no members."""
+    with closing(Consumer(client_settings(cluster, {"group.id": group}))) as consumer:
+        offsets = [TopicPartition(topic, 0, offset)]
+        (committed,) = consumer.commit(offsets=offsets, asynchronous=False)
+    assert committed.error is None, committed.error
+
+
+def committed_offset(cluster: Cluster, group: str, topic: str) -> int:
+    """For partition 0. Negative if the group has committed none."""
+    with closing(Consumer(client_settings(cluster, {"group.id": group}))) as consumer:
+        (committed,) = consumer.committed([TopicPartition(topic, 0)], PATIENCE_S)
+    assert committed.error is None, committed.error
+    return committed.offset
 
 
 class Writer:
@@ -49,12 +83,20 @@ class Writer:
         self.failures: list[KafkaError] = []
         self._topic = topic
 
-    def send(self, values: Iterable[str], *, partition: int = 0, timestamp_ms: int = 0) -> None:
+    def send(
+        self,
+        values: Iterable[str],
+        *,
+        key: str | None = None,
+        partition: int = 0,
+        timestamp_ms: int = 0,
+    ) -> None:
         """A timestamp of 0 means now."""
         for value in values:
             self.producer.produce(
                 self._topic,
                 value.encode(),
+                key=key,
                 partition=partition,
                 timestamp=timestamp_ms,
                 on_delivery=self._settle,

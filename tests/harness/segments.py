@@ -16,6 +16,7 @@ _CODEC_MASK = 0b111
 @dataclass(frozen=True)
 class Batch:
     base_offset: int
+    last_offset: int
     record_count: int
     codec: str
     producer_id: int
@@ -32,14 +33,13 @@ def batches(replica: Path) -> Iterator[Batch]:
         data = segment.read_bytes()
         start = 0
         while start + _HEADER.size <= len(data):
-            base_offset, length, _, _, _, attributes, *_, producer_id, _, _, record_count = (
-                _HEADER.unpack_from(data, start)
-            )
+            header = _HEADER.unpack_from(data, start)
+            base_offset, length, _, _, _, attributes, span, *_, producer_id, _, _, count = header
             end = start + _BYTES_BEFORE_LENGTH_ENDS + length
             if length <= 0 or end > len(data):
                 break
             codec = CODECS[attributes & _CODEC_MASK]
-            yield Batch(base_offset, record_count, codec, producer_id, data[start:end])
+            yield Batch(base_offset, base_offset + span, count, codec, producer_id, data[start:end])
             start = end
 
 

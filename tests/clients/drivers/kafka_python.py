@@ -1,0 +1,61 @@
+"""The driver for kafka-python. See README.md."""
+
+# mypy: disable-error-code=import-untyped
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.coordinator.assignors.range import RangePartitionAssignor
+
+ASSIGNORS = {"eager": RangePartitionAssignor, "cooperative": CooperativeStickyAssignor}
+
+
+def create(bootstrap: str, topic: str, partitions: str) -> None:
+    admin = KafkaAdminClient(bootstrap_servers=bootstrap)
+    admin.create_topics({topic: {"num_partitions": int(partitions), "replication_factor": 3}})
+    admin.close()
+
+
+def produce(bootstrap: str, topic: str, codec: str) -> None:
+    producer = KafkaProducer(
+        bootstrap_servers=bootstrap,
+        enable_idempotence=True,
+        compression_type=None if codec == "none" else codec,
+    )
+    writes = [producer.send(topic, line.rstrip(b"\n"), partition=0) for line in sys.stdin.buffer]
+    for write in writes:
+        write.get()
+    producer.close()
+
+
+def consume(
+    bootstrap: str, topic: str, group: str, rebalancing: str, fetch_bytes: str, rack: str
+) -> None:
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    consumer = KafkaConsumer(
+        topic,
+        bootstrap_servers=bootstrap,
+        group_id=group,
+        auto_offset_reset="earliest",
+        heartbeat_interval_ms=200,
+        partition_assignment_strategy=[ASSIGNORS[rebalancing]],
+        max_partition_fetch_bytes=int(fetch_bytes),
+        client_rack=rack,
+    )
+    while not stopping.is_set():
+        for records in consumer.poll(timeout_ms=100).values():
+            for record in records:
+                print(record.partition, record.offset, record.value.decode(), flush=True)
+    consumer.close()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.WARNING)
+    commands: list[Callable[..., None]] = [create, produce, consume]
+    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,125 @@
+"""Each client reads a log that compaction, retention or DeleteRecords has taken records from."""
+
+import time
+from itertools import pairwise
+
+import pytest
+
+from clients.catalogue import Client, each_client
+from clients.stage import SETTINGS, Record, Stage, numbered
+from harness import segments
+from harness.cluster import Cluster
+from harness.lab import Lab
+from harness.rdkafka import Writer, commit_offset, create_partition, delete_records
+from harness.waiting import wait_for
+
+REPLICAS = [1, 2, 3]
+HOUR_MS = 3_600_000
+VALUES = [f"record {number}" for number in range(10)]
+
+# The keys of each batch. All that are "old" but the last are compacted away.
+OLD = ["old"] * 3
+BATCHES = [
+    *[OLD] * 2,
+    ["old", "a", "old", "b", "old"],
+    *[OLD] * 6,
+    ["c", "old"],
+    ["old", "old", "d"],
+    *[OLD] * 3,
+    ["e"],
+]
+INSIDE_THE_LONGEST_GAP = 15
+
+
+@pytest.fixture(scope="module")
+def cluster(module_lab: Lab) -> Cluster:
+    prompt = {"log.cleaner.backoff.ms": 100, "log.retention.check.interval.ms": 100}
+    return module_lab.start_cluster(controllers=1, settings={**SETTINGS, **prompt})
+
+
+def now_ms() -> int:
+    return int(time.time() * 1000)
+
+
+@pytest.fixture(scope="module")
+def compacted(cluster: Cluster) -> list[Record]:
+    """What is left of the topic "compacted"."""
+    configs = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0", "segment.ms": "1000"}
+    create_partition(cluster, "compacted", REPLICAS, configs)
+    keys: list[str] = []
+    start_ms = now_ms() - HOUR_MS
+    for number, batch in enumerate(BATCHES):
+        # A producer's last batch stays even when it is empty, and the times roll the segments.
+        settings = {"enable.idempotence": "true", "linger.ms": "1000"}
+        codec = segments.CODECS[number % 2]
+        writer = Writer(cluster, "compacted", {**settings, "compression.codec": codec})
+        for key in batch:
+            writer.send([key * 100], key=key, timestamp_ms=start_ms + number * 2000)
+        writer.assert_all_written()
+        keys += batch
+
+    latest = {key: offset for offset, key in enumerate(keys)}
+    replica = cluster.replica(REPLICAS[0], "compacted")
+    wait_for("compaction", lambda: segments.record_count(replica), lambda n: n == len(latest))
+
+    left = list(segments.batches(replica))
+    assert left[0].record_count == 0
+    assert any(one.record_count == other.record_count == 0 for one, other in pairwise(left))
+    assert any(0 < each.record_count <= each.last_offset - each.base_offset for each in left)
+    return sorted(Record(0, offset, key * 100) for key, offset in latest.items())
+
+
+@pytest.mark.parametrize(
+    ("start", "fetch_bytes"),
+    [(0, 1 << 20), (0, 1), (INSIDE_THE_LONGEST_GAP, 1)],
+    ids=["large fetches", "tiny fetches", "from a gap"],
+)
+@each_client
+def test_a_compacted_log_is_read_to_its_end(
+    stage: Stage, compacted: list[Record], client: Client, start: int, fetch_bytes: int
+) -> None:
+    group = f"{client}-{start}-{fetch_bytes}"
+    if start:
+        commit_offset(stage.cluster, group, "compacted", start)
+
+    with stage.reader(client, "compacted", group=group, fetch_bytes=fetch_bytes) as reader:
+        records = reader.read_through(compacted[-1].offset)
+
+    assert records == [record for record in compacted if record.offset >= start]
+
+
+@pytest.fixture(scope="module")
+def starts(cluster: Cluster) -> dict[str, int]:
+    """Topics that held `VALUES` in two batches, and where their logs start now."""
+    create_partition(cluster, "expired", REPLICAS, {"segment.ms": 1000, "retention.ms": HOUR_MS})
+    writer = Writer(cluster, "expired", {"linger.ms": 1000})
+    for values, age_ms in ((VALUES[:5], 2 * HOUR_MS), (VALUES[5:], 0)):
+        writer.send(values, timestamp_ms=now_ms() - age_ms)
+        writer.assert_all_written()
+    replica = cluster.replica(REPLICAS[0], "expired")
+    wait_for("retention", lambda: segments.record_count(replica), lambda n: n == 5)
+
+    create_partition(cluster, "deleted", REPLICAS)
+    writer = Writer(cluster, "deleted", {"linger.ms": 1000})
+    for values in (VALUES[:5], VALUES[5:]):
+        writer.send(values)
+        writer.assert_all_written()
+    delete_records(cluster, "deleted", before=7)
+    return {"expired": 5, "deleted": 7}
+
+
+@pytest.mark.parametrize(
+    ("log", "commit"),
+    [("expired", 2), ("deleted", None)],
+    ids=["commit lost to retention", "new group after DeleteRecords"],
+)
+@each_client
+def test_reading_begins_where_the_log_now_starts(
+    stage: Stage, starts: dict[str, int], client: Client, log: str, commit: int | None
+) -> None:
+    group, start = f"{client}-{log}", starts[log]
+    if commit is not None:
+        commit_offset(stage.cluster, group, log, commit)
+
+    with stage.reader(client, log, group=group) as reader:
+        assert reader.read_through(len(VALUES) - 1) == numbered(VALUES[start:], start)
