@@ -8,7 +8,7 @@ import pytest
 from clients.catalogue import Client, each_client
 from clients.stage import SETTINGS, Record, Stage, numbered
 from harness import segments
-from harness.cluster import Cluster
+from harness.cluster import Cluster, Settings
 from harness.lab import Lab
 from harness.rdkafka import Writer, commit_offset, create_partition, delete_records
 from harness.waiting import wait_for
@@ -76,8 +76,15 @@ def compacted(cluster: Cluster) -> list[Record]:
 )
 @each_client
 def test_a_compacted_log_is_read_to_its_end(
-    stage: Stage, compacted: list[Record], client: Client, start: int, fetch_bytes: int
+    module_lab: Lab,
+    stage: Stage,
+    compacted: list[Record],
+    client: Client,
+    start: int,
+    fetch_bytes: int,
 ) -> None:
+    if (module_lab.system, client.name, fetch_bytes) == ("kafka", "kafkajs", 1):
+        pytest.skip("KafkaJS never gets past an answer that has only empty batches")
     group = f"{client}-{start}-{fetch_bytes}"
     if start:
         commit_offset(stage.cluster, group, "compacted", start)
@@ -86,6 +93,35 @@ def test_a_compacted_log_is_read_to_its_end(
         records = reader.read_through(compacted[-1].offset)
 
     assert records == [record for record in compacted if record.offset >= start]
+
+
+@pytest.fixture(scope="module")
+def segmented(cluster: Cluster) -> list[Record]:
+    """What is left of the topic "segmented", whose first segment has lost its last record."""
+    configs: Settings = {
+        "cleanup.policy": "compact",
+        "min.cleanable.dirty.ratio": 0,
+        "segment.bytes": 1 << 20,
+    }
+    create_partition(cluster, "segmented", REPLICAS, configs)
+    writer = Writer(cluster, "segmented")
+    for value in ("a", "old", "b", "old", "c", "d"):
+        # No two of the long keys fit in one segment.
+        writer.send([value], key=value if value == "old" else value * 600_000)
+        writer.assert_all_written()
+
+    replica = cluster.replica(REPLICAS[0], "segmented")
+    wait_for("compaction", lambda: segments.record_count(replica), lambda n: n == 5)
+    assert len(segments.files(replica)) == 4
+    return [Record(0, 0, "a"), *numbered(["b", "old", "c", "d"], 2)]
+
+
+@each_client
+def test_reading_goes_on_past_a_segment_whose_end_was_compacted_away(
+    stage: Stage, segmented: list[Record], client: Client
+) -> None:
+    with stage.reader(client, "segmented", group=f"{client}-segmented") as reader:
+        assert reader.read_through(segmented[-1].offset) == segmented
 
 
 @pytest.fixture(scope="module")

@@ -53,14 +53,16 @@ def delete_records(cluster: Cluster, topic: str, before: int) -> None:
 
 def describe_group(cluster: Cluster, group: str) -> ConsumerGroupDescription:
     admin = _admin(cluster)
-    described: ConsumerGroupDescription
-    described = admin.describe_consumer_groups([group])[group].result(PATIENCE_S)
+    answer = admin.describe_consumer_groups([group])[group]
+    described: ConsumerGroupDescription = answer.result(PATIENCE_S)
     return described
 
 
 def commit_offset(cluster: Cluster, group: str, topic: str, offset: int) -> None:
     """For partition 0, in a group that has no members."""
     with closing(Consumer(client_settings(cluster, {"group.id": group}))) as consumer:
+        # Unlike a commit, this waits for the coordinator to load.
+        consumer.committed([TopicPartition(topic, 0)], PATIENCE_S)
         offsets = [TopicPartition(topic, 0, offset)]
         (committed,) = consumer.commit(offsets=offsets, asynchronous=False)
     assert committed.error is None, committed.error

@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,10 +28,16 @@ def files(replica: Path) -> list[Path]:
     return sorted(replica.glob("[0-9]" * 20 + ".log"))
 
 
+def _contents(replica: Path) -> list[bytes]:
+    """Lists the files again if retention or compaction takes one away meanwhile."""
+    while True:
+        with suppress(FileNotFoundError):
+            return [segment.read_bytes() for segment in files(replica)]
+
+
 def batches(replica: Path) -> Iterator[Batch]:
     """Yields whole batches only, since the broker may be in the middle of an append."""
-    for segment in files(replica):
-        data = segment.read_bytes()
+    for data in _contents(replica):
         start = 0
         while start + _HEADER.size <= len(data):
             header = _HEADER.unpack_from(data, start)
