@@ -171,7 +171,10 @@ async fn fetch_metadata(
     core: Arc<Core>,
     request: FetchMetadata,
 ) -> Result<MetadataUpdate, ControlError> {
-    core.with_sessions(|sessions| sessions.record_received(request.broker, request.applied))?;
+    let latest = core.image().version();
+    core.with_sessions(|sessions| {
+        sessions.record_received(request.broker, request.applied, latest, now());
+    })?;
     let (mut published, mut leadership) = (core.quorum.published(), core.quorum.leadership());
     let news = async {
         tokio::select! {

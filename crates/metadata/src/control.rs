@@ -281,6 +281,8 @@ pub struct Observer {
     /// How many committed changes it has yet to receive.
     pub lag: u64,
     pub silent_ms: u64,
+    /// How long ago it was last seen to have every change, if it has been.
+    pub behind_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,13 +2,14 @@
 //! this calls for. It lives in memory only. Time is passed in.
 
 mod leaders;
+mod observers;
 mod recovery;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_metadata::control::{Heartbeat, HeartbeatReply, LogReport, Observer, Wish};
+use highwater_metadata::control::{Heartbeat, HeartbeatReply, LogReport, Wish};
 use highwater_metadata::settings::keys;
 use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
 use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
@@ -37,6 +38,8 @@ struct Session {
     logs: BTreeMap<PartitionId, LogReport>,
     /// The metadata version that it has received.
     received: Version,
+    /// When it last asked for metadata and already had the latest.
+    caught_up_at: Option<Instant>,
     /// The version that took its partitions away.
     drained_at: Option<Version>,
     /// Its damaged replicas, and whether the metadata has yet to show that.
@@ -99,6 +102,7 @@ impl Sessions {
                 wish: None,
                 logs: BTreeMap::new(),
                 received: Version::default(),
+                caught_up_at: None,
                 drained_at: None,
                 damaged: None,
                 has_damage_news: false,
@@ -122,20 +126,6 @@ impl Sessions {
         for session in self.sessions.values_mut() {
             session.has_damage_news |= session.damaged.as_ref().is_some_and(|ids| !ids.is_empty());
         }
-    }
-
-    /// How far each running broker has followed the metadata.
-    pub fn observers(&self, latest: Version, now: Instant) -> Vec<Observer> {
-        let live = self
-            .sessions
-            .iter()
-            .filter(|(_, session)| session.is_live(now));
-        let observers = live.map(|(&id, session)| Observer {
-            id,
-            lag: latest.0.saturating_sub(session.received.0),
-            silent_ms: now.saturating_duration_since(session.heard_at).as_millis() as u64,
-        });
-        observers.collect()
     }
 
     pub fn is_live(&self, id: NodeId, now: Instant) -> bool {
@@ -192,12 +182,6 @@ impl Sessions {
             may_shut_down: heartbeat.wish == Wish::ShutDown && broker.is_fenced(),
         };
         Some((reply, !is_content))
-    }
-
-    pub fn record_received(&mut self, id: NodeId, version: Version) {
-        if let Some(session) = self.sessions.get_mut(&id) {
-            session.received = version;
-        }
     }
 
     /// Whether the process has been heard from after `time`.

@@ -81,8 +81,9 @@ fn unknown_topic(
 }
 
 fn describe_log(status: &QuorumStatus, now_ms: i64) -> PartitionData {
+    let time_of = |age_ms: Option<u64>| age_ms.map_or(-1, |age_ms| now_ms - age_ms as i64);
     let describe = |id: NodeId, log_end: u64, silent_ms: Option<u64>| {
-        let heard_at = silent_ms.map_or(-1, |silent_ms| now_ms - silent_ms as i64);
+        let heard_at = time_of(silent_ms);
         ReplicaState::default()
             .with_replica_id(id.0.into())
             .with_log_end_offset(log_end as i64)
@@ -102,6 +103,7 @@ fn describe_log(status: &QuorumStatus, now_ms: i64) -> PartitionData {
     let brokers = status.observers.iter().map(|broker| {
         let log_end = status.committed.saturating_sub(broker.lag);
         describe(broker.id, log_end, Some(broker.silent_ms))
+            .with_last_caught_up_timestamp(time_of(broker.behind_ms))
     });
     PartitionData::default()
         .with_leader_id(status.leader.0.into())
