@@ -1,4 +1,4 @@
-"""DescribeConfigs and IncrementalAlterConfigs."""
+"""DescribeConfigs, both ways to alter settings, and ListConfigResources."""
 
 from typing import Any
 
@@ -9,12 +9,17 @@ from differential.script import Stage, case
 _TOPIC, _BROKER, _LOGGER, _CLIENT_METRICS, _GROUP = 2, 4, 8, 16, 32
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 
+_THROTTLED = "leader.replication.throttled.replicas"
+_RATE = "leader.replication.throttled.rate"
 _OF_A_TOPIC = [
     "min.insync.replicas",
     "max.message.bytes",
     "segment.bytes",
     "message.timestamp.type",
     "unclean.leader.election.enable",
+    "retention.ms",
+    "segment.ms",
+    _THROTTLED,
 ]
 _OF_A_BROKER = [
     "node.id",
@@ -83,8 +88,15 @@ def altering_a_topic(client: Client) -> None:
         "no edits": [],
         "delete what is not set": [("index.interval.bytes", _DELETE, None)],
         "delete an unknown setting": [("colour", _DELETE, None)],
-        "append": [("cleanup.policy", _APPEND, "delete")],
-        "subtract": [("cleanup.policy", _SUBTRACT, "compact")],
+        "append": [("cleanup.policy", _APPEND, "compact")],
+        "subtract": [("cleanup.policy", _SUBTRACT, "colour")],
+        "throttled replicas": [(_THROTTLED, _SET, "0:1,0:2")],
+        "append throttled replicas": [(_THROTTLED, _APPEND, "1:1,0:1")],
+        "bad throttled replicas": [(_THROTTLED, _SET, "0:1,*")],
+        "compaction lags": [
+            ("min.compaction.lag.ms", _SET, "2"),
+            ("max.compaction.lag.ms", _SET, "1"),
+        ],
         "append to a number": [("segment.bytes", _APPEND, "1")],
         "unknown setting": [("colour", _SET, "red")],
         "good beside bad value": [("min.insync.replicas", _SET, "2"), ("segment.bytes", _SET, "1")],
@@ -124,6 +136,8 @@ def altering_the_cluster(client: Client) -> None:
         "delete the minimum ISR": _resource(_BROKER, "", ("min.insync.replicas", _DELETE, None)),
         "bad default": _resource(_BROKER, "", ("message.max.bytes", _SET, "big")),
         "fixed setting": _resource(_BROKER, "", ("node.id", _SET, "5")),
+        "default in hours": _resource(_BROKER, "", ("log.retention.hours", _SET, "1")),
+        "negative rate": _resource(_BROKER, "1", (_RATE, _SET, "-1")),
         "unknown default": _resource(_BROKER, "", ("colour", _SET, "red")),
         "one broker": _resource(_BROKER, "1", size),
         "one broker's minimum ISR": _resource(_BROKER, "1", ("min.insync.replicas", _SET, "2")),
@@ -132,3 +146,54 @@ def altering_the_cluster(client: Client) -> None:
     }
     for label, resource in resources.items():
         _alter(client, label, resource, validate_only=True)
+
+
+@case(stage=Stage.ALONE)
+def throttling(client: Client) -> None:
+    _alter(client, "the cluster's rate", _resource(_BROKER, "", (_RATE, _SET, "2000000")))
+    _alter(client, "a broker's rate", _resource(_BROKER, "1", (_RATE, _SET, "1000000")))
+    client.await_metadata()
+    _describe(client, "throttled", _BROKER, "1", [_RATE], include_synonyms=True)
+    _describe(client, "throttled by default", _BROKER, "", [_RATE])
+    lifted = (_resource(_BROKER, name, (_RATE, _DELETE, None)) for name in ("", "1"))
+    _alter(client, "no rates", *lifted)
+    client.await_metadata()
+    _describe(client, "not throttled", _BROKER, "1", [_RATE])
+
+
+@case("AlterConfigs")
+def replacing_settings(client: Client) -> None:
+    def replace(label: str, *resources: Message, **fields: Any) -> None:
+        client.ask(label, "AlterConfigs", {"resources": resources, **fields})
+
+    def whole(kind: int, name: str, *settings: tuple[str, str | None]) -> Message:
+        configs = [{"name": key, "value": value} for key, value in settings]
+        return {"resource_type": kind, "resource_name": name, "configs": configs}
+
+    name = client.create(configs={"segment.bytes": "2000000"}).name
+    size = ("max.message.bytes", "5000")
+    replace("ordinary", whole(_TOPIC, name, size))
+    wrong = {
+        "unknown setting": whole(_TOPIC, name, ("colour", "red")),
+        "bad value": whole(_TOPIC, name, ("segment.bytes", "1")),
+        "null value": whole(_TOPIC, name, ("segment.bytes", None)),
+        "setting twice": whole(_TOPIC, name, size, size),
+        "no topic": whole(_TOPIC, MISSING.name, size),
+        "another broker": whole(_BROKER, "2", (_RATE, "1")),
+        "unknown resource type": whole(3, name, size),
+    }
+    for label, resource in wrong.items():
+        replace(label, resource)
+    # Kafka never answers one that names a resource twice.
+    replace("only validated", whole(_TOPIC, name), validate_only=True)
+    replace("no minimum ISR", whole(_BROKER, ""), validate_only=True)
+    replace("nothing")
+    client.await_metadata()
+    _describe(client, "after replacing", _TOPIC, name, _OF_A_TOPIC)
+
+
+@case("ListConfigResources", stage=Stage.ALONE)
+def listing_resources(client: Client) -> None:
+    kinds = {"everything": [], "topics and brokers": [_TOPIC, _BROKER], "unknown type": [3]}
+    for label, each in kinds.items():
+        client.ask(label, "ListConfigResources", {"resource_types": each})

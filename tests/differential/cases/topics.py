@@ -1,11 +1,11 @@
-"""CreateTopics and DeleteTopics."""
+"""CreateTopics, DeleteTopics and CreatePartitions."""
 
 from typing import Any
 
 from differential.batches import batch
 from differential.client import MISSING, PATIENCE_MS, Client, at, fetch, new_topic, produce
 from differential.codec import Message
-from differential.script import case
+from differential.script import OFFSETS_TOPIC, case
 
 
 @case("CreateTopics")
@@ -57,6 +57,9 @@ def creating(client: Client) -> None:
         "bad value": new_topic(free, configs={"segment.bytes": "big"}),
         "value too low": new_topic(free, configs={"min.insync.replicas": "0"}),
         "null value": new_topic(free, configs={"segment.bytes": None}),
+        "compaction lags": new_topic(
+            free, configs={"min.compaction.lag.ms": "2", "max.compaction.lag.ms": "1"}
+        ),
         "bad value and no partitions": new_topic(free, 0, configs={"segment.bytes": "big"}),
     }
     for label, topic in wrong.items():
@@ -95,3 +98,41 @@ def deleting(client: Client) -> None:
         delete("id twice", by_id, by_id)
         delete("once by name and once by id", named, by_id)
         delete("by id", by_id)
+
+
+@case("CreatePartitions")
+def adding_partitions(client: Client) -> None:
+    def more(count: int, *replicas: list[int], name: str | None = None) -> Message:
+        assignments = [{"broker_ids": each} for each in replicas] or None
+        return {
+            "name": topic.name if name is None else name,
+            "count": count,
+            "assignments": assignments,
+        }
+
+    def add(label: str, *topics: Message, **fields: Any) -> None:
+        request = {"topics": topics, "timeout_ms": PATIENCE_MS, **fields}
+        client.ask(label, "CreatePartitions", request)
+
+    topic = client.create([[1, 2]])
+    wrong = {
+        **{f"{count} partitions": more(count) for count in (-1, 0, 1)},
+        "no topic": more(2, name=MISSING.name),
+        "illegal name": more(2, name="a/b"),
+        "too few assigned": more(3, [1, 2]),
+        "none assigned": more(2) | {"assignments": []},
+        "other factor": more(2, [1]),
+        "unknown broker": more(2, [1, 9]),
+        "broker twice": more(2, [1, 1]),
+        "no brokers": more(2, []),
+    }
+    for label, each in wrong.items():
+        add(label, each)
+    add("nothing")
+    add("name twice", more(2), more(3))
+    add("only validated", more(9), validate_only=True)
+    add("offsets topic", more(9, name=OFFSETS_TOPIC), validate_only=True)
+    add("assigned", more(2, [2, 1]))
+    client.await_metadata()
+    client.ask("with a partition added", "Metadata", {"topics": [{"name": topic.name}]})
+    add("placed", more(3))
