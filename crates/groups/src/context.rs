@@ -6,9 +6,9 @@ use highwater_metadata::Image;
 use highwater_protocol::ErrorCode;
 use highwater_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 
-use crate::GroupRecord;
+use crate::{Assignor, GroupRecord};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupSettings {
     pub session_timeout_min: Duration,
     pub session_timeout_max: Duration,
@@ -17,6 +17,17 @@ pub struct GroupSettings {
     pub group_size_max: usize,
     /// Like Kafka, this counts UTF-16 code units, despite the setting's name.
     pub offset_metadata_bytes_max: usize,
+    pub offsets_retention: Duration,
+    pub retention_check_interval: Duration,
+    pub consumer_session_timeout: Duration,
+    pub consumer_heartbeat_interval: Duration,
+    pub consumer_group_size_max: usize,
+    /// The first is the default.
+    pub assignors: Vec<Assignor>,
+    /// Whether a classic group that has members may become a consumer group.
+    pub upgrades: bool,
+    /// Whether a consumer group that has only classic members becomes a classic group.
+    pub downgrades: bool,
 }
 
 /// The circumstances of one request.
@@ -30,6 +41,7 @@ pub struct Context<'a> {
     pub client_id: &'a str,
     /// Shown as given. Kafka puts a slash before the address.
     pub client_host: &'a str,
+    /// Never older than one that the shard has been given before.
     pub image: &'a Image,
 }
 
@@ -50,9 +62,28 @@ pub enum Response {
 pub(crate) struct Step<'a, W> {
     pub now: Instant,
     pub wall_clock_ms: i64,
+    pub image: &'a Image,
     pub settings: &'a GroupSettings,
     pub journal: &'a mut dyn Journal,
     pub responses: &'a mut Vec<(W, Response)>,
+}
+
+/// The circumstances of an event that may not be a request.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub now: Instant,
+    pub wall_clock_ms: i64,
+    pub image: &'a Image,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn moment(&self) -> Moment<'a> {
+        Moment {
+            now: self.now,
+            wall_clock_ms: self.wall_clock_ms,
+            image: self.image,
+        }
+    }
 }
 
 /// Reads a timeout from the wire, where a negative one has already run out.

@@ -4,13 +4,17 @@
 //! performs I/O or reads a clock: time comes in a [`Context`], and records leave by a [`Journal`].
 //!
 //! What the log holds (offsets, assignments, a group's emptying) takes effect only once the
-//! journal has accepted it. A rebalance in progress lives in memory alone, as in Kafka: after a
-//! coordinator move, its members are told to join again.
+//! journal has accepted it. A classic group's rebalance in progress lives in memory alone, as in
+//! Kafka: after a coordinator move, its members are told to join again. A group of the consumer
+//! protocol stores every step, and carries on where it was.
 
+mod assignor;
 mod classic;
+mod consumer;
 mod context;
 mod deadlines;
 mod hash;
+mod membership;
 mod offset_fetch;
 mod offsets;
 pub mod precheck;
@@ -18,7 +22,8 @@ mod record;
 pub mod refuse;
 mod shard;
 
-pub use context::{Context, GroupSettings, Journal, Response};
+pub use assignor::Assignor;
+pub use context::{Context, GroupSettings, Journal, Moment, Response};
 pub use hash::partition_for;
 pub use offset_fetch::{offset_fetch_groups, offset_fetch_response};
 pub use record::{GroupRecord, RecordError};

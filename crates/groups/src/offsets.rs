@@ -36,6 +36,27 @@ impl Offsets {
         }
     }
 
+    pub fn contains(&self, topic: &StrBytes, index: i32) -> bool {
+        self.topics
+            .get(topic)
+            .is_some_and(|partitions| partitions.contains_key(&index))
+    }
+
+    /// The partitions whose offsets pass a test.
+    pub fn select(
+        &self,
+        is_wanted: impl Fn(&StrBytes, &CommittedOffset) -> bool,
+    ) -> Vec<(StrBytes, i32)> {
+        let mut selected = Vec::new();
+        for (topic, partitions) in &self.topics {
+            let wanted = partitions
+                .iter()
+                .filter(|(_, offset)| is_wanted(topic, offset));
+            selected.extend(wanted.map(|(index, _)| (topic.clone(), *index)));
+        }
+        selected
+    }
+
     /// The partitions whose offsets belong to a topic that has been deleted.
     pub fn orphans(&self, image: &Image) -> Vec<(StrBytes, i32)> {
         let mut orphans = Vec::new();

@@ -11,10 +11,11 @@ use highwater_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponseTopics,
 };
 use highwater_protocol::messages::{
-    GroupId, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupResponse,
-    OffsetCommitRequest, OffsetCommitResponse, SyncGroupResponse,
+    ConsumerGroupHeartbeatResponse, GroupId, HeartbeatResponse, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupResponse, OffsetCommitRequest, OffsetCommitResponse,
+    OffsetDeleteResponse, SyncGroupResponse, consumer_group_describe_response,
 };
-use highwater_protocol::{ErrorCode, StrBytes, text};
+use highwater_protocol::{ErrorCode, Refusal, StrBytes, text};
 
 use crate::offset_fetch::{GROUP_ERROR_SINCE, no_offset};
 
@@ -99,4 +100,29 @@ pub fn describe(group_id: &str, error: ErrorCode) -> DescribedGroup {
     DescribedGroup::default()
         .with_group_id(GroupId(text(group_id)))
         .with_error_code(error.code())
+}
+
+pub fn delete_offsets(error: ErrorCode) -> OffsetDeleteResponse {
+    OffsetDeleteResponse::default().with_error_code(error.code())
+}
+
+/// For an error whose code says it all.
+pub fn plainly(error: ErrorCode) -> Refusal {
+    Refusal::new(error, error.to_string())
+}
+
+pub fn consumer_heartbeat(refusal: Refusal) -> ConsumerGroupHeartbeatResponse {
+    ConsumerGroupHeartbeatResponse::default()
+        .with_error_code(refusal.code())
+        .with_error_message(refusal.message())
+}
+
+pub fn describe_consumers(
+    group_id: &str,
+    refusal: Refusal,
+) -> consumer_group_describe_response::DescribedGroup {
+    consumer_group_describe_response::DescribedGroup::default()
+        .with_group_id(GroupId(text(group_id)))
+        .with_error_code(refusal.code())
+        .with_error_message(refusal.message())
 }

@@ -7,9 +7,10 @@ use highwater_protocol::messages::join_group_response::JoinGroupResponseMember;
 use highwater_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use highwater_protocol::{ErrorCode, StrBytes, text};
 
-use super::roster::{Member, Protocol, Terms};
+use super::roster::{Member, Terms};
 use super::{ClassicGroup, State};
 use crate::context::{Step, duration};
+use crate::record::Protocol;
 use crate::{Context, Response, refuse};
 
 const REBALANCE_TIMEOUT_SINCE: i16 = 1;
@@ -27,11 +28,11 @@ pub(crate) struct JoinWaiter<W> {
 }
 
 impl<W> JoinWaiter<W> {
-    pub(super) fn answer(self, response: JoinGroupResponse, step: &mut Step<'_, W>) {
+    pub fn answer(self, response: JoinGroupResponse, step: &mut Step<'_, W>) {
         step.responses.push((self.handle, Response::Join(response)));
     }
 
-    pub(super) fn refuse(self, member_id: StrBytes, error: ErrorCode, step: &mut Step<'_, W>) {
+    pub fn refuse(self, member_id: StrBytes, error: ErrorCode, step: &mut Step<'_, W>) {
         let response = refuse::join_as(member_id, self.version, error);
         self.answer(response, step);
     }
@@ -273,16 +274,16 @@ fn member_id(prefix: &str, random: u128) -> StrBytes {
 }
 
 fn terms(request: &JoinGroupRequest, version: i16) -> Terms {
-    let protocols = request.protocols.iter().map(|protocol| Protocol {
-        name: text(&protocol.name),
-        metadata: Bytes::copy_from_slice(&protocol.metadata),
-    });
     Terms {
         session_timeout_ms: request.session_timeout_ms,
-        rebalance_timeout_ms: match version {
-            REBALANCE_TIMEOUT_SINCE.. => request.rebalance_timeout_ms,
-            _ => request.session_timeout_ms,
-        },
-        protocols: protocols.collect(),
+        rebalance_timeout_ms: rebalance_timeout_ms(request, version),
+        protocols: Protocol::offered(request),
+    }
+}
+
+pub(crate) fn rebalance_timeout_ms(request: &JoinGroupRequest, version: i16) -> i32 {
+    match version {
+        REBALANCE_TIMEOUT_SINCE.. => request.rebalance_timeout_ms,
+        _ => request.session_timeout_ms,
     }
 }

@@ -48,7 +48,7 @@ impl<W> ClassicGroup<W> {
             self.remove(id, step);
         }
         if empties {
-            self.become_empty();
+            self.become_empty(step.wall_clock_ms);
         } else if self.state != State::Empty {
             self.rebalance(step);
         }
@@ -83,7 +83,7 @@ pub(crate) fn leave_unknown_group(request: &LeaveGroupRequest, version: i16) -> 
 }
 
 /// Builds the response from a verdict on each member that the request names, in its order.
-fn judge_each(
+pub(crate) fn judge_each(
     request: &LeaveGroupRequest,
     version: i16,
     mut judge: impl FnMut(&MemberIdentity) -> Result<(), ErrorCode>,

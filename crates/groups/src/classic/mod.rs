@@ -13,7 +13,9 @@
 mod describe;
 mod join;
 mod leave;
+mod migrate;
 mod rebalance;
+mod retention;
 mod roster;
 mod stored;
 mod sync;
@@ -27,8 +29,9 @@ use highwater_protocol::{ErrorCode, StrBytes};
 use crate::context::{Step, duration};
 use crate::deadlines::Deadlines;
 use crate::{Response, refuse};
-pub(crate) use join::JoinWaiter;
-pub(crate) use leave::leave_unknown_group;
+pub(crate) use join::{JoinWaiter, rebalance_timeout_ms};
+pub(crate) use leave::{judge_each, leave_unknown_group};
+pub(crate) use migrate::Migrant;
 use roster::Roster;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,6 +72,8 @@ pub(crate) struct ClassicGroup<W> {
     sync_deadline: Option<Instant>,
     /// The log holds a record of this group.
     is_stored: bool,
+    /// When it last became empty.
+    emptied_at_ms: Option<i64>,
 }
 
 impl<W> ClassicGroup<W> {
@@ -88,6 +93,7 @@ impl<W> ClassicGroup<W> {
             unsynced: BTreeSet::new(),
             sync_deadline: None,
             is_stored: false,
+            emptied_at_ms: None,
         }
     }
 
@@ -97,6 +103,10 @@ impl<W> ClassicGroup<W> {
 
     pub fn pending_count(&self) -> usize {
         self.pending.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state == State::Empty
     }
 
     pub fn is_vacant(&self) -> bool {

@@ -73,7 +73,7 @@ impl<W> ClassicGroup<W> {
 
         if self.roster.is_empty() {
             match self.store_empty(step) {
-                Ok(()) => self.become_empty(),
+                Ok(()) => self.become_empty(step.wall_clock_ms),
                 Err(_) => self.await_joins(RETRY_INTERVAL, step.now),
             }
         } else if let Some(present) = self.joining.keys().next() {
@@ -106,7 +106,8 @@ impl<W> ClassicGroup<W> {
         }
     }
 
-    pub(super) fn become_empty(&mut self) {
+    pub(super) fn become_empty(&mut self, wall_clock_ms: i64) {
+        self.emptied_at_ms = Some(wall_clock_ms);
         self.state = State::Empty;
         self.generation = self.next_generation();
         self.protocol = StrBytes::new();

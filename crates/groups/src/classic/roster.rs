@@ -9,13 +9,7 @@ use highwater_protocol::{ErrorCode, StrBytes};
 
 use crate::context::duration;
 use crate::hash::java_bucket;
-
-/// An assignor that a member can use, and its subscription in that assignor's terms.
-#[derive(Clone, PartialEq)]
-pub(super) struct Protocol {
-    pub name: StrBytes,
-    pub metadata: Bytes,
-}
+use crate::record::Protocol;
 
 /// What a member states anew with each join.
 #[derive(Clone)]

@@ -5,11 +5,11 @@ use std::time::Instant;
 use bytes::Bytes;
 use highwater_protocol::{ErrorCode, StrBytes};
 
-use super::roster::{Member, Protocol, Terms};
+use super::roster::{Member, Terms};
 use super::{ClassicGroup, State};
 use crate::GroupRecord;
 use crate::context::Step;
-use crate::record::{StoredGroup, StoredMember};
+use crate::record::{Protocol, StoredGroup, StoredMember};
 
 impl<W> ClassicGroup<W> {
     /// Stores the current generation with these assignments.
@@ -18,6 +18,15 @@ impl<W> ClassicGroup<W> {
         assignment_of: impl Fn(&Member) -> Bytes,
         step: &mut Step<'_, W>,
     ) -> Result<(), ErrorCode> {
+        let stored = self.to_stored(assignment_of, step.wall_clock_ms);
+        self.append(&stored, step)
+    }
+
+    pub(super) fn to_stored(
+        &self,
+        assignment_of: impl Fn(&Member) -> Bytes,
+        written_at_ms: i64,
+    ) -> StoredGroup {
         let members = self.roster.iter().map(|member| StoredMember {
             id: member.id.clone(),
             instance_id: member.instance_id.clone(),
@@ -28,15 +37,14 @@ impl<W> ClassicGroup<W> {
             subscription: member.metadata(&self.protocol),
             assignment: assignment_of(member),
         });
-        let stored = StoredGroup {
+        StoredGroup {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: Some(self.protocol.clone()),
-            leader: Some(self.leader.clone()),
-            written_at_ms: step.wall_clock_ms,
+            leader: (!self.leader.is_empty()).then(|| self.leader.clone()),
+            written_at_ms,
             members: members.collect(),
-        };
-        self.append(&stored, step)
+        }
     }
 
     /// Stores the next generation as one without members.
@@ -64,6 +72,7 @@ impl<W> ClassicGroup<W> {
             protocol: stored.protocol.unwrap_or_default(),
             leader: stored.leader.unwrap_or_default(),
             is_stored: true,
+            emptied_at_ms: stored.members.is_empty().then_some(stored.written_at_ms),
             ..Self::new(id)
         };
         for member in stored.members {
@@ -94,7 +103,13 @@ impl<W> ClassicGroup<W> {
         for id in self.roster.ids(|_| true) {
             self.renew_session(&id, now);
         }
-        if self.roster.len() > size_max {
+        // Only a group that has just been downgraded has members and no leader.
+        let is_downgraded = !self.roster.is_empty() && self.leader.is_empty();
+        if is_downgraded {
+            // Its members were each told their own favourite, and may yet sync with that.
+            self.protocol = StrBytes::new();
+        }
+        if is_downgraded || self.roster.len() > size_max {
             self.await_joins(self.roster.rebalance_timeout(), now);
         }
     }

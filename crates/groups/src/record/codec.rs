@@ -1,7 +1,8 @@
 //! Kafka's primitive encodings, in their fixed-width and flexible forms.
 
 use bytes::{Buf, BufMut, Bytes};
-use highwater_protocol::{ErrorCode, StrBytes, text};
+use highwater_protocol::{ErrorCode, StrBytes, TopicId, text};
+use uuid::Uuid;
 
 use super::{RecordError, STRING_BYTES_MAX};
 
@@ -19,6 +20,36 @@ impl<'a> Reader<'a> {
             flexible: version >= flexible_since,
         };
         Ok((version, reader))
+    }
+
+    /// Reads the content of a tagged field.
+    pub fn nested(rest: &'a [u8]) -> Self {
+        Self {
+            rest,
+            flexible: true,
+        }
+    }
+
+    pub fn int8(&mut self) -> Result<i8, RecordError> {
+        Ok(self.rest.try_get_i8()?)
+    }
+
+    pub fn topic_id(&mut self) -> Result<TopicId, RecordError> {
+        Ok(TopicId(Uuid::from_u128(self.rest.try_get_u128()?)))
+    }
+
+    /// Memory grows with the elements that are there, and not with the count that is claimed.
+    pub fn array<T, C: FromIterator<T>>(
+        &mut self,
+        mut element: impl FnMut(&mut Self) -> Result<T, RecordError>,
+    ) -> Result<C, RecordError> {
+        (0..self.length()?).map(|_| element(self)).collect()
+    }
+
+    /// Reads a fixed-width byte string, of which null counts as empty.
+    pub fn nullable_bytes(&mut self) -> Result<&'a [u8], RecordError> {
+        let length = usize::try_from(self.int32()?).unwrap_or(0);
+        self.take(length)
     }
 
     pub fn int32(&mut self) -> Result<i32, RecordError> {
@@ -113,6 +144,28 @@ impl Writer {
             written: version.to_be_bytes().to_vec(),
             flexible: version >= flexible_since,
         }
+    }
+
+    /// Writes the content of a tagged field.
+    pub fn nested() -> Self {
+        Self {
+            written: Vec::new(),
+            flexible: true,
+        }
+    }
+
+    pub fn int8(&mut self, value: i8) {
+        self.written.put_i8(value);
+    }
+
+    pub fn topic_id(&mut self, id: TopicId) {
+        self.written.put_slice(id.0.as_bytes());
+    }
+
+    pub fn int32s(&mut self, values: impl ExactSizeIterator<Item = i32>) -> Result<(), TooLong> {
+        self.length(values.len())?;
+        values.for_each(|value| self.int32(value));
+        Ok(())
     }
 
     pub fn int32(&mut self, value: i32) {

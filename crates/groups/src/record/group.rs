@@ -1,7 +1,8 @@
 //! Kafka's `GroupMetadataValue`: a classic group as of its last completed rebalance.
 
 use bytes::Bytes;
-use highwater_protocol::StrBytes;
+use highwater_protocol::messages::JoinGroupRequest;
+use highwater_protocol::{StrBytes, text};
 
 use super::{FLEXIBLE_VALUE, Reader, RecordError, TooLong, Writer, open_value};
 
@@ -9,6 +10,23 @@ const REBALANCE_TIMEOUT_SINCE: i16 = 1;
 const TIMESTAMP_SINCE: i16 = 2;
 const INSTANCE_ID_SINCE: i16 = 3;
 const WRITTEN_VERSION: i16 = 3;
+
+/// An assignor that a member can use, and its subscription in that assignor's terms.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Protocol {
+    pub name: StrBytes,
+    pub metadata: Bytes,
+}
+
+impl Protocol {
+    pub fn offered(request: &JoinGroupRequest) -> Vec<Self> {
+        let protocols = request.protocols.iter().map(|protocol| Self {
+            name: text(&protocol.name),
+            metadata: Bytes::copy_from_slice(&protocol.metadata),
+        });
+        protocols.collect()
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct StoredGroup {

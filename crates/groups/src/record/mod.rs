@@ -1,14 +1,20 @@
 //! The keys and values of `__consumer_offsets`, in Kafka's formats.
 
 mod codec;
+mod consumer;
+pub(crate) mod embedded;
 mod group;
+mod member;
 mod offset;
 
 use bytes::{Bytes, TryGetError};
 use highwater_protocol::StrBytes;
 
-use codec::{Reader, TooLong, Writer};
-pub(crate) use group::{StoredGroup, StoredMember};
+pub(crate) use codec::TooLong;
+use codec::{Reader, Writer};
+pub(crate) use consumer::{ConsumerRecord, GroupEpoch};
+pub(crate) use group::{Protocol, StoredGroup, StoredMember};
+pub(crate) use member::{ClassicTerms, Current, Holdings, Partitions, Profile, Progress, by_topic};
 pub(crate) use offset::CommittedOffset;
 
 pub(crate) const STRING_BYTES_MAX: usize = i16::MAX as usize;
@@ -56,6 +62,10 @@ pub(crate) enum Record {
         group: StrBytes,
         value: Option<StoredGroup>,
     },
+    Consumer {
+        group: StrBytes,
+        record: ConsumerRecord,
+    },
 }
 
 impl Record {
@@ -71,6 +81,10 @@ impl Record {
             GROUP_KEY => Ok(Self::Group {
                 group: key.string()?,
                 value: value.map(StoredGroup::decode).transpose()?,
+            }),
+            _ if consumer::KEYS.contains(&kind) => Ok(Self::Consumer {
+                group: key.string()?,
+                record: ConsumerRecord::decode(kind, key, value)?,
             }),
             _ => Err(RecordError::UnknownType(kind)),
         }

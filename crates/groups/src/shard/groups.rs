@@ -7,20 +7,18 @@ use highwater_protocol::{StrBytes, text};
 
 use crate::classic::ClassicGroup;
 use crate::deadlines::Deadlines;
+use crate::membership::Membership;
 use crate::offsets::Offsets;
-use crate::{GroupRecord, Journal};
 
-/// A group that holds nothing stays visible as `Empty` for up to this long in Kafka too.
-const VACANT_LIFETIME: Duration = Duration::from_secs(600);
 const VACANT_GROUPS_MAX: usize = 1_000;
 
 pub(super) struct Group<W> {
-    pub membership: ClassicGroup<W>,
+    pub membership: Membership<W>,
     pub offsets: Offsets,
 }
 
 impl<W> Group<W> {
-    fn holds_nothing(&self) -> bool {
+    pub fn holds_nothing(&self) -> bool {
         self.membership.is_vacant() && self.offsets.is_empty()
     }
 }
@@ -29,17 +27,22 @@ pub(super) struct Groups<W> {
     by_id: BTreeMap<StrBytes, Group<W>>,
     /// Each group's earliest timeout.
     timeouts: Deadlines,
-    /// When each group that holds nothing is to be dropped.
+    /// When each group's offsets are next checked for expiry.
+    checks: Deadlines,
+    /// When each group that holds nothing is to be dropped, which is one check later.
     vacant: Deadlines,
+    check_interval: Duration,
     pending_count: usize,
 }
 
 impl<W> Groups<W> {
-    pub fn new() -> Self {
+    pub fn new(check_interval: Duration) -> Self {
         Self {
             by_id: BTreeMap::new(),
             timeouts: Deadlines::default(),
             vacant: Deadlines::default(),
+            checks: Deadlines::default(),
+            check_interval,
             pending_count: 0,
         }
     }
@@ -65,19 +68,19 @@ impl<W> Groups<W> {
         if self.get(id).is_none() {
             let id = text(id);
             let group = Group {
-                membership: ClassicGroup::new(id.clone()),
+                membership: Membership::Classic(ClassicGroup::new(id.clone())),
                 offsets: Offsets::default(),
             };
             self.by_id.insert(id, group);
         }
     }
 
-    /// Changes a group while the log is being read, when there is nothing to index yet.
+    /// Changes a group's offsets while the log is being read, when there is nothing to index yet.
     pub fn replay(&mut self, id: &str, change: impl FnOnce(&mut Group<W>)) {
         self.create_if_absent(id);
         if let Some(group) = self.by_id.get_mut(id.as_bytes()) {
             change(group);
-            if group.holds_nothing() && !group.membership.is_stored() {
+            if group.holds_nothing() {
                 self.by_id.remove(id.as_bytes());
             }
         }
@@ -100,27 +103,27 @@ impl<W> Groups<W> {
             Some(deadline) => self.timeouts.set(id, deadline),
             None => self.timeouts.remove(id),
         }
+        if !group.offsets.is_empty() && !self.checks.contains(id) {
+            self.checks.set(id, now + self.check_interval);
+        }
         if !group.holds_nothing() {
             self.vacant.remove(id);
         } else if !self.vacant.contains(id) {
-            self.vacant.set(id, now + VACANT_LIFETIME);
+            self.vacant.set(id, now + self.check_interval);
         }
         Some(outcome)
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.timeouts
-            .next()
-            .into_iter()
-            .chain(self.next_drop())
-            .min()
+        let deadlines = [self.timeouts.next(), self.checks.next(), self.next_drop()];
+        deadlines.into_iter().flatten().min()
     }
 
     fn next_drop(&self) -> Option<Instant> {
         let deadline = self.vacant.next()?;
         let is_crowded = self.vacant.len() > VACANT_GROUPS_MAX;
         Some(if is_crowded {
-            deadline - VACANT_LIFETIME
+            deadline - self.check_interval
         } else {
             deadline
         })
@@ -130,19 +133,24 @@ impl<W> Groups<W> {
         self.timeouts.pop_due(now)
     }
 
-    pub fn drop_vacant(&mut self, now: Instant, journal: &mut dyn Journal) {
-        while self.next_drop().is_some_and(|deadline| deadline <= now)
-            && let Some(id) = self.vacant.pop_next()
-        {
-            // A refused tombstone must not keep the group in memory. All that stays in the log
-            // is an empty group, which the next coordinator drops in its turn.
-            if self
-                .by_id
-                .remove(&id)
-                .is_some_and(|group| group.membership.is_stored())
-                && let Ok(tombstone) = GroupRecord::group(&id, None)
-            {
-                let _ = journal.append(&[tombstone]);
+    pub fn pop_due_for_check(&mut self, now: Instant) -> Option<StrBytes> {
+        self.checks.pop_due(now)
+    }
+
+    pub fn check_later(&mut self, id: &StrBytes, now: Instant) {
+        self.checks.set(id, now + self.check_interval);
+    }
+
+    pub fn pop_due_to_drop(&mut self, now: Instant) -> Option<StrBytes> {
+        self.next_drop().filter(|deadline| *deadline <= now)?;
+        self.vacant.pop_next()
+    }
+
+    pub fn remove(&mut self, id: &str) {
+        if let Some((id, group)) = self.by_id.remove_entry(id.as_bytes()) {
+            self.pending_count -= group.membership.pending_count();
+            for index in [&mut self.timeouts, &mut self.checks, &mut self.vacant] {
+                index.remove(&id);
             }
         }
     }

@@ -1,9 +1,12 @@
 //! The coordinator of the groups that one partition of `__consumer_offsets` holds.
 
+mod consumers;
+mod deletion;
 mod groups;
+mod load;
 mod offsets;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Instant;
 
@@ -15,10 +18,11 @@ use highwater_protocol::messages::{
 };
 use highwater_protocol::{ErrorCode, StrBytes, text};
 
-use crate::classic::{ClassicGroup, JoinWaiter, leave_unknown_group};
+use crate::classic::{JoinWaiter, leave_unknown_group};
 use crate::context::Step;
-use crate::record::{Record, STRING_BYTES_MAX};
-use crate::{Context, GroupSettings, Journal, RecordError, Response, precheck, refuse};
+use crate::membership::Membership;
+use crate::record::STRING_BYTES_MAX;
+use crate::{Context, GroupSettings, Journal, Moment, Response, precheck, refuse};
 use groups::Groups;
 
 const DESCRIBE_NOT_FOUND_SINCE: i16 = 6;
@@ -32,49 +36,17 @@ pub struct Shard<W> {
     settings: GroupSettings,
     groups: Groups<W>,
     responses: Vec<(W, Response)>,
-    /// The time of the last load, commit or expiry, for the one call that is not told the time.
-    clock: Option<Instant>,
+    /// What the replay has found so far, apart from offsets.
+    found: BTreeMap<StrBytes, load::Found>,
 }
 
 impl<W> Shard<W> {
     pub fn new(settings: GroupSettings) -> Self {
         Self {
+            groups: Groups::new(settings.retention_check_interval),
             settings,
-            groups: Groups::new(),
             responses: Vec::new(),
-            clock: None,
-        }
-    }
-
-    /// Applies the next record of the log. One that cannot be read changes nothing.
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
-        match Record::decode(key, value)? {
-            Record::Offset {
-                group,
-                topic,
-                index,
-                value,
-            } => self.groups.replay(&group, |group| match value {
-                Some(offset) => group.offsets.insert(topic, index, offset),
-                None => group.offsets.remove(&topic, index),
-            }),
-            Record::Group { group: id, value } => self.groups.replay(&id, |group| {
-                group.membership = match value {
-                    Some(stored) => ClassicGroup::restore(id.clone(), stored),
-                    None => ClassicGroup::new(id.clone()),
-                };
-            }),
-        }
-        Ok(())
-    }
-
-    /// Ends the replay, and starts the sessions of the members that it found.
-    pub fn loaded(&mut self, now: Instant) {
-        self.clock = Some(now);
-        let size_max = self.settings.group_size_max;
-        for id in self.groups.ids() {
-            self.groups
-                .update(&id, now, |group| group.membership.resume(now, size_max));
+            found: BTreeMap::new(),
         }
     }
 
@@ -97,11 +69,9 @@ impl<W> Shard<W> {
         }
 
         self.groups.create_if_absent(&request.group_id);
-        let (now, wall_clock_ms) = (context.now, context.wall_clock_ms);
         self.step(
             &request.group_id,
-            now,
-            wall_clock_ms,
+            context.moment(),
             journal,
             |group, step| {
                 group.join(context, &request, waiter, step);
@@ -139,15 +109,9 @@ impl<W> Shard<W> {
                 .responses
                 .push((waiter, Response::Sync(refuse::sync(error))));
         }
-        self.step(
-            id,
-            context.now,
-            context.wall_clock_ms,
-            journal,
-            |group, step| {
-                group.sync(&request, waiter, step);
-            },
-        );
+        self.step(id, context.moment(), journal, |group, step| {
+            group.sync(&request, waiter, step);
+        });
     }
 
     pub fn heartbeat(
@@ -157,7 +121,7 @@ impl<W> Shard<W> {
     ) -> HeartbeatResponse {
         let outcome = precheck::group_id(&request.group_id).and_then(|()| {
             let outcome = self.groups.update(&request.group_id, context.now, |group| {
-                group.membership.heartbeat(&request, context.now)
+                group.membership.heartbeat(&request, context)
             });
             outcome.unwrap_or(Err(ErrorCode::UnknownMemberId))
         });
@@ -174,20 +138,17 @@ impl<W> Shard<W> {
         if let Err(error) = precheck::group_id(id) {
             return refuse::leave(error);
         }
-        let response = self.step(
-            id,
-            context.now,
-            context.wall_clock_ms,
-            journal,
-            |group, step| group.leave(&request, context.version, step),
-        );
+        let response = self.step(id, context.moment(), journal, |group, step| {
+            group.leave(&request, context.version, step)
+        });
         response.unwrap_or_else(|| leave_unknown_group(&request, context.version))
     }
 
     /// Leaves the authorized operations for the broker to fill in.
     pub fn describe(&self, context: &Context<'_>, group_id: &str) -> DescribedGroup {
-        if let Some(group) = self.groups.get(group_id) {
-            return group.membership.describe();
+        let group = self.groups.get(group_id);
+        if let Some(Membership::Classic(group)) = group.map(|group| &group.membership) {
+            return group.describe();
         }
 
         let dead = DescribedGroup::default()
@@ -196,7 +157,10 @@ impl<W> Shard<W> {
         if context.version < DESCRIBE_NOT_FOUND_SINCE {
             return dead;
         }
-        let message = format!("Group {group_id} not found.");
+        let message = match group {
+            Some(_) => format!("Group {group_id} is not a classic group."),
+            None => format!("Group {group_id} not found."),
+        };
         let message = &message[..message.floor_char_boundary(STRING_BYTES_MAX)];
         dead.with_error_code(ErrorCode::GroupIdNotFound.code())
             .with_error_message(Some(text(message)))
@@ -226,12 +190,18 @@ impl<W> Shard<W> {
     }
 
     /// Acts on every timeout that has run out.
-    pub fn expire(&mut self, now: Instant, wall_clock_ms: i64, journal: &mut dyn Journal) {
-        self.clock = Some(now);
-        while let Some(id) = self.groups.pop_timed_out(now) {
-            self.step(&id, now, wall_clock_ms, journal, ClassicGroup::expire_next);
+    pub fn expire(&mut self, moment: Moment<'_>, journal: &mut dyn Journal) {
+        while let Some(id) = self.groups.pop_timed_out(moment.now) {
+            self.step(&id, moment, journal, Membership::expire_next);
         }
-        self.groups.drop_vacant(now, journal);
+        while let Some(id) = self.groups.pop_due_for_check(moment.now) {
+            self.expire_offsets(&id, moment, journal);
+        }
+        while let Some(id) = self.groups.pop_due_to_drop(moment.now) {
+            if self.drop_group(&id, journal).is_err() {
+                self.groups.check_later(&id, moment.now);
+            }
+        }
     }
 
     pub fn take_responses(&mut self) -> Vec<(W, Response)> {
@@ -242,19 +212,20 @@ impl<W> Shard<W> {
     fn step<T>(
         &mut self,
         id: &str,
-        now: Instant,
-        wall_clock_ms: i64,
+        moment: Moment<'_>,
         journal: &mut dyn Journal,
-        handle: impl FnOnce(&mut ClassicGroup<W>, &mut Step<'_, W>) -> T,
+        handle: impl FnOnce(&mut Membership<W>, &mut Step<'_, W>) -> T,
     ) -> Option<T> {
         let mut step = Step {
-            now,
-            wall_clock_ms,
+            now: moment.now,
+            wall_clock_ms: moment.wall_clock_ms,
+            image: moment.image,
             settings: &self.settings,
             journal,
             responses: &mut self.responses,
         };
-        self.groups
-            .update(id, now, |group| handle(&mut group.membership, &mut step))
+        self.groups.update(id, moment.now, |group| {
+            handle(&mut group.membership, &mut step)
+        })
     }
 }

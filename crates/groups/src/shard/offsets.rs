@@ -1,8 +1,7 @@
-//! OffsetCommit and OffsetFetch, and the removal of a deleted topic's offsets.
+//! OffsetCommit and OffsetFetch.
 
 use std::collections::BTreeMap;
 
-use highwater_metadata::Image;
 use highwater_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use highwater_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -10,17 +9,16 @@ use highwater_protocol::messages::offset_commit_response::{
 use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use highwater_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, TopicName};
-use highwater_protocol::{ErrorCode, StrBytes, TopicId, text};
+use highwater_protocol::{ErrorCode, PartitionId, TopicId, text};
 
 use super::Shard;
+use crate::membership::Membership;
 use crate::offsets::Offsets;
 use crate::record::{CommittedOffset, STRING_BYTES_MAX};
-use crate::{Context, GroupRecord, Journal};
+use crate::{Context, GroupRecord, Journal, refuse};
 
 const COMMIT_NOT_FOUND_SINCE: i16 = 9;
 const DEFAULT_RETENTION: i64 = -1;
-/// Tombstones are appended in batches of about this size, well below any limit on a batch.
-const TOMBSTONE_BATCH_BYTES: usize = 64 * 1024;
 
 /// One offset of a request, for a partition that exists.
 struct Commit<'a> {
@@ -37,8 +35,6 @@ impl<W> Shard<W> {
         request: OffsetCommitRequest,
         journal: &mut dyn Journal,
     ) -> OffsetCommitResponse {
-        self.clock = Some(context.now);
-
         // Kafka answers for unknown partitions first, and without consulting the group.
         let mut verdicts = Verdicts::default();
         let mut commits = Vec::new();
@@ -65,7 +61,7 @@ impl<W> Shard<W> {
         }
 
         if !commits.is_empty() {
-            let admitted = self.admit_commit(context, &request);
+            let admitted = self.admit_commit(context, &request, &commits);
             let stored = admitted.and_then(|()| self.store(context, &request, &commits, journal));
             for commit in &commits {
                 let too_large =
@@ -84,13 +80,24 @@ impl<W> Shard<W> {
         &mut self,
         context: &Context<'_>,
         request: &OffsetCommitRequest,
+        commits: &[Commit<'_>],
     ) -> Result<(), ErrorCode> {
         if request.group_id.len() > STRING_BYTES_MAX {
             return Err(ErrorCode::InvalidGroupId);
         }
-        let verdict = self.groups.update(&request.group_id, context.now, |group| {
-            group.membership.admit_commit(request, context.now)
-        });
+        let verdict =
+            self.groups.update(&request.group_id, context.now, |group| {
+                match &mut group.membership {
+                    Membership::Classic(group) => group.admit_commit(request, context.now),
+                    Membership::Consumer(group) => {
+                        let partitions = commits.iter().map(|commit| PartitionId {
+                            topic: commit.topic_id,
+                            index: commit.partition.partition_index,
+                        });
+                        group.admit_commit(request, context.version, partitions)
+                    }
+                }
+            });
         match verdict {
             Some(verdict) => verdict,
             None if request.generation_id_or_member_epoch < 0 => Ok(()),
@@ -149,11 +156,15 @@ impl<W> Shard<W> {
         context: &Context<'_>,
         request: OffsetFetchRequestGroup,
     ) -> OffsetFetchResponseGroup {
+        let group = self.groups.get(&request.group_id);
+        if let Some(Membership::Consumer(group)) = group.map(|group| &group.membership)
+            && let Err(error) = group.admit_fetch(&request)
+        {
+            return refuse::fetch_offsets(&request, context.version, error);
+        }
+
         let none = Offsets::default();
-        let offsets = self
-            .groups
-            .get(&request.group_id)
-            .map_or(&none, |group| &group.offsets);
+        let offsets = group.map_or(&none, |group| &group.offsets);
         let topics = match request.topics {
             Some(topics) => topics
                 .into_iter()
@@ -165,46 +176,6 @@ impl<W> Shard<W> {
             .with_group_id(request.group_id)
             .with_topics(topics)
     }
-
-    /// Deletes the offsets of topics that are gone, or were created again under a new id.
-    ///
-    /// This reads every offset. It does nothing before [`loaded`](Self::loaded), and what the
-    /// journal refuses is left for the next call.
-    pub fn forget_deleted_topics(&mut self, image: &Image, journal: &mut dyn Journal) {
-        let Some(now) = self.clock else {
-            return;
-        };
-        for id in self.groups.ids() {
-            let outcome = self.groups.update(&id, now, |group| {
-                forget_orphans(&id, &mut group.offsets, image, journal)
-            });
-            if let Some(Err(_)) = outcome {
-                return;
-            }
-        }
-    }
-}
-
-fn forget_orphans(
-    group: &StrBytes,
-    offsets: &mut Offsets,
-    image: &Image,
-    journal: &mut dyn Journal,
-) -> Result<(), ErrorCode> {
-    const TOMBSTONE_BYTES_BESIDE_GROUP_MAX: usize = 300;
-    let batch_length =
-        TOMBSTONE_BATCH_BYTES.div_ceil(group.len() + TOMBSTONE_BYTES_BESIDE_GROUP_MAX);
-
-    for batch in offsets.orphans(image).chunks(batch_length) {
-        let tombstones = batch
-            .iter()
-            .map(|(topic, index)| GroupRecord::offset(group, topic, *index, None));
-        journal.append(&tombstones.collect::<Result<Vec<_>, _>>()?)?;
-        for (topic, index) in batch {
-            offsets.remove(topic, *index);
-        }
-    }
-    Ok(())
 }
 
 fn metadata(partition: &OffsetCommitRequestPartition) -> &str {

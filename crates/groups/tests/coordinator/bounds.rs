@@ -5,6 +5,7 @@ use highwater_protocol::ErrorCode::*;
 use highwater_protocol::StrBytes;
 use highwater_protocol::messages::{GroupId, ListGroupsRequest};
 
+use crate::consumer::Consumer;
 use crate::harness::*;
 use crate::requests::*;
 
@@ -31,7 +32,7 @@ fn an_empty_group_is_dropped_for_good_unless_it_has_offsets() {
         assert_eq!(broker.state(), "Empty");
 
         broker.pass(1);
-        assert_eq!(broker.shard.next_deadline(), None);
+        assert_eq!(broker.shard.next_deadline().is_some(), has_offsets);
         broker.move_coordinator();
         assert_eq!(broker.state(), state);
     }
@@ -95,5 +96,15 @@ fn no_part_of_a_request_is_kept() {
     request.topics[0].name.0 = slice();
     request.topics[0].partitions[0].committed_metadata = Some(slice());
     assert_eq!(broker.commit(request), [None]);
+
+    let request = Consumer::new("ann")
+        .request()
+        .with_group_id(group("modern"))
+        .with_member_id(slice())
+        .with_instance_id(Some(slice()))
+        .with_rack_id(Some(slice()))
+        .with_subscribed_topic_names(Some(vec![slice().into()]))
+        .with_subscribed_topic_regex(Some(slice()));
+    assert_eq!(broker.consumer_heartbeat(request).error_code, 0);
     assert!(frame.is_unique());
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_groups::{Context, GroupRecord, GroupSettings, Journal, Response, Shard};
-use highwater_metadata::{Image, Record, Topic};
+use highwater_groups::{
+    Assignor, Context, GroupRecord, GroupSettings, Journal, Moment, Response, Shard,
+};
+use highwater_metadata::{Change, Image, Record, Topic};
 use highwater_protocol::messages::describe_groups_response::DescribedGroup;
 use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use highwater_protocol::messages::{
@@ -19,11 +21,16 @@ use kafka_protocol::protocol::{Encodable, Message};
 use crate::requests::{group, join, join_static, sync};
 
 pub const DELAY_SECONDS: u64 = 3;
+pub const CHECK_SECONDS: u64 = 600;
+pub const RETENTION_MS: i64 = 86_400_000;
+pub const CONSUMER_SESSION_SECONDS: u64 = 45;
 pub const WALL_CLOCK_MS: i64 = 1_000;
 
 #[derive(Default)]
 pub struct Log {
     pub records: Vec<GroupRecord>,
+    /// When each record was written.
+    pub times: Vec<i64>,
     pub refusal: Option<ErrorCode>,
 }
 
@@ -51,6 +58,8 @@ pub struct Broker {
     /// Requests use this version, or their newest if that is lower.
     pub version: i16,
     pub answers: BTreeMap<Ticket, Response>,
+    /// It stands still unless a test moves it.
+    pub wall_clock_ms: i64,
     now: Instant,
     request_count: u128,
 }
@@ -71,14 +80,23 @@ impl Broker {
             initial_rebalance_delay: Duration::from_secs(DELAY_SECONDS),
             group_size_max: 4,
             offset_metadata_bytes_max: 8,
+            offsets_retention: Duration::from_millis(RETENTION_MS as u64),
+            retention_check_interval: Duration::from_secs(CHECK_SECONDS),
+            consumer_session_timeout: Duration::from_secs(CONSUMER_SESSION_SECONDS),
+            consumer_heartbeat_interval: Duration::from_secs(5),
+            consumer_group_size_max: 8,
+            assignors: vec![Assignor::Uniform, Assignor::Range],
+            upgrades: true,
+            downgrades: true,
         };
         let mut broker = Self {
-            shard: Shard::new(settings),
+            shard: Shard::new(settings.clone()),
             settings,
             log: Log::default(),
             image: Image::default(),
             version: i16::MAX,
             answers: BTreeMap::new(),
+            wall_clock_ms: WALL_CLOCK_MS,
             now: Instant::now(),
             request_count: 0,
         };
@@ -88,26 +106,50 @@ impl Broker {
     }
 
     pub fn create_topic(&mut self, name: &str, id: u128) {
+        self.set_topic(name, id, 2);
+    }
+
+    pub fn set_topic(&mut self, name: &str, id: u128, partitions: usize) {
         let topic = Topic {
             producers_forgotten_below: 0,
             id: TopicId(uuid::Uuid::from_u128(id)),
             name: name.into(),
             configs: BTreeMap::new(),
-            partitions: vec![Arc::default(); 2],
+            partitions: vec![Arc::default(); partitions],
         };
-        self.image.replay(&Record::Topic(Arc::new(topic))).unwrap();
+        self.change(Record::Topic(Arc::new(topic)));
+    }
+
+    fn change(&mut self, record: Record) {
+        let change = Change {
+            base: self.image.version(),
+            records: vec![record],
+        };
+        self.image = self.image.apply(&change).unwrap();
     }
 
     pub fn delete_topic(&mut self, name: &str) {
         let id = self.image.topic_named(name).unwrap().id;
-        self.image.replay(&Record::TopicDeleted(id)).unwrap();
+        self.change(Record::TopicDeleted(id));
+    }
+
+    pub fn forget_deleted_topics(&mut self) {
+        let moment = Moment {
+            now: self.now,
+            wall_clock_ms: self.wall_clock_ms,
+            image: &self.image,
+        };
+        self.shard.forget_deleted_topics(moment, &mut self.log);
     }
 
     pub fn move_coordinator(&mut self) {
-        self.shard = Shard::new(self.settings);
-        for record in &self.log.records {
+        self.shard = Shard::new(self.settings.clone());
+        self.log
+            .times
+            .resize(self.log.records.len(), self.wall_clock_ms);
+        for (record, time) in self.log.records.iter().zip(&self.log.times) {
             self.shard
-                .replay(&record.key, record.value.as_deref())
+                .replay(&record.key, record.value.as_deref(), *time)
                 .unwrap();
         }
         self.shard.loaded(self.now);
@@ -117,7 +159,12 @@ impl Broker {
         let end = self.now + Duration::from_secs(seconds);
         while let Some(deadline) = self.shard.next_deadline().filter(|next| *next <= end) {
             self.now = self.now.max(deadline);
-            self.shard.expire(self.now, WALL_CLOCK_MS, &mut self.log);
+            let moment = Moment {
+                now: self.now,
+                wall_clock_ms: self.wall_clock_ms,
+                image: &self.image,
+            };
+            self.shard.expire(moment, &mut self.log);
             assert!(
                 self.shard
                     .next_deadline()
@@ -140,7 +187,7 @@ impl Broker {
         };
         let context = Context {
             now: self.now,
-            wall_clock_ms: WALL_CLOCK_MS,
+            wall_clock_ms: self.wall_clock_ms,
             random: ticket.number,
             version: ticket.version,
             client_id: "app",
@@ -153,6 +200,9 @@ impl Broker {
     }
 
     fn collect(&mut self) {
+        self.log
+            .times
+            .resize(self.log.records.len(), self.wall_clock_ms);
         for (ticket, response) in self.shard.take_responses() {
             match &response {
                 Response::Join(response) => {

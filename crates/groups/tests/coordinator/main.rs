@@ -1,8 +1,16 @@
 //! Stories of consumers and their coordinator, told through the crate's public API.
 
 mod any_order;
+mod assignors;
 mod bounds;
+mod compacted;
+mod consumer;
+mod consumer_groups;
+mod cooperative;
+mod deletion;
+mod embedded;
 mod harness;
+mod migration;
 mod moving;
 mod offsets;
 mod rebalancing;

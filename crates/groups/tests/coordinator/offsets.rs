@@ -76,9 +76,7 @@ fn offsets_end_with_their_topic_even_if_its_name_returns() {
     assert_eq!(broker.offsets(), [5]);
 
     for _ in 0..2 {
-        broker
-            .shard
-            .forget_deleted_topics(&broker.image, &mut broker.log);
+        broker.forget_deleted_topics();
         assert_eq!(broker.log.records.len(), 3 + 2);
     }
     broker.image = before;

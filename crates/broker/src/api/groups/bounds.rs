@@ -6,6 +6,8 @@ use highwater_protocol::messages::*;
 use crate::api::bounds::{Bounded, check_choices, check_names, check_repeats};
 
 // The cost of these is in proportion to their size.
+impl Bounded for ConsumerGroupHeartbeatRequest {}
+impl Bounded for DeleteGroupsRequest {}
 impl Bounded for HeartbeatRequest {}
 impl Bounded for LeaveGroupRequest {}
 impl Bounded for SyncGroupRequest {}
@@ -43,6 +45,19 @@ impl Bounded for OffsetFetchRequest {
 impl Bounded for DescribeGroupsRequest {
     fn check(&self) -> Result<(), WireError> {
         check_repeats("groups", self.groups.iter())
+    }
+}
+
+impl Bounded for ConsumerGroupDescribeRequest {
+    fn check(&self) -> Result<(), WireError> {
+        check_repeats("groups", self.group_ids.iter())
+    }
+}
+
+impl Bounded for OffsetDeleteRequest {
+    fn check(&self) -> Result<(), WireError> {
+        let topics = self.topics.iter();
+        check_names(topics.map(|topic| (topic.name.len(), topic.partitions.len())))
     }
 }
 

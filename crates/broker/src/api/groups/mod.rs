@@ -18,6 +18,10 @@ pub(super) const APIS: &[ApiKey] = &[
     ApiKey::OffsetFetch,
     ApiKey::DescribeGroups,
     ApiKey::ListGroups,
+    ApiKey::DeleteGroups,
+    ApiKey::OffsetDelete,
+    ApiKey::ConsumerGroupHeartbeat,
+    ApiKey::ConsumerGroupDescribe,
 ];
 
 pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<Reply, WireError> {
@@ -30,6 +34,10 @@ pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<
         ApiKey::OffsetFetch => later(context, request, requests::fetch_offsets),
         ApiKey::DescribeGroups => now(context, request, requests::describe),
         ApiKey::ListGroups => now(context, request, requests::list),
+        ApiKey::DeleteGroups => later(context, request, requests::delete),
+        ApiKey::OffsetDelete => later(context, request, requests::delete_offsets),
+        ApiKey::ConsumerGroupHeartbeat => later(context, request, requests::consumer_heartbeat),
+        ApiKey::ConsumerGroupDescribe => now(context, request, requests::describe_consumers),
         _ => Err(apis::not_served(&context.header)),
     }
 }

@@ -7,6 +7,7 @@ use highwater_groups::{
     Journal, Response, offset_fetch_groups, offset_fetch_response, precheck, refuse,
 };
 use highwater_protocol::ErrorCode;
+use highwater_protocol::messages::delete_groups_response::DeletableGroupResult;
 use highwater_protocol::messages::*;
 use tokio::sync::oneshot;
 
@@ -23,17 +24,16 @@ impl Context {
         shard: &Led,
         step: impl FnOnce(&mut Groups, &highwater_groups::Context, &mut dyn Journal) -> T,
     ) -> Result<T, ErrorCode> {
-        let (node, image) = (&self.node, &self.view.image);
-        let context = highwater_groups::Context {
-            now: highwater_host::now(),
-            wall_clock_ms: node.host.wall_clock_ms(),
-            random: node.host.random(),
-            version: self.version(),
-            client_id: &self.client_id,
-            client_host: &self.client_host,
-            image,
-        };
-        shard.step(node, image, |groups, journal| {
+        shard.step(&self.node, |groups, moment, journal| {
+            let context = highwater_groups::Context {
+                now: moment.now,
+                wall_clock_ms: moment.wall_clock_ms,
+                random: self.node.host.random(),
+                version: self.version(),
+                client_id: &self.client_id,
+                client_host: &self.client_host,
+                image: moment.image,
+            };
             step(groups, &context, journal)
         })
     }
@@ -47,6 +47,34 @@ impl Context {
         let shard = self.shard(group_id)?;
         let answer = self.step(&shard, step)?;
         shard.committed().await.map(|()| answer)
+    }
+
+    /// Runs a step for each group, and only then waits, so that the waits overlap.
+    async fn each_durably<T>(
+        &self,
+        group_ids: &[GroupId],
+        step: impl Fn(
+            &mut Groups,
+            &highwater_groups::Context,
+            &str,
+            &mut dyn Journal,
+        ) -> Result<T, ErrorCode>,
+    ) -> Vec<Result<T, ErrorCode>> {
+        let begin = |id: &GroupId| {
+            let shard = self.shard(id)?;
+            let answer = self.step(&shard, |groups, context, journal| {
+                step(groups, context, id, journal)
+            })?;
+            Ok((answer, shard.committed()))
+        };
+        let mut answers = Vec::new();
+        for begun in Vec::from_iter(group_ids.iter().map(begin)) {
+            answers.push(match begun {
+                Ok((answer, committed)) => committed.await.and(answer),
+                Err(error) => Err(error),
+            });
+        }
+        answers
     }
 
     /// Runs a step whose answer comes when the rest of the group is ready.
@@ -175,4 +203,69 @@ pub(super) fn list(context: &Context, request: ListGroupsRequest) -> ListGroupsR
         }
     }
     response
+}
+
+pub(super) async fn delete(context: Context, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+    let mut ids = request.groups_names;
+    ids.sort();
+    ids.dedup();
+    let outcomes = context.each_durably(&ids, Groups::delete_group).await;
+    let results = ids.into_iter().zip(outcomes).map(|(id, outcome)| {
+        DeletableGroupResult::default()
+            .with_group_id(id)
+            .with_error_code(outcome.err().map_or(0, |error| error.code()))
+    });
+    DeleteGroupsResponse::default().with_results(results.collect())
+}
+
+pub(super) async fn delete_offsets(
+    context: Context,
+    request: OffsetDeleteRequest,
+) -> OffsetDeleteResponse {
+    if let Err(error) = precheck::group_id(&request.group_id) {
+        return refuse::delete_offsets(error);
+    }
+    let deleted = context.durably(&request.group_id, |groups, context, journal| {
+        groups.delete_offsets(context, &request, journal)
+    });
+    deleted.await.unwrap_or_else(refuse::delete_offsets)
+}
+
+pub(super) async fn consumer_heartbeat(
+    context: Context,
+    request: ConsumerGroupHeartbeatRequest,
+) -> ConsumerGroupHeartbeatResponse {
+    let settings = context.node.coordinator.settings();
+    let checked = match precheck::consumer_heartbeat(&request, context.version(), settings) {
+        Ok(checked) => checked,
+        Err(refusal) => return refuse::consumer_heartbeat(refusal),
+    };
+    let heard = context.durably(&request.group_id, |groups, context, journal| {
+        groups.consumer_heartbeat(context, checked, journal)
+    });
+    heard
+        .await
+        .unwrap_or_else(|error| refuse::consumer_heartbeat(refuse::plainly(error)))
+}
+
+pub(super) fn describe_consumers(
+    context: &Context,
+    request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    let describe = |id: &GroupId| {
+        let shard = precheck::group_id(id).and_then(|()| context.shard(id));
+        let described = shard.and_then(|shard| {
+            context.step(&shard, |groups, context, _| {
+                groups.describe_consumers(context, id)
+            })
+        });
+        let mut described = described
+            .unwrap_or_else(|error| refuse::describe_consumers(id, refuse::plainly(error)));
+        if request.include_authorized_operations && described.error_code == 0 {
+            described.authorized_operations = GROUP_OPERATIONS;
+        }
+        described
+    };
+    ConsumerGroupDescribeResponse::default()
+        .with_groups(request.group_ids.iter().map(describe).collect())
 }

@@ -1,0 +1,131 @@
+//! Runs the group state machine of each offsets partition that this broker leads.
+
+mod led;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_groups::{Assignor, GroupSettings, Response, Shard, partition_for};
+use highwater_host::Task;
+use highwater_metadata::settings::{Settings, keys};
+use highwater_metadata::{Image, OFFSETS_TOPIC};
+use highwater_protocol::{ErrorCode, PartitionId};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::node::Node;
+pub(crate) use led::Led;
+
+/// As good as never, and still far from overflowing a deadline.
+const CHECK_INTERVAL_MAX: Duration = Duration::from_hours(100 * 365 * 24);
+
+pub(crate) type Groups = Shard<oneshot::Sender<Response>>;
+
+/// A shard, and the task that loads it and runs its timers.
+type Running = (Arc<Led>, Task<()>);
+
+pub(crate) struct Coordinator {
+    settings: GroupSettings,
+    commit_timeout: Duration,
+    led: Mutex<BTreeMap<PartitionId, Running>>,
+}
+
+impl Coordinator {
+    pub fn new(settings: &Settings) -> Self {
+        let migration = settings.get(&keys::CONSUMER_MIGRATION).to_ascii_lowercase();
+        let assignors = settings.get(&keys::CONSUMER_ASSIGNORS);
+        Self {
+            settings: GroupSettings {
+                session_timeout_min: settings.get(&keys::GROUP_SESSION_MIN),
+                session_timeout_max: settings.get(&keys::GROUP_SESSION_MAX),
+                initial_rebalance_delay: settings.get(&keys::GROUP_INITIAL_REBALANCE_DELAY),
+                group_size_max: settings.get(&keys::GROUP_SIZE_MAX),
+                offset_metadata_bytes_max: settings.get(&keys::OFFSET_METADATA_BYTES_MAX),
+                offsets_retention: Duration::from_mins(
+                    settings.get(&keys::OFFSETS_RETENTION_MINUTES),
+                ),
+                retention_check_interval: settings
+                    .get(&keys::OFFSETS_RETENTION_INTERVAL)
+                    .min(CHECK_INTERVAL_MAX),
+                consumer_session_timeout: settings.get(&keys::CONSUMER_SESSION_TIMEOUT),
+                consumer_heartbeat_interval: settings.get(&keys::CONSUMER_HEARTBEAT_INTERVAL),
+                consumer_group_size_max: settings.get(&keys::CONSUMER_GROUP_SIZE_MAX),
+                assignors: assignors
+                    .iter()
+                    .filter_map(|name| Assignor::named(name))
+                    .collect(),
+                upgrades: matches!(&*migration, "bidirectional" | "upgrade"),
+                downgrades: matches!(&*migration, "bidirectional" | "downgrade"),
+            },
+            commit_timeout: settings.get(&keys::OFFSETS_COMMIT_TIMEOUT),
+            led: Mutex::default(),
+        }
+    }
+
+    pub fn settings(&self) -> &GroupSettings {
+        &self.settings
+    }
+
+    /// Starts and ends shards to match `image`, which the partitions have already applied.
+    pub fn follow(&self, node: &Arc<Node>, image: &Image) {
+        let partitions = image
+            .topic_named(OFFSETS_TOPIC)
+            .into_iter()
+            .flat_map(|topic| topic.partitions());
+        let led_here = partitions.filter(|(_, state)| state.leader == Some(node.id));
+        let epochs: BTreeMap<_, _> = led_here
+            .map(|(id, state)| (id, state.leader_epoch))
+            .collect();
+
+        let mut shards = self.led.lock();
+        shards.retain(|id, (led, _)| {
+            let is_current = epochs.get(id) == Some(&led.epoch);
+            if !is_current {
+                led.resign();
+            }
+            is_current
+        });
+        for (id, epoch) in epochs {
+            if !shards.contains_key(&id)
+                && let Some(partition) = node.partition(id)
+            {
+                let led = Arc::new(Led::new(partition, epoch, self.commit_timeout));
+                shards.insert(id, (led.clone(), node.host.spawn(led.run(node.clone()))));
+            }
+        }
+    }
+
+    pub fn resign(&self) {
+        std::mem::take(&mut *self.led.lock())
+            .into_values()
+            .for_each(|(led, _)| led.resign());
+    }
+
+    /// The shard that holds a group.
+    pub fn shard_of(&self, image: &Image, group_id: &str) -> Result<Arc<Led>, ErrorCode> {
+        let id = offsets_partition(image, group_id).ok_or(ErrorCode::NotCoordinator)?;
+        self.led
+            .lock()
+            .get(&id)
+            .map(|(led, _)| led.clone())
+            .ok_or(ErrorCode::NotCoordinator)
+    }
+
+    pub fn shards(&self) -> Vec<Arc<Led>> {
+        self.led
+            .lock()
+            .values()
+            .map(|(led, _)| led.clone())
+            .collect()
+    }
+}
+
+/// The partition that holds a group, if the offsets topic exists.
+pub(crate) fn offsets_partition(image: &Image, group_id: &str) -> Option<PartitionId> {
+    let topic = image.topic_named(OFFSETS_TOPIC)?;
+    Some(PartitionId {
+        topic: topic.id,
+        index: partition_for(group_id, topic.partitions.len()),
+    })
+}

@@ -1,0 +1,138 @@
+//! Takes in what a member says of itself, and moves it a step towards its target.
+
+use std::sync::Arc;
+
+use highwater_metadata::Image;
+use highwater_protocol::{ErrorCode, PartitionId, Refusal, StrBytes};
+
+use super::state::{Member, State};
+use crate::GroupSettings;
+use crate::record::{Current, Holdings, Partitions, Profile, Progress};
+
+/// Each is matched against every name whenever a topic comes or goes.
+const PATTERNS_MAX: usize = 100;
+
+/// What a member has just said.
+pub(super) struct Report<'a> {
+    pub profile: Arc<Profile>,
+    /// The partitions that it is using. Absent if it did not say.
+    pub owned: Option<&'a Partitions>,
+}
+
+impl State {
+    /// Puts `member` under `id`, begins the epoch that this calls for, and reconciles the member.
+    pub fn hear(
+        &mut self,
+        id: &StrBytes,
+        member: Member,
+        report: Report<'_>,
+        image: &Image,
+        settings: &GroupSettings,
+    ) -> Result<Member, Refusal> {
+        let (old, new) = (member.profile.clone(), report.profile.clone());
+        let resubscribes = old != new && (old.topics != new.topics || old.regex != new.regex);
+        let assignor_before = (old.assignor != new.assignor).then(|| self.assignor(settings));
+        self.insert(
+            id.clone(),
+            Member {
+                profile: report.profile,
+                ..member
+            },
+        );
+
+        if resubscribes {
+            self.resubscribe();
+            if old.regex != new.regex && self.topics.pattern_count() > PATTERNS_MAX {
+                let cause = format!(
+                    "A group may have {PATTERNS_MAX} different regular expressions at most."
+                );
+                return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
+            }
+        }
+        if self.have_topics_changed(image)
+            || resubscribes
+            || assignor_before.is_some_and(|before| before != self.assignor(settings))
+        {
+            self.begin_epoch(image);
+        }
+        if self.assignment_epoch != self.epoch.number {
+            self.assign(self.assignor(settings), image);
+        }
+
+        let mut member = self.members()[id].clone();
+        if let Some(next) = self.reconcile(&member, report.owned) {
+            member.current = Arc::new(next);
+            self.insert(id.clone(), member.clone());
+        }
+        Ok(member)
+    }
+
+    /// The member's next step, if it can take one.
+    fn reconcile(&self, member: &Member, owned: Option<&Partitions>) -> Option<Current> {
+        let (current, target) = (&member.current, &member.target);
+        let may_use = |holdings: &Holdings| {
+            holdings
+                .keys()
+                .any(|partition| owned.is_none_or(|owned| owned.contains(partition)))
+        };
+        if self.is_reconciled(member) || may_use(&current.revoking) {
+            return None;
+        }
+
+        let assigned = current.assigned.clone().into_iter();
+        let (mut assigned, revoking): (Holdings, Holdings) =
+            assigned.partition(|(partition, _)| target.contains(partition));
+        // A heartbeat from an earlier epoch must not pass for the confirmation that is awaited
+        // here, so the previous epoch moves up even though the epoch does not.
+        let previous_epoch = current.epoch;
+        if may_use(&revoking) {
+            let (epoch, progress) = (current.epoch, Progress::Unrevoked);
+            return Some(Current {
+                epoch,
+                previous_epoch,
+                progress,
+                assigned,
+                revoking,
+            });
+        }
+
+        let epoch = self.assignment_epoch;
+        for partition in target
+            .iter()
+            .filter(|partition| self.is_free_for(current, partition))
+        {
+            assigned.entry(*partition).or_insert(epoch);
+        }
+        let progress = if assigned.len() == target.len() {
+            Progress::Stable
+        } else {
+            Progress::Unreleased
+        };
+        Some(Current {
+            epoch,
+            previous_epoch,
+            progress,
+            assigned,
+            revoking: Holdings::new(),
+        })
+    }
+
+    /// A partition that the member has just given up may be due to it again.
+    fn is_free_for(&self, current: &Current, partition: &PartitionId) -> bool {
+        self.holder_count(partition) == usize::from(current.revoking.contains_key(partition))
+    }
+
+    pub fn is_reconciled(&self, member: &Member) -> bool {
+        member.current.progress == Progress::Stable && member.current.epoch == self.assignment_epoch
+    }
+
+    /// Whether the member's target has a partition that another member holds.
+    pub fn is_kept_waiting(&self, member: &Member) -> bool {
+        let current = &member.current;
+        let mut missing = member
+            .target
+            .iter()
+            .filter(|partition| !current.assigned.contains_key(partition));
+        missing.any(|partition| !self.is_free_for(current, partition))
+    }
+}

@@ -1,0 +1,38 @@
+//! The requests of the consumer protocol.
+
+use highwater_protocol::messages::ConsumerGroupHeartbeatResponse;
+use highwater_protocol::messages::consumer_group_describe_response::DescribedGroup;
+
+use super::Shard;
+use crate::membership::{Membership, not_a_consumer_group};
+use crate::precheck::CheckedHeartbeat;
+use crate::{Context, Journal, refuse};
+
+impl<W> Shard<W> {
+    pub fn consumer_heartbeat(
+        &mut self,
+        context: &Context<'_>,
+        CheckedHeartbeat(request): CheckedHeartbeat<'_>,
+        journal: &mut dyn Journal,
+    ) -> ConsumerGroupHeartbeatResponse {
+        let id = &request.group_id;
+        let is_new = self.groups.get(id).is_none();
+        self.groups.create_if_absent(id);
+        let outcome = self.step(id, context.moment(), journal, |group, step| {
+            group.consumer_heartbeat(context, request, step)
+        });
+        let outcome = outcome.unwrap_or_else(|| Err(not_a_consumer_group()));
+        if is_new && outcome.is_err() {
+            self.groups.remove(id);
+        }
+        outcome.unwrap_or_else(refuse::consumer_heartbeat)
+    }
+
+    /// Leaves the authorized operations for the broker to fill in.
+    pub fn describe_consumers(&self, context: &Context<'_>, group_id: &str) -> DescribedGroup {
+        match self.groups.get(group_id).map(|group| &group.membership) {
+            Some(Membership::Consumer(group)) => group.describe(context.image, &self.settings),
+            _ => refuse::describe_consumers(group_id, not_a_consumer_group()),
+        }
+    }
+}
