@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from differential.client import PATIENCE_MS, Client, Topic
-from differential.codec import Message
+from differential.codec import Message, schema
 from harness.waiting import wait_for
 
 _MEMBER_ID_REQUIRED = 79
@@ -37,6 +37,21 @@ class Group:
         self.client.ask(
             label, "DescribeGroups", {"groups": [self.name], **fields}, self.coordinator
         )
+
+    def describe_consumers(self, label: str, broker: int | None = None, **fields: Any) -> None:
+        request = {"group_ids": [self.name], **fields}
+        self.client.ask(label, "ConsumerGroupDescribe", request, broker or self.coordinator)
+
+    def read_offsets(self, label: str, **fields: Any) -> None:
+        """Reads them all, which the first version cannot."""
+        if self.client.version("OffsetFetch") >= 2:
+            group = {"group_id": self.name, "topics": None}
+            request = {**group, "groups": [group | fields]}
+            self.client.ask(label, "OffsetFetch", request, self.coordinator)
+        else:
+            request = {"groups": [{"group_id": self.name, "topics": None}]}
+            answer = self.client.call("OffsetFetch", request, self.coordinator)
+            self.client.note(label, "OffsetFetch", answer, self.client.served["OffsetFetch"][-1])
 
     def await_state(self, state: str, members: int) -> None:
         wait_for(
@@ -116,3 +131,52 @@ class Member:
             "topics": [topic.holding(partitions=partitions or [{"committed_offset": 5}])],
         }
         self._begin(label, "OffsetCommit", request | fields)()
+
+
+class Consumer:
+    """A member of the consumer protocol. Keyword arguments replace fields of a request."""
+
+    def __init__(self, group: Group, who: str, topic: Topic, instance: str | None = None) -> None:
+        self.epoch = 0
+        self.owned: list[Message] = []
+        self.broker = group.coordinator
+        self._group = group
+        self._who = who
+        self._topic = topic
+        self._instance = instance
+
+    def request(self) -> Message:
+        return {
+            "group_id": self._group.name,
+            "member_id": self._who,
+            "member_epoch": self.epoch,
+            "instance_id": self._instance,
+            "rebalance_timeout_ms": PATIENCE_MS,
+            "subscribed_topic_names": [self._topic.name],
+            "topic_partitions": self.owned,
+        }
+
+    def hear(self, answer: Message) -> None:
+        if answer.get("error_code") == 0:
+            self.epoch = answer["member_epoch"]
+            if answer["assignment"] is not None:
+                self.owned = answer["assignment"]["topic_partitions"]
+
+    def beat(self, label: str, **fields: Any) -> None:
+        client, api, request = self._group.client, "ConsumerGroupHeartbeat", self.request() | fields
+        link, version = client.link(self.broker, self._who), client.version(api)
+        sent = link.send(api, version, schema(f"{api}Request").encode(version, request))
+        answer = link.receive(api, version, sent)
+        self.hear(answer)
+        match answer.get("member_id"):
+            case None:
+                answer["member_id"] = "null"
+            case drawn if not request["member_id"]:
+                answer["member_id"] = f"{len(drawn)} drawn letters"
+        client.note(label, api, answer)
+
+    def beat_briefly(self, label: str) -> None:
+        """Leaves out all that it may."""
+        self.beat(
+            label, rebalance_timeout_ms=-1, subscribed_topic_names=None, topic_partitions=None
+        )

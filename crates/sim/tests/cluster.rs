@@ -1,5 +1,8 @@
 //! Whole clusters, with the checker looking on.
 
+#[path = "cluster/groups.rs"]
+mod groups;
+
 use highwater_metadata::control::Heartbeat;
 use highwater_protocol::Call;
 use highwater_protocol::messages::{DescribeClusterRequest, MetadataRequest};

@@ -34,8 +34,8 @@ pub(crate) struct Assignment {
 
 fn open(bytes: &[u8]) -> Result<(i16, Reader<'_>), RecordError> {
     match Reader::open(bytes, NEVER_FLEXIBLE)? {
-        opened @ (0..NEVER_FLEXIBLE, _) => Ok(opened),
-        (version, _) => Err(RecordError::UnknownVersion(version)),
+        (version @ (..0 | NEVER_FLEXIBLE), _) => Err(RecordError::UnknownVersion(version)),
+        opened => Ok(opened),
     }
 }
 

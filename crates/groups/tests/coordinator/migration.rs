@@ -40,7 +40,7 @@ fn a_classic_member_hands_a_partition_to_a_new_one_and_later_gets_its_group_back
         assert_eq!(assigned(broker.sync_at_once(sync(&old, 1, &[]))), [0]);
         assert_eq!(broker.commit(commit(&old, 1, 5)), [None]);
         new.beat(&mut broker);
-        assert_eq!(new.indexes(), []);
+        assert!(new.owned.is_empty());
 
         assert_eq!(
             broker.join_at_once(join_owning(&old, &[0])).generation_id,
@@ -76,7 +76,7 @@ fn an_upgrade_in_mid_rebalance_respects_what_members_still_use() {
         error(broker.joined(waiting).error_code),
         Some(RebalanceInProgress)
     );
-    assert_eq!(new.indexes(), []);
+    assert!(new.owned.is_empty());
     broker.join(join_owning(&old, &[]));
     new.beat(&mut broker);
     assert_eq!(new.indexes(), [0]);

@@ -1,4 +1,4 @@
-//! A group's only member, which commits rising offsets and reads them back.
+//! The one member of a group that commits rising offsets and reads them back.
 
 use std::collections::BTreeSet;
 
@@ -16,10 +16,18 @@ use super::Actor;
 use crate::check::{Verdict, ensure};
 use crate::cluster::ClientError;
 
+const OWN_MEMBER_ID: &str = "clerk";
 const SESSION_TIMEOUT_MS: i32 = 3000;
 const REBALANCE_TIMEOUT_MS: i32 = 200;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Protocol {
+    Classic,
+    Consumer,
+}
+
 struct Member {
+    protocol: Protocol,
     group: &'static str,
     id: StrBytes,
     /// Absent until it has joined.
@@ -32,8 +40,9 @@ struct Member {
 }
 
 impl Actor {
-    pub(super) async fn commit_offsets(mut self, group: &'static str) {
+    pub(super) async fn commit_offsets(mut self, group: &'static str, protocol: Protocol) {
         let mut member = Member {
+            protocol,
             group,
             id: StrBytes::default(),
             generation: None,
@@ -49,7 +58,9 @@ impl Actor {
                     ErrorCode::UnknownMemberId | ErrorCode::GroupIdNotFound,
                 )) => (member.id, member.generation) = Default::default(),
                 Err(ClientError::Refused(
-                    ErrorCode::IllegalGeneration | ErrorCode::RebalanceInProgress,
+                    ErrorCode::IllegalGeneration
+                    | ErrorCode::RebalanceInProgress
+                    | ErrorCode::StaleMemberEpoch,
                 )) => member.generation = None,
                 Err(_) => {}
             }
@@ -61,22 +72,16 @@ impl Actor {
         &mut self,
         member: &mut Member,
     ) -> Result<std::convert::Infallible, ClientError> {
-        let request =
-            FindCoordinatorRequest::default().with_coordinator_keys(vec![text(member.group)]);
-        let broker = self.any_broker();
-        let found = self
-            .client
-            .request(broker, &request)
-            .await?
-            .coordinators
-            .remove(0);
-        ClientError::check(found.error_code)?;
-        let coordinator = NodeId(found.node_id.0);
+        let coordinator = self.find_coordinator(member.group).await?;
 
         // Reading comes first, since a commit would cover up a loss.
         self.read_back(coordinator, member).await?;
         let generation = match member.generation {
             Some(generation) => generation,
+            None if member.protocol == Protocol::Consumer => {
+                member.id = text(OWN_MEMBER_ID);
+                self.join_consumers(coordinator, member.group).await?
+            }
             None => self.join(coordinator, member).await?,
         };
         member.generation = Some(generation);
@@ -91,6 +96,35 @@ impl Actor {
                 .entry(member.group)
                 .or_default() += 1;
         }
+    }
+
+    pub(super) async fn find_coordinator(&mut self, group: &str) -> Result<NodeId, ClientError> {
+        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
+        let broker = self.any_broker();
+        let found = self
+            .client
+            .request(broker, &request)
+            .await?
+            .coordinators
+            .remove(0);
+        ClientError::check(found.error_code)?;
+        Ok(NodeId(found.node_id.0))
+    }
+
+    /// It subscribes to nothing, and so its epoch moves only when it joins.
+    async fn join_consumers(
+        &mut self,
+        coordinator: NodeId,
+        group: &str,
+    ) -> Result<i32, ClientError> {
+        let request = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(text(group).into())
+            .with_member_id(text(OWN_MEMBER_ID))
+            .with_rebalance_timeout_ms(REBALANCE_TIMEOUT_MS)
+            .with_subscribed_topic_names(Some(Vec::new()))
+            .with_topic_partitions(Some(Vec::new()));
+        let joined = self.client.request(coordinator, &request).await?;
+        ClientError::check(joined.error_code).map(|()| joined.member_epoch)
     }
 
     async fn join(&mut self, coordinator: NodeId, member: &mut Member) -> Result<i32, ClientError> {
@@ -184,7 +218,7 @@ impl Actor {
         Ok(())
     }
 
-    fn home_of(&self, group: &str) -> Option<PartitionId> {
+    pub(super) fn home_of(&self, group: &str) -> Option<PartitionId> {
         let topic = self.cluster.image().topic_named(OFFSETS_TOPIC)?.clone();
         Some(PartitionId {
             topic: topic.id,

@@ -3,6 +3,7 @@
 mod admin;
 mod consumer;
 mod group;
+mod group_sharing;
 mod producers;
 mod routes;
 
@@ -18,6 +19,8 @@ use tokio::time::sleep;
 
 use crate::cluster::{Acks, Client, Cluster};
 use crate::world::Chance;
+use group::Protocol;
+use group_sharing::Claims;
 
 const GROUPS: [&str; 2] = ["billing", "shipping"];
 
@@ -120,7 +123,18 @@ impl Workload {
             readers.push(host.spawn(actor(200).consume(broker, !chance.one_in(3))));
         }
         for group in GROUPS {
-            readers.push(host.spawn(actor(700).commit_offsets(group)));
+            let protocol = chance.pick(&[Protocol::Classic, Protocol::Consumer]);
+            readers.push(host.spawn(actor(700).commit_offsets(group, protocol)));
+            if protocol == Protocol::Consumer {
+                let claims = Arc::new(Claims::default());
+                for name in ["ann", "bob", "cy"] {
+                    readers.push(host.spawn(actor(900).share_partitions(
+                        group,
+                        name,
+                        claims.clone(),
+                    )));
+                }
+            }
         }
         Self {
             progress,

@@ -1,0 +1,209 @@
+//! Groups outlive their coordinator, and what has ended stays ended.
+
+use std::time::Duration;
+
+use highwater_metadata::OFFSETS_TOPIC;
+use highwater_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use highwater_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use highwater_protocol::messages::*;
+use highwater_protocol::{ErrorCode, KafkaRequest, PartitionId, text};
+use highwater_sim::cluster::{A, B, C, Cluster, Plan};
+use tokio::time::sleep;
+
+/// The group "shop", which reads the two partitions of "orders".
+struct Shop {
+    cluster: Cluster,
+    home: PartitionId,
+    orders: PartitionId,
+}
+
+fn plan() -> Plan {
+    Cluster::with_seed(5)
+        .set("min.insync.replicas", 2)
+        .set("offsets.retention.minutes", 1)
+        .set("offsets.retention.check.interval.ms", 2000)
+        .set("group.consumer.session.timeout.ms", 600_000)
+}
+
+impl Shop {
+    async fn open(cluster: Cluster) -> Self {
+        let home = cluster
+            .create_topic(OFFSETS_TOPIC, &[vec![A, B, C]], &[])
+            .await[0];
+        let orders = cluster
+            .create_topic("orders", &[vec![A], vec![B]], &[])
+            .await[0];
+        for broker in cluster.brokers() {
+            let request = MetadataRequest::default().with_topics(None);
+            let knows_both = async || {
+                (cluster.request(broker, &request).await.ok()?.topics.len() == 2).then_some(())
+            };
+            cluster
+                .eventually("the topics to be known", knows_both)
+                .await;
+        }
+        Self {
+            cluster,
+            home,
+            orders,
+        }
+    }
+
+    /// Asks until a coordinator gives a verdict of its own.
+    async fn ask<R: KafkaRequest>(&self, request: R, code: fn(&R::Response) -> i16) -> R::Response {
+        let attempt = async || {
+            let coordinator = self.cluster.state(self.home).leader?;
+            let response = self.cluster.request(coordinator, &request).await.ok()?;
+            let error = ErrorCode::try_from_code(code(&response));
+            (!error.is_some_and(|error| error.is_retriable())).then_some(response)
+        };
+        self.cluster
+            .eventually("the coordinator to answer", attempt)
+            .await
+    }
+
+    async fn replace_coordinator(&self) {
+        let old = self.cluster.wait_for_leader(self.home).await;
+        self.cluster.kill(old);
+        self.cluster.wait_until_fenced(old).await;
+        self.cluster.start(old);
+        self.cluster.wait_for_isr(self.home, [A, B, C]).await;
+        assert_ne!(self.cluster.state(self.home).leader, Some(old));
+    }
+
+    /// Returns the member's epoch and partitions.
+    async fn beat(&self, member: &str, epoch: i32, owned: &[i32]) -> (i32, Vec<i32>) {
+        let owned = owned.iter().map(|&index| {
+            TopicPartitions::default()
+                .with_topic_id(self.orders.topic.0)
+                .with_partitions(vec![index])
+        });
+        let request = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(text("shop").into())
+            .with_member_id(text(member))
+            .with_member_epoch(epoch)
+            .with_rebalance_timeout_ms(300_000)
+            .with_subscribed_topic_names(Some(vec![text("orders").into()]))
+            .with_topic_partitions(Some(owned.collect()));
+        let response = self.ask(request, |response| response.error_code).await;
+        assert_eq!(response.error_code, 0);
+        let topics = response
+            .assignment
+            .unwrap_or_default()
+            .topic_partitions
+            .into_iter();
+        (
+            response.member_epoch,
+            topics.flat_map(|topic| topic.partitions).collect(),
+        )
+    }
+
+    async fn commit(&self, member: &str, epoch: i32, offset: i64) {
+        let partition = OffsetCommitRequestPartition::default()
+            .with_partition_index(1)
+            .with_committed_offset(offset);
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(text("orders").into())
+            .with_partitions(vec![partition]);
+        let request = OffsetCommitRequest::default()
+            .with_group_id(text("shop").into())
+            .with_member_id(text(member))
+            .with_generation_id_or_member_epoch(epoch)
+            .with_topics(vec![topic]);
+        let code = |response: &OffsetCommitResponse| response.topics[0].partitions[0].error_code;
+        assert_eq!(code(&self.ask(request, code).await), 0);
+    }
+
+    async fn offset(&self) -> Option<i64> {
+        let group = OffsetFetchRequestGroup::default()
+            .with_group_id(text("shop").into())
+            .with_topics(None);
+        let request = OffsetFetchRequest::default().with_groups(vec![group]);
+        let response = self
+            .ask(request, |response| response.groups[0].error_code)
+            .await;
+        Some(response.groups[0].topics.first()?.partitions[0].committed_offset)
+    }
+
+    async fn delete(&self) -> Option<ErrorCode> {
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![text("shop").into()]);
+        let code = |response: &DeleteGroupsResponse| response.results[0].error_code;
+        ErrorCode::try_from_code(code(&self.ask(request, code).await))
+    }
+}
+
+#[test]
+fn a_handover_survives_the_coordinators_death_at_every_step() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster).await;
+        assert_eq!(shop.beat("ann", 0, &[]).await, (2, vec![0, 1]));
+        assert_eq!(shop.beat("bob", 0, &[]).await, (3, vec![]));
+        shop.replace_coordinator().await;
+        assert_eq!(shop.beat("ann", 2, &[0, 1]).await, (2, vec![0]));
+        shop.replace_coordinator().await;
+        assert_eq!(shop.beat("bob", 3, &[]).await, (3, vec![]));
+        shop.commit("ann", 2, 42).await;
+        assert_eq!(shop.beat("ann", 2, &[0]).await, (3, vec![0]));
+        shop.replace_coordinator().await;
+        assert_eq!(shop.beat("bob", 3, &[]).await, (3, vec![1]));
+        assert_eq!(shop.offset().await, Some(42));
+    });
+}
+
+#[test]
+fn a_coordinator_that_is_cut_off_hands_out_nothing() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster.clone()).await;
+        assert_eq!(shop.offset().await, None);
+        for node in cluster.nodes().into_iter().filter(|node| *node != A) {
+            cluster.partition(A, node);
+        }
+        // Ann asks the old coordinator first, and gets her answer only from the new one.
+        let ann = shop.beat("ann", 0, &[]);
+        let bob = async {
+            cluster.wait_until_fenced(A).await;
+            shop.beat("bob", 0, &[]).await
+        };
+        let ((_, anns), (_, bobs)) = tokio::join!(biased; ann, bob);
+        assert_eq!([anns, bobs].concat(), [0, 1]);
+    });
+}
+
+#[test]
+fn offsets_expire_a_retention_time_after_the_group_emptied_whoever_coordinates() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster).await;
+        shop.beat("ann", 0, &[]).await;
+        shop.commit("ann", 2, 42).await;
+        sleep(Duration::from_secs(70)).await;
+        shop.beat("ann", -1, &[]).await;
+
+        sleep(Duration::from_secs(30)).await;
+        shop.replace_coordinator().await;
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(shop.offset().await, Some(42));
+        sleep(Duration::from_secs(25)).await;
+        assert_eq!(shop.offset().await, None);
+        shop.replace_coordinator().await;
+        assert_eq!(shop.delete().await, Some(ErrorCode::GroupIdNotFound));
+    });
+}
+
+#[test]
+fn a_deleted_group_does_not_return_with_a_new_coordinator() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster).await;
+        shop.beat("ann", 0, &[]).await;
+        shop.commit("ann", 2, 42).await;
+        assert_eq!(shop.delete().await, Some(ErrorCode::NonEmptyGroup));
+        shop.beat("ann", -1, &[]).await;
+        assert_eq!(shop.delete().await, None);
+
+        shop.replace_coordinator().await;
+        assert_eq!(shop.offset().await, None);
+        assert_eq!(shop.beat("ann", 0, &[]).await, (2, vec![0, 1]));
+    });
+}
