@@ -1,5 +1,6 @@
 """The requests of one consumer group, sent to its coordinator."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,19 @@ class Group:
             request = {"groups": [{"group_id": self.name, "topics": None}]}
             answer = self.client.call("OffsetFetch", request, self.coordinator)
             self.client.note(label, "OffsetFetch", answer, self.client.served["OffsetFetch"][-1])
+
+    def await_topic(self, topic: Topic) -> None:
+        """Kafka's coordinator hears of a topic later than the rest of its broker."""
+        neighbours = (Group(self.client, f"{self.name}-probe{n}") for n in itertools.count())
+        probe = next(group for group in neighbours if group.coordinator == self.coordinator)
+        member = Consumer(probe, "probe", topic)
+        wait_for(f"the coordinator to know {topic.name}", member.beat_unnoted, bool)
+        member.beat_unnoted(member_epoch=-1)
+        probe.delete()
+
+    def delete(self) -> None:
+        answer = self.client.call("DeleteGroups", {"groups_names": [self.name]}, self.coordinator)
+        assert answer["results"][0]["error_code"] == 0, answer
 
     def await_state(self, state: str, members: int) -> None:
         wait_for(
@@ -145,7 +159,7 @@ class Consumer:
         self._topic = topic
         self._instance = instance
 
-    def request(self) -> Message:
+    def _request(self) -> Message:
         return {
             "group_id": self._group.name,
             "member_id": self._who,
@@ -156,24 +170,34 @@ class Consumer:
             "topic_partitions": self.owned,
         }
 
-    def hear(self, answer: Message) -> None:
+    def _hear(self, answer: Message) -> None:
         if answer.get("error_code") == 0:
             self.epoch = answer["member_epoch"]
             if answer["assignment"] is not None:
                 self.owned = answer["assignment"]["topic_partitions"]
 
     def beat(self, label: str, **fields: Any) -> None:
-        client, api, request = self._group.client, "ConsumerGroupHeartbeat", self.request() | fields
+        client, api, request = (
+            self._group.client,
+            "ConsumerGroupHeartbeat",
+            self._request() | fields,
+        )
         link, version = client.link(self.broker, self._who), client.version(api)
         sent = link.send(api, version, schema(f"{api}Request").encode(version, request))
         answer = link.receive(api, version, sent)
-        self.hear(answer)
+        self._hear(answer)
         match answer.get("member_id"):
             case None:
                 answer["member_id"] = "null"
             case drawn if not request["member_id"]:
                 answer["member_id"] = f"{len(drawn)} drawn letters"
         client.note(label, api, answer)
+
+    def beat_unnoted(self, **fields: Any) -> list[Message]:
+        """Returns what it owns."""
+        request = self._request() | fields
+        self._hear(self._group.client.call("ConsumerGroupHeartbeat", request, self.broker))
+        return self.owned
 
     def beat_briefly(self, label: str) -> None:
         """Leaves out all that it may."""

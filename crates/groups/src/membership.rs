@@ -112,14 +112,18 @@ impl<W> Membership<W> {
             Self::Consumer(group) if !group.is_empty() => {
                 group.classic_join(context, request, &waiter, step)
             }
-            Self::Consumer(_) if !request.member_id.is_empty() => Err(ErrorCode::UnknownMemberId),
+            Self::Consumer(_) if !request.member_id.is_empty() => Ok(refuse::join(
+                request,
+                context.version,
+                ErrorCode::UnknownMemberId,
+            )),
             Self::Consumer(_) => match self.restart_as_classic(step) {
                 Ok(()) => return self.join(context, request, waiter, step),
                 Err(error) => Err(error),
             },
         };
-        let response =
-            outcome.unwrap_or_else(|error| refuse::join(request, context.version, error));
+        let response = outcome
+            .unwrap_or_else(|error| refuse::join_as(StrBytes::new(), context.version, error));
         waiter.answer(response, step);
         self.downgrade_if_due(step);
     }

@@ -35,6 +35,7 @@ def _owning(topic: Topic, *indexes: int) -> list[Message]:
 @case(*_CONSUMER)
 def malformed_heartbeats(client: Client) -> None:
     group, topic = Group(client), client.create()
+    group.await_topic(topic)
     ann = Consumer(group, "ann", topic)
     faults: dict[str, Message] = {
         "empty group id": {"group_id": ""},
@@ -69,6 +70,7 @@ def malformed_heartbeats(client: Client) -> None:
 @case(*_CONSUMER)
 def reconciling(client: Client) -> None:
     group, topic = Group(client), client.create([[1]] * 2)
+    group.await_topic(topic)
     ann, bob = Consumer(group, "ann", topic), Consumer(group, "bob", topic)
     ann.beat("alone", rack_id="upstairs")
     ann.beat_briefly("nothing new")
@@ -106,8 +108,10 @@ def reconciling(client: Client) -> None:
 @case(*_CONSUMER)
 def static_consumers(client: Client) -> None:
     group, topic = Group(client), client.create()
+    group.await_topic(topic)
     ann, heir = Consumer(group, "ann", topic, "east"), Consumer(group, "heir", topic, "east")
     ann.beat("alone")
+    ann.beat("joins again", member_epoch=0, topic_partitions=[])
     heir.beat("instance in use")
     heir.beat("another's instance", member_epoch=ann.epoch)
     ann.beat("unknown instance", instance_id="north")
@@ -123,6 +127,7 @@ def static_consumers(client: Client) -> None:
 @case("ConsumerGroupHeartbeat", since=1)
 def following_topics(client: Client) -> None:
     group, first = Group(client), client.create(name=client.name("-a"))
+    group.await_topic(first)
     ann = Consumer(group, "ann", first)
     subscription: Message = {
         "subscribed_topic_names": [],
@@ -133,10 +138,7 @@ def following_topics(client: Client) -> None:
         """Kafka matches expressions in the background, so its epochs are not compared."""
 
         def beat() -> set[bytes]:
-            ann.hear(
-                client.call("ConsumerGroupHeartbeat", ann.request() | subscription, ann.broker)
-            )
-            return {owned["topic_id"] for owned in ann.owned}
+            return {owned["topic_id"] for owned in ann.beat_unnoted(**subscription)}
 
         wait_for(label, beat, lambda seen: seen == {topic.id for topic in topics})
         client.note(label, "ConsumerGroupHeartbeat", {"topic_partitions": ann.owned})
@@ -153,6 +155,7 @@ def following_topics(client: Client) -> None:
 @case("OffsetCommit", since=_EPOCHS - 1)
 def member_epochs(client: Client) -> None:
     group, topic = Group(client), client.create([[1]] * 2)
+    group.await_topic(topic)
     ann, bob = Consumer(group, "ann", topic), Consumer(group, "bob", topic)
     ann.beat("alone")
     bob.beat("second member")
@@ -177,6 +180,7 @@ def member_epochs(client: Client) -> None:
 @case("JoinGroup", since=9)
 def migrating(client: Client) -> None:
     group, topic = Group(client), client.create([[1]] * 2)
+    group.await_topic(topic)
     old, new = Member(group, "old"), Consumer(group, "new", topic)
 
     def rejoin(label: str, *owned: int, **fields: Any) -> None:
@@ -228,10 +232,15 @@ def migrating(client: Client) -> None:
 @case("ListGroups", since=4, stage=Stage.ALONE)
 def listing_consumers(client: Client) -> None:
     group, topic = Group(client), client.create()
-    Consumer(group, "ann", topic).beat("alone")
-    Consumer(group, "bob", topic).beat("second member")
+    group.await_topic(topic)
+    ann, bob = Consumer(group, "ann", topic), Consumer(group, "bob", topic)
+    ann.beat("alone")
+    bob.beat("second member")
     for label, request in {
         "reconciling": {"states_filter": ["reconciling"]},
         "consumer": {"states_filter": ["Reconciling", "Assigning"], "types_filter": ["Consumer"]},
     }.items():
         client.ask(label, "ListGroups", request, group.coordinator)
+    for member in (ann, bob):
+        member.beat_unnoted(member_epoch=-1)
+    group.delete()

@@ -26,6 +26,7 @@ def deleting_groups(client: Client) -> None:
     delete("empty classic group", group.name)
     group.describe("deleted")
 
+    group.await_topic(topic)
     bob = Consumer(group, "bob", topic)
     bob.beat("joins")
     delete("consumer", group.name)
@@ -67,5 +68,6 @@ def deleting_offsets(client: Client) -> None:
     bob.leave("leaves too")
 
     commit("second")
+    group.await_topic(read)
     Consumer(group, "cy", read).beat("subscribes")
     delete("consumer", read, unread)

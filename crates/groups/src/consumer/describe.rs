@@ -1,5 +1,7 @@
 //! How a consumer group appears to ConsumerGroupDescribe and ListGroups.
 
+use std::collections::BTreeSet;
+
 use highwater_metadata::Image;
 use highwater_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
@@ -31,7 +33,10 @@ impl ConsumerGroup {
                     profile.topics.iter().cloned().map(TopicName).collect(),
                 )
                 .with_subscribed_topic_regex(Some(profile.regex.clone()))
-                .with_assignment(assignment(member.current.assigned.keys(), image))
+                .with_assignment(assignment(
+                    BTreeSet::from_iter(member.current.held()).into_iter(),
+                    image,
+                ))
                 .with_target_assignment(assignment(member.target.iter(), image))
                 .with_member_type(
                     profile

@@ -153,8 +153,7 @@ impl ConsumerGroup {
             return Ok(());
         }
         let (_, member) = self.identify(&request.member_id, None)?;
-        let is_classic = member.profile.classic.is_some();
-        if !is_classic && version < MEMBER_EPOCH_IN_COMMITS_SINCE {
+        if member.profile.classic.is_none() && version < MEMBER_EPOCH_IN_COMMITS_SINCE {
             return Err(ErrorCode::UnsupportedVersion);
         }
 
@@ -166,7 +165,7 @@ impl ConsumerGroup {
                 .or(current.revoking.get(&partition));
             since.is_some_and(|since| *since <= epoch)
         };
-        if !is_classic && epoch < current.epoch && partitions.all(was_held) {
+        if epoch < current.epoch && partitions.all(was_held) {
             return Ok(());
         }
         check_epoch(member, epoch)
@@ -217,6 +216,9 @@ impl ConsumerGroup {
         ids.into_iter().for_each(|id| next.remove(id));
         next.resubscribe();
         next.begin_epoch(step.image);
+        if next.members().is_empty() {
+            next.assignment_epoch = next.epoch.number;
+        }
         self.adopt(next, step)
     }
 
