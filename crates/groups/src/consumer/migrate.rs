@@ -10,7 +10,11 @@ use super::{ConsumerGroup, FIRST_EPOCH, Logged, Member, State};
 use crate::classic::{ClassicGroup, Migrant};
 use crate::context::Step;
 use crate::record::embedded::{Assignment, Subscription};
-use crate::record::{ClassicTerms, Current, Holdings, Profile, Progress};
+use crate::record::{ClassicTerms, Current, Holdings, Profile, Progress, Protocol};
+
+/// librdkafka copies the user data of a subscription into the assignment, even for these
+/// assignors, which never read it there.
+const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
 
 impl ConsumerGroup {
     /// Nothing is stored until the result has accepted its first heartbeat.
@@ -91,7 +95,8 @@ fn naturalise(migrant: Migrant, generation: i32, image: &Image) -> Result<Member
     let subscription = subscription.ok_or("a member's subscription is malformed")?;
     let assignment = Assignment::decode(&migrant.assignment, image);
     let assignment = assignment.map_err(|_| "a member's assignment is malformed")?;
-    if assignment.has_user_data {
+    let is_stock = |protocol: &Protocol| STOCK_ASSIGNORS.contains(&protocol.name.as_str());
+    if assignment.has_user_data && !migrant.protocols.iter().all(is_stock) {
         return Err("its assignor sends data of its own, which would be lost");
     }
 

@@ -162,16 +162,27 @@ fn without_downgrades_classic_members_stay_in_the_consumer_group_and_get_new_par
     );
 }
 
+fn with_user_data(broker: &mut Broker, assignor: &'static str) {
+    let mut request = join_owning("", &[]);
+    request.protocols[0].name = assignor.into();
+    let [id] = broker.joined_group([request]);
+    let mut request = sync(&id, 1, &[&id]);
+    request.assignments[0].assignment =
+        encoded(&assignment(&[0]).with_user_data(Some("mine".into())));
+    broker.sync(request);
+}
+
+#[test]
+fn user_data_from_a_stock_assignor_does_not_prevent_an_upgrade() {
+    let mut broker = Broker::new();
+    with_user_data(&mut broker, "cooperative-sticky");
+    assert_eq!(Consumer::new("new").beat(&mut broker), None);
+}
+
 #[test]
 fn a_group_that_cannot_be_upgraded_is_left_as_it_was() {
     let opaque = |broker: &mut Broker| drop(broker.stable_pair());
-    let custom = |broker: &mut Broker| {
-        let [id] = broker.joined_group([join_owning("", &[])]);
-        let mut request = sync(&id, 1, &[&id]);
-        request.assignments[0].assignment =
-            encoded(&assignment(&[0]).with_user_data(Some("mine".into())));
-        broker.sync(request);
-    };
+    let custom = |broker: &mut Broker| with_user_data(broker, "home-made");
     let unwritable = |broker: &mut Broker| {
         veteran(broker);
         broker.log.refusal = Some(NotCoordinator);
