@@ -45,6 +45,11 @@ pub trait Disk: Send + Sync {
     /// Locks the file at `path`, creating it. Fails with `WouldBlock` if it is held.
     fn lock(&self, path: &Path) -> io::Result<DiskLock>;
 
+    /// The total and the usable bytes of the file system that holds `path`, if known.
+    fn space(&self, _path: &Path) -> Option<(u64, u64)> {
+        None
+    }
+
     /// How many files and sockets the process may have open.
     fn descriptor_limit(&self) -> usize;
 }

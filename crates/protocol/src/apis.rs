@@ -45,7 +45,6 @@ pub const BROKER: &[Api] = &[
     api::<OffsetForLeaderEpochRequest>(),
     api::<DescribeConfigsRequest>(),
     api::<AlterConfigsRequest>(),
-    api::<AlterReplicaLogDirsRequest>(),
     api::<DescribeLogDirsRequest>(),
     api::<CreatePartitionsRequest>(),
     api::<DeleteGroupsRequest>(),

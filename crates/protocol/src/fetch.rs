@@ -38,6 +38,8 @@ pub struct FetchedPartition {
     pub log_start: Option<Offset>,
     pub diverging: Option<EpochEnd>,
     pub current_leader: Option<(NodeId, LeaderEpoch)>,
+    /// The follower to read from instead.
+    pub preferred_replica: Option<NodeId>,
     /// Whole batches, back to back.
     pub records: Vec<Bytes>,
 }
@@ -107,7 +109,7 @@ impl FetchedPartition {
             style.put_null(fields);
         }
         if version >= FIRST_VERSION_WITH_READ_REPLICA {
-            fields.put_i32(NodeId::to_wire(None));
+            fields.put_i32(NodeId::to_wire(self.preferred_replica));
         }
 
         style.put_length(fields, self.records.iter().map(Bytes::len).sum());
@@ -181,6 +183,7 @@ mod tests {
                     end: Offset(8),
                 }),
                 current_leader: Some((NodeId(2), LeaderEpoch(5))),
+                preferred_replica: None,
                 records: records.clone(),
             };
             let fetched = Fetched {

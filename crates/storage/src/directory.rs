@@ -17,7 +17,7 @@ use tracing::warn;
 
 use crate::error::At;
 use crate::files::PooledFile;
-use crate::{Flush, Log, Storage, StorageError};
+use crate::{Flush, Log, Start, Storage, StorageError};
 
 pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
 const LOCK_FILE: &str = ".lock";
@@ -50,6 +50,7 @@ impl Sealed for Identity {
 pub struct Listed {
     pub id: PartitionId,
     pub high_watermark: Offset,
+    pub log_start: Start,
     pub log_end: Offset,
     pub has_saved_state: bool,
     pub damaged_segments: Vec<Offset>,
@@ -223,7 +224,8 @@ impl LogDirectory {
             let entry = listed.remove(&id);
             let entry = entry.as_ref();
             let had_state = entry.is_some_and(|entry| entry.has_saved_state);
-            let (log, has_lost_state) = Log::recover(&self.storage, &path, had_state)?;
+            let start = entry.map(|entry| entry.log_start).unwrap_or_default();
+            let (log, has_lost_state) = Log::recover(&self.storage, &path, had_state, start)?;
             has_lost_a_log |= has_lost_state;
             is_intact &= entry.is_none_or(|entry| entry.log_end == log.end());
             log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
@@ -374,6 +376,11 @@ impl LogDirectory {
     /// The last write of a process, after every log is flushed and the manifest written.
     pub fn mark_clean(&self, intact_since: Vec<IncarnationId>) -> Result<(), StorageError> {
         self.store(CLEAN_STOP_FILE, &CleanStop(intact_since))
+    }
+
+    /// The total and the usable bytes of its file system, where the system tells.
+    pub fn space(&self) -> Option<(u64, u64)> {
+        self.storage.disk().space(&self.path)
     }
 
     /// Writes one byte, unsynced. It returns late if writes to the disk hang.

@@ -1,12 +1,16 @@
 //! Which leader epoch wrote each stretch of a log.
 //!
-//! Only batches make entries, so the history always follows from the log itself. An
+//! Only batches make entries, so the history follows from the log itself. An
 //! epoch in which nothing was written leaves no trace, and an election costs no write.
 
 use std::sync::Arc;
 
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
+
+/// How many epochs are kept from before a log's first segment, for comparing it with
+/// logs that lag far behind.
+const DELETED_EPOCHS_MAX: usize = 64;
 
 /// Each epoch and its first offset. Both rise.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +29,20 @@ impl Epochs {
 
     pub fn truncate(&mut self, end: Offset) {
         Arc::make_mut(&mut self.0).retain(|&(_, start)| start < end);
+    }
+
+    /// Call when all before `base` is deleted.
+    pub fn trim(&mut self, base: Offset) {
+        let deleted = self.0.partition_point(|&(_, start)| start < base);
+        if deleted > DELETED_EPOCHS_MAX {
+            Arc::make_mut(&mut self.0).drain(..deleted - DELETED_EPOCHS_MAX);
+        }
+    }
+
+    /// The first offset after `offset` at which an epoch starts.
+    pub fn next_start(&self, offset: Offset) -> Option<Offset> {
+        let started = self.0.partition_point(|&(_, start)| start <= offset);
+        self.0.get(started).map(|&(_, start)| start)
     }
 
     /// The epoch of the last record at or before `offset`.

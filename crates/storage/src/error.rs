@@ -42,6 +42,14 @@ impl StorageError {
         }
     }
 
+    pub(crate) fn concerns(&self, file: &Path) -> bool {
+        let (Self::Io { path, .. }
+        | Self::Sync { path, .. }
+        | Self::Damaged { path, .. }
+        | Self::Unusable { path, .. }) = self;
+        path == file
+    }
+
     pub fn is_failed_sync(&self) -> bool {
         matches!(self, Self::Sync { .. })
     }

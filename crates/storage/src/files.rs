@@ -39,6 +39,7 @@ impl FilePool {
             path,
             handle: Mutex::default(),
             was_used: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
             has_failed_sync: Mutex::new(false),
         })
     }
@@ -69,6 +70,7 @@ pub(crate) struct PooledFile {
     path: PathBuf,
     handle: Mutex<Option<Arc<dyn File>>>,
     was_used: AtomicBool,
+    is_retired: AtomicBool,
     /// The system reports a lost write to one sync only, so syncs take turns and remember.
     has_failed_sync: Mutex<bool>,
 }
@@ -136,7 +138,10 @@ impl PooledFile {
     }
 
     pub fn sync(self: &Arc<Self>) -> Result<(), StorageError> {
-        let file = self.open()?;
+        let file = match self.open() {
+            Err(_) if self.is_retired() => return Ok(()),
+            opened => opened?,
+        };
         let mut has_failed = self.has_failed_sync.lock();
         let result = if *has_failed {
             Err(std::io::Error::other("an earlier sync failed"))
@@ -150,6 +155,23 @@ impl PooledFile {
     /// Makes the next use find the file by its name again.
     pub fn close(&self) {
         *self.handle.lock() = None;
+    }
+
+    /// Call before its name is removed or given to another file. What is read from it
+    /// from then on means nothing.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::SeqCst)
+    }
+
+    pub fn rename(&self, to: &Path) -> Result<(), StorageError> {
+        self.pool
+            .disk
+            .rename(&self.path, to)
+            .at("rename", &self.path)
     }
 
     pub fn remove(&self) -> Result<(), StorageError> {

@@ -11,6 +11,7 @@
 mod directory;
 mod epochs;
 mod error;
+mod extent;
 mod files;
 mod index;
 mod log;
@@ -26,8 +27,9 @@ use highwater_host::Disk;
 pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName};
 pub use error::StorageError;
 pub use log::{
-    Batches, ColdRead, CopyError, DataSync, Flush, Log, LogSettings, Read, Scrub, Scrubbed, Span,
-    TimeSearch, Timestamped,
+    Batches, CleaningRules, ColdRead, Compacted, Compaction, CopyError, DataSync, Expired, Flush,
+    Log, LogSettings, Mended, Mending, Origin, Read, Replacement, Retention, Scrub, Scrubbed, Span,
+    Start, TimeSearch, Timestamped,
 };
 pub use producers::{SequenceError, Written};
 

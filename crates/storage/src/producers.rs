@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use highwater_protocol::Offset;
-use highwater_protocol::batch::BatchHeader;
+use highwater_protocol::batch::{BatchHeader, Producer};
 use serde::{Deserialize, Serialize};
 
 /// A producer has at most this many batches in flight to a partition.
@@ -62,15 +62,22 @@ struct History {
     /// Oldest first.
     batches: Vec<Remembered>,
     has_earlier_batches: bool,
+    /// How long it has been idle, counted from the first sweep after its last batch.
+    /// Neither the batches' timestamps nor a jump of the clock can make it expire early.
+    idle_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Producers(BTreeMap<i64, History>);
+pub(crate) struct Producers {
+    histories: BTreeMap<i64, History>,
+    /// Above the id of every producer that has expired.
+    forgotten_below: i64,
+}
 
 impl Producers {
     /// Finds the earlier copy of a retried batch, or checks that a new one is next in
     /// line. A producer that is unknown starts at 0, unless its id is below
-    /// `forgotten_below`.
+    /// `forgotten_below` or it may have expired.
     pub fn check(
         &self,
         header: &BatchHeader,
@@ -80,12 +87,12 @@ impl Producers {
             return Ok(None);
         };
         let history = self
-            .0
+            .histories
             .get(&batch.id)
             .map_or(&[][..], |history| &history.batches);
         let producer = batch.id;
         let expected = match history.last() {
-            None if producer < forgotten_below => batch.sequence,
+            None if producer < forgotten_below.max(self.forgotten_below) => batch.sequence,
             Some(last) if batch.epoch < last.epoch => {
                 let (current, found) = (last.epoch, batch.epoch);
                 return Err(SequenceError::StaleEpoch {
@@ -121,7 +128,13 @@ impl Producers {
         let Some(producer) = header.producer else {
             return;
         };
-        let history = self.0.entry(producer.id).or_default();
+        if producer.is_forgotten() {
+            self.histories.remove(&producer.id);
+            self.forgotten_below = self.forgotten_below.max(producer.id.saturating_add(1));
+            return;
+        }
+        let history = self.histories.entry(producer.id).or_default();
+        history.idle_ms = None;
         if history.batches.len() == REMEMBERED_MAX {
             history.batches.remove(0);
             history.has_earlier_batches = true;
@@ -140,18 +153,63 @@ impl Producers {
     #[must_use]
     pub fn truncate(&mut self, end: Offset) -> bool {
         let mut is_complete = true;
-        self.0.retain(|_, history| {
+        self.histories.retain(|_, history| {
             history.batches.retain(|batch| batch.base < end);
             is_complete &= !history.has_earlier_batches || history.batches.len() >= RETRY_WINDOW;
             !history.batches.is_empty()
         });
         is_complete
     }
+
+    /// What is remembered from before `end`.
+    pub fn before(&self, end: Offset) -> Self {
+        let mut earlier = self.clone();
+        let _ = earlier.truncate(end);
+        earlier
+    }
+
+    /// Counts the time since the last call, and forgets those that have been idle for
+    /// `idle_max_ms`. Returns whether anything changed.
+    pub fn expire(&mut self, elapsed_ms: i64, idle_max_ms: i64) -> bool {
+        let had_any = !self.histories.is_empty();
+        self.histories.retain(|id, history| {
+            let idle_ms = history
+                .idle_ms
+                .map_or(0, |idle| idle.saturating_add(elapsed_ms));
+            history.idle_ms = Some(idle_ms);
+            if idle_ms >= idle_max_ms {
+                self.forgotten_below = self.forgotten_below.max(id.saturating_add(1));
+            }
+            idle_ms < idle_max_ms
+        });
+        had_any
+    }
+
+    /// Whether a replica that copies the log needs this batch's header to recognise a retry.
+    pub fn remembers(&self, header: &BatchHeader) -> bool {
+        let history = header
+            .producer
+            .and_then(|producer| self.histories.get(&producer.id));
+        history.is_some_and(|history| {
+            let mut batches = history.batches.iter();
+            batches.any(|batch| batch.base == header.base_offset)
+        })
+    }
+
+    /// The producer that a rewritten batch names. One that has expired loses its sequence
+    /// number, or a replica that copies the log could take an old batch for its last.
+    pub fn as_rewritten(&self, producer: Producer) -> Producer {
+        if self.histories.contains_key(&producer.id) {
+            producer
+        } else {
+            Producer::forgotten(producer.id)
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use highwater_protocol::batch::{BatchBuilder, Producer};
+    use highwater_protocol::batch::BatchBuilder;
 
     use super::*;
 
@@ -210,6 +268,19 @@ mod tests {
     fn an_unknown_producer_starts_at_zero_unless_it_may_have_been_forgotten() {
         assert!(after(0).check(&batch(0, 2, 0), 7).is_err());
         assert_eq!(after(0).check(&batch(0, 2, 0), 8), Ok(None));
+    }
+
+    #[test]
+    fn a_producer_expires_when_it_is_idle_and_may_then_go_on_anywhere() {
+        let mut producers = after(2);
+        producers.expire(5000, 1000);
+        producers.observe(&batch(1, 4, 104));
+        producers.expire(6000, 1000);
+        producers.expire(999, 1000);
+        assert!(producers.check(&batch(1, 4, 0), 0).unwrap().is_some());
+        producers.expire(1, 1000);
+        assert!(producers.histories.is_empty());
+        assert_eq!(producers.check(&batch(1, 6, 0), 0), Ok(None));
     }
 
     #[test]

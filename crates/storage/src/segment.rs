@@ -6,67 +6,15 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use highwater_protocol::Offset;
 use highwater_protocol::batch::{BatchHeader, HEADER_BYTES};
-use serde::{Deserialize, Serialize};
 
+use crate::extent::{Extent, NO_TIMESTAMP, SavedSegment};
 use crate::files::PooledFile;
 use crate::index::Index;
 use crate::scanner::{SCAN_WINDOW, SEEK_WINDOW, Scanner};
 use crate::{Storage, StorageError};
 
-const NO_TIMESTAMP: i64 = -1;
-
-/// Index entries hold positions and relative offsets as i32.
-const RELATIVE_MAX: u64 = i32::MAX as u64;
-
-/// All that is known about a segment without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Extent {
-    pub base: Offset,
-    pub end: Offset,
-    pub size: u64,
-    pub max_timestamp: i64,
-    /// The last offset of the first batch with that timestamp.
-    max_timestamp_offset: Offset,
-    indexed_position: u64,
-    indexed_timestamp: i64,
-}
-
-/// A segment as `log.state` records it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct SavedSegment {
-    pub extent: Extent,
-    offset_entries: usize,
-    time_entries: usize,
-}
-
-impl SavedSegment {
-    pub fn empty(base: Offset) -> Self {
-        let extent = Extent {
-            base,
-            end: base,
-            size: 0,
-            max_timestamp: NO_TIMESTAMP,
-            max_timestamp_offset: base,
-            indexed_position: 0,
-            indexed_timestamp: NO_TIMESTAMP,
-        };
-        Self {
-            extent,
-            offset_entries: 0,
-            time_entries: 0,
-        }
-    }
-
-    /// Whether some segment could have been saved so.
-    pub fn is_possible(&self) -> bool {
-        let extent = &self.extent;
-        let batches_max = extent.size / HEADER_BYTES as u64;
-        (Offset(0)..=extent.end).contains(&extent.base)
-            && extent.size <= 2 * RELATIVE_MAX
-            && extent.indexed_position <= extent.size
-            && self.offset_entries.max(self.time_entries) as u64 <= batches_max
-    }
-}
+/// Between a file's own name and its revision, while it is being written as a replacement.
+const STAGED_INFIX: &str = ".staged-";
 
 /// A clone reads the segment as it was, unless the log is truncated.
 #[derive(Clone)]
@@ -82,11 +30,34 @@ pub(crate) struct Segment {
 impl Segment {
     /// Touches no file.
     pub fn new(storage: &Storage, directory: &Path, saved: SavedSegment) -> Self {
+        Self::named(storage, directory, saved, "")
+    }
+
+    /// An empty segment that will replace others, under names that no reader looks for.
+    pub fn staged(storage: &Storage, directory: &Path, base: Offset, revision: u64) -> Self {
+        let mut saved = SavedSegment::empty(base);
+        saved.extent.revision = revision;
+        Self::named(
+            storage,
+            directory,
+            saved,
+            &format!("{STAGED_INFIX}{revision}"),
+        )
+    }
+
+    /// The name that a staged file will have, with its base offset and revision.
+    pub fn unstage(file_name: &str) -> Option<(&str, Offset, u64)> {
+        let (name, revision) = file_name.split_once(STAGED_INFIX)?;
+        let base = name.split_once('.')?.0.parse().ok()?;
+        Some((name, Offset(base), revision.parse().ok()?))
+    }
+
+    fn named(storage: &Storage, directory: &Path, saved: SavedSegment, ending: &str) -> Self {
         let base = saved.extent.base.0;
         let file = |suffix| {
             storage
                 .files
-                .file(directory.join(format!("{base:020}.{suffix}")))
+                .file(directory.join(format!("{base:020}.{suffix}{ending}")))
         };
         Self {
             extent: saved.extent,
@@ -102,13 +73,6 @@ impl Segment {
             .strip_suffix(".log")
             .filter(|digits| digits.len() == 20)?;
         Offset::from_wire(digits.parse().ok()?)
-    }
-
-    pub fn has_room(&self, header: &BatchHeader, after_bytes: u64, bytes_max: u64) -> bool {
-        let size = self.extent.size + after_bytes;
-        size == 0
-            || (size + header.size as u64 <= bytes_max.min(RELATIVE_MAX)
-                && (header.end_offset() - self.extent.base) as u64 <= RELATIVE_MAX)
     }
 
     /// Writes at the end of the file. On failure the file is as it was.
@@ -169,6 +133,11 @@ impl Segment {
             .cloned()
     }
 
+    /// Its files, whether they exist or not. The indexes come first.
+    pub fn all_files(&self) -> [&Arc<PooledFile>; 3] {
+        [self.offsets.file(), self.times.file(), &self.file]
+    }
+
     pub fn has_whole_indexes(&self) -> Result<bool, StorageError> {
         Ok(self.offsets.is_whole()? && self.times.is_whole()?)
     }
@@ -181,7 +150,7 @@ impl Segment {
         self.extent.indexed_timestamp = NO_TIMESTAMP;
 
         let mut rebuilt = Self {
-            extent: SavedSegment::empty(self.extent.base).extent,
+            extent: self.extent.emptied(),
             ..self.clone()
         };
         let mut scanner = self.scan(SCAN_WINDOW);
@@ -206,9 +175,7 @@ impl Segment {
     }
 
     pub fn remove_files(&self) -> Result<(), StorageError> {
-        self.offsets.file().remove()?;
-        self.times.file().remove()?;
-        self.file.remove()
+        self.all_files().iter().try_for_each(|file| file.remove())
     }
 
     pub fn scan(&self, window: usize) -> Scanner {
@@ -289,11 +256,15 @@ impl Segment {
 
         // The time index is exact as of the last offset entry, so only the batches from
         // there on are read.
-        let mut extent = SavedSegment::empty(self.extent.base).extent;
+        let mut extent = self.extent.emptied();
         let resume_at = last_offset.map_or(extent.base, |entry| self.offset_in(&entry));
         let mut scanner = self.seek(resume_at)?;
         extent.size = scanner.position();
         extent.indexed_position = extent.size;
+        if extent.size > 0 {
+            extent.first_timestamp = self.extent.first_timestamp;
+            extent.is_thinned = self.extent.is_thinned;
+        }
         if let Some(entry) = last_time {
             extent.max_timestamp = (&entry[..]).get_i64();
             extent.indexed_timestamp = extent.max_timestamp;
@@ -310,16 +281,5 @@ impl Segment {
         self.offsets.truncate(offset_entries);
         self.times.truncate(time_entries);
         Ok(())
-    }
-}
-
-impl Extent {
-    fn grow(&mut self, header: &BatchHeader) {
-        self.size += header.size as u64;
-        self.end = header.end_offset();
-        if header.max_timestamp > self.max_timestamp {
-            self.max_timestamp = header.max_timestamp;
-            self.max_timestamp_offset = self.end + -1;
-        }
     }
 }

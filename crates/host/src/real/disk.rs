@@ -79,6 +79,12 @@ impl Disk for RealDisk {
         Ok(Box::new(file))
     }
 
+    fn space(&self, path: &Path) -> Option<(u64, u64)> {
+        let volume = rustix::fs::statvfs(path).ok()?;
+        let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+        Some((bytes(volume.f_blocks), bytes(volume.f_bavail)))
+    }
+
     fn descriptor_limit(&self) -> usize {
         let limit = getrlimit(Resource::Nofile).current;
         limit.map_or(usize::MAX, |limit| limit as usize)

@@ -2,8 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::header::{LEADER_EPOCH_AT, MAGIC, write_checksum};
-use super::{HEADER_BYTES, Producer};
+use super::{BatchHeader, HEADER_BYTES, Producer};
 use crate::wire::put_varint;
 
 /// A batch under construction, whose records all carry one timestamp.
@@ -47,22 +46,15 @@ impl BatchBuilder {
     }
 
     pub fn finish(mut self, producer: Option<Producer>) -> BytesMut {
-        let length = self.bytes.len() - LEADER_EPOCH_AT;
-        let mut header = &mut self.bytes[..HEADER_BYTES];
-        header.put_i64(0); // Base offset.
-        header.put_i32(length as i32);
-        header.put_i32(-1); // Leader epoch.
-        header.put_i8(MAGIC);
-        header.put_u32(0); // Checksum.
-        header.put_i16(0); // Attributes.
-        header.put_i32(self.count - 1);
-        header.put_i64(self.timestamp);
-        header.put_i64(self.timestamp);
-        header.put_i64(producer.map_or(-1, |producer| producer.id));
-        header.put_i16(producer.map_or(-1, |producer| producer.epoch));
-        header.put_i32(producer.map_or(-1, |producer| producer.sequence));
-        header.put_i32(self.count);
-        write_checksum(&mut self.bytes);
+        let header = BatchHeader {
+            last_offset_delta: self.count - 1,
+            base_timestamp: self.timestamp,
+            max_timestamp: self.timestamp,
+            producer,
+            record_count: self.count,
+            ..BatchHeader::blank()
+        };
+        header.write(&mut self.bytes);
         self.bytes
     }
 }

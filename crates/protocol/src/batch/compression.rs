@@ -1,9 +1,10 @@
-//! Bounded decompression of a batch's records. The broker never compresses.
+//! Bounded decompression of a batch's records, and compression for compaction.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{self, Read, Write};
 
 use bytes::Buf;
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use super::BatchError;
 
@@ -12,7 +13,9 @@ pub const INFLATED_BYTES_MAX: usize = 128 << 20;
 
 /// Java's clients frame snappy blocks behind this magic and two version numbers.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
-const XERIAL_HEADER_BYTES: usize = 16;
+const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
+const XERIAL_HEADER_BYTES: usize = XERIAL_MAGIC.len() + XERIAL_VERSIONS.len();
+const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
 const UNREADABLE: BatchError = BatchError::Invalid("its records do not decompress");
 
@@ -37,13 +40,41 @@ impl Compression {
             Self::None => return Ok(Cow::Borrowed(body)),
             Self::Gzip => read_all(flate2::bufread::MultiGzDecoder::new(body), body, limit),
             Self::Snappy => inflate_snappy(body, limit),
-            Self::Lz4 => read_all(lz4_flex::frame::FrameDecoder::new(body), body, limit),
+            Self::Lz4 => read_all(FrameDecoder::new(body), body, limit),
             Self::Zstd => {
                 let decoder = zstd::Decoder::with_buffer(body).map_err(|_| UNREADABLE)?;
                 read_all(decoder, body, limit)
             }
         };
         plain.map(Cow::Owned)
+    }
+
+    /// Appends `plain` to `output`, in the form that Java's producer sends.
+    pub(super) fn deflate(self, plain: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::None => output.extend(plain),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(output, Default::default());
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            Self::Snappy => {
+                output.extend([XERIAL_MAGIC, XERIAL_VERSIONS].concat());
+                for block in plain.chunks(XERIAL_BLOCK_BYTES) {
+                    let block = snap::raw::Encoder::new().compress_vec(block)?;
+                    output.extend((block.len() as u32).to_be_bytes());
+                    output.extend(block);
+                }
+            }
+            Self::Lz4 => {
+                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
+                let mut encoder = FrameEncoder::with_frame_info(frame, output);
+                encoder.write_all(plain)?;
+                encoder.finish()?;
+            }
+            Self::Zstd => output.extend(zstd::bulk::compress(plain, 0)?),
+        }
+        Ok(())
     }
 }
 
@@ -85,33 +116,24 @@ fn inflate_snappy(body: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     fn compressed_forms(plain: &[u8]) -> Vec<(Compression, Vec<u8>)> {
-        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        gzip.write_all(plain).unwrap();
-        let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
-        lz4.write_all(plain).unwrap();
-        let snappy = |block| snap::raw::Encoder::new().compress_vec(block).unwrap();
-        let mut xerial = [XERIAL_MAGIC, &[0, 0, 0, 1, 0, 0, 0, 1]].concat();
-        for block in plain.chunks(3000).map(snappy) {
-            xerial.extend((block.len() as u32).to_be_bytes());
-            xerial.extend(block);
-        }
-        vec![
-            (Compression::Gzip, gzip.finish().unwrap()),
-            (Compression::Lz4, lz4.finish().unwrap()),
-            (Compression::Snappy, snappy(plain)),
-            (Compression::Snappy, xerial),
-            (Compression::Zstd, zstd::encode_all(plain, 1).unwrap()),
-        ]
+        let deflate = |id| {
+            let (codec, mut body) = (Compression::from_id(id).unwrap(), Vec::new());
+            codec.deflate(plain, &mut body).unwrap();
+            (codec, body)
+        };
+        let raw_snappy = snap::raw::Encoder::new().compress_vec(plain).unwrap();
+        (1..=4)
+            .map(deflate)
+            .chain([(Compression::Snappy, raw_snappy)])
+            .collect()
     }
 
     #[test]
     fn every_codec_inflates_up_to_the_limit_and_no_further() {
-        let plain = b"paid ".repeat(2000);
+        let plain = b"paid ".repeat(20_000);
         for (codec, body) in compressed_forms(&plain) {
             assert_eq!(
                 codec.inflate(&body, plain.len()).unwrap(),

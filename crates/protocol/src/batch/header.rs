@@ -1,6 +1,6 @@
 //! The 61 bytes in front of a batch's records.
 
-use bytes::Buf;
+use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use super::{BatchError, Compression, crc32c};
@@ -14,7 +14,9 @@ const CRC_AT: usize = 17;
 pub(super) const ATTRIBUTES_AT: usize = 21;
 pub(super) const MAX_TIMESTAMP_AT: usize = 35;
 
-pub(super) const MAGIC: i8 = 2;
+pub(super) const NO_TIMESTAMP: i64 = -1;
+
+const MAGIC: i8 = 2;
 const COMPRESSION_BITS: i16 = 0b111;
 pub(super) const LOG_APPEND_TIME_BIT: i16 = 1 << 3;
 pub(super) const TRANSACTIONAL_BIT: i16 = 1 << 4;
@@ -26,6 +28,21 @@ pub struct Producer {
     pub id: i64,
     pub epoch: i16,
     pub sequence: i32,
+}
+
+impl Producer {
+    /// What compaction leaves of a producer that has expired: its id, and no sequence.
+    pub fn forgotten(id: i64) -> Self {
+        Self {
+            id,
+            epoch: -1,
+            sequence: -1,
+        }
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        self.sequence < 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +95,48 @@ impl BatchHeader {
             .filter(|producer| producer.id >= 0),
             record_count: fields.get_i32(),
         })
+    }
+
+    /// The header of a batch with one offset and no records.
+    pub(super) fn blank() -> Self {
+        Self {
+            base_offset: Offset(0),
+            size: HEADER_BYTES,
+            leader_epoch: LeaderEpoch(-1),
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: 0,
+            base_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            producer: None,
+            record_count: 0,
+        }
+    }
+
+    /// Fills in the front of `batch`, with the length and checksum of what is there.
+    pub(super) fn write(&self, batch: &mut [u8]) {
+        let length = batch.len() - LEADER_EPOCH_AT;
+        let producer = self.producer.unwrap_or(Producer::forgotten(-1));
+        let mut fields = &mut batch[..HEADER_BYTES];
+        fields.put_i64(self.base_offset.0);
+        fields.put_i32(length as i32);
+        fields.put_i32(self.leader_epoch.0);
+        fields.put_i8(MAGIC);
+        fields.put_u32(0); // Checksum.
+        fields.put_i16(self.attributes);
+        fields.put_i32(self.last_offset_delta);
+        fields.put_i64(self.base_timestamp);
+        fields.put_i64(self.max_timestamp);
+        fields.put_i64(producer.id);
+        fields.put_i16(producer.epoch);
+        fields.put_i32(producer.sequence);
+        fields.put_i32(self.record_count);
+        write_checksum(batch);
+    }
+
+    /// Whether compaction has removed any of its records.
+    pub fn is_thinned(&self) -> bool {
+        self.record_count <= self.last_offset_delta
     }
 
     /// The offset after the batch's last.

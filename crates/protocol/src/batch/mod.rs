@@ -4,12 +4,14 @@ mod builder;
 mod compression;
 mod header;
 mod records;
+mod thin;
 mod validate;
 
 pub use builder::BatchBuilder;
 pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use header::{BatchHeader, HEADER_BYTES, Producer};
 pub use records::{Record, Records};
+pub use thin::empty_batch;
 pub use validate::{Rules, ValidBatch};
 
 use crate::{ErrorCode, Refusal};

@@ -40,12 +40,22 @@ impl<'a> Records<'a> {
 
     /// Yields the records in order, and ends after the first error.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
+        self.with_bytes()
+            .map(|record| record.map(|(record, _)| record))
+    }
+
+    /// As `iter`, with each record's encoding.
+    pub(super) fn with_bytes(
+        &self,
+    ) -> impl Iterator<Item = Result<(Record<'_>, &[u8]), BatchError>> {
         let mut rest = &self.plain[..];
         std::iter::from_fn(move || {
             if rest.is_empty() {
                 return None;
             }
-            let record = read_record(&self.header, &mut rest);
+            let before = rest;
+            let record = read_record(&self.header, &mut rest)
+                .map(|record| (record, &before[..before.len() - rest.len()]));
             if record.is_none() {
                 rest = &[];
             }

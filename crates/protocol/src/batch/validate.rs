@@ -6,12 +6,10 @@ use bytes::{Bytes, BytesMut};
 
 use super::header::{
     ATTRIBUTES_AT, CONTROL_BIT, LEADER_EPOCH_AT, LOG_APPEND_TIME_BIT, MAX_TIMESTAMP_AT,
-    TRANSACTIONAL_BIT, overwrite, write_checksum,
+    NO_TIMESTAMP, TRANSACTIONAL_BIT, overwrite, write_checksum,
 };
 use super::{Batch, BatchError, BatchHeader, INFLATED_BYTES_MAX};
 use crate::{LeaderEpoch, Offset};
-
-const NO_TIMESTAMP: i64 = -1;
 
 /// What a topic demands of a batch.
 #[derive(Clone, Debug)]

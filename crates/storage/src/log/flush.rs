@@ -9,7 +9,6 @@ use highwater_protocol::sealed::seal;
 
 use super::Log;
 use super::state::{STATE_FILE, Shared, State};
-
 use crate::error::At;
 use crate::files::PooledFile;
 use crate::{Storage, StorageError};
@@ -25,7 +24,7 @@ pub struct Flush {
     generation: u64,
     files: Vec<Arc<PooledFile>>,
     /// Absent if `log.state` is up to date.
-    state: Option<(State, Offset)>,
+    state: Option<State>,
 }
 
 impl Log {
@@ -35,18 +34,18 @@ impl Log {
     }
 
     pub fn is_synced(&self) -> bool {
-        self.synced_end() == self.end()
+        self.synced_end() == self.end() && !self.has_news
     }
 
-    fn synced_end(&self) -> Offset {
-        self.shared.saved_end().unwrap_or(self.start())
+    pub(super) fn synced_end(&self) -> Offset {
+        self.shared.saved_end().unwrap_or(self.base())
     }
 
     pub fn plan_flush(&mut self) -> Result<Flush, StorageError> {
         let state = if self.is_synced() {
             None
         } else {
-            Some((self.state()?, self.end()))
+            Some(self.state()?)
         };
         Ok(Flush {
             state,
@@ -115,7 +114,7 @@ impl Flush {
     }
 
     fn stage(&self) -> Result<(), StorageError> {
-        if let Some((state, _)) = &self.state
+        if let Some(state) = &self.state
             && let Some(_saving) = self.shared.lock_if_current(self.generation)
         {
             let path = self.staged_path();
@@ -139,7 +138,7 @@ impl Flush {
     }
 
     fn publish(&self) -> Result<(), StorageError> {
-        if let Some((_, end)) = self.state
+        if let Some(State { end, .. }) = self.state
             && let Some(_saving) = self.shared.lock_if_current(self.generation)
         {
             let path = self.shared.path.join(STATE_FILE);

@@ -2,12 +2,19 @@
 //!
 //! Invariants: offsets are consecutive, from batch to batch and from segment to segment,
 //! and leader epochs never fall. The batch checksum covers neither, so these checks
-//! stand in for it.
+//! stand in for it. Compaction keeps them, by leaving an empty batch for what it removes.
 
+mod cleaning;
+mod compact;
 mod flush;
+mod mend;
+mod origin;
 mod read;
 mod recover;
+mod replace;
+mod retain;
 mod scrub;
+mod search;
 mod state;
 mod sync;
 #[cfg(test)]
@@ -18,20 +25,28 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_protocol::batch::{BatchError, BatchHeader, ValidBatch, batches};
+use highwater_protocol::batch::{Batch, BatchError, BatchHeader, ValidBatch, batches, empty_batch};
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 
+pub use cleaning::CleaningRules;
+pub use compact::{Compacted, Compaction};
 pub use flush::Flush;
-pub use read::{Batches, ColdRead, Read, Span, TimeSearch, Timestamped};
-
+pub use mend::{Mended, Mending};
+pub use origin::Origin;
+pub use read::{Batches, ColdRead, Read, Span};
+pub use replace::Replacement;
+pub use retain::{Expired, Retention, Start};
 pub use scrub::{Scrub, Scrubbed};
+pub use search::{TimeSearch, Timestamped};
 pub use sync::DataSync;
 
 use crate::epochs::Epochs;
+use crate::extent::SavedSegment;
 use crate::producers::Producers;
-use crate::segment::{SavedSegment, Segment};
+use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{SequenceError, Storage, StorageError, Written};
+use cleaning::Cleaning;
 use state::{Shared, State};
 
 /// A batch is copied for the tail if keeping it would pin this many times its size.
@@ -40,6 +55,7 @@ const PINNED_RATIO_MAX: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogSettings {
     pub segment_bytes: u64,
+    pub segment_ms: i64,
     pub index_interval_bytes: u64,
 }
 
@@ -47,6 +63,7 @@ impl Default for LogSettings {
     fn default() -> Self {
         Self {
             segment_bytes: 1 << 30,
+            segment_ms: i64::MAX,
             index_interval_bytes: 4096,
         }
     }
@@ -68,8 +85,13 @@ pub struct Log {
     settings: LogSettings,
     /// Never empty. The last one takes the appends.
     segments: Vec<Segment>,
+    /// The first offset that readers see. It may lie anywhere in the segments.
+    start: Offset,
     epochs: Epochs,
     producers: Producers,
+    cleaning: Cleaning,
+    /// Whether `log.state` lacks something that a crash can safely lose.
+    has_news: bool,
     tail: Tail,
     /// How far the log would survive a power cut.
     durable_end: Offset,
@@ -87,12 +109,21 @@ impl Log {
 
     fn from_state(storage: &Storage, path: &Path, state: State, saved_end: Option<Offset>) -> Self {
         let segments = state.segments.iter();
+        let revision = segments.clone().map(|saved| saved.extent.revision).max();
         Self {
-            shared: Arc::new(Shared::new(storage.clone(), path, saved_end)),
+            shared: Arc::new(Shared::new(
+                storage.clone(),
+                path,
+                saved_end,
+                revision.unwrap_or(0),
+            )),
             settings: LogSettings::default(),
             segments: segments
                 .map(|&saved| Segment::new(storage, path, saved))
                 .collect(),
+            start: state.start,
+            cleaning: state.cleaning,
+            has_news: false,
             epochs: state.epochs,
             producers: state.producers,
             tail: Tail::new(storage.tails.clone()),
@@ -106,7 +137,20 @@ impl Log {
     }
 
     pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// Where the first segment starts, which is where a batch does.
+    pub fn base(&self) -> Offset {
         self.segments[0].extent.base
+    }
+
+    /// The bytes of all segments.
+    pub fn size(&self) -> u64 {
+        self.segments
+            .iter()
+            .map(|segment| segment.extent.size)
+            .sum()
     }
 
     pub fn end(&self) -> Offset {
@@ -158,10 +202,7 @@ impl Log {
             return Err(StorageError::unusable(&self.shared.path, cause));
         }
         let (header, mut bytes) = batch.stamp(self.end(), epoch);
-        if !self
-            .active()
-            .has_room(&header, 0, self.settings.segment_bytes)
-        {
+        if !self.active().extent.has_room(&header, &self.settings) {
             self.roll()?;
         }
         self.active().write(&bytes)?;
@@ -182,6 +223,14 @@ impl Log {
     /// Appends as a follower what a leader of `leader_epoch` sent.
     pub fn copy(&mut self, mut records: &[u8], leader_epoch: LeaderEpoch) -> Result<(), CopyError> {
         self.tail.clear();
+        // The leader's compaction may have joined our last batches with later ones.
+        if let Ok(first @ Batch { header, .. }) = Batch::first(records)
+            && let Some(rest) = rest_of_empty(&header, self.end())
+        {
+            first.verify()?;
+            self.copy(&rest, leader_epoch)?;
+            records = &records[header.size..];
+        }
         while !records.is_empty() {
             let run = self.run_that_fits(records, leader_epoch)?;
             if run.is_empty() {
@@ -203,15 +252,12 @@ impl Log {
         leader_epoch: LeaderEpoch,
     ) -> Result<Vec<BatchHeader>, CopyError> {
         let mut run: Vec<BatchHeader> = Vec::new();
-        let mut run_bytes = 0;
+        let mut extent = self.active().extent;
         let (mut end, mut last_epoch) = (self.end(), self.last_epoch().unwrap_or_default());
         for batch in batches(records) {
             let batch = batch?;
             let header = batch.header;
-            if !self
-                .active()
-                .has_room(&header, run_bytes, self.settings.segment_bytes)
-            {
+            if !extent.has_room(&header, &self.settings) {
                 break;
             }
             batch.verify()?;
@@ -223,7 +269,7 @@ impl Log {
                 return Err(CopyError::OutOfPlace { offset, epoch });
             }
             (end, last_epoch) = (header.end_offset(), epoch);
-            run_bytes += header.size as u64;
+            extent.grow(&header);
             run.push(header);
         }
         Ok(run)
@@ -273,4 +319,12 @@ impl Log {
         self.epochs.observe(header.leader_epoch, header.base_offset);
         self.producers.observe(header);
     }
+}
+
+/// The part from `offset` on of an empty batch that starts before it and ends after it.
+fn rest_of_empty(header: &BatchHeader, offset: Offset) -> Option<Vec<u8>> {
+    let end = header.end_offset();
+    let straddles = header.record_count == 0 && header.base_offset < offset && offset < end;
+    let producer = header.producer.filter(|producer| producer.is_forgotten());
+    straddles.then(|| empty_batch(offset..end, header.leader_epoch, producer))
 }

@@ -1,4 +1,4 @@
-//! Reads a log by offset or by time.
+//! Reads a log by offset.
 //!
 //! A read that needs the disk is planned under the partition's lock and run outside it.
 //! It copies the bytes and then checks that no truncation began meanwhile, so bytes
@@ -7,8 +7,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_protocol::batch::{Batch, INFLATED_BYTES_MAX};
-use highwater_protocol::{LeaderEpoch, Offset};
+use highwater_protocol::Offset;
 
 use super::Log;
 use super::state::Shared;
@@ -79,9 +78,13 @@ pub(super) struct View {
 }
 
 impl View {
-    /// `None` if the log was truncated or deleted since the view was taken.
+    pub fn is_current(&self) -> bool {
+        self.shared.generation() == self.generation && !self.segment.file.is_retired()
+    }
+
+    /// `None` if the segment was cut, replaced or deleted since the view was taken.
     pub fn confirm<T>(&self, result: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
-        if self.shared.generation() == self.generation {
+        if self.is_current() {
             self.shared.inspect(&self.segment, result).map(Some)
         } else {
             Ok(None)
@@ -92,19 +95,6 @@ impl View {
 pub struct ColdRead {
     view: View,
     span: Span,
-}
-
-/// A record found by its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timestamped {
-    pub offset: Offset,
-    pub timestamp: i64,
-    pub epoch: LeaderEpoch,
-}
-
-pub struct TimeSearch {
-    view: View,
-    timestamp: i64,
 }
 
 impl Log {
@@ -119,26 +109,6 @@ impl Log {
                 Read::Cold(Box::new(ColdRead { view, span }))
             }
         }
-    }
-
-    /// The highest timestamp of any record, if one has a timestamp.
-    pub fn max_timestamp(&self) -> Option<i64> {
-        let highest = self
-            .segments
-            .iter()
-            .map(|segment| segment.extent.max_timestamp)
-            .max();
-        highest.filter(|&timestamp| timestamp >= 0)
-    }
-
-    /// Plans the search for the first record at or after `timestamp`, if there is one.
-    pub fn search_time(&self, timestamp: i64) -> Option<TimeSearch> {
-        let mut segments = self
-            .segments
-            .iter()
-            .filter(|segment| segment.extent.size > 0);
-        let view = self.view(segments.find(|segment| segment.extent.max_timestamp >= timestamp)?);
-        Some(TimeSearch { view, timestamp })
     }
 
     pub(super) fn view(&self, segment: &Segment) -> View {
@@ -194,46 +164,5 @@ impl ColdRead {
             }
         }
         Ok(batches)
-    }
-}
-
-impl TimeSearch {
-    /// `None` if the log changed under it. Blocks.
-    pub fn run(&self) -> Result<Option<Timestamped>, StorageError> {
-        self.view.confirm(self.search())
-    }
-
-    fn search(&self) -> Result<Timestamped, StorageError> {
-        let mut scanner = self
-            .view
-            .segment
-            .seek_time(self.timestamp)?
-            .expecting(&self.view.epochs);
-        while let Some(header) = scanner.peek()? {
-            if header.max_timestamp < self.timestamp {
-                scanner.skip(&header);
-                continue;
-            }
-            let bytes = scanner.take(&header)?;
-            let records = Batch {
-                header,
-                bytes: &bytes,
-            }
-            .records(INFLATED_BYTES_MAX);
-            let records = records.map_err(|error| scanner.damaged(error))?;
-            if let Some(record) = records
-                .iter()
-                .flatten()
-                .find(|record| record.timestamp >= self.timestamp)
-            {
-                let (offset, timestamp) = (record.offset, record.timestamp);
-                return Ok(Timestamped {
-                    offset,
-                    timestamp,
-                    epoch: header.leader_epoch,
-                });
-            }
-        }
-        Err(scanner.damaged("its time index does not match its records"))
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Two logs that have the same leader epoch at the same offset hold the same batch
 //! there. The log knows every offset's epoch without reading, so it can check what a
-//! peer sends, and any peer will do: leader or not, damaged elsewhere or not.
+//! peer sends, and any peer will do: leader or not, damaged elsewhere or not. Where
+//! compaction has thinned either copy, the segment is [mended](super::Mending) instead.
 
 use highwater_protocol::Offset;
 use highwater_protocol::batch::batches;
@@ -51,6 +52,11 @@ impl Scrub {
         self.view.segment.extent.base
     }
 
+    /// Whether a peer's copy of its batches can be written in place, if that is whole.
+    pub fn can_patch(&self) -> bool {
+        !self.view.segment.extent.is_thinned
+    }
+
     /// Verifies the next stretch. Damage marks the segment, and stops the pass at that
     /// batch until it is patched.
     pub fn step(&mut self) -> Result<Scrubbed, StorageError> {
@@ -95,6 +101,8 @@ impl Scrub {
         for batch in batches(records).map_while(Result::ok) {
             let header = batch.header;
             let belongs = header.base_offset == offset
+                && !header.is_thinned()
+                && self.can_patch()
                 && epochs.at(offset) == Some(header.leader_epoch)
                 && self.position + (size + header.size) as u64 <= segment.extent.size
                 && batch.verify().is_ok();
@@ -104,9 +112,10 @@ impl Scrub {
             (size, offset) = (size + header.size, header.end_offset());
         }
 
-        let Some(_current) = shared.lock_if_current(*generation) else {
+        let current = shared.lock_if_current(*generation);
+        if current.is_none() || segment.file.is_retired() {
             return Ok(());
-        };
+        }
         if segment.file.size()?.is_none() {
             segment.file.create()?;
         }
@@ -124,7 +133,9 @@ impl Scrub {
             segment,
             ..
         } = &self.view;
-        if let Some(_current) = shared.lock_if_current(*generation) {
+        if let Some(_current) = shared.lock_if_current(*generation)
+            && !segment.file.is_retired()
+        {
             if self.is_patched {
                 segment.file.sync()?;
                 shared.sync_directory()?;

@@ -4,31 +4,35 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
 use highwater_protocol::Offset;
-use highwater_protocol::sealed::Sealed;
+use highwater_protocol::sealed::{Sealed, seal, unseal};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-
 use tracing::error;
 
 use super::Log;
+use super::cleaning::Cleaning;
 use crate::directory::PARTITION_METADATA_FILE;
 use crate::epochs::Epochs;
 use crate::error::At;
+use crate::extent::SavedSegment;
 use crate::files::PooledFile;
 use crate::producers::Producers;
-use crate::segment::{SavedSegment, Segment};
+use crate::segment::Segment;
 use crate::{Storage, StorageError};
 
 pub(super) const STATE_FILE: &str = "log.state";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct State {
+    pub start: Offset,
+    pub end: Offset,
     pub segments: Vec<SavedSegment>,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub cleaning: Cleaning,
 }
 
 impl Sealed for State {
@@ -39,7 +43,10 @@ impl Sealed for State {
 impl State {
     pub fn empty(start: Offset) -> Self {
         Self {
+            start,
+            end: start,
             segments: vec![SavedSegment::empty(start)],
+            cleaning: Cleaning::default(),
             epochs: Epochs::default(),
             producers: Producers::default(),
         }
@@ -48,7 +55,11 @@ impl State {
     /// A good checksum shows only that this is what was written.
     pub fn is_possible(&self) -> bool {
         let follows = |pair: &[SavedSegment]| pair[0].extent.end == pair[1].extent.base;
-        !self.segments.is_empty()
+        let (Some(first), Some(last)) = (self.segments.first(), self.segments.last()) else {
+            return false;
+        };
+        self.end == last.extent.end
+            && (first.extent.base..=self.end).contains(&self.start)
             && self.segments.iter().all(SavedSegment::is_possible)
             && self.segments.windows(2).all(follows)
     }
@@ -61,8 +72,12 @@ pub(super) struct Shared {
     /// Rises before any byte of the log is replaced or removed. A job that finds it
     /// changed is void.
     generation: AtomicU64,
+    /// Whether the directory has been moved away.
+    is_retired: AtomicBool,
     /// Where `log.state` ends, or -1 if there is none.
     saved_end: AtomicI64,
+    /// The latest revision that was given to a rewritten segment.
+    revision: AtomicU64,
     /// Held while `log.state` changes.
     saving: Mutex<()>,
     /// The base offsets of the segments in which damage was found and is not yet repaired.
@@ -70,12 +85,14 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(storage: Storage, path: &Path, saved_end: Option<Offset>) -> Self {
+    pub fn new(storage: Storage, path: &Path, saved_end: Option<Offset>, revision: u64) -> Self {
         Self {
             storage,
             path: path.to_owned(),
             generation: AtomicU64::new(0),
+            is_retired: AtomicBool::new(false),
             saved_end: AtomicI64::new(Offset::to_wire(saved_end)),
+            revision: AtomicU64::new(revision),
             saving: Mutex::new(()),
             damaged: Mutex::default(),
         }
@@ -92,9 +109,53 @@ impl Shared {
         guard
     }
 
+    pub fn retire(&self) {
+        let _saving = self.void_jobs();
+        self.is_retired.store(true, Ordering::SeqCst);
+    }
+
+    /// Voids the jobs on these segments, once any patch has finished with their names.
+    pub fn retire_segments(&self, segments: &[Segment]) {
+        let _saving = self.saving.lock();
+        segments.iter().for_each(|segment| segment.file.retire());
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::SeqCst)
+    }
+
     /// Locks `log.state` for a job of `generation`, unless that job is void.
     pub fn lock_if_current(&self, generation: u64) -> Option<MutexGuard<'_, ()>> {
         Some(self.saving.lock()).filter(|_| self.generation() == generation)
+    }
+
+    pub fn new_revision(&self) -> u64 {
+        self.revision
+            .fetch_add(1, Ordering::Relaxed)
+            .wrapping_add(1)
+    }
+
+    pub fn read_state(&self) -> Result<State, StorageError> {
+        let path = self.path.join(STATE_FILE);
+        let saved = self.storage.disk().read(&path).at("read", &path)?;
+        unseal(&saved.unwrap_or_default()).map_err(|error| StorageError::unusable(&path, error))
+    }
+
+    /// Durably replaces `log.state`. After any error but a failed sync, it is unchanged.
+    pub fn write_state(&self, state: &State) -> Result<(), StorageError> {
+        // Not the name that a flush stages under, since one may be under way.
+        let path = self.path.join(STATE_FILE);
+        let staged = self.storage.files.file(path.with_added_extension("tmp"));
+        staged.create()?;
+        staged.write_at(0, &seal(state))?;
+        staged.sync()?;
+        staged.rename(&path)?;
+        self.storage
+            .disk()
+            .sync_directory(&self.path)
+            .synced(&self.path)?;
+        self.set_saved_end(state.end);
+        Ok(())
     }
 
     pub fn partition_metadata(&self) -> Arc<PooledFile> {
@@ -119,6 +180,7 @@ impl Shared {
     ) -> Result<T, StorageError> {
         if let Err(error) = &result
             && error.is_damage()
+            && !segment.file.is_retired()
             && self.damaged.lock().insert(segment.extent.base)
         {
             error!("{error}");
@@ -156,7 +218,11 @@ impl Log {
 
     /// Writes out the indexes, and describes the log as it stands.
     pub(super) fn state(&mut self) -> Result<State, StorageError> {
+        self.has_news = false;
         Ok(State {
+            start: self.start,
+            end: self.end(),
+            cleaning: self.cleaning.clone(),
             segments: self
                 .segments
                 .iter_mut()

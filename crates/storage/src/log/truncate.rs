@@ -1,10 +1,8 @@
 //! Cuts off the end of a log. All of this blocks.
 
 use highwater_protocol::Offset;
-use highwater_protocol::sealed::{seal, unseal};
 
-use super::Log;
-use super::state::{STATE_FILE, State};
+use super::{Log, Origin};
 use crate::StorageError;
 use crate::error::At;
 use crate::producers::Producers;
@@ -19,6 +17,10 @@ impl Log {
         if offset >= self.end() {
             return Ok(true);
         }
+        // Only after an unclean election, whose winner may have what we deleted.
+        if offset < self.start {
+            return self.restart(Origin::default()).map(|()| true);
+        }
         let (kept, producers) = match self.plan_cut(offset) {
             Err(error) if error.is_damage() => return Ok(false),
             plan => plan?,
@@ -32,16 +34,15 @@ impl Log {
         *self.active_mut() = kept;
         self.producers = producers;
         self.epochs.truncate(end);
+        self.cleaning.truncate(end);
+        self.start = self.start.min(end);
         self.durable_end = self.durable_end.min(end);
         self.durable_base = None;
 
         // The record of what is synced goes back first, or a crash would look like damage.
         let disk = shared.storage.disk();
         if shared.saved_end() > Some(end) {
-            let path = shared.path.join(STATE_FILE);
-            disk.replace(&path, &seal(&self.state()?))
-                .at("write", &path)?;
-            shared.set_saved_end(end);
+            shared.write_state(&self.state()?)?;
         }
 
         // Unless the cut is synced, a power cut could join old batches to new ones.
@@ -57,7 +58,7 @@ impl Log {
 
     /// Voids the log's jobs, so that its directory can be moved away.
     pub(crate) fn retire(self) -> std::path::PathBuf {
-        drop(self.shared.void_jobs());
+        self.shared.retire();
         self.shared.path.clone()
     }
 
@@ -71,7 +72,10 @@ impl Log {
         let mut producers = self.producers.clone();
         if !producers.truncate(kept.extent.end) {
             let from;
-            (from, producers) = self.saved_producers(kept.extent.end).unwrap_or_default();
+            (from, producers) = match self.shared.read_state() {
+                Ok(saved) if saved.end <= kept.extent.end => (saved.end, saved.producers),
+                _ => (self.base(), self.producers.before(self.base())),
+            };
             for segment in earlier
                 .iter()
                 .chain([&kept])
@@ -82,19 +86,6 @@ impl Log {
             }
         }
         Ok((kept, producers))
-    }
-
-    /// Where `log.state` ends and the producers as of there, unless that is beyond `end`.
-    fn saved_producers(&self, end: Offset) -> Option<(Offset, Producers)> {
-        let saved = self
-            .shared
-            .storage
-            .disk()
-            .read(&self.shared.path.join(STATE_FILE))
-            .ok()??;
-        let state: State = unseal(&saved).ok()?;
-        let saved_end = state.segments.last()?.extent.end;
-        (saved_end <= end).then_some((saved_end, state.producers))
     }
 }
 

@@ -1,0 +1,79 @@
+//! Starts a follower's log over where its leader's begins.
+
+use highwater_protocol::Offset;
+use serde::{Deserialize, Serialize};
+
+use super::Log;
+use super::state::State;
+use crate::StorageError;
+use crate::epochs::Epochs;
+use crate::error::At;
+use crate::producers::Producers;
+use crate::segment::Segment;
+
+/// Where a log's first segment starts, and what the log knows from before there. With it
+/// a new replica recognises the retry of a batch that retention has already deleted.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    base: Offset,
+    epochs: Epochs,
+    producers: Producers,
+}
+
+impl Origin {
+    pub fn base(&self) -> Offset {
+        self.base
+    }
+}
+
+impl Log {
+    pub fn origin(&self) -> Origin {
+        let (base, mut epochs) = (self.base(), self.epochs.clone());
+        epochs.truncate(base);
+        Origin {
+            base,
+            epochs,
+            producers: self.producers.before(base),
+        }
+    }
+
+    /// Durably empties the log, to go on at `origin`. Blocks. If that lies beyond its
+    /// end, the log is still sound after any error but a failed sync.
+    pub fn restart(&mut self, origin: Origin) -> Result<(), StorageError> {
+        let shared = self.shared.clone();
+        let _saving = shared.void_jobs();
+        let (disk, path) = (shared.storage.disk(), &shared.path);
+
+        // Recovery takes in whatever continues the segment that `log.state` names, so that
+        // file must exist, and be empty before anything is added to it.
+        let first = self.segment_at(origin.base);
+        if first.file.size()?.is_none() {
+            first.file.create()?;
+        }
+        shared.partition_metadata().sync()?;
+        disk.sync_directory(path).synced(path)?;
+        shared.write_state(&State {
+            epochs: origin.epochs.clone(),
+            producers: origin.producers.clone(),
+            ..State::empty(origin.base)
+        })?;
+
+        self.tail.clear();
+        shared.damaged.lock().clear();
+        self.segments = vec![first];
+        (self.start, self.durable_end, self.durable_base) = (origin.base, origin.base, None);
+        (self.epochs, self.producers) = (origin.epochs, origin.producers);
+        self.cleaning = Default::default();
+
+        let entries = disk.list(path).at("list", path)?;
+        let bases = entries
+            .iter()
+            .filter_map(|entry| Segment::base_of(&entry.name));
+        for base in bases.rev().filter(|&base| base != origin.base) {
+            self.segment_at(base).remove_files()?;
+        }
+        disk.sync_directory(path).synced(path)?;
+        self.active().shrink_indexes()?;
+        self.active().cut_file()
+    }
+}

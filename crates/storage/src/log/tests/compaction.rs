@@ -1,0 +1,360 @@
+//! Compaction, a crash in the middle of it, and replicas that have compacted differently.
+
+use std::collections::BTreeMap;
+
+use super::*;
+
+const RULES: CleaningRules = CleaningRules {
+    now_ms: 10_000,
+    committed: Offset(i64::MAX),
+    cleaned_elsewhere: Offset(i64::MAX),
+    tombstone_retention_ms: 1000,
+    lag_min_ms: 0,
+    lag_max_ms: i64::MAX,
+    dirty_ratio_min: 0.0,
+    key_bytes_max: 1 << 20,
+};
+
+type Records = Vec<(i64, String, Option<String>)>;
+
+impl Fixture {
+    /// Each batch has one record of ten that are overwritten, and every seventh another
+    /// that never is. The last segment is empty.
+    fn with_keys(count: i64) -> Self {
+        let mut fixture = Self::with_batches(0);
+        for number in 0..count {
+            let mut records = vec![(format!("k{}", number % 10), Some(number.to_string()))];
+            records.extend((number % 7 == 0).then(|| (format!("u{number}"), Some(String::new()))));
+            fixture.write(number as i32 / 40, None, &records);
+        }
+        fixture.close_segment();
+        fixture
+    }
+
+    fn write(
+        &mut self,
+        epoch: i32,
+        producer: Option<Producer>,
+        records: &[(String, Option<String>)],
+    ) {
+        let mut builder = BatchBuilder::new(self.log.end().0);
+        for (key, value) in records {
+            builder.push(Some(key.as_bytes()), value.as_deref().map(str::as_bytes));
+        }
+        let batch = ValidBatch::new(builder.finish(producer), &Rules::default(), &mut 0);
+        self.log
+            .append(batch.unwrap(), LeaderEpoch(epoch), Offset(0), 0)
+            .unwrap();
+    }
+
+    fn close_segment(&mut self) {
+        self.log.roll().unwrap();
+        self.log.tail.clear();
+        self.flush();
+    }
+
+    fn records(&self) -> Records {
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let mut found = Vec::new();
+        for batch in batches(&self.bytes()) {
+            for record in batch
+                .unwrap()
+                .records(0)
+                .unwrap()
+                .iter()
+                .map(Result::unwrap)
+            {
+                found.push((
+                    record.offset.0,
+                    text(record.key.unwrap()),
+                    record.value.map(text),
+                ));
+            }
+        }
+        found
+    }
+
+    fn put_in_place(&mut self, mut replacement: Box<Replacement>) {
+        assert!(replacement.commit().unwrap());
+        self.log
+            .install(&mut replacement)
+            .unwrap()
+            .remove()
+            .unwrap();
+    }
+
+    /// Returns whether a pass was due.
+    fn compact(&mut self, rules: CleaningRules) -> bool {
+        let Some(mut pass) = self.log.plan_compaction(rules) else {
+            return false;
+        };
+        loop {
+            match pass.step().unwrap().unwrap() {
+                Compacted::Working => {}
+                Compacted::Segment(replacement) => self.put_in_place(replacement),
+                Compacted::Finished => break self.log.record_compaction(&pass, rules.now_ms),
+            }
+        }
+        true
+    }
+
+    fn copy_from(&mut self, leader: &Self) {
+        while self.log.end() < leader.log.end() {
+            let read = leader.read(self.log.end().0, 500).buffers.concat();
+            self.log.copy(&read, LeaderEpoch(99)).unwrap();
+        }
+    }
+}
+
+fn next_replacement(pass: &mut Compaction) -> Box<Replacement> {
+    loop {
+        if let Compacted::Segment(replacement) = pass.step().unwrap().unwrap() {
+            return replacement;
+        }
+    }
+}
+
+/// The last record of each key before `end`, and all from there on.
+fn latest_before(end: i64, records: &Records) -> Records {
+    let early = records.iter().filter(|record| record.0 < end);
+    let last: BTreeMap<_, _> = early.map(|(offset, key, _)| (key, *offset)).collect();
+    let stays = |(offset, key, _): &&(i64, String, _)| *offset >= end || last[key] == *offset;
+    records.iter().filter(stays).cloned().collect()
+}
+
+fn latest(records: &Records) -> Records {
+    latest_before(i64::MAX, records)
+}
+
+#[test]
+fn only_the_last_record_of_each_key_stays_and_at_its_own_offset_and_time() {
+    let mut fixture = Fixture::with_keys(200);
+    let (before, epochs) = (fixture.records(), fixture.log.epochs.clone());
+    assert!(fixture.compact(RULES));
+    assert!(!fixture.compact(RULES));
+    fixture.restart();
+    assert_eq!(fixture.records(), latest(&before));
+    assert_eq!(fixture.offset_at(Some(3)), Some(9));
+
+    // The next pass joins the segments that this one shrank.
+    let segments = fixture.files(".log").len();
+    assert!(fixture.compact(RULES));
+    assert!(fixture.files(".log").len() < segments);
+    assert_eq!(
+        fixture.files(".index").len(),
+        fixture.files(".log").len() - 1
+    );
+
+    fixture.stop_cleanly();
+    fs::remove_file(&fixture.files(".state")[0]).unwrap();
+    fixture.restart();
+    assert_eq!(
+        (fixture.records(), &fixture.log.epochs),
+        (latest(&before), &epochs)
+    );
+}
+
+#[test]
+fn nothing_is_displaced_by_a_record_that_is_uncommitted_unsynced_or_too_young() {
+    let reference = Fixture::with_keys(200);
+    let (before, third) = (reference.records(), reference.log.segments[2].extent);
+    let uncommitted = CleaningRules {
+        committed: third.end + -1,
+        ..RULES
+    };
+    let too_young = CleaningRules {
+        lag_min_ms: RULES.now_ms - third.max_timestamp + 1,
+        ..RULES
+    };
+    for rules in [uncommitted, too_young] {
+        let mut fixture = Fixture::with_keys(200);
+        assert!(fixture.compact(rules));
+        assert_eq!(fixture.records(), latest_before(third.base.0, &before));
+    }
+
+    let mut unsynced = Fixture::with_batches(0);
+    unsynced.copy_from(&reference);
+    assert!(!unsynced.compact(RULES));
+}
+
+#[test]
+fn a_pass_is_due_when_enough_is_new_or_what_is_new_is_old() {
+    let mut fixture = Fixture::with_keys(200);
+    fixture.compact(RULES);
+    fixture.write(9, None, &[("k1".into(), Some("new".into()))]);
+    let lazy = CleaningRules {
+        dirty_ratio_min: 0.5,
+        ..RULES
+    };
+    let overdue = CleaningRules {
+        lag_max_ms: 5000,
+        ..lazy
+    };
+    fixture.log.roll_for_cleaning(&overdue).unwrap();
+    fixture.flush();
+    assert!(!fixture.compact(lazy));
+    assert!(fixture.compact(overdue));
+}
+
+#[test]
+fn more_keys_than_fit_in_memory_take_more_passes() {
+    let mut fixture = Fixture::with_keys(200);
+    let before = fixture.records();
+    let rules = CleaningRules {
+        key_bytes_max: 1500,
+        ..RULES
+    };
+    let passes = (0..100).take_while(|_| fixture.compact(rules)).count();
+    assert!((5..100).contains(&passes), "{passes}");
+    assert_eq!(fixture.records(), latest(&before));
+}
+
+#[test]
+fn a_tombstone_stays_until_its_time_is_up_and_every_replica_has_acted_on_it() {
+    let mut fixture = Fixture::with_keys(50);
+    let offset = fixture.log.end();
+    fixture.write(9, None, &[("k1".into(), None)]);
+    fixture.close_segment();
+    let mut records_of_key = |now_ms, cleaned_elsewhere| {
+        fixture.compact(CleaningRules {
+            now_ms,
+            cleaned_elsewhere,
+            ..RULES
+        });
+        fixture.stop_cleanly();
+        fixture.restart();
+        fixture
+            .records()
+            .iter()
+            .filter(|(_, key, _)| key == "k1")
+            .count()
+    };
+    assert_eq!(records_of_key(10_000, offset + 1), 1);
+    assert_eq!(records_of_key(10_999, offset + 1), 1);
+    assert_eq!(records_of_key(11_000, offset), 1);
+    assert_eq!(records_of_key(11_000, offset + 1), 0);
+}
+
+#[test]
+fn a_crash_before_the_commit_keeps_the_old_segments_and_one_after_it_the_new() {
+    for commits in [false, true] {
+        let mut fixture = Fixture::with_keys(200);
+        fixture.log.configure(LogSettings {
+            segment_bytes: 1 << 20,
+            ..SMALL
+        });
+        let before = fixture.records();
+        let mut replacement = next_replacement(&mut fixture.log.plan_compaction(RULES).unwrap());
+        assert!(!commits || replacement.commit().unwrap());
+        fixture.restart();
+        assert_eq!(
+            fixture.records(),
+            if commits { latest(&before) } else { before }
+        );
+        assert_eq!(fixture.files(".log").len(), fixture.log.segments.len());
+        assert!(fixture.files("staged-1").is_empty());
+    }
+}
+
+#[test]
+fn a_truncation_voids_a_pass_and_a_pass_voids_a_read() {
+    let mut fixture = Fixture::with_keys(200);
+    let mut replacement = next_replacement(&mut fixture.log.plan_compaction(RULES).unwrap());
+    fixture.log.truncate(Offset(150)).unwrap();
+    assert!(!replacement.commit().unwrap());
+
+    let span = Span {
+        from: Offset(20),
+        until: Offset(40),
+        bytes_max: 500,
+        at_least_one: true,
+    };
+    let Read::Cold(read) = fixture.log.read(span) else {
+        panic!("the tail is empty")
+    };
+    assert!(fixture.compact(RULES));
+    assert!(read.run().unwrap().is_none());
+    assert_eq!(fixture.log.damaged_segments(), []);
+}
+
+#[test]
+fn a_follower_goes_on_from_any_batch_that_its_leader_has_since_compacted() {
+    let (whole, mut leader) = (Fixture::with_keys(60), Fixture::with_keys(60));
+    leader.compact(RULES);
+    let bytes = whole.bytes();
+    let mut size = 0;
+    for batch in batches(&bytes).take(20) {
+        size += batch.unwrap().header.size;
+        let mut follower = Fixture::with_batches(0);
+        follower.log.copy(&bytes[..size], LeaderEpoch(99)).unwrap();
+        follower.copy_from(&leader);
+        assert_eq!(latest(&follower.records()), leader.records());
+        assert_eq!(follower.log.epochs, whole.log.epochs);
+    }
+}
+
+#[test]
+fn a_follower_learns_from_a_compacted_log_which_producers_are_live_and_which_expired() {
+    let from = |id, sequence| {
+        Some(Producer {
+            id,
+            epoch: 0,
+            sequence,
+        })
+    };
+    let record = |key: &str| [(key.to_owned(), Some(String::new()))];
+    let mut leader = Fixture::with_batches(0);
+    leader.write(0, from(7, 0), &record("stays"));
+    leader.write(0, from(7, 1), &record("goes"));
+    leader.log.expire_producers(0, 0);
+    leader.write(0, from(8, 0), &record("goes"));
+    leader.write(0, None, &record("goes"));
+    leader.close_segment();
+    leader.compact(RULES);
+
+    let mut follower = Fixture::with_batches(0);
+    follower.copy_from(&leader);
+    let check = |producer| {
+        let mut builder = BatchBuilder::new(0);
+        builder.push(None, None);
+        let batch = ValidBatch::new(builder.finish(producer), &Rules::default(), &mut 0);
+        let copy = follower.log.check_sequence(&batch.unwrap(), 0);
+        copy.map(|copy| copy.map(|copy| copy.base.0)).ok()
+    };
+    assert_eq!(check(from(7, 2)), Some(None));
+    assert_eq!(check(from(8, 0)), Some(Some(2)));
+    assert_eq!(check(from(9, 2)), None);
+}
+
+#[test]
+fn damage_is_mended_from_a_peer_that_has_compacted_more_or_less() {
+    let before = Fixture::with_keys(100).records();
+    for (compacts_own, compacts_peer) in [(true, false), (false, true), (true, true)] {
+        let (mut own, mut peer) = (Fixture::with_keys(100), Fixture::with_keys(100));
+        peer.log.configure(LogSettings {
+            segment_bytes: 1 << 20,
+            ..SMALL
+        });
+        assert!(!compacts_own || own.compact(RULES));
+        assert!(!compacts_peer || peer.compact(RULES));
+        flip(&own.files(".log")[1], 30);
+
+        let base = own.log.segments[1].extent.base;
+        let mut mending = own.log.plan_mending(base).unwrap().unwrap();
+        let mut offered = Vec::new();
+        loop {
+            match mending
+                .step(&std::mem::take(&mut offered))
+                .unwrap()
+                .unwrap()
+            {
+                Mended::Working => {}
+                Mended::Wants(offset) => offered = peer.read(offset.0, 200).buffers.concat(),
+                Mended::Segment(replacement) => break own.put_in_place(replacement),
+            }
+        }
+        assert!(own.log.cleaned_until() <= base);
+        own.restart();
+        assert_eq!(latest(&own.records()), latest(&before));
+    }
+}
