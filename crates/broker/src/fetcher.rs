@@ -21,6 +21,7 @@ use tracing::{debug, error, warn};
 
 use crate::node::Node;
 use crate::partition::{Partition, Position};
+use crate::realign::Unfit;
 use crate::syncer;
 
 const FETCH_VERSION: i16 = 17;
@@ -63,6 +64,7 @@ struct Followed {
     epoch: LeaderEpoch,
     /// What the leader's session holds for it.
     asked: Option<Position>,
+    is_throttled: bool,
     failures: u32,
 }
 
@@ -72,7 +74,7 @@ struct Fetcher<'a> {
     leader: NodeId,
     /// The next request, less its partitions.
     template: FetchRequest,
-    partition_bytes_max: i32,
+    partition_bytes_max: usize,
     followed: BTreeMap<PartitionId, Followed>,
     /// Those whose position the leader has not heard.
     moved: BTreeSet<PartitionId>,
@@ -112,6 +114,7 @@ impl<'a> Fetcher<'a> {
                     partition,
                     epoch,
                     asked: None,
+                    is_throttled: false,
                     failures: 0,
                 },
             ))
@@ -121,7 +124,7 @@ impl<'a> Fetcher<'a> {
             node,
             leader,
             template,
-            partition_bytes_max: wire(node.settings.get(&keys::REPLICA_FETCH_BYTES) as u128),
+            partition_bytes_max: node.settings.get(&keys::REPLICA_FETCH_BYTES),
             moved: followed.keys().copied().collect(),
             followed,
             resting: BTreeSet::new(),
@@ -156,20 +159,21 @@ impl<'a> Fetcher<'a> {
                 _ => request.session_epoch.checked_add(1).unwrap_or(1),
             };
 
-            let mut diverging = Vec::new();
+            let mut unfit = Vec::new();
             for topic in response.responses {
                 for data in topic.partitions {
                     let id = PartitionId {
                         topic: TopicId(topic.topic_id),
                         index: data.partition_index,
                     };
-                    diverging.extend(self.take_in(id, &data));
+                    unfit.extend(self.take_in(id, &data));
                 }
             }
-            for (partition, asked, leader) in diverging {
-                let id = partition.id;
-                if !self.truncate(partition, asked, leader).await {
-                    self.moved.remove(&id);
+            for unfit in unfit {
+                let id = unfit.partition.id;
+                if unfit.realign(self.node, &mut connection, limit).await? {
+                    self.moved.insert(id);
+                } else {
                     self.rest(id);
                 }
             }
@@ -197,10 +201,21 @@ impl<'a> Fetcher<'a> {
 
     fn next_request(&mut self) -> FetchRequest {
         let mut request = self.template.clone();
+        let (image, throttle) = (self.node.image(), &self.node.follower_throttle);
+        let allowance = throttle.allowance();
         for id in std::mem::take(&mut self.moved) {
             let Some(followed) = self.followed.get_mut(&id) else {
                 continue;
             };
+            let allowance = allowance.filter(|_| followed.partition.is_throttled(&image));
+            followed.is_throttled = allowance.is_some();
+            if allowance == Some(0) {
+                self.rest_until(id, throttle.retry_at());
+                continue;
+            }
+            let bytes_max = self
+                .partition_bytes_max
+                .min(allowance.unwrap_or(usize::MAX));
             followed.asked = followed.partition.position(followed.epoch);
             let Some(position) = followed.asked else {
                 self.rest(id);
@@ -212,7 +227,7 @@ impl<'a> Fetcher<'a> {
                 .with_fetch_offset(position.log_end.0)
                 .with_last_fetched_epoch(LeaderEpoch::to_wire(position.last_epoch))
                 .with_log_start_offset(position.log_start.0)
-                .with_partition_max_bytes(self.partition_bytes_max);
+                .with_partition_max_bytes(i32::try_from(bytes_max).unwrap_or(i32::MAX));
             match request.topics.last_mut() {
                 Some(topic) if topic.topic_id == id.topic.0 => topic.partitions.push(asked),
                 _ => request.topics.push(
@@ -239,16 +254,19 @@ impl<'a> Fetcher<'a> {
         request
     }
 
-    /// Applies one partition's response. Returns the truncation that it calls for, if any.
-    fn take_in(
-        &mut self,
-        id: PartitionId,
-        data: &PartitionData,
-    ) -> Option<(Arc<Partition>, Position, EpochEnd)> {
+    /// Applies one partition's response. Returns the log if it does not fit the leader's.
+    fn take_in(&mut self, id: PartitionId, data: &PartitionData) -> Option<Unfit> {
         let followed = self.followed.get_mut(&id)?;
         let (partition, asked, leader) = (&followed.partition, followed.asked?, self.leader);
 
-        if let Some(code) = ErrorCode::try_from_code(data.error_code) {
+        let unfit = |diverging| Unfit {
+            partition: partition.clone(),
+            asked,
+            diverging,
+        };
+        if data.error_code == ErrorCode::OffsetOutOfRange.code() {
+            return Some(unfit(None));
+        } else if let Some(code) = ErrorCode::try_from_code(data.error_code) {
             if followed.failures == FAILURES_TO_WARN {
                 warn!("{partition}: broker {leader} keeps answering fetches with {code}");
             } else {
@@ -256,12 +274,15 @@ impl<'a> Fetcher<'a> {
             }
         } else if let Some(epoch) = LeaderEpoch::from_wire(data.diverging_epoch.epoch) {
             // The watermark beside it may lie in the part that is about to be cut.
-            self.moved.insert(id);
             let end = Offset(data.diverging_epoch.end_offset);
-            return Some((partition.clone(), asked, EpochEnd { epoch, end }));
+            return Some(unfit(Some(EpochEnd { epoch, end })));
         } else {
             let records = data.records.as_deref().unwrap_or_default();
-            match partition.copy(asked, records, Offset(data.high_watermark)) {
+            if followed.is_throttled {
+                self.node.follower_throttle.charge(records.len());
+            }
+            let (watermark, start) = (Offset(data.high_watermark), Offset(data.log_start_offset));
+            match partition.copy(asked, records, watermark, start) {
                 Ok(position) => {
                     followed.failures = 0;
                     if position != Some(asked) {
@@ -277,28 +298,20 @@ impl<'a> Fetcher<'a> {
         None
     }
 
+    /// Leaves out a partition that has failed, for longer each time.
     fn rest(&mut self, id: PartitionId) {
-        let Some(followed) = self.followed.get_mut(&id) else {
-            return;
-        };
-        followed.asked = None;
-        self.forgotten.insert(id);
-        self.resting
-            .insert((Instant::now() + backoff(followed.failures), id));
-        followed.failures = followed.failures.saturating_add(1);
+        if let Some(followed) = self.followed.get_mut(&id) {
+            let until = Instant::now() + backoff(followed.failures);
+            followed.failures = followed.failures.saturating_add(1);
+            self.rest_until(id, until);
+        }
     }
 
-    /// Cuts one partition, holding up the metadata no longer than that takes. Returns
-    /// false if it must be repaired first.
-    async fn truncate(&self, partition: Arc<Partition>, asked: Position, leader: EpochEnd) -> bool {
-        let restructuring = self.node.restructuring.clone().lock_owned().await;
-        let signals = self.node.signals.clone();
-        let truncation = self.node.host.blocking(move || {
-            let _restructuring = restructuring;
-            partition
-                .truncate(asked, leader)
-                .map_err(|error| signals.fail(error.into()))
-        });
-        truncation.await == Ok(true)
+    fn rest_until(&mut self, id: PartitionId, until: Instant) {
+        self.followed
+            .entry(id)
+            .and_modify(|followed| followed.asked = None);
+        self.forgotten.insert(id);
+        self.resting.insert((until, id));
     }
 }

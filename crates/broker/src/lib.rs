@@ -7,14 +7,18 @@
 //! | `replicas` | turns metadata into local replicas and their roles |
 //! | `partition` | one replica under its lock |
 //! | `fetch`, `fetcher` | the leader's and the follower's end of Fetch |
+//! | `realign` | cuts or restarts a follower's log that does not fit its leader's |
+//! | `throttle` | the rate at which replicas catch up |
+//! | `cleaner` | compaction |
 //! | `coordinator` | consumer groups, on top of the offsets topic |
 //! | `syncer` | syncs for `flush.messages` |
 //! | `health` | notices a hung disk and unreachable peers |
 //! | `repair` | finds damage, and mends it from peers |
-//! | `upkeep` | periodic work: ISR reviews and checkpoints |
+//! | `upkeep` | periodic work: ISR reviews, retention and checkpoints |
 //! | `api` | one file for each request |
 
 mod api;
+mod cleaner;
 mod cluster;
 mod coordinator;
 mod fetch;
@@ -23,10 +27,12 @@ mod health;
 mod lifecycle;
 mod node;
 mod partition;
+mod realign;
 mod repair;
 mod replicas;
 mod signals;
 mod syncer;
+mod throttle;
 mod upkeep;
 
 use std::io;

@@ -19,7 +19,7 @@ use crate::cluster::{self, ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::node::Node;
 use crate::partition::{Common, Partition};
-use crate::{Error, Fault, health, repair, replicas, syncer, upkeep};
+use crate::{Error, Fault, cleaner, health, repair, replicas, syncer, upkeep};
 
 /// The longest that a stopping broker waits for its partitions to be handed over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
@@ -158,6 +158,10 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         fetch_bytes_max: settings.get(&keys::FETCH_BYTES_MAX),
         signals: Arc::default(),
         health: Default::default(),
+        slow_reads: Arc::default(),
+        reads_by_rack: settings.get(&keys::REPLICA_SELECTOR) == keys::RACK_AWARE_SELECTOR,
+        leader_throttle: Default::default(),
+        follower_throttle: Default::default(),
         controller: ControllerLink::new(host.on(Lane::Control), settings.voters.clone(), founding),
         membership: Membership::default(),
         producer_ids: ProducerIds::default(),
@@ -219,7 +223,10 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
         lag_max: node.settings.get(&keys::REPLICA_LAG_MAX),
         stall_max: Some(node.settings.get(&keys::REPLICA_STALL_MAX))
             .filter(|limit| !limit.is_zero()),
+        reads_by_rack: node.reads_by_rack,
+        cleaner_bytes_max: node.settings.get(&keys::CLEANER_BUFFER_BYTES),
         signals: node.signals.clone(),
+        slow_reads: node.slow_reads.clone(),
     });
     let opening = (node.clone(), common.clone());
     if let Err(fault) = node
@@ -250,6 +257,8 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
         data.spawn(cluster::create_wanted_topics(node.clone())),
         data.spawn(replicas::follow_metadata(node.clone(), common)),
         data.spawn(upkeep::review_partitions(node.clone())),
+        data.spawn(upkeep::expire_logs(node.clone())),
+        data.spawn(cleaner::compact_logs(node.clone())),
         data.spawn(upkeep::checkpoint(node.clone())),
         data.spawn(upkeep::probe_disks(node.clone())),
     ]

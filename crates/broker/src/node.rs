@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
 use std::time::Duration;
 
 use highwater_host::Host;
@@ -11,7 +10,7 @@ use highwater_metadata::Image;
 use highwater_metadata::settings::Settings;
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{
-    ErrorCode, Hello, Identity, IncarnationId, NodeId, PartitionId, WireError,
+    Call, ErrorCode, Hello, Identity, IncarnationId, NodeId, PartitionId, WireError,
 };
 use highwater_rpc::{Connection, RpcError};
 use highwater_storage::LogDirectory;
@@ -20,9 +19,13 @@ use tokio::sync::{Mutex, watch};
 
 use crate::cluster::{ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
+use crate::fetch::SlowReads;
 use crate::health::Health;
 use crate::partition::Partition;
 use crate::signals::{Signals, WorkSet};
+use crate::throttle::Throttle;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Node {
     pub id: NodeId,
@@ -34,8 +37,14 @@ pub(crate) struct Node {
     pub fetch_bytes_max: usize,
     pub directories: Vec<Arc<LogDirectory>>,
     pub signals: Arc<Signals>,
-
     pub health: Health,
+    pub slow_reads: Arc<SlowReads>,
+    /// Whether consumers may read from a follower in their rack.
+    pub reads_by_rack: bool,
+    /// For what it sends to replicas that are catching up.
+    pub leader_throttle: Throttle,
+    /// For what its own replicas fetch while they are catching up.
+    pub follower_throttle: Throttle,
 
     pub controller: ControllerLink,
     pub membership: Membership,
@@ -97,6 +106,25 @@ impl Node {
             founding: self.controller.founding(),
         };
         Ok(Connection::greet(host, endpoint, hello, limit).await?.0)
+    }
+
+    /// Asks another broker one thing, on a connection of its own.
+    pub async fn call<C: Call>(&self, peer: NodeId, call: &C) -> Result<C::Reply, RpcError> {
+        let mut connection = self.connect(&self.host, peer, CALL_TIMEOUT).await?;
+        connection.call(call, CALL_TIMEOUT).await
+    }
+
+    /// Lends a job to a thread that may block.
+    pub async fn work_on<J: Send + 'static, T: Send + 'static>(
+        &self,
+        mut job: J,
+        work: impl FnOnce(&mut J) -> T + Send + 'static,
+    ) -> (J, T) {
+        let working = self.host.blocking(move || {
+            let result = work(&mut job);
+            (job, result)
+        });
+        working.await
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {

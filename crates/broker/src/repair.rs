@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::settings::keys;
+use highwater_protocol::batch::batches;
 use highwater_protocol::{Call, NodeId, Offset, PartitionId};
-use highwater_rpc::RpcError;
-use highwater_storage::{Read, Scrub, Scrubbed, StorageError};
+use highwater_storage::{Mended, Mending, Read, Scrub, Scrubbed, StorageError};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use tracing::{error, info};
 
+use crate::cleaner;
 use crate::node::Node;
 use crate::partition::Partition;
 
@@ -21,7 +22,6 @@ const FIRST_SCRUB_DELAY: Duration = Duration::from_secs(10);
 const SEGMENT_COST_BYTES: usize = 16 << 10;
 
 const PATCH_BYTES_MAX: usize = 1 << 20;
-const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -48,7 +48,7 @@ impl ReadBatches {
             Some(Read::Cold(read)) => partition
                 .read_disk(&node.host, move || read.run())
                 .await
-                .ok(),
+                .unwrap_or_default(),
             None => None,
         };
         batches.map_or(Vec::new(), |batches| batches.buffers.concat())
@@ -71,7 +71,8 @@ pub(crate) async fn scrub_logs(node: Arc<Node>) {
             while let Some(mut scrub) = partition.scrub(next) {
                 next = scrub.base() + 1;
                 pace(SEGMENT_COST_BYTES).await;
-                while let (rest, Ok(Scrubbed::Sound(bytes))) = run(&node, scrub, Scrub::step).await
+                while let (rest, Ok(Scrubbed::Sound(bytes))) =
+                    node.work_on(scrub, Scrub::step).await
                 {
                     scrub = rest;
                     pace(bytes).await;
@@ -98,14 +99,16 @@ pub(crate) async fn repair_logs(node: Arc<Node>) {
         for partition in ids.into_iter().filter_map(|id| node.partition(id)) {
             for base in partition.report_damage() {
                 match repair_segment(&node, &partition, base).await {
-                    Ok(None) => info!("{partition}: the segment at offset {base} is repaired"),
-                    Ok(Some(offset)) if may_complain && node.is_ready() => {
+                    Ok(Repair::Done) => {
+                        info!("{partition}: the segment at offset {base} is repaired")
+                    }
+                    Ok(Repair::Lacks(offset)) if may_complain && node.is_ready() => {
                         error!(
                             "{partition}: no other replica within reach has the damaged batch at offset {offset}; serving the rest, and trying again"
                         );
                         quiet_until = Instant::now() + COMPLAINT_INTERVAL;
                     }
-                    Ok(Some(_)) => {}
+                    Ok(Repair::Lacks(_) | Repair::Postponed) => {}
                     Err(error) => node.signals.write_failed(error),
                 }
             }
@@ -115,84 +118,127 @@ pub(crate) async fn repair_logs(node: Arc<Node>) {
     }
 }
 
-/// Returns the offset of a batch that no peer could supply, if there is one.
-async fn repair_segment(
-    node: &Node,
-    partition: &Partition,
-    base: Offset,
-) -> Result<Option<Offset>, StorageError> {
-    let Some(mut scrub) = partition.scrub(base) else {
-        return Ok(None);
-    };
-    let state = node
-        .received
-        .borrow()
-        .partition(partition.id)
-        .cloned()
-        .unwrap_or_default();
-    let mut peers: Vec<_> = state
-        .replicas
-        .iter()
-        .copied()
-        .filter(|&id| id != node.id)
-        .collect();
-    peers.sort_by_key(|id| !state.isr.contains(id));
+enum Repair {
+    Done,
+    /// No peer could supply the batch at this offset.
+    Lacks(Offset),
+    Postponed,
+}
 
-    // The offset at which the pass is stuck, and how many peers have been asked for it.
-    let (mut stuck_at, mut asked) = (None, 0);
-    loop {
-        let (rest, step) = run(node, scrub, Scrub::step).await;
-        scrub = rest;
-        let offset = match step? {
-            Scrubbed::Sound(_) => continue,
-            Scrubbed::Finished => {
-                return run(node, scrub, |scrub| scrub.clear_mark())
-                    .await
-                    .1
-                    .map(|()| None);
-            }
-            Scrubbed::Damaged(offset) => offset,
-        };
-        asked = if stuck_at.replace(offset) == Some(offset) {
-            asked + 1
+/// Asks one replica after another for the batches at an offset, the in-sync ones first.
+struct Sources<'a> {
+    node: &'a Node,
+    partition: PartitionId,
+    peers: Vec<NodeId>,
+    /// The offset at which the repair is stuck, and how many peers have been asked for it.
+    stuck: (Offset, usize),
+}
+
+impl<'a> Sources<'a> {
+    fn new(node: &'a Node, partition: PartitionId) -> Self {
+        let state = node.received.borrow().partition(partition).cloned();
+        let state = state.unwrap_or_default();
+        let mut peers = state.replicas.clone();
+        peers.retain(|&id| id != node.id);
+        peers.sort_by_key(|id| !state.isr.contains(id));
+        Self {
+            node,
+            partition,
+            peers,
+            stuck: Default::default(),
+        }
+    }
+
+    /// `None` once every peer has been asked for this offset.
+    async fn ask(&mut self, from: Offset) -> Option<Vec<u8>> {
+        let asked = if self.stuck.0 == from {
+            self.stuck.1
         } else {
             0
         };
-        let Some(&peer) = peers.get(asked) else {
-            return Ok(Some(offset));
+        self.stuck = (from, asked + 1);
+        let (partition, peer) = (self.partition, *self.peers.get(asked)?);
+        let answer = self.node.call(peer, &ReadBatches { partition, from }).await;
+        Some(answer.unwrap_or_default())
+    }
+}
+
+/// Patches the segment in place, or else writes it anew.
+async fn repair_segment(
+    node: &Node,
+    partition: &Arc<Partition>,
+    base: Offset,
+) -> Result<Repair, StorageError> {
+    let Some(mut scrub) = partition.scrub(base).filter(|scrub| scrub.base() == base) else {
+        return Ok(Repair::Postponed);
+    };
+    let mut sources = Sources::new(node, partition.id);
+    // Where a peer last offered batches that fit the log, but not the file.
+    let mut misfit = None;
+    loop {
+        let step;
+        (scrub, step) = node.work_on(scrub, Scrub::step).await;
+        let offset = match step? {
+            Scrubbed::Sound(_) => continue,
+            Scrubbed::Finished => {
+                let (_, cleared) = node.work_on(scrub, |scrub| scrub.clear_mark()).await;
+                return cleared.map(|()| Repair::Done);
+            }
+            Scrubbed::Damaged(offset) => offset,
         };
-        let records = read_from(
-            node,
-            peer,
-            ReadBatches {
-                partition: partition.id,
-                from: offset,
-            },
-        )
-        .await
-        .unwrap_or_default();
-        let (rest, patched) = run(node, scrub, move |scrub| scrub.patch(&records)).await;
-        scrub = rest;
+        let Some(records) = sources.ask(offset).await else {
+            if misfit != Some(offset) && offset >= partition.start() {
+                return Ok(Repair::Lacks(offset));
+            }
+            return match partition.plan_mending(base)? {
+                Some(mending) => mend(node, partition, mending).await,
+                None => Ok(Repair::Postponed),
+            };
+        };
+        if let Some(Ok(first)) = batches(&records).next()
+            && (first.header.is_thinned() || !scrub.can_patch())
+        {
+            misfit = Some(offset);
+        }
+        let patched;
+        (scrub, patched) = node
+            .work_on(scrub, move |scrub| scrub.patch(&records))
+            .await;
         patched?;
     }
 }
 
-async fn read_from(node: &Node, peer: NodeId, call: ReadBatches) -> Result<Vec<u8>, RpcError> {
-    node.connect(&node.host, peer, PEER_TIMEOUT)
-        .await?
-        .call(&call, PEER_TIMEOUT)
-        .await
-}
-
-async fn run<T: Send + 'static>(
+async fn mend(
     node: &Node,
-    mut scrub: Scrub,
-    work: impl FnOnce(&mut Scrub) -> T + Send + 'static,
-) -> (Scrub, T) {
-    node.host
-        .blocking(move || {
-            let result = work(&mut scrub);
-            (scrub, result)
-        })
-        .await
+    partition: &Arc<Partition>,
+    mut mending: Mending,
+) -> Result<Repair, StorageError> {
+    let mut sources = Sources::new(node, partition.id);
+    let mut offered = Vec::new();
+    let outcome = loop {
+        let records = std::mem::take(&mut offered);
+        let stepped;
+        (mending, stepped) = node
+            .work_on(mending, move |mending| mending.step(&records))
+            .await;
+        match stepped {
+            Ok(Some(Mended::Working)) => {}
+            Ok(Some(Mended::Wants(offset))) => match sources.ask(offset).await {
+                Some(records) => offered = records,
+                None if mending.do_without(offset) => {}
+                None => break Ok(Repair::Lacks(offset)),
+            },
+            Ok(Some(Mended::Segment(replacement))) => {
+                if !cleaner::replace(node, partition, replacement).await? {
+                    return Ok(Repair::Postponed);
+                }
+                info!("{partition}: a damaged segment is written anew");
+                return Ok(Repair::Done);
+            }
+            Ok(None) => break Ok(Repair::Postponed),
+            Err(error) => break Err(error),
+        }
+    };
+    node.work_on(mending, |mending| mending.abandon()).await;
+    outcome
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use highwater_host::Task;
 use highwater_metadata::control::LogReport;
-use highwater_metadata::settings::TopicSettings;
+use highwater_metadata::settings::{Throttles, TopicSettings};
 use highwater_metadata::{Image, PartitionState, Topic};
 use highwater_protocol::{BrokerEpoch, NodeId, Offset, PartitionId};
 use highwater_storage::{Found, ReplicaName};
@@ -104,6 +104,10 @@ impl Replicas {
         self.settled = is_settled.then(|| image.clone());
 
         let node = self.node.clone();
+        let own = image.broker_configs(node.id);
+        let throttles = Throttles::resolve(own, image.configs(), &node.settings.explicit);
+        node.leader_throttle.set_rate(throttles.leader);
+        node.follower_throttle.set_rate(throttles.follower);
         let shown = node.applied.send_replace(image.clone());
         node.coordinator.follow(&node, image);
         if shown.topics().any(|topic| image.topic(topic.id).is_none()) {

@@ -57,6 +57,8 @@ pub(crate) struct Signals {
     pub damaged: watch::Sender<BTreeSet<PartitionId>>,
     /// Brings the next heartbeat forward.
     pub heartbeat: Notify,
+    /// Brings the next checkpoint forward.
+    pub checkpoint: Notify,
     cannot_write: watch::Sender<bool>,
     has_failed: watch::Sender<bool>,
     fault: Mutex<Option<Fault>>,

@@ -4,14 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::settings::keys;
+use highwater_protocol::Offset;
 use highwater_storage::{Listed, Log, LogDirectory, StorageError};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::node::Node;
 use crate::partition::Partition;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A broker that is restarted because its disk is full should not wait a whole interval.
+const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
 
 /// Partitions reviewed before other tasks get a turn.
 const REVIEWS_PER_TURN: usize = 256;
@@ -38,12 +42,30 @@ pub(crate) async fn review_partitions(node: Arc<Node>) {
     }
 }
 
-/// Syncs full segments, records watermarks, and frees the space of deleted replicas.
+/// Applies retention, and forgets producers that have been idle for long.
+pub(crate) async fn expire_logs(node: Arc<Node>) {
+    let interval = node.settings.get(&keys::RETENTION_INTERVAL);
+    let producer_idle_max_ms = node.settings.get(&keys::PRODUCER_EXPIRATION_MS);
+    let mut pause = FIRST_EXPIRY_DELAY.min(interval);
+    loop {
+        sleep(pause).await;
+        let elapsed_ms = std::mem::replace(&mut pause, interval).as_millis() as i64;
+        for partitions in node.all_partitions().chunks(REVIEWS_PER_TURN) {
+            let now_ms = node.host.wall_clock_ms();
+            for partition in partitions {
+                partition.expire(now_ms, elapsed_ms, producer_idle_max_ms);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// Syncs full segments, records watermarks and starts, and frees the space of what is deleted.
 pub(crate) async fn checkpoint(node: Arc<Node>) {
     let interval = node.settings.get(&keys::CHECKPOINT_INTERVAL);
     let mut written = vec![None; node.directories.len()];
     loop {
-        sleep(interval).await;
+        let _ = timeout(interval, node.signals.checkpoint.notified()).await;
         let flushing = node.flushing.clone().lock_owned().await;
         let restructuring = node.restructuring.clone().lock_owned().await;
         let shared = node.clone();
@@ -74,10 +96,27 @@ fn checkpoint_directory(
     listing: Vec<Listed>,
     written: &mut Option<Vec<Listed>>,
 ) -> Result<(), StorageError> {
-    if written.as_ref() != Some(&listing) {
-        directory.write_manifest(listing.clone())?;
-        *written = Some(listing);
+    let listed = if written.as_ref() == Some(&listing) {
+        Ok(())
+    } else {
+        directory.write_manifest(listing.clone())
+    };
+    // A full disk refuses the manifest, and only deleting makes room. If a crash follows,
+    // the deleted segments count as damage until they expire again.
+    let image = node.image();
+    for entry in listing
+        .iter()
+        .filter(|entry| entry.log_start.offset() > Offset(0))
+    {
+        if let Some(partition) = node.partition(entry.id) {
+            if listed.is_ok() {
+                partition.record_listing(&image, entry.log_start);
+            }
+            partition.remove_expired(entry.log_start)?;
+        }
     }
+    listed?;
+    *written = Some(listing);
     directory.empty_trash()?;
     flush(node, directory, Log::has_unsynced_segment)
 }

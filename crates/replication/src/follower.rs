@@ -108,8 +108,15 @@ impl Follower {
         self.passed_at = None;
     }
 
-    pub fn is_stalled(&self, stall_max: Duration, now: Instant) -> bool {
+    /// Time counts only from when the leader last `kept_waiting` it.
+    pub fn is_stalled(
+        &self,
+        stall_max: Duration,
+        kept_waiting: Option<Instant>,
+        now: Instant,
+    ) -> bool {
         self.passed_at
+            .and(self.passed_at.max(kept_waiting))
             .is_some_and(|time| now.saturating_duration_since(time) >= stall_max)
     }
 

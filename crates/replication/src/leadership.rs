@@ -38,6 +38,8 @@ pub struct Standing<'a> {
     pub lag_max: Duration,
     /// The epoch of a broker that is neither fenced nor shutting down.
     pub active_epoch: &'a dyn Fn(NodeId) -> Option<BrokerEpoch>,
+    /// When the leader's own disk last kept this follower waiting.
+    pub kept_waiting: &'a dyn Fn(NodeId) -> Option<Instant>,
 }
 
 /// A fetch by a follower whose log is known to be a prefix of the leader's.
@@ -150,6 +152,13 @@ impl Leadership {
         self.followers.iter().any(|follower| follower.id == id)
     }
 
+    /// Each follower, and how far its log is known to go.
+    pub fn follower_ends(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
+        self.followers
+            .iter()
+            .map(|follower| (follower.id, follower.end()))
+    }
+
     /// The proposal that the controller has yet to settle.
     pub fn proposal(&self) -> Option<&IsrProposal> {
         self.proposal.as_ref()
@@ -243,7 +252,10 @@ impl Leadership {
         let Some(stall_max) = standing.stall_max else {
             return false;
         };
-        let is_stalled = |follower: &Follower| follower.is_stalled(stall_max, standing.now);
+        let is_stalled = |follower: &Follower| {
+            let kept_waiting = (standing.kept_waiting)(follower.id);
+            follower.is_stalled(stall_max, kept_waiting, standing.now)
+        };
         let members = || {
             self.followers
                 .iter()

@@ -50,7 +50,9 @@ pub(super) fn handle(
 
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    let reads_by_rack = context.node.reads_by_rack && reader == Reader::Consumer;
     let wants = Wants {
+        rack: (reads_by_rack && !request.rack_id.is_empty()).then(|| request.rack_id.to_string()),
         bytes_min: size(request.min_bytes),
         bytes_max: size(request.max_bytes).min(context.node.fetch_bytes_max),
         deadline: Instant::now() + wait,

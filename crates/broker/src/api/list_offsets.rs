@@ -79,26 +79,30 @@ async fn look_up(
         .node
         .find(&context.view.image, topic, asked.partition_index)?;
     let epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
-    let lookup = partition.look_up(epoch, query.unwrap_or(OffsetQuery::Earliest))?;
-    let (search, committed, is_watermark_current) = match lookup {
-        _ if query.is_none() => return Ok(none),
-        Lookup::Found(offset, epoch) => {
-            return Ok(none.with_offset(offset.0).with_leader_epoch(epoch.0));
+    let (found, committed, is_watermark_current) = loop {
+        match partition.look_up(epoch, query.unwrap_or(OffsetQuery::Earliest))? {
+            _ if query.is_none() => return Ok(none),
+            Lookup::Found(offset, epoch) => {
+                return Ok(none.with_offset(offset.0).with_leader_epoch(epoch.0));
+            }
+            Lookup::Search {
+                search,
+                committed,
+                is_watermark_current,
+            } => {
+                let found = match search {
+                    None => Some(None),
+                    Some(search) => {
+                        partition
+                            .read_disk(&context.node.host, move || search.run())
+                            .await?
+                    }
+                };
+                if let Some(found) = found {
+                    break (found, committed, is_watermark_current);
+                }
+            }
         }
-        Lookup::Search {
-            search,
-            committed,
-            is_watermark_current,
-        } => (search, committed, is_watermark_current),
-    };
-
-    let found = match search {
-        None => None,
-        Some(search) => Some(
-            partition
-                .read_disk(&context.node.host, move || search.run())
-                .await?,
-        ),
     };
     match found.filter(|found| found.offset < committed) {
         Some(found) => Ok(none

@@ -2,6 +2,8 @@
 
 mod admin;
 mod bounds;
+mod delete_records;
+mod describe_log_dirs;
 mod fetch;
 mod find_coordinator;
 mod groups;
@@ -20,7 +22,9 @@ use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
 use highwater_rpc::{Answer, Budget, Reply, Service};
 use parking_lot::Mutex;
 
+use crate::cleaner::CleanedUntil;
 use crate::node::Node;
+use crate::realign::ReadOrigin;
 use crate::repair::ReadBatches;
 use bounds::Bounded;
 use view::View;
@@ -75,6 +79,28 @@ impl Api {
             && hello.founding == me.founding;
         Ok(Reply::now(header.encode_reply::<Hello>(&me)))
     }
+
+    /// The calls that only this cluster's brokers make.
+    fn answer_peer(&self, request: Request) -> Result<Reply, WireError> {
+        let (header, node) = (request.header, &self.node);
+        match header.key {
+            ReadBatches::KEY => {
+                let batches = request.decode_call::<ReadBatches>()?.answer(node.clone());
+                Ok(Reply::later(async move {
+                    header.encode_reply::<ReadBatches>(&batches.await)
+                }))
+            }
+            ReadOrigin::KEY => {
+                let origin = request.decode_call::<ReadOrigin>()?.answer(node);
+                Ok(Reply::now(header.encode_reply::<ReadOrigin>(&origin)))
+            }
+            CleanedUntil::KEY => {
+                let offsets = request.decode_call::<CleanedUntil>()?.answer(node);
+                Ok(Reply::now(header.encode_reply::<CleanedUntil>(&offsets)))
+            }
+            _ => Err(apis::not_served(&header)),
+        }
+    }
 }
 
 impl Service for Api {
@@ -93,13 +119,8 @@ impl Service for Api {
         if header.key == Hello::KEY {
             return self.greet(client, request);
         }
-        if header.key == ReadBatches::KEY && client.is_peer {
-            let batches = request
-                .decode_call::<ReadBatches>()?
-                .answer(self.node.clone());
-            return Ok(Reply::later(async move {
-                header.encode_reply::<ReadBatches>(&batches.await)
-            }));
+        if client.is_peer && header.api().is_none() {
+            return self.answer_peer(request);
         }
         // A client does better to try another broker than to wait for this one.
         if !self.node.is_ready() && !client.is_peer {
@@ -131,6 +152,8 @@ impl Service for Api {
             Some(ApiKey::OffsetForLeaderEpoch) => {
                 now(context, request, offset_for_leader_epoch::answer)
             }
+            Some(ApiKey::DeleteRecords) => later(context, request, delete_records::answer),
+            Some(ApiKey::DescribeLogDirs) => later(context, request, describe_log_dirs::answer),
             Some(ApiKey::InitProducerId) => later(context, request, init_producer_id::answer),
             Some(ApiKey::FindCoordinator) => now(context, request, find_coordinator::answer),
             Some(api) if groups::APIS.contains(&api) => groups::handle(api, context, request),

@@ -141,7 +141,7 @@ impl Appending<'_> {
         let (settings, now) = (partition.settings(), self.wall_clock_ms);
         let rules = Rules {
             batch_bytes_max: settings.batch_bytes_max,
-            requires_keys: false,
+            requires_keys: settings.compacts,
             timestamps: now.saturating_sub(settings.timestamp_before_max_ms)
                 ..=now.saturating_add(settings.timestamp_after_max_ms),
             log_append_time: settings.uses_log_append_time.then_some(now),

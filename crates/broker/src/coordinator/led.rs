@@ -156,9 +156,9 @@ impl Led {
             let read = match read {
                 Read::Ready(read) => read,
                 Read::Cold(read) => {
-                    self.partition
-                        .read_disk(&node.host, move || read.run())
-                        .await?
+                    let read = self.partition.read_disk(&node.host, move || read.run());
+                    let Some(read) = read.await? else { continue };
+                    read
                 }
             };
             *next = read.next;

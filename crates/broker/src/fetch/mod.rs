@@ -6,6 +6,8 @@
 mod poll;
 mod session;
 mod slot;
+mod slow_reads;
 
 pub(crate) use poll::{Wants, gather};
 pub(crate) use session::Session;
+pub(crate) use slow_reads::SlowReads;

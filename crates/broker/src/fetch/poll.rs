@@ -1,12 +1,13 @@
 //! Fills one response: reads, and waits until there is enough or time is up.
 
+use highwater_protocol::ErrorCode;
 use highwater_protocol::fetch::FetchedPartition;
 use highwater_rpc::{Budget, Lease};
-use highwater_storage::Read;
+use highwater_storage::{Batches, Read};
 use tokio::time::{Instant, timeout_at};
 
 use super::Session;
-use super::slot::Cold;
+use super::slot::{Cold, Terms};
 use crate::node::Node;
 use crate::partition::Reader;
 
@@ -17,6 +18,8 @@ const MIN_BYTES_MAX: usize = 1 << 20;
 const UNLEASED_BYTES_MAX: usize = 64 << 10;
 
 pub(crate) struct Wants {
+    /// A consumer's rack, if it may read from a follower there.
+    pub rack: Option<String>,
     pub bytes_min: usize,
     pub bytes_max: usize,
     pub deadline: Instant,
@@ -27,12 +30,15 @@ struct Filling<'a> {
     session: &'a mut Session,
     /// Absent for followers, whom no consumer may starve.
     budget: Option<&'a Budget>,
+    rack: Option<&'a str>,
     lease: Option<Lease>,
     bytes_max: usize,
     bytes: usize,
     /// The slots that have been read, in order.
     touched: Vec<usize>,
     is_urgent: bool,
+    /// Whether the throttle kept the last pass from reading a slot.
+    is_held_back: bool,
 }
 
 /// Returns the partitions to answer with, and the lease that covers their memory.
@@ -48,6 +54,8 @@ pub(crate) async fn gather(
         budget: (session.reader == Reader::Consumer).then_some(budget),
         is_urgent: session.slots.is_empty(),
         session,
+        rack: wants.rack.as_deref(),
+        is_held_back: false,
         lease: None,
         bytes_max: wants.bytes_max,
         bytes: 0,
@@ -60,8 +68,13 @@ pub(crate) async fn gather(
             return filling.finish().await;
         }
         filling.lease = None;
-        is_time_up = timeout_at(wants.deadline, wakeups.rung()).await.is_err()
-            || Instant::now() >= wants.deadline;
+        let wake_at = if filling.is_held_back {
+            wants.deadline.min(node.leader_throttle.retry_at())
+        } else {
+            wants.deadline
+        };
+        let _ = timeout_at(wake_at, wakeups.rung()).await;
+        is_time_up = Instant::now() >= wants.deadline;
     }
 }
 
@@ -77,6 +90,9 @@ impl Filling<'_> {
     async fn pass(&mut self) {
         let image = self.node.image();
         let reader = self.session.reader;
+        let (throttle, is_follower) = (&self.node.leader_throttle, reader != Reader::Consumer);
+        let allowance = is_follower.then(|| throttle.allowance()).flatten();
+        self.is_held_back = false;
         let mut cold: Vec<Cold> = Vec::new();
         for number in self.session.wakeups.take() {
             // The first batch of a response goes whatever its size, so that readers advance.
@@ -87,12 +103,21 @@ impl Filling<'_> {
             if !slot.has_share() {
                 self.touched.push(number);
             }
-            match slot.read(self.node, &image, reader, room, at_least_one) {
-                Some(Read::Ready(batches)) => {
-                    self.bytes += batches.size;
-                    slot.add(Ok(batches));
-                    self.is_urgent |= slot.has_more();
-                }
+            let terms = Terms {
+                reader,
+                rack: self.rack,
+                allowance,
+                room,
+                at_least_one,
+            };
+            let read = slot.read(self.node, &image, terms);
+            self.is_urgent |= is_follower && slot.has_new_bounds(self.node.reads_by_rack);
+            if slot.is_throttled() && allowance == Some(0) {
+                self.is_held_back = true;
+                slot.mark();
+            }
+            match read {
+                Some(Read::Ready(batches)) => self.take_in(number, Ok(batches)),
                 Some(Read::Cold(read)) => cold.push((number, read)),
                 None => self.is_urgent = true,
             }
@@ -107,6 +132,10 @@ impl Filling<'_> {
         let planned: usize = cold.iter().map(|(_, read)| read.bytes_max()).sum();
         self.lease_for(self.bytes + planned.min(room)).await;
 
+        let _reading = match self.session.reader {
+            Reader::Follower(follower, _) => Some(self.node.slow_reads.begin(follower)),
+            Reader::Consumer => None,
+        };
         let reads = self.node.host.blocking(move || {
             let run = |(number, mut read): Cold| {
                 read.limit(room);
@@ -118,15 +147,24 @@ impl Filling<'_> {
             cold.into_iter().map(run).collect::<Vec<_>>()
         });
         for (number, batches) in reads.await {
-            let Some(slot) = self.session.slots.get_mut(&number) else {
-                continue;
-            };
-            let batches = slot.check_read(batches);
-            self.bytes += batches.as_ref().map_or(0, |batches| batches.size);
-            self.is_urgent |= batches.is_err();
-            slot.add(batches);
-            self.is_urgent |= slot.has_more();
+            if let Some(slot) = self.session.slots.get(&number) {
+                self.take_in(number, slot.check_read(batches));
+            }
         }
+    }
+
+    fn take_in(&mut self, number: usize, batches: Result<Batches, ErrorCode>) {
+        let Some(slot) = self.session.slots.get_mut(&number) else {
+            return;
+        };
+        let size = batches.as_ref().map_or(0, |batches| batches.size);
+        if slot.is_throttled() {
+            self.node.leader_throttle.charge(size);
+        }
+        self.bytes += size;
+        self.is_urgent |= batches.is_err();
+        slot.add(batches);
+        self.is_urgent |= slot.has_more();
     }
 
     async fn lease_for(&mut self, bytes: usize) {

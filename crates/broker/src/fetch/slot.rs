@@ -6,11 +6,11 @@ use highwater_metadata::Image;
 use highwater_protocol::fetch::FetchedPartition;
 use highwater_protocol::messages::fetch_request::FetchPartition;
 use highwater_protocol::produce::TopicRef;
-use highwater_protocol::{EpochEnd, ErrorCode, LeaderEpoch, Offset};
+use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
 use highwater_storage::{Batches, ColdRead, Read};
 
 use crate::node::Node;
-use crate::partition::{DiskRead, Partition, ReadRequest, Reader, Watch};
+use crate::partition::{Denied, DiskRead, Partition, ReadRequest, Reader, Watch};
 
 pub(super) struct Slot {
     topic: TopicRef,
@@ -18,6 +18,7 @@ pub(super) struct Slot {
     leader_epoch: Option<LeaderEpoch>,
     offset: Offset,
     last_epoch: Option<LeaderEpoch>,
+    log_start: Offset,
     bytes_max: usize,
     /// Whether the partition has yet to hear of `offset`.
     is_progress: bool,
@@ -35,7 +36,18 @@ struct Share {
     until: Offset,
     /// The watermark and the log start.
     bounds: Result<(Offset, Offset), ErrorCode>,
-    diverging: Option<EpochEnd>,
+    denied: Option<Denied>,
+    is_throttled: bool,
+}
+
+/// Who reads, and how much of the response is left for one slot.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub reader: Reader,
+    pub rack: Option<&'a str>,
+    pub allowance: Option<usize>,
+    pub room: usize,
+    pub at_least_one: bool,
 }
 
 impl Slot {
@@ -46,6 +58,7 @@ impl Slot {
             leader_epoch: None,
             offset: Offset(0),
             last_epoch: None,
+            log_start: Offset(0),
             bytes_max: 0,
             is_progress: false,
             watch,
@@ -61,6 +74,7 @@ impl Slot {
         self.offset = Offset(asked.fetch_offset);
         self.last_epoch = LeaderEpoch::from_wire(asked.last_fetched_epoch);
         self.bytes_max = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
+        self.log_start = Offset(asked.log_start_offset);
         self.is_progress = true;
         self.watch.mark();
     }
@@ -69,32 +83,31 @@ impl Slot {
         self.share.is_some()
     }
 
-    /// Reads on from what the share already holds, at most `room` bytes. Returns `None`
+    /// Reads on from what the share already holds. Returns `None`
     /// if the slot has something to say that must not wait.
-    pub fn read(
-        &mut self,
-        node: &Node,
-        image: &Image,
-        reader: Reader,
-        room: usize,
-        at_least_one: bool,
-    ) -> Option<Read> {
+    pub fn read(&mut self, node: &Node, image: &Image, terms: Terms) -> Option<Read> {
         self.watch.clear();
         let share = self.share.get_or_insert_with(|| Share {
             batches: Batches::none(self.offset),
             until: self.offset,
             bounds: Err(ErrorCode::UnknownServerError),
-            diverging: None,
+            denied: None,
+            is_throttled: false,
         });
         let request = ReadRequest {
-            reader,
+            reader: terms.reader,
+            rack: terms.rack,
+            allowance: terms.allowance,
+            log_start: self.log_start,
             leader_epoch: self.leader_epoch,
             offset: self.offset,
             last_epoch: self.last_epoch,
             is_progress: self.is_progress,
             from: share.batches.next,
-            bytes_max: room.min(self.bytes_max.saturating_sub(share.batches.size)),
-            at_least_one,
+            bytes_max: terms
+                .room
+                .min(self.bytes_max.saturating_sub(share.batches.size)),
+            at_least_one: terms.at_least_one,
         };
         let outcome = node
             .find(image, &self.topic, self.index)
@@ -110,19 +123,41 @@ impl Slot {
             .inspect_err(|&error| share.bounds = Err(error))
             .ok()?;
         share.bounds = Ok((outcome.high_watermark, outcome.log_start));
-        share.until = outcome.until;
+        (share.until, share.is_throttled) = (outcome.until, outcome.is_throttled);
         self.is_progress &= outcome.read.is_err();
         outcome
             .read
-            .inspect_err(|&end| share.diverging = Some(end))
+            .inspect_err(|&denied| share.denied = Some(denied))
             .ok()
     }
 
+    /// A read that a rewrite or a deletion overtook gives nothing, and is soon repeated.
     pub fn check_read(&self, read: DiskRead<Batches>) -> Result<Batches, ErrorCode> {
-        self.watched
+        let (partition, share) = self
+            .watched
             .upgrade()
-            .ok_or(ErrorCode::NotLeaderOrFollower)?
-            .check_read(read)
+            .zip(self.share.as_ref())
+            .ok_or(ErrorCode::NotLeaderOrFollower)?;
+        let batches = partition.check_read(read)?;
+        Ok(batches.unwrap_or_else(|| Batches::none(share.batches.next)))
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| share.is_throttled)
+    }
+
+    /// Queues the slot for the next pass.
+    pub fn mark(&self) {
+        self.watch.mark();
+    }
+
+    /// Whether the log's start, or if `minds_watermark` its watermark, is news to the reader.
+    pub fn has_new_bounds(&self, minds_watermark: bool) -> bool {
+        let bounds = self.share.as_ref().and_then(|share| share.bounds.ok());
+        bounds.is_some_and(|(watermark, start)| {
+            let (told_watermark, told_start) = self.told.unwrap_or((Offset(0), self.log_start));
+            start > told_start || (minds_watermark && watermark > told_watermark)
+        })
     }
 
     pub fn add(&mut self, read: Result<Batches, ErrorCode>) {
@@ -156,20 +191,27 @@ impl Slot {
     pub fn answer(&mut self, is_required: bool) -> Option<FetchedPartition> {
         let share = self.share.take()?;
         let bounds = share.bounds.ok();
-        let has_news = share.batches.size > 0 || bounds.is_none() || share.diverging.is_some();
+        let has_news = share.batches.size > 0 || bounds.is_none() || share.denied.is_some();
         // Unless the next request moves on, it gets the same answer.
         if has_news {
             self.watch.mark();
         }
         let told = std::mem::replace(&mut self.told, bounds);
-        let is_readable = bounds.is_some() && share.diverging.is_none();
+        let is_readable = bounds.is_some() && share.denied.is_none();
         (is_required || has_news || told != bounds).then(|| FetchedPartition {
             topic: self.topic.clone(),
             index: self.index,
             error: share.bounds.err(),
             high_watermark: bounds.map(|(high_watermark, _)| high_watermark),
             log_start: bounds.map(|(_, log_start)| log_start),
-            diverging: share.diverging,
+            diverging: match share.denied {
+                Some(Denied::Diverging(end)) => Some(end),
+                _ => None,
+            },
+            preferred_replica: match share.denied {
+                Some(Denied::Elsewhere(follower)) => Some(follower),
+                _ => None,
+            },
             current_leader: None,
             records: if is_readable {
                 share.batches.buffers

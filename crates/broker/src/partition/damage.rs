@@ -2,12 +2,12 @@
 
 use highwater_host::Host;
 use highwater_protocol::{ErrorCode, Offset};
-use highwater_storage::{Read, Scrub, Span, StorageError};
+use highwater_storage::{Mending, Read, Scrub, Span, StorageError};
 use tracing::error;
 
 use super::Partition;
 
-/// `None` if a truncation overtook it.
+/// `None` if its segment was cut, replaced or deleted meanwhile.
 pub(crate) type DiskRead<T> = Result<Option<T>, StorageError>;
 
 impl Partition {
@@ -25,27 +25,38 @@ impl Partition {
         damaged
     }
 
-    /// Runs a read that was planned under the lock, on a thread that may block.
+    /// Runs a read that was planned under the lock, on a thread that may block. After
+    /// `None` it has to be planned again.
     pub async fn read_disk<T: Send + 'static>(
         &self,
         host: &Host,
         read: impl FnOnce() -> DiskRead<T> + Send + 'static,
-    ) -> Result<T, ErrorCode> {
+    ) -> Result<Option<T>, ErrorCode> {
         self.check_read(host.blocking(read).await)
     }
 
     /// Says what the outcome of such a read means for the client.
-    pub fn check_read<T>(&self, read: DiskRead<T>) -> Result<T, ErrorCode> {
-        match read {
-            Ok(found) => found.ok_or(ErrorCode::NotLeaderOrFollower),
-            Err(error) => {
-                // The log tells of damage itself, once.
-                if self.report_damage().is_empty() {
-                    error!("{error}");
-                }
-                Err(ErrorCode::KafkaStorageError)
+    pub fn check_read<T>(&self, read: DiskRead<T>) -> Result<Option<T>, ErrorCode> {
+        read.map_err(|error| {
+            // The log tells of damage itself, once.
+            if self.report_damage().is_empty() {
+                error!("{error}");
             }
+            ErrorCode::KafkaStorageError
+        })
+    }
+
+    /// `None` until the segment is closed and synced.
+    pub fn plan_mending(&self, base: Offset) -> Result<Option<Mending>, StorageError> {
+        let mut replica = self.replica.lock();
+        let planned = replica
+            .log
+            .as_mut()
+            .map_or(Ok(None), |log| log.plan_mending(base));
+        if let Ok(None) = planned {
+            self.common.signals.checkpoint.notify_one();
         }
+        planned
     }
 
     /// Starts on the first segment whose base offset is at least `base`.
@@ -56,7 +67,7 @@ impl Partition {
     /// Reads for a peer that is repairing its own copy.
     pub fn read_for_repair(&self, from: Offset, bytes_max: usize) -> Option<Read> {
         let replica = self.replica.lock();
-        let log = replica.log.as_ref().filter(|log| from >= log.start())?;
+        let log = replica.log.as_ref().filter(|log| from >= log.base())?;
         Some(log.read(Span {
             from,
             until: log.end(),

@@ -3,9 +3,10 @@
 //! A response counts only if the leader epoch and the log are still as they were when it
 //! was asked for. An older one could cut or replace committed records.
 
+use highwater_metadata::Image;
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 use highwater_replication::truncation_point;
-use highwater_storage::{CopyError, StorageError};
+use highwater_storage::{CopyError, Log, Origin, StorageError};
 use tracing::{info, warn};
 
 use super::{Partition, Replica, Role};
@@ -53,6 +54,7 @@ impl Partition {
         asked: Position,
         records: &[u8],
         leader_watermark: Offset,
+        leader_start: Offset,
     ) -> Result<Option<Position>, CopyError> {
         let replica = &mut *self.replica.lock();
         if replica.position() == Some(asked)
@@ -62,39 +64,83 @@ impl Partition {
             if !self.syncs_each_write() {
                 self.sync_if_due(log);
             }
+            let before = replica.high_watermark;
             replica.high_watermark = leader_watermark.clamp(log.start(), log.end());
+            if replica.high_watermark > before {
+                replica.watchers.watermark_rose();
+            }
+            self.advance_start(replica, leader_start);
         }
         Ok(replica.position())
+    }
+
+    pub(super) fn is_in_isr(&self, image: &Image) -> bool {
+        let state = image.partition(self.id);
+        state.is_some_and(|state| state.isr.contains(&self.common.broker))
+    }
+
+    /// Whether the followers' throttle applies to it.
+    pub fn is_throttled(&self, image: &Image) -> bool {
+        let throttled = &self.settings.read().follower_throttled;
+        throttled.contains(self.id.index, self.common.broker) && !self.is_in_isr(image)
+    }
+
+    /// Where the log begins, if this is the leader of `epoch`.
+    pub fn origin(&self, epoch: LeaderEpoch) -> Option<Origin> {
+        Some(self.replica.lock().as_leader(Some(epoch)).ok()?.0.origin())
+    }
+
+    /// Empties a log that ends before the leader's begins. Blocks, and needs the
+    /// restructuring lock.
+    pub fn restart(&self, asked: Position, origin: Origin) -> Result<(), StorageError> {
+        let (end, base) = (asked.log_end, origin.base());
+        let Some(mut log) = self.take_log(asked) else {
+            return Ok(());
+        };
+        info!(
+            "{self}: starting over at offset {base}, since the leader has deleted all that follows offset {end}"
+        );
+        let restarted = log.restart(origin);
+        self.put_back(log);
+        restarted
+    }
+
+    fn take_log(&self, asked: Position) -> Option<Log> {
+        let mut replica = self.replica.lock();
+        let is_current = replica.position() == Some(asked);
+        replica.log.take_if(|_| is_current)
+    }
+
+    fn put_back(&self, log: Log) {
+        let mut replica = self.replica.lock();
+        replica.high_watermark = replica.high_watermark.clamp(log.start(), log.end());
+        replica.listed_start = replica.listed_start.min(log.start());
+        replica.log = Some(log);
+        drop(replica);
+        self.report_damage();
     }
 
     /// Cuts off what the leader does not have. Blocks, and needs the restructuring lock.
     /// Returns false if damage has to be repaired first.
     pub fn truncate(&self, asked: Position, leader: EpochEnd) -> Result<bool, StorageError> {
-        let mut replica = self.replica.lock();
-        let is_current = replica.position() == Some(asked);
-        let Some(mut log) = replica.log.take_if(|_| is_current) else {
+        let Some(mut log) = self.take_log(asked) else {
             return Ok(true);
         };
         let offset = truncation_point(leader, |epoch| log.end_of_epoch(epoch));
-        let (end, watermark) = (log.end(), replica.high_watermark);
-        drop(replica);
+        let (end, watermark) = (log.end(), self.replica.lock().high_watermark);
 
         let is_cut = log.truncate(offset)?;
-        if !is_cut {
-            self.common.signals.set_damaged(self.id, true);
-        } else if offset < watermark {
+        if is_cut && offset < watermark {
             warn!(
                 "{self}: truncating from offset {end} to {offset}, below the high watermark {watermark}; the leader lacks committed records"
             );
-        } else {
+        } else if is_cut {
             info!(
                 "{self}: truncating from offset {end} to {offset}, where the leader's log differs"
             );
         }
 
-        let mut replica = self.replica.lock();
-        replica.high_watermark = watermark.min(log.end());
-        replica.log = Some(log);
+        self.put_back(log);
         Ok(is_cut)
     }
 }

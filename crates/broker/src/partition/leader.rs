@@ -1,11 +1,11 @@
 //! A partition's life as leader: its watermark, its waiting writes and its ISR.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use highwater_metadata::Image;
 use highwater_metadata::control::IsrProposal;
-use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
+use highwater_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use highwater_replication::{Cause, Leadership, Standing};
 use highwater_storage::Log;
 use tokio::sync::oneshot;
@@ -18,6 +18,10 @@ pub(super) struct Leader {
     pub awaiting_commit: Waiters,
     /// `acks=1` writes under `flush.messages=1`.
     pub awaiting_sync: Waiters,
+    /// Requests to delete records.
+    pub awaiting_deletion: Waiters,
+    /// Where the followers' logs start, for those that have deleted anything.
+    pub follower_starts: BTreeMap<NodeId, Offset>,
 }
 
 impl Leader {
@@ -26,6 +30,8 @@ impl Leader {
             rules,
             awaiting_commit: Waiters::default(),
             awaiting_sync: Waiters::default(),
+            awaiting_deletion: Waiters::default(),
+            follower_starts: BTreeMap::new(),
         }
     }
 
@@ -50,6 +56,10 @@ impl Waiters {
         Commit::Awaited(receiver)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn release(&mut self, mark: Offset) {
         let reached = self.0.partition_point(|(end, _)| *end <= mark);
         for (_, waiter) in self.0.drain(..reached) {
@@ -72,15 +82,18 @@ impl Replica {
         &mut self,
         epoch: Option<LeaderEpoch>,
     ) -> Result<(&mut Log, &mut Leader), ErrorCode> {
-        match (
-            epoch.map(|epoch| epoch.cmp(&self.leader_epoch)),
-            &mut self.log,
-            &mut self.role,
-        ) {
-            (Some(Ordering::Less), ..) => Err(ErrorCode::FencedLeaderEpoch),
-            (Some(Ordering::Greater), ..) => Err(ErrorCode::UnknownLeaderEpoch),
-            (_, Some(log), Role::Leader(leader)) => Ok((log, leader)),
+        self.check_epoch(epoch)?;
+        match (&mut self.log, &mut self.role) {
+            (Some(log), Role::Leader(leader)) => Ok((log, leader)),
             _ => Err(ErrorCode::NotLeaderOrFollower),
+        }
+    }
+
+    pub(super) fn check_epoch(&self, epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
+        match epoch.map(|epoch| epoch.cmp(&self.leader_epoch)) {
+            Some(Ordering::Less) => Err(ErrorCode::FencedLeaderEpoch),
+            Some(Ordering::Greater) => Err(ErrorCode::UnknownLeaderEpoch),
+            Some(Ordering::Equal) | None => Ok(()),
         }
     }
 
@@ -113,6 +126,7 @@ impl Partition {
             stall_max: self.common.stall_max,
             lag_max: self.common.lag_max,
             active_epoch: &|id| image.active_epoch(id),
+            kept_waiting: &|id| self.common.slow_reads.last_for(id),
         })
     }
 
@@ -127,6 +141,7 @@ impl Partition {
         };
         leader.awaiting_commit.prune();
         leader.awaiting_sync.prune();
+        leader.awaiting_deletion.prune();
         // A sync that failed without harm is asked for again.
         self.sync_if_due(log);
         leader.awaiting_sync.release(self.durable_end(log));
@@ -144,6 +159,7 @@ impl Partition {
             self.common.signals.proposals.add(self.id);
         }
         replica.publish_watermark();
+        replica.publish_deletions(image);
     }
 
     pub fn proposal(&self) -> Option<IsrProposal> {

@@ -2,11 +2,15 @@
 //!
 //! Nothing awaits under that lock, and no one holds two partitions' locks.
 
+mod cleaning;
 mod damage;
 mod durability;
 mod follower;
 mod leader;
+mod lookups;
+mod nearest;
 mod reads;
+mod start;
 mod watch;
 mod writes;
 
@@ -23,10 +27,12 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use damage::DiskRead;
 pub(crate) use follower::Position;
-pub(crate) use reads::{Lookup, OffsetQuery, ReadRequest, Reader};
+pub(crate) use lookups::{Lookup, OffsetQuery};
+pub(crate) use reads::{Denied, ReadRequest, Reader};
 pub(crate) use watch::{Wakeups, Watch};
 pub(crate) use writes::{Commit, Write};
 
+use crate::fetch::SlowReads;
 use crate::signals::Signals;
 use leader::Leader;
 use watch::Watchers;
@@ -36,7 +42,11 @@ pub(crate) struct Common {
     pub broker: NodeId,
     pub lag_max: Duration,
     pub stall_max: Option<Duration>,
+    /// Whether consumers may read from a follower in their rack.
+    pub reads_by_rack: bool,
+    pub cleaner_bytes_max: usize,
     pub signals: Arc<Signals>,
+    pub slow_reads: Arc<SlowReads>,
 }
 
 pub(crate) struct Partition {
@@ -58,6 +68,10 @@ struct Replica {
     high_watermark: Offset,
     /// Whether the metadata has ever placed the replica here.
     is_placed: bool,
+    /// Whether the settings are the topic's own yet. Nothing expires under any others.
+    is_configured: bool,
+    /// The log's start as the manifest has it.
+    listed_start: Offset,
     watchers: Watchers,
 }
 
@@ -79,12 +93,14 @@ impl Partition {
             .signals
             .set_damaged(found.id, !found.log.damaged_segments().is_empty());
         let replica = Replica {
+            listed_start: found.log.start(),
+            is_configured: false,
             log: Some(found.log),
             role: Role::Idle,
             leader_epoch: LeaderEpoch::default(),
             high_watermark: found.high_watermark,
             is_placed: found.is_listed,
-            watchers: Watchers::default(),
+            watchers: Watchers::new(common.reads_by_rack),
         };
         Arc::new(Self {
             id: found.id,
@@ -113,10 +129,11 @@ impl Partition {
         let Some(log) = &mut replica.log else { return };
         log.configure(LogSettings {
             segment_bytes: settings.segment_bytes,
+            segment_ms: settings.segment_ms,
             index_interval_bytes: settings.index_interval_bytes,
         });
         self.sync_if_due(log);
-        replica.is_placed = true;
+        (replica.is_placed, replica.is_configured) = (true, true);
         replica.leader_epoch = state.leader_epoch;
 
         let me = self.common.broker;
@@ -160,6 +177,7 @@ impl Partition {
         let listed = Listed {
             id: self.id,
             high_watermark: replica.high_watermark,
+            log_start: log.listed_start(),
             log_end: log.end(),
             has_saved_state: log.has_saved_state(),
             damaged_segments: log.damaged_segments(),
@@ -175,6 +193,10 @@ impl Partition {
             .as_mut()
             .filter(|log| is_due(log))
             .map(Log::plan_flush)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.replica.lock().log.as_ref().map_or(0, Log::size)
     }
 
     pub fn latest_epochs(&self, count: usize) -> Vec<EpochEnd> {

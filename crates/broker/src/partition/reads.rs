@@ -1,13 +1,13 @@
-//! Answers, as the leader, what readers ask about the log.
+//! Answers a fetch.
 
 use std::sync::Arc;
 
 use highwater_metadata::Image;
 use highwater_protocol::{BrokerEpoch, EpochEnd, ErrorCode, LeaderEpoch, NodeId, Offset};
 use highwater_replication::{FollowerFetch, divergence};
-use highwater_storage::{Read, Span, TimeSearch};
+use highwater_storage::{Log, Read, Span};
 
-use super::{Partition, Watch};
+use super::{Partition, Role, Watch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reader {
@@ -17,8 +17,14 @@ pub(crate) enum Reader {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ReadRequest {
+pub(crate) struct ReadRequest<'a> {
     pub reader: Reader,
+    /// A consumer's rack, if it may be sent to a follower there.
+    pub rack: Option<&'a str>,
+    /// Where a follower's log starts.
+    pub log_start: Offset,
+    /// What a throttled follower may have now. `None` if there is no throttle.
+    pub allowance: Option<usize>,
     pub leader_epoch: Option<LeaderEpoch>,
     /// Where the reader's own log or position ends, and the epoch just before there.
     pub offset: Offset,
@@ -36,26 +42,29 @@ pub(crate) struct ReadOutcome {
     pub log_start: Offset,
     /// How far this reader may read.
     pub until: Offset,
-    /// The batches, or where the reader's log parts from this one.
-    pub read: Result<Read, EpochEnd>,
+    /// Whether the throttle applies to this read.
+    pub is_throttled: bool,
+    pub read: Result<Read, Denied>,
 }
 
+/// What a reader gets in place of batches.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum OffsetQuery {
-    Earliest,
-    Latest,
-    LargestTimestamp,
-    Time(i64),
+pub(crate) enum Denied {
+    /// Its log parts from this one there.
+    Diverging(EpochEnd),
+    /// That follower is nearer to it.
+    Elsewhere(NodeId),
 }
 
-pub(crate) enum Lookup {
-    Found(Offset, LeaderEpoch),
-    /// A record that the search finds counts only below `committed`.
-    Search {
-        search: Option<Box<TimeSearch>>,
-        committed: Offset,
-        is_watermark_current: bool,
-    },
+impl ReadRequest<'_> {
+    pub(super) fn read(&self, log: &Log, until: Offset) -> Read {
+        log.read(Span {
+            from: self.from,
+            until,
+            bytes_max: self.bytes_max,
+            at_least_one: self.at_least_one,
+        })
+    }
 }
 
 impl Partition {
@@ -63,14 +72,18 @@ impl Partition {
     pub fn read(
         &self,
         image: &Image,
-        request: ReadRequest,
+        mut request: ReadRequest,
         watch: Option<&Arc<Watch>>,
     ) -> Result<ReadOutcome, ErrorCode> {
         let mut replica = self.replica.lock();
         if let Some(watch) = watch {
             replica.watchers.subscribe(watch, request.reader);
         }
+        if request.rack.is_some() && matches!(replica.role, Role::Follower) {
+            return self.read_as_follower(image, &replica, request);
+        }
         let (log, leader) = replica.as_leader(request.leader_epoch)?;
+        let nearer = self.nearer_replica(image, leader, &request);
         let rules = &mut leader.rules;
         let (log_start, log_end) = (log.start(), log.end());
         if let Reader::Follower(id, epoch) = request.reader {
@@ -84,7 +97,12 @@ impl Partition {
         // A follower can have such an epoch only by damage, which reconciling cuts off.
         let is_from_the_future =
             request.reader == Reader::Consumer && request.last_epoch > Some(rules.epoch());
-        if request.offset < log_start || is_from_the_future {
+        // A follower copies from where a batch is known to start.
+        let first = match request.reader {
+            Reader::Consumer => log_start,
+            Reader::Follower(..) => log.base(),
+        };
+        if request.offset < first || is_from_the_future {
             return Err(ErrorCode::OffsetOutOfRange);
         }
 
@@ -93,21 +111,25 @@ impl Partition {
             epoch,
             end: request.offset,
         });
-        if let Some(diverging) =
-            reader_end.and_then(|end| divergence(end, |epoch| log.end_of_epoch(epoch)))
+        let diverging = reader_end.and_then(|end| divergence(end, |epoch| log.end_of_epoch(epoch)));
+        if let Some(denied) = diverging
+            .map(Denied::Diverging)
+            .or(nearer.map(Denied::Elsewhere))
         {
             let high_watermark = rules.high_watermark();
             return Ok(ReadOutcome {
                 high_watermark,
                 log_start,
                 until: log_start,
-                read: Err(diverging),
+                is_throttled: false,
+                read: Err(denied),
             });
         }
         if request.from > log_end {
             return Err(ErrorCode::OffsetOutOfRange);
         }
 
+        let mut is_throttled = false;
         let until = match request.reader {
             Reader::Consumer => rules.high_watermark(),
             Reader::Follower(follower, broker_epoch) => {
@@ -121,26 +143,31 @@ impl Partition {
                 {
                     self.common.signals.proposals.add(self.id);
                 }
-                log_end
+                if request.log_start > Offset(0) {
+                    leader.follower_starts.insert(follower, request.log_start);
+                }
+                let allowance = request.allowance.filter(|_| {
+                    let throttled = &self.settings.read().leader_throttled;
+                    throttled.contains(self.id.index, self.common.broker)
+                        && !rules.isr().contains(&follower)
+                });
+                is_throttled = allowance.is_some();
+                request.bytes_max = request.bytes_max.min(allowance.unwrap_or(usize::MAX));
+                if allowance == Some(0) {
+                    request.from
+                } else {
+                    log_end
+                }
             }
         };
-        let ReadRequest {
-            from,
-            bytes_max,
-            at_least_one,
-            ..
-        } = request;
-        let read = Ok(log.read(Span {
-            from,
-            until,
-            bytes_max,
-            at_least_one,
-        }));
+        let read = Ok(request.read(log, until));
         replica.publish_watermark();
+        replica.publish_deletions(image);
         Ok(ReadOutcome {
             high_watermark: replica.high_watermark,
             log_start,
             until,
+            is_throttled,
             read,
         })
     }
@@ -161,57 +188,5 @@ impl Partition {
             at_least_one: true,
         };
         Ok((span.from < span.until).then(|| log.read(span)))
-    }
-
-    pub fn look_up(
-        &self,
-        epoch: Option<LeaderEpoch>,
-        query: OffsetQuery,
-    ) -> Result<Lookup, ErrorCode> {
-        let mut replica = self.replica.lock();
-        let (log, leader) = replica.as_leader(epoch)?;
-        let rules = &leader.rules;
-        let (committed, is_watermark_current) =
-            (rules.high_watermark(), rules.is_watermark_current());
-        let timestamp = match query {
-            OffsetQuery::Earliest => {
-                let epoch = log.epoch_at(log.start()).unwrap_or(rules.epoch());
-                return Ok(Lookup::Found(log.start(), epoch));
-            }
-            OffsetQuery::Latest if is_watermark_current => {
-                return Ok(Lookup::Found(committed, rules.epoch()));
-            }
-            // An earlier leader may have answered with a higher one.
-            OffsetQuery::Latest => return Err(ErrorCode::OffsetNotAvailable),
-            OffsetQuery::LargestTimestamp => log.max_timestamp(),
-            OffsetQuery::Time(timestamp) => Some(timestamp),
-        };
-        let search = timestamp
-            .and_then(|timestamp| log.search_time(timestamp))
-            .map(Box::new);
-        Ok(Lookup::Search {
-            search,
-            committed,
-            is_watermark_current,
-        })
-    }
-
-    /// Where `wanted` ends in this log. `None` if no such epoch has begun.
-    pub fn end_of_epoch(
-        &self,
-        epoch: Option<LeaderEpoch>,
-        wanted: Option<LeaderEpoch>,
-    ) -> Result<Option<EpochEnd>, ErrorCode> {
-        let mut replica = self.replica.lock();
-        let (log, leader) = replica.as_leader(epoch)?;
-        let current = leader.rules.epoch();
-        Ok(match wanted {
-            Some(wanted) if wanted == current => Some(EpochEnd {
-                epoch: current,
-                end: log.end(),
-            }),
-            Some(wanted) if wanted < current => Some(log.end_of_epoch(wanted)),
-            _ => None,
-        })
     }
 }

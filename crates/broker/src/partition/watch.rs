@@ -59,13 +59,22 @@ impl Watch {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Watchers {
+    /// Whether followers have consumers, who need each new watermark at once.
+    is_eager: bool,
     consumers: Vec<Weak<Watch>>,
     followers: Vec<Weak<Watch>>,
 }
 
 impl Watchers {
+    pub fn new(is_eager: bool) -> Self {
+        Self {
+            is_eager,
+            consumers: Vec::new(),
+            followers: Vec::new(),
+        }
+    }
+
     pub fn subscribe(&mut self, watch: &Arc<Watch>, reader: Reader) {
         let watches = match reader {
             Reader::Consumer => &mut self.consumers,
@@ -81,10 +90,15 @@ impl Watchers {
         tell(&mut self.followers, Watch::wake);
     }
 
-    /// Followers hear of it with their next response, which saves a round trip per write.
+    /// Followers otherwise hear of it with their next response, which saves a round trip per write.
     pub fn watermark_rose(&mut self) {
         tell(&mut self.consumers, Watch::wake);
-        tell(&mut self.followers, Watch::mark);
+        let news = if self.is_eager {
+            Watch::wake
+        } else {
+            Watch::mark
+        };
+        tell(&mut self.followers, news);
     }
 
     pub fn wake_all(&mut self) {

@@ -1,0 +1,89 @@
+//! A partition's side of compaction, in any role.
+
+use highwater_protocol::Offset;
+use highwater_storage::{CleaningRules, Compaction, Expired, Log, Replacement, StorageError};
+
+use super::{Partition, Replica};
+
+impl Partition {
+    /// Runs `work` if the topic is compacted.
+    fn if_compacted<T>(
+        &self,
+        now_ms: i64,
+        work: impl FnOnce(&mut Log, CleaningRules) -> Option<T>,
+    ) -> Option<T> {
+        let Replica {
+            log,
+            is_configured,
+            high_watermark,
+            ..
+        } = &mut *self.replica.lock();
+        let settings = self.settings();
+        let rules = CleaningRules {
+            now_ms,
+            committed: *high_watermark,
+            cleaned_elsewhere: Offset(0),
+            tombstone_retention_ms: settings.tombstone_retention_ms,
+            lag_min_ms: settings.compaction_lag_min_ms,
+            lag_max_ms: settings.compaction_lag_max_ms,
+            dirty_ratio_min: settings.dirty_ratio_min,
+            key_bytes_max: self.common.cleaner_bytes_max,
+        };
+        work(
+            log.as_mut()
+                .filter(|_| *is_configured && settings.compacts)?,
+            rules,
+        )
+    }
+
+    pub fn has_expired_tombstones(&self, now_ms: i64) -> bool {
+        self.if_compacted(now_ms, |log, rules| {
+            Some(log.has_expired_tombstones(&rules))
+        }) == Some(true)
+    }
+
+    pub fn cleaned_until(&self) -> Offset {
+        let replica = self.replica.lock();
+        replica.log.as_ref().map_or(Offset(0), Log::cleaned_until)
+    }
+
+    pub fn plan_compaction(&self, now_ms: i64, cleaned_elsewhere: Offset) -> Option<Compaction> {
+        self.if_compacted(now_ms, |log, rules| {
+            if let Err(error) = log.roll_for_cleaning(&rules) {
+                self.common.signals.write_failed(error);
+            }
+            log.plan_compaction(CleaningRules {
+                cleaned_elsewhere,
+                ..rules
+            })
+        })
+    }
+
+    pub fn record_compaction(&self, pass: &Compaction, now_ms: i64) {
+        if let Some(log) = &mut self.replica.lock().log {
+            log.record_compaction(pass, now_ms);
+        }
+    }
+
+    /// Puts a rewritten segment in place, and returns what is left to remove. `None` if
+    /// the log has changed under it. Blocks, and needs the flushing and restructuring locks.
+    pub fn replace(&self, replacement: &mut Replacement) -> Result<Option<Expired>, StorageError> {
+        match replacement.commit() {
+            Ok(true) => {}
+            Err(error) if error.is_failed_sync() => return Err(error),
+            refused => {
+                replacement.abandon();
+                return refused.map(|_| None);
+            }
+        }
+        let mut replica = self.replica.lock();
+        match replica.log.as_mut().map(|log| log.install(replacement)) {
+            Some(Err(error)) => {
+                replica.log = None;
+                self.common.signals.fail(error.into());
+                Ok(None)
+            }
+            installed => installed.transpose(),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Where a partition's log starts: retention, and records that are deleted on request.
+//!
+//! Every replica applies retention itself, and a follower also takes its leader's start.
+//! Neither passes the watermark that the replica knows.
+
+use highwater_metadata::Image;
+use highwater_protocol::{ErrorCode, Offset};
+use highwater_storage::{Log, Retention, Start, StorageError};
+use tracing::info;
+
+use super::{Commit, Partition, Replica, Role};
+
+impl Replica {
+    /// The lowest start of this log on disk and of those on the other running brokers.
+    fn low_watermark(&self, image: &Image) -> Option<Offset> {
+        let Role::Leader(leader) = &self.role else {
+            return None;
+        };
+        let followers = leader.rules.follower_ends().map(|(id, _)| id);
+        let starts = followers
+            .filter(|&id| image.is_active(id))
+            .map(|id| leader.follower_starts.get(&id).copied().unwrap_or_default());
+        Some(starts.fold(self.listed_start, Ord::min))
+    }
+
+    /// Answers the requests to delete records that every replica has carried out.
+    pub(super) fn publish_deletions(&mut self, image: &Image) {
+        if matches!(&self.role, Role::Leader(leader) if !leader.awaiting_deletion.is_empty())
+            && let Some(low_watermark) = self.low_watermark(image)
+            && let Role::Leader(leader) = &mut self.role
+        {
+            leader.awaiting_deletion.release(low_watermark);
+        }
+    }
+}
+
+impl Partition {
+    pub(super) fn advance_start(&self, replica: &mut Replica, offset: Offset) -> bool {
+        let Some(log) = &mut replica.log else {
+            return false;
+        };
+        let has_moved = log.advance_start(offset.min(replica.high_watermark));
+        if has_moved {
+            if let Err(error) = log.roll_if_expired() {
+                self.common.signals.write_failed(error);
+            }
+            replica.watchers.wake_all();
+            self.common.signals.checkpoint.notify_one();
+        }
+        has_moved
+    }
+
+    /// Drops the segments and the producers whose time is up, `elapsed_ms` after the last call.
+    pub fn expire(&self, now_ms: i64, elapsed_ms: i64, producer_idle_max_ms: i64) {
+        let replica = &mut *self.replica.lock();
+        let Some(log) = replica.log.as_mut().filter(|_| replica.is_configured) else {
+            return;
+        };
+        log.expire_producers(elapsed_ms, producer_idle_max_ms);
+        let settings = self.settings();
+        let retention = Retention {
+            age_ms: settings.retention_ms.filter(|_| settings.deletes),
+            bytes: settings.retention_bytes.filter(|_| settings.deletes),
+        };
+        let until = log.expired_until(retention, now_ms, replica.high_watermark);
+        if self.advance_start(replica, until) {
+            info!("{self}: retention deletes the records before offset {until}");
+        }
+    }
+
+    /// Deletes the records before `offset`, or all that are committed. Returns the wait
+    /// for every replica to do so.
+    pub fn delete_records(
+        &self,
+        image: &Image,
+        offset: Option<Offset>,
+    ) -> Result<Commit, ErrorCode> {
+        let replica = &mut *self.replica.lock();
+        let rules = &replica.as_leader(None)?.1.rules;
+        let committed = rules.high_watermark();
+        if !self.settings.read().deletes {
+            return Err(ErrorCode::PolicyViolation);
+        }
+        let offset = match offset {
+            Some(offset) if offset <= committed => offset,
+            // An earlier leader may have committed more. Clients retry this error.
+            _ if !rules.is_watermark_current() => return Err(ErrorCode::LeaderNotAvailable),
+            Some(_) => return Err(ErrorCode::OffsetOutOfRange),
+            None => committed,
+        };
+        if self.advance_start(replica, offset) {
+            info!("{self}: deleting the records before offset {offset}, on request");
+        }
+        let low_watermark = replica.low_watermark(image).unwrap_or_default();
+        Ok(replica
+            .as_leader(None)?
+            .1
+            .awaiting_deletion
+            .add(offset, low_watermark))
+    }
+
+    pub fn start(&self) -> Offset {
+        self.replica
+            .lock()
+            .log
+            .as_ref()
+            .map_or(Offset(0), Log::start)
+    }
+
+    pub fn low_watermark(&self, image: &Image) -> Result<Offset, ErrorCode> {
+        let low_watermark = self.replica.lock().low_watermark(image);
+        low_watermark.ok_or(ErrorCode::NotLeaderOrFollower)
+    }
+
+    /// Call once the manifest has this start.
+    pub fn record_listing(&self, image: &Image, listed: Start) {
+        let mut replica = self.replica.lock();
+        replica.listed_start = listed.offset();
+        replica.publish_deletions(image);
+    }
+
+    /// Deletes the segments before this start. Blocks, and needs the flushing lock.
+    pub fn remove_expired(&self, listed: Start) -> Result<(), StorageError> {
+        let mut replica = self.replica.lock();
+        let Some(log) = &mut replica.log else {
+            return Ok(());
+        };
+        // It is tried again with each checkpoint, until the disk has room.
+        let _ = log.roll_if_expired();
+        let Some(expired) = log.detach_expired(listed) else {
+            return Ok(());
+        };
+        drop(replica);
+        self.report_damage();
+        expired.remove()
+    }
+}

@@ -1,0 +1,89 @@
+//! Brings a follower's log to where it can copy its leader's: by cutting off what the
+//! leader lacks, or by starting over where the leader's log begins.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_protocol::{Call, EpochEnd, LeaderEpoch, PartitionId};
+use highwater_rpc::{Connection, RpcError};
+use highwater_storage::Origin;
+use serde::{Deserialize, Serialize};
+
+use crate::node::Node;
+use crate::partition::{Partition, Position};
+
+/// Asks the leader of an epoch where its log begins.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReadOrigin {
+    partition: PartitionId,
+    epoch: LeaderEpoch,
+}
+
+impl Call for ReadOrigin {
+    const KEY: i16 = 10_002;
+    type Reply = Option<Origin>;
+}
+
+impl ReadOrigin {
+    pub fn answer(self, node: &Node) -> Option<Origin> {
+        node.partition(self.partition)?.origin(self.epoch)
+    }
+}
+
+/// A log from whose end the leader would not read on.
+pub(crate) struct Unfit {
+    pub partition: Arc<Partition>,
+    pub asked: Position,
+    /// Where the leader's log parts from it. Without this, the leader's starts later.
+    pub diverging: Option<EpochEnd>,
+}
+
+impl Unfit {
+    /// Holds up the metadata no longer than one partition takes. Returns false if
+    /// fetching again at once is of no use.
+    pub async fn realign(
+        self,
+        node: &Node,
+        leader: &mut Connection,
+        limit: Duration,
+    ) -> Result<bool, RpcError> {
+        let Self {
+            partition,
+            asked,
+            diverging,
+        } = self;
+        let signals = node.signals.clone();
+        if let Some(diverging) = diverging {
+            let truncate = move || {
+                let is_cut = partition.truncate(asked, diverging);
+                is_cut.map_err(|error| signals.fail(error.into())) == Ok(true)
+            };
+            return Ok(restructure(node, truncate).await);
+        }
+
+        let call = ReadOrigin {
+            partition: partition.id,
+            epoch: asked.leader_epoch,
+        };
+        let origin = leader.call(&call, limit).await?;
+        let Some(origin) = origin.filter(|origin| origin.base() > asked.log_end) else {
+            return Ok(false);
+        };
+        let restart = move || {
+            let restarted = partition.restart(asked, origin);
+            restarted
+                .map_err(|error| signals.write_failed(error))
+                .is_ok()
+        };
+        Ok(restructure(node, restart).await)
+    }
+}
+
+async fn restructure(node: &Node, work: impl FnOnce() -> bool + Send + 'static) -> bool {
+    let restructuring = node.restructuring.clone().lock_owned().await;
+    let working = node.host.blocking(move || {
+        let _restructuring = restructuring;
+        work()
+    });
+    working.await
+}

@@ -1,0 +1,66 @@
+//! Holds the traffic of replicas that are catching up to a rate.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// No one sleeps longer before looking again, since the rate may change.
+const WAIT_MAX: Duration = Duration::from_millis(500);
+
+/// One read takes about this much of a second's worth, so that traffic is even.
+const READS_PER_SECOND: u64 = 4;
+
+/// Bytes go first and are paid for after, so a batch of any size gets through.
+#[derive(Default)]
+pub(crate) struct Throttle(Mutex<Option<Account>>);
+
+struct Account {
+    bytes_per_second: u64,
+    paid_at: Instant,
+}
+
+impl Throttle {
+    /// A new rate forgives what was owed under the old one.
+    pub fn set_rate(&self, bytes_per_second: Option<u64>) {
+        let mut account = self.0.lock();
+        if account.as_ref().map(|account| account.bytes_per_second) != bytes_per_second {
+            *account = bytes_per_second.map(|bytes_per_second| Account {
+                bytes_per_second,
+                paid_at: Instant::now(),
+            });
+        }
+    }
+
+    /// How much to read of one partition now. `None` if there is no limit.
+    pub fn allowance(&self) -> Option<usize> {
+        let account = self.0.lock();
+        let account = account.as_ref()?;
+        let is_paid = account.paid_at <= Instant::now() && account.bytes_per_second > 0;
+        let share = account.bytes_per_second.div_ceil(READS_PER_SECOND);
+        Some(if is_paid {
+            usize::try_from(share).unwrap_or(usize::MAX)
+        } else {
+            0
+        })
+    }
+
+    pub fn charge(&self, bytes: usize) {
+        if let Some(account) = &mut *self.0.lock() {
+            let cost = bytes as f64 / account.bytes_per_second.max(1) as f64;
+            // A little credit makes up for the time that a round trip takes.
+            let now = Instant::now();
+            let earliest = now.checked_sub(WAIT_MAX).unwrap_or(now);
+            account.paid_at = account.paid_at.max(earliest) + Duration::from_secs_f64(cost);
+        }
+    }
+
+    /// When to ask again, after an allowance of 0.
+    pub fn retry_at(&self) -> Instant {
+        let latest = Instant::now() + WAIT_MAX;
+        match &*self.0.lock() {
+            Some(account) if account.bytes_per_second > 0 => account.paid_at.min(latest),
+            _ => latest,
+        }
+    }
+}
