@@ -12,7 +12,10 @@ use std::sync::Arc;
 use highwater_metadata::{Election, PartitionState};
 use highwater_protocol::{LeaderEpoch, NodeId, Offset};
 
-use super::replica::{Replica, StoredBatch, batch_at, end_of};
+use super::batch::{StoredBatch, batch_at, end_of};
+use super::cleanup::Cleanup;
+use super::committed::Committed;
+use super::replica::Replica;
 use super::{Verdict, ensure};
 
 /// How closely a check looks at the disks.
@@ -39,11 +42,9 @@ struct History {
     since: Option<LeaderEpoch>,
     watermark: Offset,
     looked_up: (LeaderEpoch, Offset),
-    /// The committed log, as far as a replica has borne it out.
-    committed: Vec<StoredBatch>,
-    /// Claimed batches beyond that.
+    committed: Committed,
+    /// Claimed batches that no replica has yet borne out.
     pending: Vec<(Offset, StoredBatch)>,
-    next_sequences: BTreeMap<i64, i32>,
 }
 
 pub(super) struct Ledger {
@@ -57,7 +58,8 @@ pub(super) struct Ledger {
     /// The lowest minimum ISR since the ISR last met the minimum of its time.
     copies_min: usize,
     history: History,
-    /// What has been seen at each offset in each epoch, on any disk.
+    pub cleanup: Cleanup,
+    /// What has been seen at each offset in each epoch, on any disk, before compaction.
     written: BTreeMap<(LeaderEpoch, Offset), StoredBatch>,
 }
 
@@ -76,6 +78,7 @@ impl Ledger {
             suspects: BTreeMap::new(),
             copies_min: min_isr,
             history: History::default(),
+            cleanup: Cleanup::default(),
             written: BTreeMap::new(),
         }
     }
@@ -169,8 +172,17 @@ impl Ledger {
         for id in brokers {
             let holds = |(other, replica): (&NodeId, &Replica), batch: &StoredBatch| {
                 brokers.contains(other)
-                    && batch_at(&replica.batches, batch.header.base_offset) == Some(batch)
-                    && !replica.unrepaired().contains(batch)
+                    && [batch.header.base_offset, batch.header.end_offset() + -1]
+                        .into_iter()
+                        .all(|offset| {
+                            batch_at(&replica.batches, offset).is_some_and(|copy| {
+                                copy.header.leader_epoch == batch.header.leader_epoch
+                            })
+                        })
+                    && !replica.unrepaired().iter().any(|lost| {
+                        lost.header.base_offset < batch.header.end_offset()
+                            && batch.header.base_offset < lost.header.end_offset()
+                    })
             };
             let lacking = self
                 .replicas
@@ -246,7 +258,11 @@ impl Ledger {
         }
         self.history.watermark = self.history.watermark.max(watermark);
         for batch in batches {
-            self.claim(batch.header.base_offset, batch.clone())?;
+            if batch.header.is_thinned() {
+                self.history.committed.check_remains(&self.name, batch)?;
+            } else {
+                self.claim(batch.header.base_offset, batch.clone())?;
+            }
         }
         self.verify(Depth::NewClaims)
     }
@@ -281,18 +297,17 @@ impl Ledger {
         history.watermark = history
             .watermark
             .max(offset + i64::from(batch.header.record_count));
-        if offset >= end_of(&history.committed) {
+        let Some(committed) = history.committed.holding(offset) else {
             history.pending.push((offset, batch));
             return Ok(());
-        }
-        let committed = batch_at(&history.committed, offset);
+        };
         ensure!(
-            committed.is_some_and(|committed| committed.records() == batch.records()),
+            committed.header.base_offset == offset && committed.records() == batch.records(),
             "committed-records-survive",
             "a client was told that {} has {:?} at offset {offset}, and its replicas have {:?}",
             self.name,
             batch.values(),
-            committed.map(StoredBatch::values)
+            committed.values()
         );
         Ok(())
     }
@@ -305,12 +320,13 @@ impl Ledger {
             let Some(replica) = self.replicas.get_mut(id) else {
                 continue;
             };
+            replica.is_bounded = self.cleanup.is_bounded();
             let watermark = self.history.watermark;
             if depth == Depth::Everything {
                 replica.refresh();
             } else if !must_be_complete {
                 continue;
-            } else if end_of(&replica.batches) < watermark {
+            } else if replica.end() < watermark {
                 replica.read_appended();
             }
             // What was last seen of a disk may be out of date, and is no ground for a verdict.
@@ -332,7 +348,7 @@ impl Ledger {
             .batches
             .last()
             .map(|batch| batch.header.leader_epoch);
-        end_of(&replica.batches) >= history.watermark
+        replica.end() >= history.watermark
             && (end_of(&replica.batches[..replica.matched]) >= history.watermark
                 || last_epoch == Some(self.state.leader_epoch))
     }
@@ -342,7 +358,14 @@ impl Ledger {
         let Some(replica) = self.replicas.get_mut(&id) else {
             return Ok(());
         };
+        // A replica removes only what is committed, so a removal is a claim.
+        let mut removed_until = replica.base;
         for batch in &replica.batches[replica.attributed..] {
+            self.cleanup.observe(batch);
+            if batch.header.is_thinned() {
+                removed_until = batch.header.end_offset();
+                continue;
+            }
             match self
                 .written
                 .entry((batch.header.leader_epoch, batch.header.base_offset))
@@ -358,6 +381,9 @@ impl Ledger {
             }
         }
         replica.attributed = replica.batches.len();
+        if self.history.since.is_none() {
+            self.history.watermark = self.history.watermark.max(removed_until);
+        }
         Ok(())
     }
 
@@ -371,48 +397,44 @@ impl Ledger {
             () if state.isr.contains(&id) => "isr-holds-committed",
             () => "elr-holds-committed",
         };
-        let (end, watermark) = (end_of(&replica.batches), history.watermark);
+        let (end, watermark) = (replica.end(), history.watermark);
         ensure!(
             end >= watermark,
             check,
             "{name} is committed up to {watermark}, and the log of broker {id} ends at {end}; {state:?}"
         );
 
-        for batch in replica.batches[replica.matched..]
-            .iter()
-            .take_while(|batch| batch.header.base_offset < watermark)
-        {
-            match history.committed.get(replica.matched) {
-                Some(committed) => ensure!(
-                    committed == batch,
-                    "replicas-agree",
-                    "{name} committed {committed}, and broker {id} has {batch}; {state:?}"
-                ),
-                None => history.commit(name, batch)?,
+        let who = format_args!("{name} on broker {id}");
+        self.cleanup.check_start(&who, replica.base)?;
+        let mut has_new_gaps = false;
+        let unmatched = replica.batches[replica.matched..].iter();
+        for batch in unmatched.take_while(|batch| batch.header.base_offset < watermark) {
+            if batch.header.is_thinned() {
+                let (epoch, offsets) = (batch.header.leader_epoch, batch.offsets());
+                let originals = self
+                    .written
+                    .range((epoch, offsets.start)..(epoch, offsets.end));
+                for (_, original) in originals {
+                    history.committed.agree(&who, original)?;
+                }
+                history.committed.check_remains(&who, batch)?;
+                self.cleanup.check_thinned(&who, batch)?;
+                has_new_gaps = true;
+            } else {
+                history.committed.agree(&who, batch)?;
             }
             replica.matched += 1;
         }
-        let pending = std::mem::take(&mut history.pending);
-        pending
-            .into_iter()
-            .try_for_each(|(offset, batch)| self.claim(offset, batch))
-    }
-}
-
-impl History {
-    fn commit(&mut self, name: &str, batch: &StoredBatch) -> Verdict {
-        if let Some(producer) = batch.header.producer {
-            let key = producer.id << 16 | i64::from(producer.epoch);
-            let expected = self
-                .next_sequences
-                .insert(key, producer.sequence + batch.header.record_count);
-            ensure!(
-                expected.is_none_or(|expected| expected == producer.sequence),
-                "once-and-in-order",
-                "{name} committed {batch} from {producer:?}, whose next sequence was {expected:?}"
-            );
+        if (has_new_gaps || std::mem::take(&mut replica.was_cut)) && history.since.is_none() {
+            self.cleanup
+                .check_keys(&who, &replica.batches, &history.committed)?;
         }
-        self.committed.push(batch.clone());
+
+        // What is still not borne out was removed before any look at a disk.
+        for (offset, batch) in std::mem::take(&mut history.pending) {
+            self.claim(offset, batch)?;
+        }
+        self.history.pending.clear();
         Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! Checks Highwater's promises against what clients are told, the committed metadata and
 //! the disks. It sends nothing and changes nothing, so it cannot disturb a run.
 
+mod batch;
+mod cleanup;
+mod committed;
 mod ledger;
 mod replica;
 
@@ -8,13 +11,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use highwater_metadata::settings::keys;
+use highwater_metadata::settings::{TopicSettings, keys};
 use highwater_metadata::{Configs, Election, Image, Topic, Version};
 use highwater_protocol::{IncarnationId, LeaderEpoch, NodeId, Offset, PartitionId};
 
+pub use batch::{Entry, StoredBatch};
 pub use ledger::Floor;
+pub use replica::Damage;
 pub(crate) use replica::Replica;
-pub use replica::{Damage, StoredBatch};
 
 use crate::world::{Failure, SimDisk};
 use ledger::{Depth, Ledger};
@@ -225,6 +229,11 @@ impl Checker {
                     is_guaranteed,
                 });
             }
+            ledger.cleanup.allow(&TopicSettings::resolve(
+                &topic.configs,
+                image.configs(),
+                &self.settings,
+            ));
             if has_changed {
                 ledger.verify(Depth::Everything)?;
             }
@@ -281,6 +290,13 @@ impl Checker {
         watermark: Offset,
     ) -> Verdict {
         self.with_ledger(partition, |ledger| ledger.read(epoch, batches, watermark))
+    }
+
+    /// Call before a request to delete records is sent.
+    pub fn allow_deletion(&mut self, partition: PartitionId, until: Offset) {
+        if let Some(ledger) = self.ledgers.get_mut(&partition) {
+            ledger.cleanup.allow_deletion(until);
+        }
     }
 
     /// Call before a lookup of the latest offset is sent.

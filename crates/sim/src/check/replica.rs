@@ -4,78 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use highwater_protocol::batch::{self, Batch, BatchHeader, HEADER_BYTES, INFLATED_BYTES_MAX};
 use highwater_protocol::{Offset, TopicId};
 
+use super::batch::{StoredBatch, end_of};
 use crate::world::{FileStatus, SimDisk};
 
 /// Names the topic, without which the segments beside it are no one's.
 const OWNER_FILE: &str = "partition.metadata";
-
-/// One whole batch, from a disk or from a response.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoredBatch {
-    pub header: BatchHeader,
-    bytes: Bytes,
-}
-
-impl StoredBatch {
-    /// The batches at the start of `bytes`, up to the first that is cut or corrupt.
-    pub fn parse_all(bytes: &Bytes) -> impl Iterator<Item = Self> {
-        let whole = batch::batches(bytes).map_while(Result::ok);
-        whole
-            .take_while(|batch| batch.verify().is_ok())
-            .map(|batch| Self {
-                header: batch.header,
-                bytes: bytes.slice_ref(batch.bytes),
-            })
-    }
-
-    /// The records' values, as text.
-    pub fn values(&self) -> Vec<String> {
-        let batch = Batch {
-            header: self.header,
-            bytes: &self.bytes,
-        };
-        let records = batch
-            .records(INFLATED_BYTES_MAX)
-            .expect("the batch was verified");
-        let values = records
-            .iter()
-            .map_while(Result::ok)
-            .map(|record| record.value.unwrap_or_default());
-        values
-            .map(|value| String::from_utf8_lossy(value).into_owned())
-            .collect()
-    }
-
-    /// The part that no broker may alter.
-    pub(super) fn records(&self) -> &[u8] {
-        &self.bytes[HEADER_BYTES..]
-    }
-}
-
-impl std::fmt::Display for StoredBatch {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (offset, epoch) = (self.header.base_offset, self.header.leader_epoch);
-        write!(
-            formatter,
-            "{:?} at offset {offset} in epoch {epoch}",
-            self.values()
-        )
-    }
-}
-
-/// The batch that starts at `offset`.
-pub(super) fn batch_at(log: &[StoredBatch], offset: Offset) -> Option<&StoredBatch> {
-    let found = log.binary_search_by_key(&offset, |batch| batch.header.base_offset);
-    found.ok().map(|index| &log[index])
-}
-
-pub(super) fn end_of(log: &[StoredBatch]) -> Offset {
-    log.last()
-        .map_or(Offset(0), |batch| batch.header.end_offset())
-}
 
 struct Segment {
     path: PathBuf,
@@ -91,15 +26,26 @@ pub(crate) struct Replica {
     directory: PathBuf,
     topic: TopicId,
     segments: Vec<Segment>,
-    /// Consecutive from offset 0. Whatever lies beyond a gap is left out.
+    /// Whether the broker may delete and replace segments.
+    pub is_bounded: bool,
+    /// Where its first segment starts.
+    pub base: Offset,
+    /// Consecutive from `base`. Whatever lies beyond a gap is left out.
     pub batches: Vec<StoredBatch>,
     /// How many of `batches` are known to match the committed log.
     pub(super) matched: usize,
     /// How many of `batches` have been compared with what others hold in their epochs.
     pub(super) attributed: usize,
+    /// Whether batches have gone since its keys were last checked.
+    pub(super) was_cut: bool,
     /// What the segments that were damaged on purpose held before. The broker must treat
     /// them as still that long, and so does the checker.
-    scars: BTreeMap<PathBuf, Bytes>,
+    scars: BTreeMap<PathBuf, Scar>,
+}
+
+struct Scar {
+    status: FileStatus,
+    content: Bytes,
 }
 
 impl Replica {
@@ -109,11 +55,26 @@ impl Replica {
             directory,
             topic,
             segments: Vec::new(),
+            is_bounded: false,
+            base: Offset(0),
             batches: Vec::new(),
             matched: 0,
             attributed: 0,
+            was_cut: false,
             scars: BTreeMap::new(),
         }
+    }
+
+    pub fn end(&self) -> Offset {
+        end_of(&self.batches).max(self.base)
+    }
+
+    /// The scars of the files that the broker has neither deleted nor replaced.
+    fn open_scars(&self) -> impl Iterator<Item = (&PathBuf, &Scar)> {
+        self.scars.iter().filter(|(path, scar)| {
+            let file = self.disk.status(path);
+            !self.is_bounded || file.is_some_and(|file| file.id == scar.status.id)
+        })
     }
 
     /// Whether losing `path` costs this replica records.
@@ -129,13 +90,9 @@ impl Replica {
         files.retain(|(path, _)| is_ours && is_segment(path));
 
         // A scarred segment never changes, whatever becomes of its file.
-        for known in self
-            .segments
-            .iter()
-            .filter(|known| self.scars.contains_key(&known.path))
-        {
-            files.retain(|(path, _)| *path != known.path);
-            files.push((known.path.clone(), known.status));
+        for (scarred, scar) in self.open_scars() {
+            files.retain(|(path, _)| path != scarred);
+            files.push((scarred.clone(), scar.status));
         }
         files.sort_by(|(a, _), (b, _)| a.cmp(b));
 
@@ -148,32 +105,53 @@ impl Replica {
             self.matched = self.matched.min(self.batches.len());
             self.attributed = self.attributed.min(self.batches.len());
             self.segments.truncate(kept);
-            self.scars
-                .retain(|path, _| self.segments.iter().any(|known| known.path == *path));
+            self.was_cut = true;
+            if !self.is_bounded {
+                self.scars
+                    .retain(|path, _| self.segments.iter().any(|known| known.path == *path));
+            }
+        }
+        if self.segments.is_empty() {
+            self.base = Offset(0);
         }
 
         self.read_appended();
         for (path, status) in files.into_iter().skip(kept) {
-            let base = path
+            let stem = path
                 .file_stem()
                 .and_then(|stem| stem.to_str()?.parse().ok());
-            if base != Some(end_of(&self.batches).0) {
-                break;
+            let base = Offset(stem.expect("a segment is named by its offset"));
+            // A power cut can bring back any of the segments that were deleted or joined.
+            if base < self.end() {
+                continue;
+            } else if base > self.end() {
+                if !self.is_bounded
+                    || !(self.segments.is_empty() || Some(base) <= self.synced_end())
+                {
+                    break;
+                }
+                (self.base, self.matched, self.attributed) = (base, 0, 0);
+                self.segments.clear();
+                self.batches.clear();
             }
-            let first_batch = self.batches.len();
+            let scar = self.open_scars().find(|(scarred, _)| **scarred == path);
+            let content = scar.map(|(_, scar)| scar.content.clone());
             self.segments.push(Segment {
                 path,
                 status,
                 parsed_bytes: 0,
-                first_batch,
+                first_batch: self.batches.len(),
             });
-            self.read_appended();
+            match content {
+                Some(content) => self.take_in(&content),
+                None => self.read_appended(),
+            }
         }
     }
 
     /// A cheap look at the last known segment only.
     pub(super) fn read_appended(&mut self) {
-        let Some(segment) = self.segments.last_mut() else {
+        let Some(segment) = self.segments.last() else {
             return;
         };
         let status = self.disk.status(&segment.path);
@@ -183,10 +161,15 @@ impl Replica {
             return;
         }
         let bytes = self.disk.read_from(&segment.path, segment.parsed_bytes);
-        for batch in StoredBatch::parse_all(&bytes.unwrap_or_default().into()) {
-            if batch.header.base_offset != end_of(&self.batches) {
+        self.take_in(&bytes.unwrap_or_default().into());
+    }
+
+    fn take_in(&mut self, bytes: &Bytes) {
+        for batch in StoredBatch::parse_all(bytes) {
+            let is_next = batch.header.base_offset == self.end();
+            let Some(segment) = self.segments.last_mut().filter(|_| is_next) else {
                 break;
-            }
+            };
             segment.parsed_bytes += batch.header.size as u64;
             self.batches.push(batch);
         }
@@ -216,7 +199,7 @@ impl Replica {
             self.segments.get(next.checked_sub(1)?)?,
             self.segments.get(next)?.first_batch,
         );
-        if end > self.matched || next >= self.segments_in_state()? {
+        if end > self.matched || end_of(&self.batches[..end]) >= self.synced_end()? {
             return None;
         }
 
@@ -232,24 +215,30 @@ impl Replica {
         match damage {
             Damage::FlipBit => self.disk.flip_bit(&segment.path, bit),
             Damage::CutSegment => self.disk.cut_file(&segment.path, bit / 8),
+            // Where the broker deletes segments too, a missing one would pass for its doing.
+            Damage::RemoveSegment if self.is_bounded => self.disk.cut_file(&segment.path, 0),
             Damage::RemoveSegment => self.disk.remove_file(&segment.path),
         }
         .ok()?;
-        self.scars
-            .insert(segment.path.clone(), content.concat().into());
+        let scar = Scar {
+            status: segment.status,
+            content: content.concat().into(),
+        };
+        self.scars.insert(segment.path.clone(), scar);
         Some(())
     }
 
-    /// The count with which `log.state` begins, after its magic and version.
-    fn segments_in_state(&self) -> Option<usize> {
+    /// The second of the two offsets with which `log.state` begins, after its magic and version.
+    fn synced_end(&self) -> Option<Offset> {
         let state = self.disk.read_from(self.directory.join("log.state"), 6)?;
-        postcard::from_bytes(&state).ok()
+        let (_start, end): (Offset, Offset) = postcard::from_bytes(&state).ok()?;
+        Some(end)
     }
 
     /// The batches that its files should hold, and do not.
     pub(super) fn unrepaired(&self) -> Vec<StoredBatch> {
         let mut lacking = Vec::new();
-        for (path, content) in &self.scars {
+        for (path, Scar { content, .. }) in self.open_scars() {
             let found = self.disk.read_from(path, 0).unwrap_or_default();
             let mut position = 0;
             for batch in StoredBatch::parse_all(content) {
@@ -265,7 +254,7 @@ impl Replica {
 
     /// Undoes the damage from outside.
     pub(super) fn restore(&mut self) {
-        for (path, content) in &self.scars {
+        for (path, Scar { content, .. }) in self.open_scars() {
             let _ = self.disk.restore_file(path, content);
         }
     }

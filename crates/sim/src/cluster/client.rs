@@ -105,7 +105,8 @@ impl Client {
         broker: NodeId,
         partition: PartitionId,
     ) -> Result<Offset, ClientError> {
-        let request = requests::latest_offset(&self.cluster.topic_name(partition), partition.index);
+        let topic = self.cluster.topic_name(partition);
+        let request = requests::list_offset(&topic, partition.index, requests::LATEST_TIMESTAMP);
         let floor = self.cluster.checker().floor(partition);
         let response = self.request(broker, &request).await?;
         let answer = &response.topics[0].partitions[0];
@@ -114,6 +115,33 @@ impl Client {
         self.cluster
             .check(|checker| checker.looked_up(partition, floor, epoch, latest));
         Ok(latest)
+    }
+
+    pub async fn earliest_offset(
+        &mut self,
+        broker: NodeId,
+        partition: PartitionId,
+    ) -> Result<Offset, ClientError> {
+        let topic = self.cluster.topic_name(partition);
+        let request = requests::list_offset(&topic, partition.index, requests::EARLIEST_TIMESTAMP);
+        let response = self.request(broker, &request).await?;
+        let answer = &response.topics[0].partitions[0];
+        ClientError::check(answer.error_code).map(|()| Offset(answer.offset))
+    }
+
+    /// Returns the lowest start of any running replica.
+    pub async fn delete_records(
+        &mut self,
+        broker: NodeId,
+        partition: PartitionId,
+        until: Offset,
+    ) -> Result<Offset, ClientError> {
+        self.cluster.checker().allow_deletion(partition, until);
+        let topic = self.cluster.topic_name(partition);
+        let request = requests::delete_records(&topic, partition.index, until);
+        let response = self.request(broker, &request).await?;
+        let answer = &response.topics[0].partitions[0];
+        ClientError::check(answer.error_code).map(|()| Offset(answer.low_watermark))
     }
 }
 

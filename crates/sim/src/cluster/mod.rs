@@ -208,6 +208,7 @@ impl Cluster {
             directory,
             partition.topic,
         );
+        replica.is_bounded = true;
         replica.refresh();
         replica.batches
     }

@@ -29,7 +29,8 @@ impl Plan {
             brokers: 3,
             controllers: 1,
             is_combined: false,
-            settings: Configs::new(),
+            // Records carry a time long past.
+            settings: Configs::from([("log.retention.ms".to_owned(), "-1".to_owned())]),
             node_settings: BTreeMap::new(),
         }
     }

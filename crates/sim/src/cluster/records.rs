@@ -58,38 +58,38 @@ impl Cluster {
     /// Waits until a consumer can read the record at `offset`, and returns its value.
     pub async fn read(&self, partition: PartitionId, offset: Offset) -> String {
         let read = async || {
-            let batch = self
-                .fetch_from_leader(partition, offset)
-                .await?
-                .into_iter()
-                .next()?;
-            batch
-                .values()
-                .into_iter()
-                .nth((offset - batch.header.base_offset) as usize)
+            let batches = self.fetch_from_leader(partition, offset).await?;
+            let mut entries = batches.first()?.entries().into_iter();
+            let value = entries.find(|entry| entry.offset == offset)?.value?;
+            String::from_utf8(value).ok()
         };
         self.eventually(&format!("the record at offset {offset}"), read)
             .await
     }
 
-    /// All values up to the latest offset.
+    /// All records from the earliest offset to the latest, written as for [`requests::batch`].
     pub async fn read_all(&self, partition: PartitionId) -> Vec<String> {
-        let (latest, mut values) = (self.latest_offset(partition).await, Vec::new());
-        while (values.len() as i64) < latest.0 {
-            let from = Offset(values.len() as i64);
+        let (latest, mut next) = (self.latest_offset(partition).await, Offset(0));
+        let mut entries = Vec::new();
+        while next < latest {
             let fetch = async || {
-                self.fetch_from_leader(partition, from)
-                    .await
-                    .filter(|batches| !batches.is_empty())
+                let leader = self.state(partition).leader?;
+                let from = next.max(
+                    self.client()
+                        .earliest_offset(leader, partition)
+                        .await
+                        .ok()?,
+                );
+                let batches = self.fetch_from_leader(partition, from).await?;
+                let end = batches.last().map_or(from, |last| last.header.end_offset());
+                (end > next).then_some((from, batches, end))
             };
-            values.extend(
-                self.eventually("committed records", fetch)
-                    .await
-                    .iter()
-                    .flat_map(StoredBatch::values),
-            );
+            let (from, batches, end) = self.eventually("committed records", fetch).await;
+            let read = batches.iter().flat_map(StoredBatch::entries);
+            entries.extend(read.filter(|entry| entry.offset >= from));
+            next = end;
         }
-        values
+        entries.iter().map(ToString::to_string).collect()
     }
 
     /// Waits until the leader can tell the latest offset.

@@ -7,6 +7,9 @@ use highwater_protocol::batch::{BatchBuilder, Producer};
 use highwater_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use highwater_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use highwater_protocol::messages::delete_topics_request::DeleteTopicState;
 use highwater_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use highwater_protocol::messages::incremental_alter_configs_request::{
@@ -17,7 +20,8 @@ use highwater_protocol::messages::produce_request::{PartitionProduceData, TopicP
 use highwater_protocol::messages::*;
 use highwater_protocol::{KafkaRequest, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, text};
 
-const LATEST_TIMESTAMP: i64 = -1;
+pub const LATEST_TIMESTAMP: i64 = -1;
+pub const EARLIEST_TIMESTAMP: i64 = -2;
 const TOPIC_RESOURCE: i8 = 2;
 const ADMIN_TIMEOUT_MS: i32 = 3000;
 const FETCH_BYTES_MAX: i32 = 1 << 20;
@@ -36,10 +40,15 @@ pub fn version_of<R: KafkaRequest>() -> i16 {
     R::VERSIONS.max
 }
 
+/// Each of `values` is a value alone, `key=value`, or `key=` for a tombstone.
 pub fn batch(values: &[impl AsRef<str>], producer: Option<Producer>) -> Bytes {
     let mut builder = BatchBuilder::new(RECORD_TIMESTAMP_MS);
     for value in values {
-        builder.push(None, Some(value.as_ref().as_bytes()));
+        let (key, value) = match value.as_ref().split_once('=') {
+            Some((key, value)) => (Some(key), Some(value).filter(|value| !value.is_empty())),
+            None => (None, Some(value.as_ref())),
+        };
+        builder.push(key.map(str::as_bytes), value.map(str::as_bytes));
     }
     builder.finish(producer).freeze()
 }
@@ -77,15 +86,27 @@ pub fn fetch(partition: PartitionId, epoch: LeaderEpoch, offset: Offset) -> Fetc
         .with_topics(vec![topic])
 }
 
-pub fn latest_offset(topic: &str, index: i32) -> ListOffsetsRequest {
+pub fn list_offset(topic: &str, index: i32, timestamp: i64) -> ListOffsetsRequest {
     let wanted = ListOffsetsPartition::default()
         .with_partition_index(index)
-        .with_timestamp(LATEST_TIMESTAMP);
+        .with_timestamp(timestamp);
     let topic = ListOffsetsTopic::default()
         .with_name(text(topic).into())
         .with_partitions(vec![wanted]);
     ListOffsetsRequest::default()
         .with_replica_id(NodeId::to_wire(None).into())
+        .with_topics(vec![topic])
+}
+
+pub fn delete_records(topic: &str, index: i32, offset: Offset) -> DeleteRecordsRequest {
+    let wanted = DeleteRecordsPartition::default()
+        .with_partition_index(index)
+        .with_offset(offset.0);
+    let topic = DeleteRecordsTopic::default()
+        .with_name(text(topic).into())
+        .with_partitions(vec![wanted]);
+    DeleteRecordsRequest::default()
+        .with_timeout_ms(ADMIN_TIMEOUT_MS)
         .with_topics(vec![topic])
 }
 

@@ -195,7 +195,7 @@ async fn has_recovered(
     }
     let mut client = cluster.client().with_timeout(WRITE_TIMEOUT);
     let batch = requests::batch(
-        &[format!("recovered at {:?}", cluster.world().elapsed())],
+        &[format!("recovered={:?}", cluster.world().elapsed())],
         None,
     );
     client

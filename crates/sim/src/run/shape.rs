@@ -1,9 +1,25 @@
 //! Draws a run's topology, settings and topics.
 
+use highwater_metadata::settings::keys;
 use highwater_protocol::{NodeId, PartitionId};
 
 use crate::cluster::{Cluster, Plan};
 use crate::world::{Chance, Options};
+
+/// How a topic stays bounded, if it does.
+const CLEANUPS: &[&[(&str, &str)]] = &[
+    &[],
+    &[],
+    &[],
+    &[("retention.bytes", "5000")],
+    &[("retention.ms", "1000")],
+    &[("cleanup.policy", "compact")],
+    &[("cleanup.policy", "compact")],
+    &[
+        ("cleanup.policy", "compact,delete"),
+        ("retention.bytes", "5000"),
+    ],
+];
 
 pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
     let brokers = chance.pick(&[3, 3, 4, 5]);
@@ -12,6 +28,11 @@ pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
         .controllers(chance.pick(&[1, 1, 3, 3, 3, 5]));
     let plan = if chance.one_in(2) {
         plan.combined()
+    } else {
+        plan
+    };
+    let plan = if chance.one_in(2) {
+        plan.set("replica.selector.class", keys::RACK_AWARE_SELECTOR)
     } else {
         plan
     };
@@ -52,6 +73,19 @@ pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
         .set("auto.create.topics.enable", false)
         .set("offsets.topic.num.partitions", chance.within(1..=2))
         .set("offsets.topic.replication.factor", 3)
+        .set("log.retention.check.interval.ms", chance.pick(&[400, 3000]))
+        // The checker looks at every disk between two passes, so it sees every tombstone.
+        .set("log.cleaner.backoff.ms", chance.pick(&[1100, 2500]))
+        .set("log.cleaner.delete.retention.ms", chance.pick(&[0, 3000]))
+        .set("log.cleaner.min.cleanable.ratio", chance.pick(&[0.01, 0.5]))
+        .set(
+            "log.cleaner.max.compaction.lag.ms",
+            chance.pick(&[3000, i64::MAX]),
+        )
+        .set(
+            "log.cleaner.dedupe.buffer.size",
+            chance.pick(&[2000, 1 << 20]),
+        )
         .set("group.min.session.timeout.ms", 0)
         .set("group.initial.rebalance.delay.ms", 0)
 }
@@ -70,10 +104,11 @@ pub(super) async fn create_topics(cluster: &Cluster, chance: &mut Chance) -> Vec
         let assignment: Vec<_> = (0..count)
             .map(|_| draw_replicas(chance, &brokers, factor))
             .collect();
-        let configs = [
+        let mut configs = vec![
             ("min.insync.replicas", &*min_isr),
             ("unclean.leader.election.enable", &*is_unclean),
         ];
+        configs.extend(chance.pick(CLEANUPS));
         cluster.world().note(format!(
             "topic {name} is to be {assignment:?}, with {configs:?}"
         ));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use highwater_protocol::messages::FetchRequest;
 use highwater_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use highwater_protocol::messages::fetch_response::PartitionData;
-use highwater_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
+use highwater_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, text};
 use tokio::time::{Instant, sleep};
 
 use super::Actor;
@@ -20,6 +20,7 @@ const NO_SESSION: i32 = -1;
 type Positions = BTreeMap<PartitionId, (LeaderEpoch, Offset)>;
 
 struct Session {
+    rack: &'static str,
     id: i32,
     epoch: i32,
     /// What the broker remembers.
@@ -50,6 +51,7 @@ impl Session {
         let request = FetchRequest::default()
             .with_session_id(self.id)
             .with_session_epoch(self.epoch)
+            .with_rack_id(text(self.rack))
             .with_min_bytes(1)
             .with_max_bytes(bytes_max * 2)
             .with_topics(topics.collect())
@@ -63,11 +65,12 @@ impl Session {
 }
 
 impl Actor {
-    /// Reads whatever this broker believes that it leads.
+    /// Reads whatever this broker believes that it leads, and with a rack all that it holds.
     pub(super) async fn consume(mut self, broker: NodeId, has_session: bool) {
         loop {
             let epoch = if has_session { 0 } else { NO_SESSION };
             let mut session = Session {
+                rack: self.chance.pick(&["", "", "elsewhere"]),
                 id: 0,
                 epoch,
                 known: Positions::new(),
@@ -84,8 +87,14 @@ impl Actor {
     ) -> Result<(), ClientError> {
         let mut wanted = Positions::new();
         for (id, route) in self.routes_from(broker).await? {
-            if route.leader == broker && self.partitions.contains(&id) {
-                wanted.insert(id, (route.epoch, self.starting_offset(id)));
+            if (route.leader == broker || !session.rack.is_empty()) && self.partitions.contains(&id)
+            {
+                let earliest = self.client.earliest_offset(broker, id).await;
+                if let Err(error @ ClientError::NoAnswer(_)) = earliest {
+                    return Err(error);
+                }
+                let offset = self.starting_offset(id).max(earliest.unwrap_or_default());
+                wanted.insert(id, (route.epoch, offset));
             }
         }
 
@@ -142,8 +151,13 @@ impl Actor {
                     .last()
                     .map_or(*offset, |batch| batch.header.end_offset());
             }
-            Err(ClientError::Refused(ErrorCode::OffsetOutOfRange)) => *offset = Offset(0),
-            Err(_) => {
+            Err(error) => {
+                // After an unclean election the log may end before where it had come to.
+                if error == ClientError::Refused(ErrorCode::OffsetOutOfRange)
+                    && !self.cluster.is_intact(id)
+                {
+                    self.progress.consumed.lock().remove(&id);
+                }
                 wanted.remove(&id);
                 return;
             }

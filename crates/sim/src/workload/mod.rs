@@ -2,6 +2,7 @@
 
 mod admin;
 mod consumer;
+mod deleter;
 mod group;
 mod group_sharing;
 mod producers;
@@ -57,15 +58,17 @@ impl Actor {
         sleep(self.chance.millis(20..=400)).await;
     }
 
-    /// Values that no other batch has.
+    /// Records that no other batch has, but for tombstones, with a few keys.
     fn new_values(&mut self) -> Vec<String> {
         let padding = "-".repeat(self.chance.pick(&[0, 0, 20, 150]));
         let count = self.chance.within(1..=3);
         let value = |_| {
-            format!(
-                "{}{padding}",
-                self.progress.values_made.fetch_add(1, Ordering::Relaxed)
-            )
+            let number = self.progress.values_made.fetch_add(1, Ordering::Relaxed);
+            let keys = self.chance.pick(&[3, 40]);
+            match (self.chance.within(0..=keys), self.chance.one_in(6)) {
+                (key, true) => format!("{key}="),
+                (key, false) => format!("{key}={number}{padding}"),
+            }
         };
         (0..count).map(value).collect()
     }
@@ -110,6 +113,9 @@ impl Workload {
                 if chance.one_in(2) {
                     writers.push(host.spawn(actor(pause_max_ms).write(partition, acks)));
                 }
+            }
+            if chance.one_in(6) {
+                writers.push(host.spawn(actor(5000).delete_records(partition)));
             }
             readers.push(host.spawn(actor(600).poll_latest_offset(partition)));
         }

@@ -3,6 +3,7 @@
 //! A story asserts that it reached the dangerous state, and then that the outcome is safe.
 //! The simulator's checks look on throughout.
 
+mod cleanup;
 mod crashes;
 mod membership;
 mod stage;

@@ -1,0 +1,106 @@
+//! A batch as the checker holds it.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use highwater_protocol::Offset;
+use highwater_protocol::batch::{
+    self, Batch, BatchHeader, HEADER_BYTES, INFLATED_BYTES_MAX, Record,
+};
+
+/// One whole batch, from a disk or from a response.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredBatch {
+    pub header: BatchHeader,
+    pub(super) bytes: Bytes,
+}
+
+/// One record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub offset: Offset,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl StoredBatch {
+    /// The batches at the start of `bytes`, up to the first that is cut or corrupt.
+    pub fn parse_all(bytes: &Bytes) -> impl Iterator<Item = Self> {
+        let whole = batch::batches(bytes).map_while(Result::ok);
+        whole
+            .take_while(|batch| batch.verify().is_ok())
+            .map(|batch| Self {
+                header: batch.header,
+                bytes: bytes.slice_ref(batch.bytes),
+            })
+    }
+
+    /// The records' values, as text.
+    pub fn values(&self) -> Vec<String> {
+        let values = self
+            .entries()
+            .into_iter()
+            .map(|entry| entry.value.unwrap_or_default());
+        values
+            .map(|value| String::from_utf8_lossy(&value).into_owned())
+            .collect()
+    }
+
+    pub fn entries(&self) -> Vec<Entry> {
+        let batch = Batch {
+            header: self.header,
+            bytes: &self.bytes,
+        };
+        let records = batch
+            .records(INFLATED_BYTES_MAX)
+            .expect("the batch was verified");
+        let entry = |record: Record| Entry {
+            offset: record.offset,
+            key: record.key.map(<[u8]>::to_vec),
+            value: record.value.map(<[u8]>::to_vec),
+        };
+        records.iter().map_while(Result::ok).map(entry).collect()
+    }
+
+    pub(super) fn offsets(&self) -> Range<Offset> {
+        self.header.base_offset..self.header.end_offset()
+    }
+
+    /// The part that only compaction may alter.
+    pub(super) fn records(&self) -> &[u8] {
+        &self.bytes[HEADER_BYTES..]
+    }
+}
+
+impl std::fmt::Display for StoredBatch {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (offset, epoch) = (self.header.base_offset, self.header.leader_epoch);
+        write!(
+            formatter,
+            "{:?} at offset {offset} in epoch {epoch}",
+            self.values()
+        )
+    }
+}
+
+/// The batch that holds `offset`.
+pub(super) fn batch_at(log: &[StoredBatch], offset: Offset) -> Option<&StoredBatch> {
+    let found = log.get(log.partition_point(|batch| batch.header.end_offset() <= offset));
+    found.filter(|batch| batch.header.base_offset <= offset)
+}
+
+pub(super) fn end_of(log: &[StoredBatch]) -> Offset {
+    log.last()
+        .map_or(Offset(0), |batch| batch.header.end_offset())
+}
+
+impl std::fmt::Display for Entry {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(key) = &self.key {
+            write!(formatter, "{}=", String::from_utf8_lossy(key))?;
+        }
+        formatter.write_str(&String::from_utf8_lossy(
+            self.value.as_deref().unwrap_or_default(),
+        ))
+    }
+}

@@ -1,0 +1,118 @@
+//! Retention and compaction remove only what every later leader would have removed too.
+
+use highwater_protocol::{ErrorCode, Offset, PartitionId};
+use highwater_sim::cluster::{A, Acks, B, C, ClientError, Cluster, MinIsr, Plan};
+use tokio::time::sleep;
+
+use crate::stage::{A_WHILE, Moves, tell_on};
+
+fn eager(plan: Plan) -> Plan {
+    plan.set("log.retention.check.interval.ms", 200)
+        .set("log.cleaner.backoff.ms", 1100)
+        .set("log.cleaner.min.cleanable.ratio", 0)
+        .set("log.cleaner.delete.retention.ms", 500)
+        .set("replica.high.watermark.checkpoint.interval.ms", 200)
+}
+
+async fn write(cluster: &Cluster, partition: PartitionId, records: &[&str]) {
+    for record in records {
+        cluster.produce(partition, record, Acks::All).await.unwrap();
+    }
+}
+
+async fn compacted_partition(cluster: &Cluster) -> PartitionId {
+    let configs = [("min.insync.replicas", "2"), ("cleanup.policy", "compact")];
+    cluster
+        .create_topic("prices", &[vec![A, B, C]], &configs)
+        .await[0]
+}
+
+/// KAFKA-13194: the cleaner let a record above the watermark displace a committed one.
+#[test]
+fn an_uncommitted_record_displaces_no_committed_one() {
+    tell_on(eager, async |cluster| {
+        let prices = compacted_partition(&cluster).await;
+        write(&cluster, prices, &["tea=1", "tea=2"]).await;
+        cluster.partition(A, B);
+        cluster.partition(A, C);
+        cluster.append(prices, "tea=doomed").await;
+        sleep(2 * A_WHILE).await;
+        assert_eq!(cluster.values_on_disk(A, prices), ["2", "doomed"]);
+
+        cluster.depose(A).await;
+        cluster.heal();
+        write(&cluster, prices, &["jam=3"]).await;
+        cluster.wait_for_values(A, prices, &["2", "3"]).await;
+    });
+}
+
+/// KAFKA-5634: retention moved a log's start past its watermark.
+#[test]
+fn retention_stops_at_a_watermark_that_stands_still() {
+    tell_on(eager, async |cluster| {
+        let orders = cluster.shared_partition(&[A, B, C], MinIsr(2)).await;
+        cluster.stop_replication();
+        cluster.append(orders, "uncommitted").await;
+        cluster.set_topic_config(orders, "retention.ms", "1").await;
+        sleep(A_WHILE).await;
+        assert_eq!(
+            cluster.client().earliest_offset(A, orders).await,
+            Ok(Offset(0))
+        );
+        let beyond = cluster.client().delete_records(A, orders, Offset(2)).await;
+        assert_eq!(
+            beyond,
+            Err(ClientError::Refused(ErrorCode::OffsetOutOfRange))
+        );
+
+        cluster.heal();
+        for broker in [A, B, C] {
+            cluster.wait_for_values(broker, orders, &[]).await;
+        }
+        assert_eq!(
+            cluster.client().earliest_offset(A, orders).await,
+            Ok(Offset(2))
+        );
+    });
+}
+
+#[test]
+fn a_replica_that_is_away_for_longer_than_tombstones_are_kept_brings_no_key_back() {
+    tell_on(eager, async |cluster| {
+        let prices = compacted_partition(&cluster).await;
+        write(&cluster, prices, &["tea=1", "jam=2"]).await;
+        cluster.stop(C).await;
+        write(&cluster, prices, &["tea="]).await;
+        sleep(3 * A_WHILE).await;
+        assert_eq!(cluster.read_all(prices).await, ["jam=2", "tea="]);
+
+        cluster.start(C);
+        for broker in [A, B, C] {
+            cluster.wait_for_values(broker, prices, &["2"]).await;
+        }
+    });
+}
+
+#[test]
+fn deleted_records_stay_deleted_after_a_failover_and_on_a_replica_that_was_away() {
+    tell_on(eager, async |cluster| {
+        let orders = cluster.shared_partition(&[A, B, C], MinIsr(2)).await;
+        cluster.stop(C).await;
+        write(&cluster, orders, &["read", "read too"]).await;
+        let deleted = cluster.client().delete_records(A, orders, Offset(3)).await;
+        assert_eq!(deleted, Ok(Offset(3)));
+        cluster.wait_for_values(A, orders, &[]).await;
+        write(&cluster, orders, &["unread"]).await;
+
+        cluster.start(C);
+        cluster.wait_for_isr(orders, [A, B, C]).await;
+        for (dead, successor) in [(A, B), (B, C)] {
+            cluster.kill(dead);
+            cluster.wait_for_leader_to_be(orders, successor).await;
+            assert_eq!(cluster.wait_for_serving_leader(orders).await, successor);
+            let earliest = cluster.client().earliest_offset(successor, orders).await;
+            assert_eq!(earliest, Ok(Offset(3)));
+            assert_eq!(cluster.values_on_disk(successor, orders), ["unread"]);
+        }
+    });
+}
