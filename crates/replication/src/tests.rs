@@ -20,6 +20,7 @@ struct Facts {
     log_end: i64,
     unsynced: i64,
     stall_max: Option<Duration>,
+    kept_waiting: Option<Instant>,
     active: BTreeMap<i32, i64>,
 }
 
@@ -33,6 +34,7 @@ impl Facts {
             stall_max: self.stall_max,
             lag_max: LAG_MAX,
             active_epoch,
+            kept_waiting: &|_| self.kept_waiting,
         })
     }
 }
@@ -47,6 +49,7 @@ impl Story {
             now: Instant::now(),
             log_end,
             unsynced: 0,
+            kept_waiting: None,
             stall_max: None,
             active: [(2, 1), (3, 1)].into(),
         };
@@ -254,6 +257,16 @@ fn a_stalled_follower_is_evicted_early_and_waits_longer_each_time_to_rejoin() {
         story.commit_isr(&[1, 2, 3]);
         story.stall();
     }
+}
+
+#[test]
+fn the_time_that_the_leaders_disk_takes_does_not_count_against_a_follower() {
+    let mut story = Story::with_a_stalled_follower(&[1, 2, 3]);
+    story.facts.kept_waiting = Some(story.facts.now + Duration::from_secs(5));
+    story.wait(5);
+    assert_eq!(story.proposed(), None);
+    story.wait(1);
+    assert_eq!(story.proposed(), Some(vec![1, 2]));
 }
 
 #[test]

@@ -58,12 +58,16 @@ pub(crate) enum Denied {
 
 impl ReadRequest<'_> {
     pub(super) fn read(&self, log: &Log, until: Offset) -> Read {
-        log.read(Span {
+        let span = Span {
             from: self.from,
             until,
             bytes_max: self.bytes_max,
             at_least_one: self.at_least_one,
-        })
+        };
+        match self.reader {
+            Reader::Consumer => log.read_records(span),
+            Reader::Follower(..) => log.read(span),
+        }
     }
 }
 

@@ -145,8 +145,12 @@ impl Actor {
         };
         match self.cluster.heard_fetch(id, *epoch, answer) {
             Ok((batches, _)) => {
+                let image = self.cluster.image();
+                let has_gaps = image
+                    .topic(id.topic)
+                    .is_some_and(|topic| topic.configs.contains_key("cleanup.policy"));
                 self.cluster
-                    .judge(check_continuity(*offset, &batches, answer));
+                    .judge(check_continuity(*offset, &batches, answer, has_gaps));
                 *offset = batches
                     .last()
                     .map_or(*offset, |batch| batch.header.end_offset());
@@ -181,17 +185,25 @@ impl Actor {
     }
 }
 
-fn check_continuity(asked: Offset, batches: &[StoredBatch], answer: &PartitionData) -> Verdict {
+/// A compacted log `has_gaps`.
+fn check_continuity(
+    asked: Offset,
+    batches: &[StoredBatch],
+    answer: &PartitionData,
+    has_gaps: bool,
+) -> Verdict {
     let headers: Vec<_> = batches.iter().map(|batch| batch.header).collect();
     let whole_bytes: usize = headers.iter().map(|header| header.size).sum();
+    let follows = |end: Offset, base: Offset| end == base || (has_gaps && end < base);
     ensure!(
         whole_bytes == answer.records.as_ref().map_or(0, |records| records.len())
             && headers
                 .first()
-                .is_none_or(|first| (first.base_offset..first.end_offset()).contains(&asked))
+                .is_none_or(|first| asked < first.end_offset()
+                    && follows(asked, first.base_offset.max(asked)))
             && headers
                 .windows(2)
-                .all(|pair| pair[0].end_offset() == pair[1].base_offset),
+                .all(|pair| follows(pair[0].end_offset(), pair[1].base_offset)),
         "reads-are-consecutive",
         "a fetch from offset {asked} gave {headers:?}"
     );

@@ -43,6 +43,7 @@ static WRITTEN: LazyLock<Files> = LazyLock::new(|| {
     let mut log = directory.create(ReplicaName { topic, id }).unwrap();
     log.configure(LogSettings {
         segment_bytes: 400,
+        segment_ms: i64::MAX,
         index_interval_bytes: 50,
     });
     for number in 0..BATCHES {
@@ -53,6 +54,7 @@ static WRITTEN: LazyLock<Files> = LazyLock::new(|| {
         log.append(batch(number), epoch, Offset(0), 0).unwrap();
     }
     let listed = Listed {
+        log_start: log.listed_start(),
         log_end: log.end(),
         id,
         high_watermark: Offset(SYNCED_BATCHES),
@@ -191,8 +193,14 @@ fn read_back(log: &Log, is_forged: bool) -> Result<(), StorageError> {
             Read::Ready(read) => read,
             Read::Cold(read) => read.run()?.unwrap(),
         };
-        let by_time = log.search_time(offset * 10).map(|search| search.run());
-        let by_time = by_time.transpose()?.flatten().map(|found| found.offset);
+        let by_time = log
+            .search_time(Some(offset * 10))
+            .map(|search| search.run());
+        let by_time = by_time
+            .transpose()?
+            .flatten()
+            .flatten()
+            .map(|found| found.offset);
         if is_forged {
             continue;
         }

@@ -95,6 +95,8 @@ impl View {
 pub struct ColdRead {
     view: View,
     span: Span,
+    /// For a read that passes over empty batches, the later segments that it may reach.
+    onward: Option<Vec<View>>,
 }
 
 impl Log {
@@ -106,9 +108,35 @@ impl Log {
             Some(batches) => Read::Ready(batches),
             None => {
                 let view = self.view(&self.segments[self.segment_of(span.from)]);
-                Read::Cold(Box::new(ColdRead { view, span }))
+                Read::Cold(Box::new(ColdRead {
+                    view,
+                    span,
+                    onward: None,
+                }))
             }
         }
+    }
+
+    /// As `read`, but it starts at the first batch that has a record, if there is any.
+    /// Some consumers never get past an answer that has only empty batches.
+    pub fn read_records(&self, span: Span) -> Read {
+        let mut read = self.read(span);
+        if let Read::Cold(cold) = &mut read
+            && cold.view.segment.extent.is_thinned
+        {
+            let later = &self.segments[self.segment_of(span.from) + 1..];
+            let may_be_empty =
+                |segment: &&Segment| segment.extent.max_timestamp < 0 && segment.extent.is_thinned;
+            let count = later.iter().take_while(may_be_empty).count() + 1;
+            cold.onward = Some(
+                later
+                    .iter()
+                    .take(count)
+                    .map(|segment| self.view(segment))
+                    .collect(),
+            );
+        }
+        read
     }
 
     pub(super) fn view(&self, segment: &Segment) -> View {
@@ -125,9 +153,12 @@ impl Log {
 impl ColdRead {
     /// The most that it returns, but for a first batch that is larger.
     pub fn bytes_max(&self) -> usize {
-        self.span
-            .bytes_max
-            .min(self.view.segment.extent.size as usize)
+        let sizes = self.views().map(|view| view.segment.extent.size as usize);
+        self.span.bytes_max.min(sizes.fold(0, Ord::max))
+    }
+
+    fn views(&self) -> impl Iterator<Item = &View> {
+        [&self.view].into_iter().chain(self.onward.iter().flatten())
     }
 
     /// Lowers the limit, for a response that has filled up since the read was planned.
@@ -138,21 +169,42 @@ impl ColdRead {
     /// Reads from one segment and verifies every checksum. `None` if the log changed
     /// under it. Blocks.
     pub fn run(&self) -> Result<Option<Batches>, StorageError> {
-        self.view.confirm(self.read())
+        for view in self.views().filter(|_| self.onward.is_some()) {
+            match view.confirm(self.first_record(view))? {
+                None => return Ok(None),
+                Some(Some(from)) => return view.confirm(self.read(view, from)),
+                Some(None) => {}
+            }
+        }
+        self.view.confirm(self.read(&self.view, self.span.from))
     }
 
-    fn read(&self) -> Result<Batches, StorageError> {
+    /// Where the first readable batch with a record starts, if it is in this segment.
+    fn first_record(&self, view: &View) -> Result<Option<Offset>, StorageError> {
+        let mut scanner = view.segment.seek(self.span.from)?.expecting(&view.epochs);
+        while let Some(header) = scanner.peek()? {
+            if header.record_count > 0 {
+                let is_readable = header.end_offset() <= self.span.until;
+                return Ok(is_readable.then_some(header.base_offset.max(self.span.from)));
+            }
+            // Only its checksum shows that it is empty.
+            scanner.take(&header)?;
+        }
+        Ok(None)
+    }
+
+    fn read(&self, view: &View, from: Offset) -> Result<Batches, StorageError> {
         let Span {
-            from,
             until,
             bytes_max,
             at_least_one,
+            ..
         } = self.span;
-        let mut batches = Batches::none(from);
+        let mut batches = Batches::none(self.span.from);
         if bytes_max == 0 && !at_least_one {
             return Ok(batches);
         }
-        let mut scanner = self.view.segment.seek(from)?.expecting(&self.view.epochs);
+        let mut scanner = view.segment.seek(from)?.expecting(&view.epochs);
         if let Some(first) = scanner.peek()?
             && (first.size <= bytes_max || at_least_one)
         {

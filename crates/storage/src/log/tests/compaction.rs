@@ -155,6 +155,36 @@ fn only_the_last_record_of_each_key_stays_and_at_its_own_offset_and_time() {
 }
 
 #[test]
+fn a_consumer_gets_the_next_record_from_any_offset_however_little_it_asks_for() {
+    let mut fixture = Fixture::with_batches(0);
+    for number in 0..200 {
+        let key = if number % 90 == 0 { number } else { -1 };
+        fixture.write(number / 30, None, &[(key.to_string(), Some(String::new()))]);
+    }
+    fixture.close_segment();
+    fixture.compact(RULES);
+    let first_batch = |from, until| {
+        let (from, until) = (Offset(from), Offset(until));
+        let span = Span {
+            from,
+            until,
+            bytes_max: 1,
+            at_least_one: true,
+        };
+        let Read::Cold(read) = fixture.log.read_records(span) else {
+            panic!("the tail is empty")
+        };
+        BatchHeader::parse(&read.run().unwrap().unwrap().buffers[0]).unwrap()
+    };
+    for from in 0..200 {
+        let next = [0, 90, 180, 199].into_iter().find(|&kept| kept >= from);
+        assert_eq!(Some(first_batch(from, 200).base_offset.0), next);
+    }
+    // With no record to come, the empty batches take it to the end.
+    assert_eq!(first_batch(1, 90).base_offset, Offset(1));
+}
+
+#[test]
 fn nothing_is_displaced_by_a_record_that_is_uncommitted_unsynced_or_too_young() {
     let reference = Fixture::with_keys(200);
     let (before, third) = (reference.records(), reference.log.segments[2].extent);
