@@ -203,11 +203,12 @@ def migrating(client: Client) -> None:
     new.beat("takes over")
     group.describe_consumers("mixed")
 
-    for label, fields in {
+    faults: dict[str, Message] = {
         "wrong generation": {"generation_id": 99},
         "unknown member": {"member_id": "nobody"},
         "member of the other protocol": {"member_id": "new", "generation_id": new.epoch},
-    }.items():
+    }
+    for label, fields in faults.items():
         old.heartbeat(label, **fields)
         old.sync(label, **fields)
         old.commit(label, topic, **fields)
