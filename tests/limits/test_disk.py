@@ -2,15 +2,18 @@
 
 import itertools
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness.child import run
 from harness.processes import ProcessCluster
 from harness.state import wait_for_full_isr, wait_for_partitions
+from harness.waiting import wait_for
 from limits import messages
 from limits.capped import CappedHighwater
 from limits.messages import MIB, Error
@@ -52,7 +55,7 @@ def test_a_full_disk_moves_leadership_loses_nothing_and_recovers(
     small_disk: Path, tmp_path: Path
 ) -> None:
     ballast = small_disk / "ballast"
-    ballast.write_bytes(bytes(14 * MIB))
+    ballast.write_bytes(bytes(13 * MIB))
     cluster = ProcessCluster(CappedHighwater(), tmp_path, disks={1: small_disk})
     with closing(cluster):
         cluster.start_all()
@@ -92,3 +95,39 @@ def test_a_full_disk_moves_leadership_loses_nothing_and_recovers(
             for offset, batch in enumerate(acknowledged):
                 [read] = peer.fetch(messages.fetch("orders", [index], offset, each_max=1))
                 assert read[16:] == batch[16:]
+
+
+def test_a_shorter_retention_frees_a_disk_that_its_only_segment_has_filled(
+    small_disk: Path, tmp_path: Path
+) -> None:
+    intervals = ["log.retention.check.interval.ms", "replica.high.watermark.checkpoint.interval.ms"]
+    cluster = ProcessCluster(
+        CappedHighwater(),
+        tmp_path,
+        brokers=1,
+        settings=dict.fromkeys(intervals, 200),
+        disks={1: small_disk},
+    )
+
+    def write(size: int) -> tuple[int, int]:
+        batch = messages.batch(messages.record(bytes(size)))
+        with Peer(cluster.bootstrap) as peer:
+            [outcome] = peer.produce(messages.produce("orders", [(0, batch)]))
+        return outcome
+
+    with closing(cluster):
+        cluster.start_all()
+        create_topic(cluster.bootstrap, "orders", partitions=1)
+        wait_for("the reserve", (cluster.processes[1].data / "highwater.reserve").exists, bool)
+        written = 0
+        for size in (500_000, 20_000, 1000):
+            while write(size)[0] == Error.NONE:
+                written += 1
+        assert shutil.disk_usage(small_disk).free == 0
+
+        entry = ConfigEntry("retention.ms", "1", incremental_operation=AlterConfigOpType.SET)
+        admin = AdminClient({"bootstrap.servers": cluster.bootstrap})
+        resource = ConfigResource("topic", "orders", incremental_configs=[entry])
+        admin.incremental_alter_configs([resource])[resource].result()
+        wait_for("space", lambda: shutil.disk_usage(small_disk).free, lambda free: free > 10 * MIB)
+        assert write(500_000) == (Error.NONE, written)

@@ -151,6 +151,10 @@ impl Replicas {
             return true;
         };
         self.forget(id);
+        let is_stale = |partition: Arc<Partition>| partition.may_have_been_unassigned(state);
+        if settings.compacts && self.node.partition(id).is_some_and(is_stale) {
+            self.remove(id);
+        }
         let partition = self
             .node
             .partition(id)

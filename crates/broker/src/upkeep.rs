@@ -80,8 +80,20 @@ pub(crate) async fn checkpoint(node: Arc<Node>) {
             for ((directory, listing), written) in
                 shared.directories.iter().zip(listings).zip(&mut written)
             {
-                if let Err(error) = checkpoint_directory(&shared, directory, listing, written) {
-                    shared.signals.write_failed(error);
+                let checkpointed = match checkpoint_directory(&shared, directory, listing, written)
+                {
+                    Err(error) if !error.is_failed_sync() => {
+                        shared.signals.write_failed(error);
+                        make_room(&shared, directory)
+                    }
+                    checkpointed => checkpointed,
+                };
+                match checkpointed {
+                    Err(error) => shared.signals.write_failed(error),
+                    Ok(()) if !shared.signals.cannot_write() && !directory.has_trash() => {
+                        directory.keep_reserve()
+                    }
+                    Ok(()) => {}
                 }
             }
             written
@@ -119,6 +131,22 @@ fn checkpoint_directory(
     *written = Some(listing);
     directory.empty_trash()?;
     flush(node, directory, Log::has_unsynced_segment)
+}
+
+/// Deleting takes a little space first. The reserve is spent only when there is something
+/// to delete, since appends would use it up.
+fn make_room(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), StorageError> {
+    let mut partitions = partitions_in(node, directory);
+    partitions.retain(|partition| partition.must_sync_to_delete());
+    if partitions.is_empty() && !directory.has_trash() {
+        return Ok(());
+    }
+    directory.release_reserve();
+    for partition in partitions {
+        let flush = partition.plan_flush(|_| true).transpose()?;
+        directory.flush(flush.as_slice())?;
+    }
+    Ok(())
 }
 
 /// After a failed write, finds out when the disks take writes again.

@@ -25,12 +25,13 @@ const IDENTITY_FILE: &str = "highwater.identity";
 const MANIFEST_FILE: &str = "highwater.manifest";
 const CLEAN_STOP_FILE: &str = "highwater.clean-stop";
 const PROBE_FILE: &str = "highwater.probe";
+const RESERVE_FILE: &str = "highwater.reserve";
 const PULSE_FILE: &str = "highwater.pulse";
 const KAFKA_IDENTITY_FILE: &str = "meta.properties";
 const SET_ASIDE_DIRECTORY: &str = "set-aside";
 const DELETED_DIRECTORY: &str = "deleted";
 
-/// A disk counts as writable again once it takes this much.
+/// A disk counts as writable again once it takes this much. As much is kept in reserve.
 const PROBE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -398,6 +399,33 @@ impl LogDirectory {
         file.create()?;
         let written = file.write_at(0, &vec![0; PROBE_BYTES]);
         file.remove().and(written)
+    }
+
+    /// Holds back the space that deleting takes, in case the disk fills up.
+    pub fn keep_reserve(&self) {
+        let file = self.storage.files.file(self.path.join(RESERVE_FILE));
+        if file
+            .size()
+            .is_ok_and(|size| size < Some(PROBE_BYTES as u64))
+        {
+            let written = file
+                .create()
+                .and_then(|_| file.write_at(0, &vec![0; PROBE_BYTES]));
+            let _ = written.or_else(|_| file.remove());
+        }
+    }
+
+    pub fn release_reserve(&self) {
+        let _ = self
+            .storage
+            .files
+            .file(self.path.join(RESERVE_FILE))
+            .remove();
+    }
+
+    pub fn has_trash(&self) -> bool {
+        let entries = self.storage.disk().list(&self.path.join(DELETED_DIRECTORY));
+        entries.is_ok_and(|entries| !entries.is_empty())
     }
 
     /// A file from a later release is an error here. What damage means is up to the caller.

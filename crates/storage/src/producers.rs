@@ -62,6 +62,8 @@ struct History {
     /// Oldest first.
     batches: Vec<Remembered>,
     has_earlier_batches: bool,
+    /// Whether later batches may have been compacted away before this replica saw them.
+    may_lack_later_batches: bool,
     /// How long it has been idle, counted from the first sweep after its last batch.
     /// Neither the batches' timestamps nor a jump of the clock can make it expire early.
     idle_ms: Option<i64>,
@@ -86,10 +88,9 @@ impl Producers {
         let Some(batch) = header.producer else {
             return Ok(None);
         };
-        let history = self
-            .histories
-            .get(&batch.id)
-            .map_or(&[][..], |history| &history.batches);
+        let known = self.histories.get(&batch.id);
+        let history = known.map_or(&[][..], |history| &history.batches);
+        let may_jump = known.is_some_and(|history| history.may_lack_later_batches);
         let producer = batch.id;
         let expected = match history.last() {
             None if producer < forgotten_below.max(self.forgotten_below) => batch.sequence,
@@ -115,7 +116,9 @@ impl Producers {
                 end: copy.base + (i64::from(copy.last_offset_delta) + 1),
                 max_timestamp: copy.max_timestamp,
             })),
-            None if batch.sequence == expected => Ok(None),
+            None if batch.sequence == expected || (may_jump && batch.sequence > expected) => {
+                Ok(None)
+            }
             None => Err(SequenceError::Gap {
                 producer,
                 expected,
@@ -130,11 +133,16 @@ impl Producers {
         };
         if producer.is_forgotten() {
             self.histories.remove(&producer.id);
+            // An empty batch names only the highest of the producers that it stands for.
+            if header.record_count == 0 {
+                let lower = self.histories.range_mut(..producer.id);
+                lower.for_each(|(_, history)| history.may_lack_later_batches = true);
+            }
             self.forgotten_below = self.forgotten_below.max(producer.id.saturating_add(1));
             return;
         }
         let history = self.histories.entry(producer.id).or_default();
-        history.idle_ms = None;
+        (history.idle_ms, history.may_lack_later_batches) = (None, false);
         if history.batches.len() == REMEMBERED_MAX {
             history.batches.remove(0);
             history.has_earlier_batches = true;
@@ -209,7 +217,8 @@ impl Producers {
 
 #[cfg(test)]
 mod tests {
-    use highwater_protocol::batch::BatchBuilder;
+    use highwater_protocol::LeaderEpoch;
+    use highwater_protocol::batch::{BatchBuilder, empty_batch};
 
     use super::*;
 
@@ -281,6 +290,21 @@ mod tests {
         producers.expire(1, 1000);
         assert!(producers.histories.is_empty());
         assert_eq!(producers.check(&batch(1, 6, 0), 0), Ok(None));
+    }
+
+    #[test]
+    fn a_producer_whose_last_batches_may_be_compacted_away_can_jump_ahead_once() {
+        let mut producers = after(1);
+        let gap = empty_batch(
+            Offset(102)..Offset(200),
+            LeaderEpoch(0),
+            Some(Producer::forgotten(8)),
+        );
+        producers.observe(&BatchHeader::parse(&gap).unwrap());
+        assert!(producers.check(&batch(1, 0, 0), 0).unwrap().is_some());
+        assert_eq!(producers.check(&batch(1, 20, 0), 0), Ok(None));
+        producers.observe(&batch(1, 20, 200));
+        assert!(producers.check(&batch(1, 30, 0), 0).is_err());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A partition's side of compaction, in any role.
 
+use highwater_metadata::PartitionState;
 use highwater_protocol::Offset;
 use highwater_storage::{CleaningRules, Compaction, Expired, Log, Replacement, StorageError};
 
@@ -14,7 +15,7 @@ impl Partition {
     ) -> Option<T> {
         let Replica {
             log,
-            is_configured,
+            partition_epoch,
             high_watermark,
             ..
         } = &mut *self.replica.lock();
@@ -31,9 +32,24 @@ impl Partition {
         };
         work(
             log.as_mut()
-                .filter(|_| *is_configured && settings.compacts)?,
+                .filter(|_| partition_epoch.is_some() && settings.compacts)?,
             rules,
         )
+    }
+
+    /// Whether it may be left from an earlier assignment, whose end this broker missed. The
+    /// other replicas have then dropped tombstones without waiting for it.
+    pub fn may_have_been_unassigned(&self, state: &PartitionState) -> bool {
+        let me = &self.common.broker;
+        let is_needed = [&state.isr, &state.elr, &state.last_known_elr]
+            .iter()
+            .any(|list| list.contains(me));
+        // Leaving and returning are two changes, of which the first raises the leader epoch.
+        let replica = self.replica.lock();
+        let has_missed_changes = replica.partition_epoch.is_none_or(|seen| {
+            state.partition_epoch.0 - seen.0 >= 2 && state.leader_epoch > replica.leader_epoch
+        });
+        state.adding.contains(me) && !is_needed && has_missed_changes
     }
 
     pub fn has_expired_tombstones(&self, now_ms: i64) -> bool {

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use highwater_metadata::settings::TopicSettings;
 use highwater_metadata::{Image, PartitionState};
-use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionId};
+use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
 use highwater_replication::Leadership;
 use highwater_storage::{Flush, Found, Listed, Log, LogDirectory, LogSettings, StorageError};
 use parking_lot::{Mutex, RwLock};
@@ -65,11 +65,12 @@ struct Replica {
     role: Role,
     /// The latest that the metadata has shown.
     leader_epoch: LeaderEpoch,
+    /// Absent until this process has applied metadata to it. Nothing expires before then,
+    /// since the settings are not yet the topic's.
+    partition_epoch: Option<PartitionEpoch>,
     high_watermark: Offset,
     /// Whether the metadata has ever placed the replica here.
     is_placed: bool,
-    /// Whether the settings are the topic's own yet. Nothing expires under any others.
-    is_configured: bool,
     /// The log's start as the manifest has it.
     listed_start: Offset,
     watchers: Watchers,
@@ -94,7 +95,7 @@ impl Partition {
             .set_damaged(found.id, !found.log.damaged_segments().is_empty());
         let replica = Replica {
             listed_start: found.log.start(),
-            is_configured: false,
+            partition_epoch: None,
             log: Some(found.log),
             role: Role::Idle,
             leader_epoch: LeaderEpoch::default(),
@@ -133,7 +134,8 @@ impl Partition {
             index_interval_bytes: settings.index_interval_bytes,
         });
         self.sync_if_due(log);
-        (replica.is_placed, replica.is_configured) = (true, true);
+        replica.is_placed = true;
+        replica.partition_epoch = Some(state.partition_epoch);
         replica.leader_epoch = state.leader_epoch;
 
         let me = self.common.broker;

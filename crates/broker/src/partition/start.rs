@@ -53,7 +53,11 @@ impl Partition {
     /// Drops the segments and the producers whose time is up, `elapsed_ms` after the last call.
     pub fn expire(&self, now_ms: i64, elapsed_ms: i64, producer_idle_max_ms: i64) {
         let replica = &mut *self.replica.lock();
-        let Some(log) = replica.log.as_mut().filter(|_| replica.is_configured) else {
+        let Some(log) = replica
+            .log
+            .as_mut()
+            .filter(|_| replica.partition_epoch.is_some())
+        else {
             return;
         };
         log.expire_producers(elapsed_ms, producer_idle_max_ms);
@@ -117,6 +121,14 @@ impl Partition {
         let mut replica = self.replica.lock();
         replica.listed_start = listed.offset();
         replica.publish_deletions(image);
+    }
+
+    pub fn must_sync_to_delete(&self) -> bool {
+        let replica = self.replica.lock();
+        replica
+            .log
+            .as_ref()
+            .is_some_and(Log::has_unsynced_expired_segment)
     }
 
     /// Deletes the segments before this start. Blocks, and needs the flushing lock.

@@ -140,12 +140,15 @@ impl Compaction {
         } else {
             self.map(&segment).map(|()| Some(Compacted::Working))
         };
-        let is_current = self.shared.generation() == self.generation && !segment.file.is_retired();
         let stepped = match stepped {
             Err(error) if error.is_failed_sync() => Err(error),
             // A finished segment is for the commit to refuse.
             Ok(Some(Compacted::Segment(_))) => stepped,
-            _ if !is_current => Ok(None),
+            _ if self.shared.generation() != self.generation => Ok(None),
+            _ if segment.file.is_retired() => {
+                self.pass_over(&segment);
+                Ok(Some(Compacted::Working))
+            }
             Err(error) if error.concerns(segment.file.path()) => {
                 self.shared.inspect(&segment, Err(error))
             }
@@ -157,6 +160,20 @@ impl Compaction {
             group.replacement.abandon();
         }
         stepped
+    }
+
+    /// Goes on without a segment that is gone, or steady retention would end every pass.
+    fn pass_over(&mut self, gone: &Segment) {
+        let end = gone.extent.end;
+        if !self.unmapped.is_empty() {
+            self.sieve.until = self.sieve.until.max(end);
+        }
+        self.unmapped.retain(|segment| segment.extent.end > end);
+        self.unwritten.retain(|segment| segment.extent.end > end);
+        self.scanner = None;
+        if let Some(group) = self.group.take() {
+            group.replacement.abandon();
+        }
     }
 
     fn resume(&mut self, segment: &Segment, offset: Offset) -> Result<Scanner, StorageError> {

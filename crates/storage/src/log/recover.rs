@@ -114,6 +114,8 @@ impl Log {
             let extent = self.segments[self.segment_of(base)].extent;
             let file = storage.files.file(path.join(&entry.name));
             if (extent.base, extent.revision) == (base, revision) {
+                // A killed process may have left the commit itself unsynced.
+                storage.disk().sync_directory(path).synced(path)?;
                 file.rename(&path.join(name))?;
                 has_renamed = true;
             } else {

@@ -125,6 +125,11 @@ impl Log {
         self.has_news |= self.producers.expire(elapsed_ms, idle_max_ms);
     }
 
+    /// Whether a segment that could be deleted has to be synced first.
+    pub fn has_unsynced_expired_segment(&self) -> bool {
+        self.segments[self.segment_of(self.start)].extent.base > self.synced_end()
+    }
+
     /// Starts a new segment if all in the last one is deleted, so that it can go too.
     pub fn roll_if_expired(&mut self) -> Result<(), StorageError> {
         if self.start == self.end() && self.active().extent.size > 0 {

@@ -85,17 +85,18 @@ impl Fixture {
 
     /// Returns whether a pass was due.
     fn compact(&mut self, rules: CleaningRules) -> bool {
-        let Some(mut pass) = self.log.plan_compaction(rules) else {
-            return false;
-        };
+        let pass = self.log.plan_compaction(rules);
+        pass.map(|pass| self.finish(pass, rules.now_ms)).is_some()
+    }
+
+    fn finish(&mut self, mut pass: Compaction, now_ms: i64) {
         loop {
             match pass.step().unwrap().unwrap() {
                 Compacted::Working => {}
                 Compacted::Segment(replacement) => self.put_in_place(replacement),
-                Compacted::Finished => break self.log.record_compaction(&pass, rules.now_ms),
+                Compacted::Finished => return self.log.record_compaction(&pass, now_ms),
             }
         }
-        true
     }
 
     fn copy_from(&mut self, leader: &Self) {
@@ -305,6 +306,21 @@ fn a_truncation_voids_a_pass_and_a_pass_voids_a_read() {
     assert!(fixture.compact(RULES));
     assert!(read.run().unwrap().is_none());
     assert_eq!(fixture.log.damaged_segments(), []);
+}
+
+#[test]
+fn a_pass_goes_on_when_retention_takes_its_first_segments() {
+    for steps in [0, 1, 4] {
+        let mut fixture = Fixture::with_keys(200);
+        let mut pass = fixture.log.plan_compaction(RULES).unwrap();
+        for _ in 0..steps {
+            assert!(matches!(pass.step(), Ok(Some(Compacted::Working))));
+        }
+        fixture.delete_before(fixture.log.segments[2].extent.base.0);
+        let before = fixture.records();
+        fixture.finish(pass, RULES.now_ms);
+        assert_eq!(fixture.records(), latest(&before));
+    }
 }
 
 #[test]
