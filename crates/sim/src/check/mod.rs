@@ -1,13 +1,14 @@
 //! Checks Highwater's promises against what clients are told, the committed metadata and
 //! the disks. It sends nothing and changes nothing, so it cannot disturb a run.
 
+mod assignment;
 mod batch;
 mod cleanup;
 mod committed;
 mod ledger;
 mod replica;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ pub use replica::Damage;
 pub(crate) use replica::Replica;
 
 use crate::world::{Failure, SimDisk};
+use assignment::Step;
 use ledger::{Depth, Ledger};
 
 /// Every node's `log.dirs`.
@@ -67,6 +69,8 @@ pub(crate) struct Checker {
     brokers: BTreeMap<NodeId, Broker>,
     processes: BTreeMap<IncarnationId, u64>,
     ledgers: BTreeMap<PartitionId, Ledger>,
+    /// The partitions for which an operator has asked for an unclean election.
+    pub given_up: BTreeSet<PartitionId>,
     pub elections: Vec<Elected>,
 }
 
@@ -81,6 +85,7 @@ impl Checker {
                 .collect(),
             processes: BTreeMap::new(),
             ledgers: BTreeMap::new(),
+            given_up: BTreeSet::new(),
             elections: Vec::new(),
         }
     }
@@ -182,7 +187,7 @@ impl Checker {
         }
 
         self.collect_losses();
-        self.image = image.clone();
+        let earlier = std::mem::replace(&mut self.image, image.clone());
         self.ledgers.retain(|id, _| image.partition(*id).is_some());
         for broker in image.brokers().map(|broker| &broker.registration) {
             if let Some(&process) = self.processes.get(&broker.incarnation) {
@@ -193,34 +198,38 @@ impl Checker {
         }
         image
             .topics()
-            .try_for_each(|topic| self.follow_topic(&image, topic))
+            .try_for_each(|topic| self.follow_topic(&earlier, &image, topic))
     }
 
-    fn follow_topic(&mut self, image: &Image, topic: &Topic) -> Verdict {
+    fn follow_topic(&mut self, earlier: &Image, image: &Image, topic: &Topic) -> Verdict {
         let sources = [&topic.configs, image.configs(), &self.settings];
         let allows_unclean = sources
             .into_iter()
             .find_map(|configs| keys::UNCLEAN_ELECTION.find(configs));
         for (id, state) in topic.partitions() {
             let min_isr = image.min_isr(topic, state);
+            let allows_unclean = allows_unclean == Some(true) || self.given_up.contains(&id);
             let ledger = self.ledgers.entry(id).or_insert_with(|| {
-                let replica = |broker: &NodeId| {
-                    let disk = self.brokers.get(broker)?.disk.clone();
-                    Some((
-                        *broker,
-                        Replica::new(disk, replica_directory(&topic.name, id.index), topic.id),
-                    ))
-                };
-                let replicas = state.replicas.iter().filter_map(replica).collect();
-                Ledger::new(
-                    format!("{}-{}", topic.name, id.index),
-                    state.clone(),
-                    min_isr,
-                    replicas,
-                )
+                let name = format!("{}-{}", topic.name, id.index);
+                Ledger::new(name, state.clone(), min_isr, BTreeMap::new())
             });
             let (has_changed, follows_loss) = (ledger.state != *state, ledger.has_losers());
-            if let Some(kind) = ledger.advance(state, min_isr, allows_unclean.unwrap_or(false))? {
+            let step = Step {
+                id,
+                earlier,
+                image,
+                state,
+                allows_unclean,
+            };
+            step.follow(ledger, |broker| {
+                let disk = self.brokers.get(&broker)?.disk.clone();
+                Some(Replica::new(
+                    disk,
+                    replica_directory(&topic.name, id.index),
+                    topic.id,
+                ))
+            })?;
+            if let Some(kind) = ledger.advance(state, min_isr, allows_unclean)? {
                 let is_guaranteed = ledger.is_intact();
                 self.elections.push(Elected {
                     partition: id,

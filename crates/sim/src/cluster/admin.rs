@@ -1,5 +1,7 @@
 //! Topics, settings and producer ids, through whichever broker can get it done.
 
+mod operations;
+
 use std::time::Duration;
 
 use highwater_metadata::Image;

@@ -109,6 +109,8 @@ pub(super) async fn recover_fully(nemesis: &mut Nemesis, workload: &mut Workload
     keeping_up(&cluster, &nodes, "all damage to be repaired", repaired).await;
 
     workload.stop_writing();
+    let moved = until(async || are_replicas_in_place(&cluster));
+    keeping_up(&cluster, &nodes, "every reassignment to complete", moved).await;
     for &partition in &nemesis.targets {
         let end = cluster.latest_offset(partition).await;
         let topic = cluster.topic_name(partition);
@@ -202,6 +204,17 @@ async fn has_recovered(
         .produce(leader, partition, batch, Acks::All)
         .await
         .is_ok()
+}
+
+/// Whether each partition has files on the brokers that it is meant for, and on no others.
+fn are_replicas_in_place(cluster: &Cluster) -> bool {
+    let (image, brokers) = (cluster.image(), cluster.brokers());
+    let mut partitions = image.topics().flat_map(|topic| topic.partitions());
+    partitions.all(|(id, state)| {
+        let is_right =
+            |&broker| cluster.has_replica(broker, id) == state.replicas.contains(&broker);
+        !state.is_reassigning() && brokers.iter().all(is_right)
+    })
 }
 
 /// Whether only a replica outside the core may hold all that is committed.

@@ -5,6 +5,7 @@ mod consumer;
 mod deleter;
 mod group;
 mod group_sharing;
+mod operator;
 mod producers;
 mod routes;
 
@@ -124,6 +125,9 @@ impl Workload {
         }
         if chance.one_in(3) {
             writers.push(host.spawn(actor(4000).change_min_isr()));
+        }
+        if chance.one_in(2) {
+            writers.push(host.spawn(actor(chance.pick(&[400, 1500])).operate()));
         }
         for broker in cluster.brokers() {
             readers.push(host.spawn(actor(200).consume(broker, !chance.one_in(3))));

@@ -1,8 +1,10 @@
 //! How the cluster recovers from each kind of fault. Times are simulated, and so exact.
 
+mod balance;
 mod damage;
 mod failover;
 mod power;
+mod reassignment;
 mod restraint;
 
 use std::time::Duration;
