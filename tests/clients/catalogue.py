@@ -25,7 +25,7 @@ class Client:
     codecs: tuple[str, ...] = CODECS
     rebalancing: tuple[str, ...] = ("eager", "cooperative", "consumer")
     creates_topics: bool = True
-    knows_racks: bool = True
+    stays_in_rack: bool = True
 
     def __str__(self) -> str:
         return self.name
@@ -63,6 +63,8 @@ CLIENTS = [
         "kafka-python",
         [sys.executable, _SOURCES / "kafka_python.py"],
         rebalancing=("eager", "cooperative"),
+        # It goes back to the leader after each answer from a follower, to be sent there again.
+        stays_in_rack=False,
     ),
     Client("franz-go", [_GO, "franz-go"], ("go",)),
     Client("sarama", [_GO, "sarama"], ("go",), rebalancing=("eager", "cooperative")),
@@ -73,7 +75,7 @@ CLIENTS = [
         ("go",),
         codecs=("none", "gzip", "snappy", "lz4"),
         rebalancing=("eager",),
-        knows_racks=False,
+        stays_in_rack=False,
     ),
     Client(
         "kafkajs",

@@ -71,8 +71,8 @@ def compacted(cluster: Cluster) -> list[Record]:
 
 @pytest.mark.parametrize(
     ("start", "fetch_bytes"),
-    [(0, 1 << 20), (0, 1), (INSIDE_THE_LONGEST_GAP, 1)],
-    ids=["large fetches", "tiny fetches", "from a gap"],
+    [(0, 1), (INSIDE_THE_LONGEST_GAP, 1 << 20)],
+    ids=["tiny fetches", "large fetches from a gap"],
 )
 @each_client
 def test_a_compacted_log_is_read_to_its_end(

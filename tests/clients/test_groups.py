@@ -8,7 +8,7 @@ from clients.catalogue import CLIENTS, Client
 from clients.stage import Reader, Stage
 from harness.cluster import Cluster
 from harness.rdkafka import Member, Writer, create_topic, describe_group
-from harness.waiting import assert_stays, wait_for
+from harness.waiting import PATIENCE_S, assert_stays, wait_for
 
 PARTITIONS = range(4)
 
@@ -20,7 +20,9 @@ DESCRIBED_AS = {
 }
 
 
-def wait_for_shares(cluster: Cluster, group: str, members: int) -> dict[str, set[int]]:
+def wait_for_shares(
+    cluster: Cluster, group: str, members: int, within_s: float = PATIENCE_S
+) -> dict[str, set[int]]:
     """Waits until the group is stable and evenly shared, and returns each member's partitions."""
 
     def shares() -> dict[str, set[int]]:
@@ -36,8 +38,7 @@ def wait_for_shares(cluster: Cluster, group: str, members: int) -> dict[str, set
         everything = set().union(*seen.values())
         return sizes == [len(PARTITIONS) // members] * members and everything == set(PARTITIONS)
 
-    # Short of the session after which a member that never said goodbye is dropped.
-    return wait_for(f"{members} even shares", shares, are_even, within_s=28)
+    return wait_for(f"{members} even shares", shares, are_even, within_s=within_s)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,8 @@ def test_partitions_move_to_a_member_that_joins_and_back_when_it_leaves(
             assert write_and_read("together", [stays, leaves]) == [kept, *shares.values()]
             leaves.stop()
 
-        assert list(wait_for_shares(cluster, name, 1)) == [founder]
+        # Short of the usual 45 s session, after which a member that never said goodbye is dropped.
+        assert list(wait_for_shares(cluster, name, 1, within_s=30)) == [founder]
         write_and_read("alone again", [stays])
 
         described = describe_group(cluster, name)

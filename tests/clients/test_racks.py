@@ -16,7 +16,7 @@ from harness.rdkafka import Member, Writer, create_partition
 LEADER, NEARBY = 1, 3
 TOPIC, RACK = "racks", "east"
 VALUES = [f"record {number}" for number in range(10)]
-RACK_AWARE = [client for client in CLIENTS if client.knows_racks]
+RACK_AWARE = [client for client in CLIENTS if client.stays_in_rack]
 
 
 @pytest.fixture(scope="module")
