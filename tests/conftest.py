@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "only_on(*systems): skip under any other --system")
+    config.addinivalue_line("markers", "slow: left out of CI")
     # Unwind as on Ctrl-C, so that no node outlives the run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
@@ -57,6 +58,14 @@ def module_lab(
 ) -> Iterator[Lab]:
     """For a cluster that the tests of one module share."""
     yield from _open_lab(pytestconfig, tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(scope="session")
+def suite_lab(
+    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Lab]:
+    """For a cluster that the modules of one suite share."""
+    yield from _open_lab(pytestconfig, tmp_path_factory.mktemp("suite"))
 
 
 @pytest.fixture

@@ -12,23 +12,21 @@ import shutil
 import signal
 import tempfile
 import time
-from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from chaos import history
-from chaos.checker import CLASSES, check
-from chaos.history import Commit, CommitLookup, Event, Poll, Recorder, Send
+from chaos.history import Recorder
 from chaos.nemesis import Nemesis
+from chaos.verdict import await_identical_replicas, drain, judge, listed
 from chaos.workload import CLIENT_HOSTS, PARTITIONS, TOPIC, Workload
-from harness import REPOSITORY, segments
+from harness import REPOSITORY
 from harness.cluster import Settings
 from harness.network import Network, isolate_or_skip
 from harness.processes import ProcessCluster
 from harness.rdkafka import create_topic
 from harness.state import wait_for_full_isr
 from harness.systems import Highwater
-from harness.waiting import wait_for
 
 NODES = (1, 2, 3, 101, 102, 103)
 OFFSETS_TOPIC = "__consumer_offsets"
@@ -45,19 +43,13 @@ SETTINGS: Settings = {
 }
 
 ROUNDS_BETWEEN_RECOVERIES = 3
-PRODUCTIVE_SECONDS_MIN = 0.25
-"""The least share of the run's seconds in which some write is acknowledged."""
 
 
 def await_recovery(cluster: ProcessCluster, workload: Workload) -> float:
     """Waits until all partitions are written to and fully replicated, and returns how long."""
     started = time.monotonic()
     cluster.await_start(*cluster.nodes)
-    wait_for(
-        "no partition or producer to go without writes",
-        lambda: workload.unwritten_since(started),
-        lambda unwritten: not unwritten,
-    )
+    workload.await_writes_since(started)
     wait_for_full_isr(cluster, TOPIC)
     return time.monotonic() - started
 
@@ -76,19 +68,6 @@ def torment(cluster: ProcessCluster, workload: Workload, nemesis: Nemesis, secon
         print(f"{elapsed_s:5.0f} s: {faults} faults, recovered in {recovery_s:.1f} s", flush=True)
 
 
-def await_identical_replicas(cluster: ProcessCluster, topic: str, partitions: range) -> None:
-    wait_for_full_isr(cluster, topic)
-
-    def differing() -> list[int]:
-        return [
-            index
-            for index in partitions
-            if len({segments.digest(cluster.replica(b, topic, index)) for b in cluster.brokers}) > 1
-        ]
-
-    wait_for(f"no partition of {topic} to differ between replicas", differing, lambda d: not d)
-
-
 def run(directory: Path, seconds: int, seed: int) -> list[str]:
     """Returns what went wrong, other than the anomalies in the history."""
     network = Network([*NODES, *CLIENT_HOSTS])
@@ -105,55 +84,21 @@ def run(directory: Path, seconds: int, seed: int) -> list[str]:
             with closing(Workload(network, cluster.bootstrap, recorder, seed)) as workload:
                 workload.start()
                 torment(cluster, workload, nemesis, seconds)
-                workload.finish_writing()
-                await_identical_replicas(cluster, TOPIC, PARTITIONS)
-                replicas = [cluster.replica(1, TOPIC, index) for index in PARTITIONS]
-                workload.drain([segments.record_count(replica) for replica in replicas])
-            await_identical_replicas(cluster, OFFSETS_TOPIC, range(OFFSETS_PARTITIONS))
+                drain(cluster, workload)
+            await_identical_replicas(cluster, OFFSETS_TOPIC)
             print("replicas: identical")
             cluster.stop_all()
         except Exception as error:  # The history so far is still worth checking.
             logging.exception("the run ended early")
             problems.append(f"the run ended early, so some records were not drained: {error}")
 
-        print(f"faults: {nemesis.counts.total()} ({_list(nemesis.counts)})")
+        print(f"faults: {nemesis.counts.total()} ({listed(nemesis.counts)})")
         # Killing every replica empties the ELR. The page cache survives, so nothing may be lost.
         print(f"elections with an empty ISR and ELR: {len(cluster.unclean_elections())}")
         for node, process in cluster.nodes.items():
             panics = [line for line in process.log().splitlines() if "panicked" in line]
             problems += [f"node {node}: {line}" for line in panics]
     return problems
-
-
-def judge(events: list[Event]) -> list[str]:
-    """Prints the counts, and returns what is wrong with the history."""
-    sends = [event for event in events if isinstance(event, Send)]
-    commits = Counter[str](event.outcome for event in events if isinstance(event, Commit))
-    polled = Counter[str]()
-    for event in events:
-        if isinstance(event, Poll):
-            polled[event.role] += len(event.records)
-    print(f"sends: {_list(Counter[str](send.outcome for send in sends))}")
-    print(f"records polled: {_list(polled)}")
-    print(f"commits: {_list(commits)}")
-    print(f"commit lookups: {sum(isinstance(event, CommitLookup) for event in events)}")
-
-    problems = []
-    productive = {int(send.ended) for send in sends if send.outcome == "ok"}
-    share = len(productive) / (max(productive) - min(productive) + 1) if productive else 0
-    print(f"seconds with an acknowledged write: {share:.0%}")
-    if share < PRODUCTIVE_SECONDS_MIN or not commits["ok"]:
-        problems.append("too little progress")
-
-    anomalies = check(events)
-    print(f"anomalies: {', '.join(f'{len(anomalies.get(name, []))} {name}' for name in CLASSES)}")
-    for name, evidence in anomalies.items():
-        problems.append("\n    ".join([f"{name}: {CLASSES[name]}", *evidence[:5]]))
-    return problems
-
-
-def _list(counts: Counter[str]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ from chaos.history import Commit, CommitLookup, Outcome, Poll, Recorder, Role, S
 from harness.network import Network
 from harness.waiting import PATIENCE_S, wait_for
 
-TOPIC = "chaos"
+TOPIC = "orders"
 PARTITIONS = range(4)
 CLIENT_HOSTS = ("east", "west")
 
@@ -65,7 +65,11 @@ _CONSUMER = {
 
 
 class Workload:
-    def __init__(self, network: Network, bootstrap: str, recorder: Recorder, seed: int) -> None:
+    """Without a network, every client runs on this host."""
+
+    def __init__(
+        self, network: Network | None, bootstrap: str, recorder: Recorder, seed: int
+    ) -> None:
         self._network = network
         self._settings = {**_CLIENT, "bootstrap.servers": bootstrap}
         self._recorder = recorder
@@ -92,9 +96,13 @@ class Workload:
         for index in range(len(CLIENT_HOSTS)):
             self._spawn(self._take_part, f"member{index}")
 
-    def unwritten_since(self, moment: float) -> list[int | str]:
-        """The partitions and producers with no acknowledged send begun after that moment."""
-        return [key for key, newest in self._newest_acknowledged.items() if newest < moment]
+    def await_writes_since(self, moment: float) -> None:
+        """Every partition and producer must have an acknowledged send begun after that moment."""
+        wait_for(
+            "no partition or producer to go without writes",
+            lambda: [key for key, newest in self._newest_acknowledged.items() if newest < moment],
+            lambda unwritten: not unwritten,
+        )
 
     def assert_no_client_failed(self) -> None:
         for client in self._clients:
@@ -131,7 +139,8 @@ class Workload:
         host = next(self._hosts)
 
         def on_host() -> None:
-            self._network.move_thread_to(host)
+            if self._network:
+                self._network.move_thread_to(host)
             client(name)
 
         self._clients.append(self._pool.submit(on_host))

@@ -36,6 +36,7 @@ class Lab:
         *,
         brokers: int = 3,
         controllers: int | None = None,
+        log_dirs: int = 1,
         settings: Settings | None = None,
         highwater_settings: Settings | None = None,
     ) -> Cluster:
@@ -46,13 +47,18 @@ class Lab:
 
         cluster: Cluster
         if self.system == "compose":
-            if settings or brokers != 3 or controllers not in (None, 3):
+            if settings or brokers != 3 or log_dirs != 1 or controllers not in (None, 3):
                 raise ValueError("the compose file fixes the cluster's shape and settings")
             cluster = ComposeCluster(directory)
         else:
             system = Kafka() if self.system == "kafka" else Highwater()
             cluster = ProcessCluster(
-                system, directory, brokers=brokers, controllers=controllers, settings=settings
+                system,
+                directory,
+                brokers=brokers,
+                controllers=controllers,
+                settings=settings,
+                log_dirs=log_dirs,
             )
         self._clusters.append(cluster)
         self._cleanup.callback(cluster.close)

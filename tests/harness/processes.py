@@ -22,9 +22,12 @@ class ProcessNode:
         *,
         launcher: Command = (),
         disk: Path | None = None,
+        log_dirs: int = 1,
     ) -> None:
         self.address = address
         self.data = (disk or directory) / "data"
+        several = [self.data / f"disk{number}" for number in range(log_dirs)]
+        self.log_dirs = several if log_dirs > 1 else [self.data]
         self._launcher = launcher
         self.properties = directory / "server.properties"
         self._system = system
@@ -33,7 +36,7 @@ class ProcessNode:
 
         directory.mkdir(parents=True)
         self._log.touch()
-        lines = {**settings, "log.dirs": self.data}.items()
+        lines = {**settings, "log.dirs": ",".join(map(str, self.log_dirs))}.items()
         self.properties.write_text("".join(f"{name}={value}\n" for name, value in lines))
 
     @property
@@ -103,6 +106,7 @@ class ProcessCluster(Cluster):
         combined: bool = False,
         network: Network | None = None,
         disks: Mapping[int, Path] | None = None,
+        log_dirs: int = 1,
     ) -> None:
         controller_count = controllers or system.default_controllers
         separate = range(FIRST_CONTROLLER_ID, FIRST_CONTROLLER_ID + controller_count)
@@ -135,6 +139,7 @@ class ProcessCluster(Cluster):
                 {**_identity(node, listeners.get(node), voters.get(node)), **shared},
                 launcher=network.launcher(node) if network else (),
                 disk=(disks or {}).get(node),
+                log_dirs=log_dirs,
             )
             for node, address in (voters | listeners).items()
         }
@@ -151,7 +156,8 @@ class ProcessCluster(Cluster):
             process.close()
 
     def replica(self, broker: int, topic: str, partition: int = 0) -> Path:
-        return self.processes[broker].data / f"{topic}-{partition}"
+        places = [each / f"{topic}-{partition}" for each in self.processes[broker].log_dirs]
+        return next(filter(Path.exists, places), places[0])
 
     def unclean_elections(self) -> list[str]:
         return self._controller_lines(self.system.unclean_election_marker)

@@ -27,6 +27,12 @@ class StockTools:
         """Runs `kafka-<tool>.sh` to its end and returns what it printed."""
         return run(self._command(tool, arguments), timeout_s=timeout_s).stdout
 
+    def failure(self, tool: str, *arguments: str) -> str:
+        """Requires the tool to fail, and returns all that it printed."""
+        result = run(self._command(tool, arguments), check=False)
+        assert result.returncode != 0, f"kafka-{tool} succeeded: {result.stdout}"
+        return result.stdout + result.stderr
+
     def spawn(self, tool: str, *arguments: str) -> Child:
         """Starts `kafka-<tool>.sh` in the background, until `close` at the latest."""
         stem = self._directory / f"{len(self._children)}-{tool}"
@@ -142,7 +148,10 @@ class StockTools:
         return self.read(topic, "--partition", "0")
 
     def _command(self, tool: str, arguments: Iterable[str]) -> list[str | Path]:
-        return [kafka_tool(tool), "--bootstrap-server", self.cluster.bootstrap, *arguments]
+        server = ["--bootstrap-server", self.cluster.bootstrap]
+        if tool == "cluster":  # Its options belong to its subcommands.
+            return [kafka_tool(tool), *arguments, *server]
+        return [kafka_tool(tool), *server, *arguments]
 
 
 def _each(flag: str, settings: Settings | None) -> list[str]:

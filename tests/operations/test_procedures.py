@@ -1,0 +1,163 @@
+"""Every procedure of docs/operations.md, on one cluster under the chaos run's checked workload."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from chaos import history
+from chaos.history import Recorder
+from chaos.verdict import await_identical_replicas, drain, judge
+from chaos.workload import PARTITIONS, TOPIC, Workload
+from harness import probe, segments
+from harness.lab import Lab
+from harness.probe import PartitionState
+from harness.processes import ProcessCluster
+from harness.rdkafka import create_partition
+from harness.state import views, wait_for_full_isr, wait_for_partitions
+from harness.systems import Highwater
+from harness.tools import StockTools
+from harness.waiting import wait_for
+from operations.page import Page
+from tools.effects import SETTINGS, ask, await_overrides, json_file, overrides, write
+
+OFFSETS_TOPIC = "__consumer_offsets"
+
+
+@pytest.fixture
+def cluster(tmp_path: Path) -> Iterator[ProcessCluster]:
+    """Broker 4 has its file, and has never run."""
+    settings = {**SETTINGS, "log.segment.bytes": 16_384, "metadata.snapshot.interval.entries": 20}
+    with closing(ProcessCluster(Highwater(), tmp_path, brokers=4, settings=settings)) as cluster:
+        cluster.start(1, 2, 3, *cluster.controllers)
+        topic = {"name": TOPIC, "num_partitions": len(PARTITIONS), "replication_factor": 2}
+        ask(cluster, 1, "CreateTopics", 7, {"topics": [topic]})
+        wait_for_full_isr(cluster, TOPIC)
+        yield cluster
+
+
+class Procedures:
+    """Each runs a section of the page, and requires its effect."""
+
+    def __init__(self, tools: StockTools, cluster: ProcessCluster, directory: Path) -> None:
+        self.page = Page(cluster, directory)
+        self._cluster = cluster
+        self._tools = tools
+        self._directory = directory
+
+    def change_the_factor(self) -> None:
+        self.page.run("Change the replication factor")
+        assert all(state.isr == {1, 2, 3} for state in self._partitions(TOPIC))
+
+    def grow(self) -> None:
+        assert self._cluster.nodes[4].address.split(":")[1] in self.page.run("Add a broker")
+        self.page.run("Move replicas")
+        assert self._partitions(TOPIC)[0].replicas == [4, 2, 3]
+        wait_for("no throttle", lambda: overrides(self._cluster, 4, "broker", "4") == {})
+
+    def cancel_a_move(self) -> None:
+        move = {"topic": TOPIC, "partition": 1, "replicas": [2, 3, 4]}
+        plan = json_file(self._directory / "plan.json", {"version": 1, "partitions": [move]})
+        stuck = ("--reassignment-json-file", plan, "--throttle", "1")
+        self._tools.run("reassign-partitions", "--execute", *stuck)
+
+        assert "adding: 4. removing: 1." in self.page.run("Cancel a move")
+        wait_for(
+            "the old replicas",
+            lambda: [view[1].replicas for view in views(self._cluster, TOPIC).values()],
+            lambda seen: all(replicas == [2, 3, 1] for replicas in seen),
+        )
+
+    def remove_a_broker(self) -> None:
+        assert all(1 in state.replicas for state in self._partitions(OFFSETS_TOPIC))
+        self.page.run("Remove a broker")
+        assert all(state.isr == {2, 3, 4} for state in self._partitions(TOPIC, OFFSETS_TOPIC))
+        everyone = {"include_fenced_brokers": True}
+        wait_for(
+            "broker 1 to be forgotten",
+            lambda: ask(self._cluster, 2, "DescribeCluster", 2, everyone)["brokers"],
+            lambda brokers: {broker["broker_id"] for broker in brokers} == {2, 3, 4},
+        )
+
+    def replace_disks(self) -> None:
+        held = segments.record_count(self._cluster.replica(2, TOPIC))
+        self.page.run("Replace a broker's disk")
+        assert segments.record_count(self._cluster.replica(2, TOPIC)) > held
+
+        self.page.run("Replace a controller's disk")
+        logs = "".join(self._cluster.nodes[node].log() for node in self._cluster.controllers)
+        assert "controller 101 has caught up, and rejoins the quorum as a voter" in logs
+
+    def restart(self) -> None:
+        nodes = [*self._cluster.live_brokers, *self._cluster.controllers]
+        before = {self._cluster.processes[node].child.pid for node in nodes}
+        self.page.run("Restart every node")
+        assert before.isdisjoint(self._cluster.processes[node].child.pid for node in nodes)
+
+        # Broker 4 came back last, and the generated plan prefers it for some partition.
+        assert any(state.leader != state.replicas[0] for state in self._partitions(TOPIC))
+        self.page.run("Give leadership back")
+        wait_for_partitions(
+            self._cluster, TOPIC, "its preferred leaders", lambda s: s.leader == s.replicas[0]
+        )
+
+    def change_settings(self) -> None:
+        assert "DYNAMIC_DEFAULT_BROKER_CONFIG:message.max.bytes" in self.page.run("Change settings")
+        await_overrides(self._cluster, "topic", TOPIC, {"retention.ms": "86400000"})
+
+    def force_a_leader(self) -> None:
+        """Only `metrics` may lose a record. The workload's topics keep broker 4 throughout."""
+        assert self._cluster.unclean_elections() == []
+        create_partition(self._cluster, "metrics", [2, 3], {"min.insync.replicas": 1})
+        self._cluster.stop(3)
+        write(self._cluster, "metrics", ["only on 2"])
+        self._cluster.stop(2)
+        self._cluster.start(3)
+
+        assert "Leader: none" in self.page.run("Force a leader on an offline partition")
+        wait_for_partitions(self._cluster, "metrics", "leader 3", lambda state: state.leader == 3)
+        self._cluster.start(2)
+        assert await_identical_replicas(self._cluster, "metrics") == [0]
+
+    def _partitions(self, *topics: str) -> list[PartitionState]:
+        address = self._cluster.live_addresses[0]
+        found = [probe.partitions(address, topic) for topic in topics]
+        assert all(found), f"one of {topics} does not exist"
+        return [state for partitions in found for state in partitions]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.only_on("highwater")
+def test_no_procedure_loses_or_duplicates_a_record(
+    lab: Lab, cluster: ProcessCluster, tmp_path: Path
+) -> None:
+    procedures = Procedures(lab.stock_tools(cluster), cluster, tmp_path)
+    with (
+        closing(Recorder(tmp_path / "history.jsonl")) as recorder,
+        closing(Workload(None, cluster.bootstrap, recorder, seed=0)) as workload,
+    ):
+        workload.start()
+        wait_for_full_isr(cluster, OFFSETS_TOPIC)
+        for procedure in (
+            procedures.change_the_factor,
+            procedures.grow,
+            procedures.cancel_a_move,
+            procedures.remove_a_broker,
+            procedures.replace_disks,
+            procedures.restart,
+            procedures.change_settings,
+            procedures.force_a_leader,
+        ):
+            procedure()
+            cluster.assert_no_crash()
+            workload.assert_no_client_failed()
+            workload.await_writes_since(time.monotonic())
+        drain(cluster, workload)
+
+    await_identical_replicas(cluster, OFFSETS_TOPIC)
+    cluster.stop_all()
+    assert judge(history.read(tmp_path / "history.jsonl")) == []
+    assert procedures.page.not_run == set()

@@ -1,0 +1,127 @@
+"""kafka-reassign-partitions."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from differential.codec import Message
+from harness import segments
+from harness.cluster import Cluster
+from harness.rdkafka import create_partition
+from harness.state import wait_for_partitions
+from harness.tools import StockTools
+from harness.waiting import assert_stays, wait_for
+from tools.effects import (
+    BATCH_BYTES,
+    await_replicas,
+    json_file,
+    json_lines,
+    numbered,
+    overrides,
+    stored_bytes,
+    write,
+)
+
+TOOL = "reassign-partitions"
+SLOW_BYTES_PER_S = 40_000
+FAST_BYTES_PER_S = 50_000_000
+
+
+def move(topic: str, replicas: list[int]) -> Message:
+    return {"topic": topic, "partition": 0, "replicas": replicas}
+
+
+def plan_of(directory: Path, *moves: Message) -> tuple[str, str]:
+    path = json_file(directory / "plan.json", {"version": 1, "partitions": moves})
+    return "--reassignment-json-file", path
+
+
+def throttles(cluster: Cluster, topic: str) -> set[str]:
+    """The names of what any broker knows to be set on itself or on the topic."""
+    return {
+        name
+        for broker in cluster.brokers
+        for level in (("broker", str(broker)), ("topic", topic))
+        for name in overrides(cluster, broker, *level)
+    }
+
+
+def start_slow_copy(tools: StockTools, topic: str, directory: Path) -> tuple[str, str]:
+    """Adds broker 2 to a partition that takes minutes to copy, and returns the plan."""
+    create_partition(tools.cluster, topic, [1])
+    write(tools.cluster, topic, numbered(2000, width=4000))
+    plan = plan_of(directory, move(topic, [1, 2]))
+    tools.run(TOOL, "--execute", *plan, "--throttle", str(SLOW_BYTES_PER_S))
+    wait_for("the copy to begin", lambda: stored_bytes(tools.cluster.replica(2, topic)))
+    return plan
+
+
+def test_replicas_move_factors_change_and_verifying_lifts_the_throttle(
+    cluster: Cluster, tools: StockTools, tmp_path: Path
+) -> None:
+    before = {"moved": [1, 2], "grown": [1], "shrunk": [1, 2, 3]}
+    digests = {}
+    for topic, replicas in before.items():
+        create_partition(cluster, topic, replicas)
+        write(cluster, topic, numbered(100, width=1000))
+        digests[topic] = segments.digest(cluster.replica(1, topic))
+
+    topics = json_file(tmp_path / "topics.json", {"version": 1, "topics": [{"topic": "moved"}]})
+    generate = ("--generate", "--topics-to-move-json-file", topics, "--broker-list", "2,3")
+    [current], [proposed] = (each["partitions"] for each in json_lines(tools.run(TOOL, *generate)))
+    assert (current["replicas"], sorted(proposed["replicas"])) == ([1, 2], [2, 3])
+
+    after = {"moved": proposed["replicas"], "grown": [1, 2, 3], "shrunk": [3, 2]}
+    plan = plan_of(tmp_path, proposed, *(move(name, after[name]) for name in ("grown", "shrunk")))
+    tools.run(TOOL, "--execute", *plan, "--throttle", str(FAST_BYTES_PER_S))
+    for topic, replicas in after.items():
+        await_replicas(cluster, topic, replicas)
+        assert {segments.digest(cluster.replica(b, topic)) for b in replicas} == {digests[topic]}
+    left = [cluster.replica(1, "moved"), cluster.replica(1, "shrunk")]
+    wait_for("broker 1 to delete its copies", lambda: not any(map(Path.exists, left)))
+
+    assert throttles(cluster, "moved") == {
+        f"{side}.replication.throttled.{what}"
+        for side in ("leader", "follower")
+        for what in ("rate", "replicas")
+    }
+    assert tools.run(TOOL, "--verify", *plan).count("is completed") == len(after)
+    wait_for("no throttle", lambda: throttles(cluster, "moved"), lambda names: not names)
+
+
+def test_a_throttle_holds_a_replica_back_until_the_move_is_cancelled(
+    cluster: Cluster, tools: StockTools, tmp_path: Path
+) -> None:
+    plan = start_slow_copy(tools, "held", tmp_path)
+    copy = cluster.replica(2, "held")
+    started, first = time.monotonic(), stored_bytes(copy)
+
+    def excess() -> float:
+        return stored_bytes(copy) - first - SLOW_BYTES_PER_S * (time.monotonic() - started)
+
+    assert "held-0: replicas: 1,2. adding: 2." in tools.run(TOOL, "--list")
+    burst = SLOW_BYTES_PER_S + BATCH_BYTES
+    assert_stays("the throttle's rate at most", excess, lambda over: over <= burst, for_s=1)
+    wait_for("the copy to go on", lambda: stored_bytes(copy) > first + SLOW_BYTES_PER_S)
+    wait_for_partitions(cluster, "held", "only broker 1 in sync", lambda state: state.isr == {1})
+
+    tools.run(TOOL, "--cancel", *plan)
+    await_replicas(cluster, "held", [1])
+    wait_for("broker 2 to delete its copy", lambda: not copy.exists())
+    wait_for("no throttle", lambda: throttles(cluster, "held"), lambda names: not names)
+
+
+@pytest.mark.slow
+def test_a_running_move_is_described_and_takes_a_higher_throttle(
+    cluster: Cluster, tools: StockTools, tmp_path: Path
+) -> None:
+    plan = start_slow_copy(tools, "hurried", tmp_path)
+    assert "\tAdding Replicas: 2\t" in tools.run("topics", "--describe", "--topic", "hurried")
+    assert "still in progress" in tools.run(TOOL, "--verify", *plan)
+    assert throttles(cluster, "hurried")
+
+    tools.run(TOOL, "--execute", "--additional", *plan, "--throttle", str(FAST_BYTES_PER_S))
+    await_replicas(cluster, "hurried", [1, 2])
+    tools.run(TOOL, "--verify", *plan)
+    wait_for("no throttle", lambda: throttles(cluster, "hurried"), lambda names: not names)
