@@ -1,12 +1,14 @@
 """Finds free ports on loopback."""
 
+import os
 import random
 import socket
 
 LOOPBACK = "127.0.0.1"
 
 # Below the ephemeral range, so that no outgoing connection takes a stopped node's port.
-_CANDIDATES = range(20_000, 32_000)
+# Suites that run at the same time are each given a part of it.
+_CANDIDATES = range(*map(int, os.environ.get("HIGHWATER_TEST_PORTS", "20000-32000").split("-")))
 
 
 def free_ports(count: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -128,36 +128,39 @@ class Procedures:
         return [state for partitions in found for state in partitions]
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-@pytest.mark.only_on("highwater")
-def test_no_procedure_loses_or_duplicates_a_record(
-    lab: Lab, cluster: ProcessCluster, tmp_path: Path
-) -> None:
-    procedures = Procedures(lab.stock_tools(cluster), cluster, tmp_path)
+@contextmanager
+def checked_workload(cluster: ProcessCluster, path: Path) -> Iterator[Workload]:
+    """Runs during the block. Afterwards the replicas must agree and the history must be sound."""
     with (
-        closing(Recorder(tmp_path / "history.jsonl")) as recorder,
+        closing(Recorder(path)) as recorder,
         closing(Workload(None, cluster.bootstrap, recorder, seed=0)) as workload,
     ):
         workload.start()
         wait_for_full_isr(cluster, OFFSETS_TOPIC)
-        for procedure in (
-            procedures.change_the_factor,
-            procedures.grow,
-            procedures.cancel_a_move,
-            procedures.remove_a_broker,
-            procedures.replace_disks,
-            procedures.restart,
-            procedures.change_settings,
-            procedures.force_a_leader,
-        ):
-            procedure()
+        yield workload
+        drain(cluster, workload)
+    await_identical_replicas(cluster, OFFSETS_TOPIC)
+    cluster.stop_all()
+    assert judge(history.read(path)) == []
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.only_on("highwater")
+@pytest.mark.parametrize("extent", ["some", pytest.param("all", marks=pytest.mark.slow)])
+def test_procedures_lose_and_duplicate_nothing(
+    lab: Lab, cluster: ProcessCluster, tmp_path: Path, extent: str
+) -> None:
+    do = Procedures(lab.stock_tools(cluster), cluster, tmp_path)
+    steps = [do.change_the_factor, do.grow, do.remove_a_broker, do.replace_disks]
+    if extent == "all":
+        steps.insert(steps.index(do.remove_a_broker), do.cancel_a_move)
+        steps += [do.restart, do.change_settings, do.force_a_leader]
+
+    with checked_workload(cluster, tmp_path / "history.jsonl") as workload:
+        for step in steps:
+            step()
             cluster.assert_no_crash()
             workload.assert_no_client_failed()
             workload.await_writes_since(time.monotonic())
-        drain(cluster, workload)
-
-    await_identical_replicas(cluster, OFFSETS_TOPIC)
-    cluster.stop_all()
-    assert judge(history.read(tmp_path / "history.jsonl")) == []
-    assert procedures.page.not_run == set()
+    if extent == "all":
+        assert do.page.not_run == set()
