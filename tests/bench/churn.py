@@ -99,8 +99,8 @@ class Churn:
         def refuse(error: KafkaError | None, message: Message) -> None:
             raise AssertionError(f"a write to {message.topic()} failed: {error}")
 
-        settings = {"enable.idempotence": "true", "delivery.report.only.error": "true"}
-        return Producer({**client_settings(self._cluster, settings), "on_delivery": refuse})
+        settings = client_settings(self._cluster, {"enable.idempotence": True})
+        return Producer({**settings, "delivery.report.only.error": True, "on_delivery": refuse})
 
     def _consumer(self, group: str, protocol: str) -> Consumer:
         settings = {"group.id": group, "group.protocol": protocol, "auto.offset.reset": "earliest"}
