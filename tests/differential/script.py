@@ -17,6 +17,9 @@ SETTINGS: Settings = {
     "log.cleaner.dedupe.buffer.size": 2 << 20,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 100,
+    # Otherwise Kafka assigns in the background, and its answers depend on timing.
+    "group.consumer.assignment.interval.ms": 0,
+    "group.consumer.assignor.offload.enable": "false",
 }
 
 # Topics that every case may ask broker 1 about, and none writes to.

@@ -8,11 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness.child import run
 from harness.processes import ProcessCluster
 from harness.state import wait_for_full_isr, wait_for_partitions
+from harness.systems import highwater_binary
 from harness.waiting import wait_for
 from limits import messages
 from limits.capped import CappedHighwater
@@ -125,9 +125,7 @@ def test_a_shorter_retention_frees_a_disk_that_its_only_segment_has_filled(
                 written += 1
         assert shutil.disk_usage(small_disk).free == 0
 
-        entry = ConfigEntry("retention.ms", "1", incremental_operation=AlterConfigOpType.SET)
-        admin = AdminClient({"bootstrap.servers": cluster.bootstrap})
-        resource = ConfigResource("topic", "orders", incremental_configs=[entry])
-        admin.incremental_alter_configs([resource])[resource].result()
+        shorten = ["topics", "alter", "orders", "--config", "retention.ms=1"]
+        run([highwater_binary(), *shorten, "--bootstrap-server", cluster.bootstrap])
         wait_for("space", lambda: shutil.disk_usage(small_disk).free, lambda free: free > 10 * MIB)
         assert write(500_000) == (Error.NONE, written)

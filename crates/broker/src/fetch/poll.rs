@@ -1,5 +1,7 @@
 //! Fills one response: reads, and waits until there is enough or time is up.
 
+use std::collections::VecDeque;
+
 use highwater_protocol::ErrorCode;
 use highwater_protocol::fetch::FetchedPartition;
 use highwater_rpc::{Budget, Lease};
@@ -94,7 +96,9 @@ impl Filling<'_> {
         let allowance = is_follower.then(|| throttle.allowance()).flatten();
         self.is_held_back = false;
         let mut cold: Vec<Cold> = Vec::new();
-        for number in self.session.wakeups.take() {
+        let mut cold_bytes = 0;
+        let mut marked = VecDeque::from(self.session.wakeups.take());
+        while let Some(number) = marked.pop_front() {
             // The first batch of a response goes whatever its size, so that readers advance.
             let (room, at_least_one) = (self.room(), self.bytes == 0 && cold.is_empty());
             let Some(slot) = self.session.slots.get_mut(&number) else {
@@ -117,8 +121,19 @@ impl Filling<'_> {
                 slot.mark();
             }
             match read {
+                // The partitions before it have the first claim on the room.
+                Some(Read::Ready(batches))
+                    if batches.size > room.saturating_sub(cold_bytes) && !cold.is_empty() =>
+                {
+                    self.read_cold(std::mem::take(&mut cold)).await;
+                    cold_bytes = 0;
+                    marked.push_front(number);
+                }
                 Some(Read::Ready(batches)) => self.take_in(number, Ok(batches)),
-                Some(Read::Cold(read)) => cold.push((number, read)),
+                Some(Read::Cold(read)) => {
+                    cold_bytes += read.bytes_max();
+                    cold.push((number, read));
+                }
                 None => self.is_urgent = true,
             }
         }

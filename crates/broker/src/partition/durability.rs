@@ -1,10 +1,39 @@
-//! A partition's side of `flush.messages`.
+//! When a partition's records count only once they are synced.
 
 use highwater_metadata::Image;
 use highwater_protocol::Offset;
 use highwater_storage::{Log, StorageError};
 
 use super::Partition;
+
+/// A reassignment deletes copies that have long been on disk as soon as the new one is in
+/// the ISR. So a new replica syncs what it has copied before it joins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FirstSync {
+    Unneeded,
+    OnceCaughtUp,
+    Until(Offset),
+}
+
+impl FirstSync {
+    pub fn follow(&mut self, is_being_added: bool) {
+        if !is_being_added {
+            *self = Self::Unneeded;
+        } else if *self == Self::Unneeded {
+            *self = Self::OnceCaughtUp;
+        }
+    }
+
+    pub fn caught_up(&mut self, end: Offset) {
+        if *self == Self::OnceCaughtUp {
+            *self = Self::Until(end);
+        }
+    }
+
+    pub fn is_awaited(self, log: &Log) -> bool {
+        matches!(self, Self::Until(end) if log.durable_end() < end.min(log.end()))
+    }
+}
 
 impl Partition {
     /// Whether a record counts only once it is synced.

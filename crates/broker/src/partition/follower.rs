@@ -39,10 +39,12 @@ impl Partition {
     /// `None` unless it follows the leader of `epoch`, and has synced what it must.
     pub fn position(&self, epoch: LeaderEpoch) -> Option<Position> {
         let replica = self.replica.lock();
-        let is_durable = replica
-            .log
-            .as_ref()
-            .is_some_and(|log| self.durable_end(log) == log.end());
+        let log = replica.log.as_ref()?;
+        if replica.first_sync.is_awaited(log) {
+            self.common.signals.syncs.add(self.id);
+            return None;
+        }
+        let is_durable = self.durable_end(log) == log.end();
         replica
             .position()
             .filter(|position| position.leader_epoch == epoch && is_durable)
@@ -63,6 +65,9 @@ impl Partition {
             log.copy(records, asked.leader_epoch)?;
             if !self.syncs_each_write() {
                 self.sync_if_due(log);
+            }
+            if log.end() >= leader_watermark {
+                replica.first_sync.caught_up(log.end());
             }
             let before = replica.high_watermark;
             replica.high_watermark = leader_watermark.clamp(log.start(), log.end());

@@ -34,6 +34,7 @@ pub(crate) use writes::{Commit, Write};
 
 use crate::fetch::SlowReads;
 use crate::signals::Signals;
+use durability::FirstSync;
 use leader::Leader;
 use watch::Watchers;
 
@@ -73,6 +74,7 @@ struct Replica {
     is_placed: bool,
     /// The log's start as the manifest has it.
     listed_start: Offset,
+    first_sync: FirstSync,
     watchers: Watchers,
 }
 
@@ -101,6 +103,7 @@ impl Partition {
             leader_epoch: LeaderEpoch::default(),
             high_watermark: found.high_watermark,
             is_placed: found.is_listed,
+            first_sync: FirstSync::Unneeded,
             watchers: Watchers::new(common.reads_by_rack),
         };
         Arc::new(Self {
@@ -139,6 +142,9 @@ impl Partition {
         replica.leader_epoch = state.leader_epoch;
 
         let me = self.common.broker;
+        replica
+            .first_sync
+            .follow(state.adding.contains(&me) && !state.isr.contains(&me));
         match &mut replica.role {
             Role::Leader(leader) if leader.rules.epoch() == state.leader_epoch => {
                 self.standing(image, log, |standing| {
@@ -150,7 +156,14 @@ impl Partition {
                 let rules = self.standing(image, log, |standing| {
                     Leadership::new(me, state, min_isr, watermark, standing)
                 });
-                replica.change_role(Role::Leader(Box::new(Leader::new(rules))));
+                let leader = match std::mem::replace(&mut replica.role, Role::Idle) {
+                    // No one led in between, as when a replica leaves, so its writes still stand.
+                    Role::Leader(leader) if leader.rules.epoch().0 + 1 == state.leader_epoch.0 => {
+                        Leader { rules, ..*leader }
+                    }
+                    _ => Leader::new(rules),
+                };
+                replica.change_role(Role::Leader(Box::new(leader)));
             }
             _ if state.leader.is_some() => replica.change_role(Role::Follower),
             _ => replica.change_role(Role::Idle),

@@ -149,6 +149,7 @@ catalogue! {
     DIRECTORY_MOVE_THROTTLE: u64 = "replica.alter.log.dirs.io.max.bytes.per.second", Long(0),
         "The bytes per second that a broker copies between its log.dirs."
         .default(LONG_MAX)
+        .default_only(Warn("replicas do not move between a broker's log.dirs"))
         .per_broker();
     LEADER_THROTTLED: ThrottledReplicas = "leader.replication.throttled.replicas", Replicas,
         "The replicas to which leader.replication.throttled.rate applies."

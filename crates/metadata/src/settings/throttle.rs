@@ -16,7 +16,6 @@ const EVERY_REPLICA: &str = "*";
 pub struct Throttles {
     pub leader: Option<u64>,
     pub follower: Option<u64>,
-    pub directory_moves: Option<u64>,
 }
 
 impl Throttles {
@@ -31,7 +30,6 @@ impl Throttles {
         Self {
             leader: limit(keys::LEADER_THROTTLE),
             follower: limit(keys::FOLLOWER_THROTTLE),
-            directory_moves: limit(keys::DIRECTORY_MOVE_THROTTLE),
         }
     }
 }

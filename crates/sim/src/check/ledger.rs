@@ -161,8 +161,11 @@ impl Ledger {
         } else {
             self.copies_min.min(min_isr)
         };
-        self.losers
-            .retain(|id| !state.isr.contains(id) || self.suspects.contains_key(id));
+        self.suspects.retain(|id, _| state.replicas.contains(id));
+        self.losers.retain(|id| {
+            state.replicas.contains(id)
+                && (!state.isr.contains(id) || self.suspects.contains_key(id))
+        });
         Ok(election)
     }
 

@@ -70,6 +70,14 @@ pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
             chance.pick(&[1, 20, i64::MAX, i64::MAX, i64::MAX, i64::MAX]),
         )
         .set("log.scrub.interval.ms", chance.pick(&[4000, 15_000]))
+        .set(
+            "leader.imbalance.check.interval.seconds",
+            chance.pick(&[2, 10, 300]),
+        )
+        .set(
+            "group.consumer.session.timeout.ms",
+            chance.pick(&[6000, 45_000]),
+        )
         .set("auto.create.topics.enable", false)
         .set("offsets.topic.num.partitions", chance.within(1..=2))
         .set("offsets.topic.replication.factor", 3)

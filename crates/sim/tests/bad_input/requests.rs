@@ -59,6 +59,18 @@ const CODECS: &[Codec] = &[
     api::<ElectLeadersRequest>(),
     api::<DescribeClusterRequest>(),
     api::<DescribeTopicPartitionsRequest>(),
+    api::<DeleteRecordsRequest>(),
+    api::<AlterConfigsRequest>(),
+    api::<DescribeLogDirsRequest>(),
+    api::<CreatePartitionsRequest>(),
+    api::<DeleteGroupsRequest>(),
+    api::<AlterPartitionReassignmentsRequest>(),
+    api::<ListPartitionReassignmentsRequest>(),
+    api::<OffsetDeleteRequest>(),
+    api::<UnregisterBrokerRequest>(),
+    api::<ConsumerGroupHeartbeatRequest>(),
+    api::<ConsumerGroupDescribeRequest>(),
+    api::<ListConfigResourcesRequest>(),
     call::<Hello>(),
     call::<control::Heartbeat>(),
     Codec {
@@ -76,6 +88,10 @@ const CODECS: &[Codec] = &[
     call::<control::AlterConfigs>(),
     call::<control::DescribeQuorum>(),
     call::<control::ElectLeaders>(),
+    call::<control::CreatePartitions>(),
+    call::<control::Reassign>(),
+    call::<control::UnregisterBrokers>(),
+    call::<control::ConfirmVersion>(),
 ];
 
 pub fn samples() -> Vec<Vec<u8>> {

@@ -22,6 +22,7 @@ use highwater_sim::cluster::{A, Acks, B, Cluster, Plan, requests};
 
 const BATCHES: i32 = 24;
 const COMMITTED_OFFSET: i64 = 17;
+const PRICES: [&str; 2] = ["tea=3", "jam="];
 
 /// Writing and opening need different seeds, or processes would draw the same ids twice.
 fn plan(seed: u64) -> Plan {
@@ -33,6 +34,7 @@ fn plan(seed: u64) -> Plan {
         .set("metadata.snapshot.interval.entries", 10)
         .set("offsets.topic.num.partitions", 1)
         .set("offsets.topic.replication.factor", 2)
+        .set("log.cleaner.backoff.ms", 1100)
 }
 
 fn stored() -> PathBuf {
@@ -96,7 +98,7 @@ async fn committed_offset(cluster: &Cluster) -> i64 {
     cluster.eventually("the committed offset", fetched).await
 }
 
-/// Leaves two leader epochs, a deleted topic, one clean stop and one crash.
+/// Leaves two leader epochs, a deleted topic, deleted and compacted records, one clean stop and one crash.
 fn write(fixture: &Path) {
     plan(1).run(async |cluster| {
         let orders = cluster
@@ -105,6 +107,20 @@ fn write(fixture: &Path) {
         let gone = cluster.create_topic("gone", &[vec![A]], &[]).await[0];
         cluster.delete_topic_of(gone).await;
         commit(&cluster, orders).await;
+        let compacted = [
+            ("cleanup.policy", "compact,delete"),
+            ("retention.bytes", "1000000"),
+        ];
+        let prices = cluster
+            .create_topic("prices", &[vec![A, B]], &compacted)
+            .await[0];
+        for record in ["old=0", "tea=1", "jam=2", "tea=3", "jam="] {
+            cluster.produce(prices, record, Acks::All).await.unwrap();
+        }
+        let deleted = cluster.client().delete_records(A, prices, Offset(1)).await;
+        assert_eq!(deleted, Ok(Offset(1)));
+        let is_compacted = async || (cluster.read_all(prices).await == PRICES).then_some(());
+        cluster.eventually("compaction", is_compacted).await;
         for sequence in 0..BATCHES {
             if sequence == BATCHES - 3 {
                 cluster.stop(A).await;
@@ -124,7 +140,9 @@ fn write(fixture: &Path) {
 
         for node in cluster.nodes() {
             let disk = cluster.machine(node).disk();
-            for (path, _) in disk.files("/data") {
+            let mut files = disk.files("/data");
+            files.retain(|(path, _)| !path.ends_with("highwater.reserve"));
+            for (path, _) in files {
                 let copy = fixture
                     .join(format!("node-{node}"))
                     .join(path.strip_prefix("/data").unwrap());
@@ -165,12 +183,11 @@ fn assert_opens(fixture: &Path) {
         cluster.wait_for_isr(orders, [A, B]).await;
 
         let image = cluster.image();
-        assert!(
-            image
-                .topics()
-                .map(|topic| &*topic.name)
-                .eq(["__consumer_offsets", "orders"])
-        );
+        assert!(image.topics().map(|topic| &*topic.name).eq([
+            "__consumer_offsets",
+            "orders",
+            "prices"
+        ]));
         assert_eq!(
             image.topic(orders.topic).unwrap().configs["max.message.bytes"],
             "5000"
@@ -186,6 +203,8 @@ fn assert_opens(fixture: &Path) {
             .map(|sequence| format!("order {sequence}"))
             .collect();
         assert_eq!(cluster.read_all(orders).await, expected);
+        let prices = partition_of(&cluster, "prices").unwrap();
+        assert_eq!(cluster.read_all(prices).await, PRICES);
     });
 
     let trace = outcome.trace.to_string();

@@ -116,3 +116,33 @@ fn deleted_records_stay_deleted_after_a_failover_and_on_a_replica_that_was_away(
         }
     });
 }
+
+#[test]
+fn a_replica_that_was_removed_and_added_again_while_it_was_down_brings_no_key_back() {
+    tell_on(eager, async |cluster| {
+        let prices = compacted_partition(&cluster).await;
+        write(&cluster, prices, &["tea=1", "jam=2"]).await;
+        cluster.stop(C).await;
+        cluster.reassign(prices, [A, B]).await;
+        write(&cluster, prices, &["tea="]).await;
+        for broker in [A, B] {
+            cluster.wait_for_values(broker, prices, &["2"]).await;
+        }
+
+        cluster.begin_reassignment(prices, [A, B, C]).await;
+        cluster.start(C);
+        cluster.wait_for_isr(prices, [A, B, C]).await;
+        assert_eq!(cluster.values_on_disk(C, prices), ["2"]);
+    });
+}
+
+#[test]
+fn a_new_replica_is_on_disk_before_the_old_one_is_deleted() {
+    tell_on(eager, async |cluster| {
+        let orders = cluster.shared_partition(&[A], MinIsr(1)).await;
+        cluster.reassign(orders, [B]).await;
+        cluster.cut_power_losing_all(B);
+        cluster.start(B);
+        assert_eq!(cluster.read_all(orders).await, ["shared"]);
+    });
+}
