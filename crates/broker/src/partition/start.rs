@@ -82,7 +82,8 @@ impl Partition {
         let replica = &mut *self.replica.lock();
         let rules = &replica.as_leader(None)?.1.rules;
         let committed = rules.high_watermark();
-        if !self.settings.read().deletes {
+        let settings = self.settings();
+        if settings.compacts && !settings.deletes {
             return Err(ErrorCode::PolicyViolation);
         }
         let offset = match offset {
