@@ -18,6 +18,7 @@ use highwater_protocol::{ErrorCode, Refusal, StrBytes};
 use crate::classic::{ClassicGroup, JoinWaiter};
 use crate::consumer::{ConsumerGroup, JOINING};
 use crate::context::Step;
+use crate::record::StoredGroup;
 use crate::{Context, GroupRecord, Response, refuse};
 
 pub(crate) enum Membership<W> {
@@ -129,8 +130,15 @@ impl<W> Membership<W> {
     }
 
     fn restart_as_classic(&mut self, step: &mut Step<'_, W>) -> Result<(), ErrorCode> {
-        step.journal.append(&self.tombstones()?)?;
-        *self = Self::Classic(ClassicGroup::new(self.id().clone()));
+        // The join may come to nothing, and the offsets must still last from the emptying.
+        let empty = StoredGroup {
+            written_at_ms: self.emptied_at_ms().unwrap_or(step.wall_clock_ms),
+            ..StoredGroup::default()
+        };
+        let mut records = self.tombstones()?;
+        records.push(GroupRecord::group(self.id(), Some(&empty))?);
+        step.journal.append(&records)?;
+        *self = Self::Classic(ClassicGroup::restore(self.id().clone(), empty));
         Ok(())
     }
 

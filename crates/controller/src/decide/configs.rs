@@ -11,10 +11,16 @@ use highwater_metadata::settings::{
     check_broker_setting, check_cluster_setting, check_pairs, check_topic_setting, default_list,
     keys,
 };
-use highwater_metadata::{Configs, Record};
+use highwater_metadata::{Configs, Image, Record};
 use highwater_protocol::{ErrorCode, Refusal};
 
 use super::{Draft, cluster, partition, topics};
+
+/// Only lists of throttled replicas make a topic's settings longer than this.
+const ORDINARY_BYTES_MAX: usize = 1 << 10;
+
+/// All metadata must fit in one message, or a controller that lags could never catch up.
+const TOTAL_BYTES_MAX: usize = 16 << 20;
 
 /// With `replaces_all`, the settings that no edit names are deleted.
 pub(crate) fn alter(
@@ -48,6 +54,7 @@ pub(crate) fn alter(
             let topic = topics::named(draft.image(), name)?;
             let configs = edit(&topic.configs, check_topic_setting)?;
             check_pairs(&configs, draft.image().configs(), draft.file())?;
+            check_room(draft.image(), &topic.configs, &configs)?;
             if !validate_only && configs != topic.configs {
                 draft.note(format!("the settings of topic {name} are now {configs:?}"));
                 draft.push(Record::TopicConfigs(topic.id, configs));
@@ -57,6 +64,30 @@ pub(crate) fn alter(
         }
     }
     Ok(())
+}
+
+pub(crate) fn bytes_of(configs: &Configs) -> usize {
+    configs
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum()
+}
+
+/// Refuses to let one topic's settings grow long while all topics' together are too long.
+pub(super) fn check_room(image: &Image, before: &Configs, after: &Configs) -> Result<(), Refusal> {
+    let (before, after) = (bytes_of(before), bytes_of(after));
+    let total = || {
+        image
+            .topics()
+            .map(|topic| bytes_of(&topic.configs))
+            .sum::<usize>()
+    };
+    if after <= before.max(ORDINARY_BYTES_MAX) || total() + after - before <= TOTAL_BYTES_MAX {
+        return Ok(());
+    }
+    let message =
+        format!("The settings of all topics would have more than {TOTAL_BYTES_MAX} bytes.");
+    Err(Refusal::new(ErrorCode::PolicyViolation, message))
 }
 
 fn check_defaults(draft: &Draft, configs: &Configs) -> Result<(), Refusal> {

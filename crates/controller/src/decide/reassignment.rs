@@ -70,7 +70,9 @@ pub(crate) fn cancel(draft: &mut Draft, id: PartitionId) -> Result<(), Refusal> 
     }
     let mut original = state.replicas.clone();
     original.retain(|id| !state.adding.contains(id));
-    if !rules.allows_unclean && !can_spare(state, &state.adding, &rules) {
+    // No replica can copy past damage that none can repair, so such a move never completes.
+    let is_untried = state.leader.is_some() && !counts_on(state, &state.adding);
+    if !rules.allows_unclean && !is_untried && !can_spare(state, &state.adding, &rules) {
         let message = format!(
             "Too few of the original replicas {original:?} are known to hold every committed record. Wait for them, or reassign the partition to them."
         );
@@ -89,11 +91,24 @@ pub(crate) fn cancel(draft: &mut Draft, id: PartitionId) -> Result<(), Refusal> 
 fn can_spare(state: &PartitionState, leaving: &[NodeId], rules: &Rules) -> bool {
     let stays = |id: &&NodeId| !leaving.contains(id);
     let complete = || state.isr.iter().chain(&state.elr);
-    let counts_on_them = !complete().chain(&state.last_known_elr).all(|id| stays(&id));
-    let copies_wanted = if counts_on_them { rules.min_isr } else { 1 };
+    let copies_wanted = if counts_on(state, leaving) {
+        rules.min_isr
+    } else {
+        1
+    };
     let sound = complete().filter(|id| !state.damaged.contains(id));
     let keeps_leader = state.isr.is_empty() || state.isr.iter().any(|id| stays(&id));
     leaving.is_empty() || (keeps_leader && sound.filter(stays).count() >= copies_wanted)
+}
+
+/// Whether any of these replicas is known, or was last known, to hold every committed record.
+fn counts_on(state: &PartitionState, replicas: &[NodeId]) -> bool {
+    let mut counted = state
+        .isr
+        .iter()
+        .chain(&state.elr)
+        .chain(&state.last_known_elr);
+    counted.any(|id| replicas.contains(id))
 }
 
 /// Completes the reassignment if the revision allows that.

@@ -29,6 +29,7 @@ pub(crate) fn create(
     let configs = configs.collect::<Result<Configs, Refusal>>()?;
 
     check_pairs(&configs, draft.image().configs(), draft.file())?;
+    super::configs::check_room(draft.image(), &Configs::new(), &configs)?;
 
     let topic = Topic {
         id: new.id,

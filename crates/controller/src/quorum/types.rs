@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::decide::configs::bytes_of;
+
 use highwater_metadata::{Change, Image, Record};
 use highwater_protocol::{DirectoryId, FoundingId, NodeId};
 use openraft::type_config::alias;
@@ -79,11 +81,15 @@ pub(super) enum Verdict {
 
 /// Stands for a change's size without encoding it. One unit is some tens of bytes.
 pub(super) fn weight(change: &Change) -> usize {
-    let partitions = change.records.iter().map(|record| match record {
-        Record::Topic(topic) => topic.partitions.len(),
+    const UNIT_BYTES: usize = 32;
+
+    let contents = change.records.iter().map(|record| match record {
+        Record::Topic(topic) => topic.partitions.len() + bytes_of(&topic.configs) / UNIT_BYTES,
+        Record::TopicConfigs(_, configs) => bytes_of(configs) / UNIT_BYTES,
+        Record::PartitionsAdded(_, added) => added.len(),
         _ => 0,
     });
-    1 + change.records.len() + partitions.sum::<usize>()
+    1 + change.records.len() + contents.sum::<usize>()
 }
 
 /// The weight past which a message takes no further change.

@@ -38,12 +38,17 @@ impl ConsumerGroup {
                     .identify(&id, request.instance_id.as_ref())
                     .map_err(plainly)?;
                 check_standing(&member.current, epoch, owned.as_ref())?;
-                (self.state.clone(), member.clone())
+                let member = member.clone();
+                // It is alive, even if the journal refuses what follows.
+                self.renew_session(&id, step.now, step.settings);
+                (self.state.clone(), member)
             }
         };
 
+        // One that joins says all that it wants, whatever its instance wanted before.
+        let blank = (request.member_epoch == JOINING).then(Arc::default);
         let report = Report {
-            profile: updated(&before.profile, context, request),
+            profile: updated(blank.as_ref().unwrap_or(&before.profile), context, request),
             owned: owned.as_ref(),
         };
         let after = next.hear(&id, before.clone(), report, step.image, step.settings)?;

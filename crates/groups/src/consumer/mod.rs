@@ -45,6 +45,8 @@ pub(crate) const UNCHANGED_TIMEOUT: i32 = -1;
 const MEMBER_EPOCH_IN_COMMITS_SINCE: i16 = 9;
 /// The time between attempts to store the removal of a member.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Few enough that their tombstones fit in a batch, with ids of any usual length.
+const REMOVALS_PER_BATCH_MAX: usize = 100;
 
 /// What the log holds under a group's id.
 #[derive(Clone, Copy, PartialEq)]
@@ -230,17 +232,20 @@ impl ConsumerGroup {
             .min()
     }
 
-    /// Removes the member of the earliest deadline, which the caller has found to be due.
+    /// Removes members whose deadlines are due, many at a time, since each removal looks at
+    /// all that stay.
     pub fn expire_next<W>(&mut self, step: &mut Step<'_, W>) {
         let is_session = self.sessions.next() == self.next_deadline();
         let timers: fn(&mut Self) -> &mut Deadlines = match is_session {
             true => |group| &mut group.sessions,
             false => |group| &mut group.duties,
         };
-        if let Some(id) = timers(self).pop_next()
-            && self.remove([&id], step).is_err()
-        {
-            timers(self).set(&id, step.now + RETRY_INTERVAL);
+        let due = std::iter::from_fn(|| timers(self).pop_due(step.now));
+        let ids = Vec::from_iter(due.take(REMOVALS_PER_BATCH_MAX));
+        if self.remove(&ids, step).is_err() {
+            for id in &ids {
+                timers(self).set(id, step.now + RETRY_INTERVAL);
+            }
         }
     }
 }

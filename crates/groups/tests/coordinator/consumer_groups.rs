@@ -216,3 +216,33 @@ fn a_refused_heartbeat_makes_no_group() {
     assert_eq!(Consumer::new("ann").beat(&mut broker), Some(NotCoordinator));
     assert_eq!(broker.listing(), "none");
 }
+
+#[test]
+fn a_static_members_successor_does_not_inherit_its_expression() {
+    let mut broker = Broker::new();
+    broker.set_topic("late", 7, 1);
+    let [mut ann] = broker.settled([Consumer {
+        regex: Some("late"),
+        ..Consumer::of_instance("ann", "east")
+    }]);
+    assert_eq!(ann.owned.len(), 3);
+    ann.leave(&mut broker);
+    let [heir] = broker.settled([Consumer::of_instance("heir", "east")]);
+    assert_eq!(Vec::from_iter(heir.owned), [(1, 0), (1, 1)]);
+}
+
+#[test]
+fn heartbeats_that_the_journal_refuses_still_keep_a_member_in_its_group() {
+    let mut broker = Broker::new();
+    let [mut ann] = broker.settled([Consumer::new("ann")]);
+    broker.set_topic("orders", 1, 3);
+    broker.log.refusal = Some(CoordinatorNotAvailable);
+    broker.pass(CONSUMER_SESSION_SECONDS - 1);
+    assert_eq!(ann.beat(&mut broker), Some(CoordinatorNotAvailable));
+    broker.log.refusal = None;
+    broker.pass(2);
+    assert_eq!(
+        (ann.beat(&mut broker), ann.indexes()),
+        (None, vec![0, 1, 2])
+    );
+}

@@ -1,7 +1,7 @@
 //! An application rolls from one protocol to the other.
 
 use highwater_protocol::ErrorCode::*;
-use highwater_protocol::StrBytes;
+use highwater_protocol::{StrBytes, text};
 
 use crate::consumer::Consumer;
 use crate::embedded::*;
@@ -199,4 +199,18 @@ fn a_group_that_cannot_be_upgraded_is_left_as_it_was() {
         assert_eq!(Consumer::new("new").beat(&mut broker), Some(expected));
         assert_eq!(broker.describe(), before);
     }
+}
+
+#[test]
+fn a_classic_join_that_comes_to_nothing_does_not_shorten_the_life_of_offsets() {
+    let mut broker = Broker::new();
+    let [mut ann] = broker.settled([Consumer::new("ann")]);
+    broker.commit(commit(&text("ann"), ann.epoch, 5));
+    broker.wall_clock_ms += 2 * RETENTION_MS;
+    ann.leave(&mut broker);
+    let abandoned = broker.join_at_once(join_owning("", &[]));
+    assert_eq!(error(abandoned.error_code), Some(MemberIdRequired));
+    broker.move_coordinator();
+    broker.pass(2 * CHECK_SECONDS);
+    assert_eq!(broker.offsets(), [5]);
 }

@@ -18,7 +18,7 @@ use highwater_protocol::messages::*;
 use highwater_protocol::{Request, WireError, apis};
 use highwater_rpc::Reply;
 
-use super::bounds::Bounded;
+use super::bounds::{Bounded, check_repeats};
 use super::{Context, later, now};
 
 pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<Reply, WireError> {
@@ -43,7 +43,6 @@ pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<
 
 // The cost of these is in proportion to their size, or their handlers bound it.
 impl Bounded for AlterConfigsRequest {}
-impl Bounded for AlterPartitionReassignmentsRequest {}
 impl Bounded for CreatePartitionsRequest {}
 impl Bounded for CreateTopicsRequest {}
 impl Bounded for DeleteTopicsRequest {}
@@ -56,3 +55,13 @@ impl Bounded for IncrementalAlterConfigsRequest {}
 impl Bounded for ListConfigResourcesRequest {}
 impl Bounded for ListPartitionReassignmentsRequest {}
 impl Bounded for UnregisterBrokerRequest {}
+
+impl Bounded for AlterPartitionReassignmentsRequest {
+    fn check(&self) -> Result<(), WireError> {
+        let partitions = self.topics.iter().flat_map(|topic| {
+            let partitions = topic.partitions.iter();
+            partitions.map(|partition| (partition.partition_index, &topic.name))
+        });
+        check_repeats("partitions", partitions)
+    }
+}

@@ -113,3 +113,22 @@ fn an_unregistered_brokers_successor_is_not_taken_to_hold_its_records() {
     story.restart(1, Stop::Wipe);
     assert_eq!(story.shown(), "leader -1 isr [] elr [2] last [1]");
 }
+
+#[test]
+fn the_settings_of_all_topics_cannot_outgrow_one_message() {
+    let (mut story, name) = (Story::new(), "leader.replication.throttled.replicas");
+    let list = Vec::from_iter((1_000_000_000..1_000_001_300).map(|id| format!("{id}:{id}")));
+    let mut throttle = |number: usize| {
+        let topic = format!("topic-{number}");
+        story
+            .create(&topic, Layout::Assigned(vec![ids(&[1])]))
+            .unwrap();
+        story.edit(
+            ConfigResource::Topic(topic),
+            name,
+            ConfigEdit::Set(list.join(",")),
+        )
+    };
+    let refused = (0..1000).find_map(|number| Some((number, throttle(number).err()?)));
+    assert_eq!(refused, Some((585, ErrorCode::PolicyViolation)));
+}

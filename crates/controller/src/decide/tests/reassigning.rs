@@ -157,3 +157,13 @@ fn bad_targets_are_refused() {
     }
     assert_eq!(refusal(&[1, 2]), ErrorCode::InvalidReplicationFactor);
 }
+
+#[test]
+fn a_move_off_the_only_copy_can_be_cancelled_when_that_is_damaged() {
+    let mut story = Story::with_spares();
+    story.reassign(&[1]);
+    brokers::record_damage(&mut story.draft, NodeId(1), &[orders()].into());
+    story.reassign(&[2]);
+    story.cancel().unwrap();
+    assert_eq!(story.assignment(), "[1] +[] -[]");
+}
