@@ -33,6 +33,7 @@ fn an_uncommitted_record_displaces_no_committed_one() {
     tell_on(eager, async |cluster| {
         let prices = compacted_partition(&cluster).await;
         write(&cluster, prices, &["tea=1", "tea=2"]).await;
+        cluster.wait_for_values(A, prices, &["2"]).await;
         cluster.partition(A, B);
         cluster.partition(A, C);
         cluster.append(prices, "tea=doomed").await;
