@@ -30,6 +30,7 @@ def assert_each_once(read: list[str], lines: set[str]) -> None:
     assert faults == {"missing": 0, "foreign": 0, "repeated": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_every_line_arrives_once_through_kills_and_a_full_restart(lab: Lab, tmp_path: Path) -> None:
     text = tmp_path / "input.txt"
