@@ -4,9 +4,10 @@
 mod groups;
 
 use highwater_metadata::control::Heartbeat;
-use highwater_protocol::Call;
+use highwater_protocol::batch::Producer;
 use highwater_protocol::messages::{DescribeClusterRequest, MetadataRequest};
-use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr};
+use highwater_protocol::{Call, ErrorCode, Offset};
+use highwater_sim::cluster::{A, Acks, B, C, ClientError, Cluster, MinIsr, requests};
 use highwater_sim::world::Failure;
 
 #[test]
@@ -98,5 +99,37 @@ fn a_client_is_told_of_a_broker_even_while_all_are_fenced() {
                 .map(|broker| broker.node_id.0)
                 .eq([B.0])
         );
+    });
+}
+
+#[test]
+fn the_batches_in_flight_behind_a_refused_one_are_not_told_of_a_gap() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = cluster.create_partition([A, B], MinIsr(2)).await;
+        let mut client = cluster.client();
+        let mut send = async |sequence| {
+            let producer = Producer {
+                id: 0,
+                epoch: 0,
+                sequence,
+            };
+            let batch = requests::batch(&["paid"], Some(producer));
+            client.produce(A, orders, batch, Acks::All).await
+        };
+        let refused = |code| Err(ClientError::Refused(code));
+
+        cluster.stop(B).await;
+        cluster.wait_for_isr(orders, [A]).await;
+        assert_eq!(send(0).await, refused(ErrorCode::NotEnoughReplicas));
+        cluster.start(B);
+        let is_writable = async || cluster.produce(orders, "other", Acks::All).await.ok();
+        cluster.eventually("a write", is_writable).await;
+
+        for sequence in 1..5 {
+            assert_eq!(send(sequence).await, refused(ErrorCode::NotEnoughReplicas));
+        }
+        assert_eq!(send(5).await, refused(ErrorCode::OutOfOrderSequenceNumber));
+        assert_eq!(send(0).await, Ok(Offset(1)));
+        assert_eq!(send(2).await, refused(ErrorCode::OutOfOrderSequenceNumber));
     });
 }

@@ -12,6 +12,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod setbacks;
 mod view;
 
 use std::net::SocketAddr;
@@ -27,6 +28,7 @@ use crate::node::Node;
 use crate::realign::ReadOrigin;
 use crate::repair::ReadBatches;
 use bounds::Bounded;
+use setbacks::Setbacks;
 use view::View;
 
 /// The service behind one listener.
@@ -42,6 +44,7 @@ pub(crate) struct Client {
     host: Arc<str>,
     /// Whether it has shown itself to be a node of this cluster that meant to reach us.
     is_peer: bool,
+    setbacks: Setbacks,
     fetch_session: Arc<Mutex<Option<crate::fetch::Session>>>,
 }
 
@@ -110,6 +113,7 @@ impl Service for Api {
         Client {
             host: format!("/{}", peer.ip()).into(),
             is_peer: false,
+            setbacks: Setbacks::default(),
             fetch_session: Arc::default(),
         }
     }
@@ -140,7 +144,7 @@ impl Service for Api {
             client_host: client.host.clone(),
         };
         match api {
-            Some(ApiKey::Produce) => produce::handle(context, request),
+            Some(ApiKey::Produce) => produce::handle(context, &mut client.setbacks, request),
             Some(ApiKey::Fetch) => {
                 fetch::handle(context, client, bounds::decode(request)?, &self.responses)
             }

@@ -16,7 +16,7 @@ use highwater_protocol::{ErrorCode, Offset, Refusal, Request, WireError, text};
 use highwater_rpc::{Answer, Reply};
 use tokio::time::Instant;
 
-use super::{Context, NO_TRANSACTIONS};
+use super::{Context, NO_TRANSACTIONS, Setbacks};
 use crate::partition::{Commit, Lookup, OffsetQuery, Write};
 
 const ACKS_NONE: i16 = 0;
@@ -47,7 +47,11 @@ struct Appending<'a> {
     inflate_budget: usize,
 }
 
-pub(super) fn handle(mut context: Context, request: Request) -> Result<Reply, WireError> {
+pub(super) fn handle(
+    mut context: Context,
+    setbacks: &mut Setbacks,
+    request: Request,
+) -> Result<Reply, WireError> {
     let request_bytes = request.size();
     let produce = Produce::decode(request)?;
     let mut appending = Appending {
@@ -60,7 +64,16 @@ pub(super) fn handle(mut context: Context, request: Request) -> Result<Reply, Wi
     };
     let mut outcomes = Outcomes::new();
     for batches in produce.topics {
-        let append = |(index, records)| (index, appending.append(&batches.topic, index, records));
+        let append = |(index, records): (i32, BytesMut)| {
+            let producer = BatchHeader::parse(&records)
+                .ok()
+                .and_then(|header| header.producer);
+            let outcome = appending.append(&batches.topic, index, records);
+            (
+                index,
+                setbacks.review(&batches.topic, index, producer, outcome),
+            )
+        };
         let partitions = batches.partitions.into_iter().map(append).collect();
         outcomes.push((batches.topic, partitions));
     }
