@@ -79,7 +79,12 @@ class Page:
                 shell.wait()
 
     def _variables(self) -> dict[str, str]:
-        programs = [highwater_binary().parent, kafka_tool("topics").parent, os.environ["PATH"]]
+        # The binary under test may have any name.
+        link = self._directory / "bin" / "highwater"
+        if not link.exists():
+            link.parent.mkdir()
+            link.symlink_to(highwater_binary().resolve())
+        programs = [link.parent, kafka_tool("topics").parent, os.environ["PATH"]]
         controllers = (self._cluster.nodes[node].address for node in self._cluster.controllers)
         return {
             "PATH": os.pathsep.join(map(str, programs)),
