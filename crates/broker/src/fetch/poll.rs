@@ -98,6 +98,12 @@ impl Filling<'_> {
         let mut cold: Vec<Cold> = Vec::new();
         let mut cold_bytes = 0;
         let mut marked = VecDeque::from(self.session.wakeups.take());
+        for slot in marked
+            .iter()
+            .filter_map(|number| self.session.slots.get(number))
+        {
+            slot.unmark();
+        }
         while let Some(number) = marked.pop_front() {
             // The first batch of a response goes whatever its size, so that readers advance.
             let (room, at_least_one) = (self.room(), self.bytes == 0 && cold.is_empty());

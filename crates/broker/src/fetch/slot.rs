@@ -86,7 +86,6 @@ impl Slot {
     /// Reads on from what the share already holds. Returns `None`
     /// if the slot has something to say that must not wait.
     pub fn read(&mut self, node: &Node, image: &Image, terms: Terms) -> Option<Read> {
-        self.watch.clear();
         let share = self.share.get_or_insert_with(|| Share {
             batches: Batches::none(self.offset),
             until: self.offset,
@@ -144,6 +143,12 @@ impl Slot {
 
     pub fn is_throttled(&self) -> bool {
         self.share.as_ref().is_some_and(|share| share.is_throttled)
+    }
+
+    /// Call once for each time that the slot leaves the queue, before it is read. Any
+    /// more, and it could be queued twice and give the same batches twice.
+    pub fn unmark(&self) {
+        self.watch.clear();
     }
 
     /// Queues the slot for the next pass.
