@@ -90,7 +90,9 @@ impl Step<'_> {
     /// One change can admit a replica to the ISR, complete the reassignment and make that
     /// replica the leader. It has no more excuse for lacking records than any other member.
     fn successor_of_running_leader(&self, before: &PartitionState) -> Option<NodeId> {
-        let leader = before.leader?;
+        // Where unclean election is allowed, a cancellation may drop a leader that was being added.
+        let is_cancelled = |id: &NodeId| self.allows_unclean && before.adding.contains(id);
+        let leader = before.leader.filter(|id| !is_cancelled(id))?;
         let runs_on = self.image.active_epoch(leader) == self.earlier.active_epoch(leader);
         let successor = self.state.leader.filter(|id| !before.isr.contains(id));
         successor.filter(|_| runs_on && !self.state.replicas.contains(&leader))
