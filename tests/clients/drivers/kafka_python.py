@@ -48,6 +48,9 @@ def consume(
         max_partition_fetch_bytes=int(fetch_bytes),
         client_rack=rack,
     )
+    # A group's leader that has no metadata yet assigns nothing, and joins again once it has some.
+    # If a poll times out during that second join, kafka-python 3.0 drops the assignment for good.
+    consumer.partitions_for_topic(topic)
     while not stopping.is_set():
         for records in consumer.poll(timeout_ms=100).values():
             for record in records:
