@@ -70,12 +70,12 @@ pub(crate) async fn watch_disks(node: Arc<Node>) {
     }
     let mut calm_checks = 0;
     loop {
-        let (directories, began) = (node.directories.clone(), now());
+        let (directories, began, timed) = (node.directories.clone(), now(), node.strain.time());
         // The data lane's threads may all be busy with a disk that is fine.
-        let touched = node
-            .host
-            .on(Lane::Control)
-            .blocking(move || directories.iter().for_each(|directory| directory.touch()));
+        let touched = node.host.on(Lane::Control).blocking(move || {
+            directories.iter().for_each(|directory| directory.touch());
+            drop(timed);
+        });
         let mut checks = 0;
         while checks == 0
             || !touched.is_finished()

@@ -13,6 +13,8 @@
 //! | `coordinator` | consumer groups, on top of the offsets topic |
 //! | `syncer` | syncs for `flush.messages` |
 //! | `health` | notices a hung disk and unreachable peers |
+//! | `strain` | gives followers more time while the disk is overloaded |
+//! | `survey`, `monitor` | what commands, the page and metrics read |
 //! | `repair` | finds damage, and mends it from peers |
 //! | `upkeep` | periodic work: ISR reviews, retention and checkpoints |
 //! | `api` | one file for each request |
@@ -25,12 +27,15 @@ mod fetch;
 mod fetcher;
 mod health;
 mod lifecycle;
+mod monitor;
 mod node;
 mod partition;
 mod realign;
 mod repair;
 mod replicas;
 mod signals;
+mod strain;
+mod survey;
 mod syncer;
 mod throttle;
 mod upkeep;
@@ -42,6 +47,8 @@ use highwater_protocol::{Endpoint, Refusal};
 use highwater_storage::StorageError;
 
 pub use lifecycle::Broker;
+pub use monitor::{GroupLag, Monitor};
+pub use survey::Surveyor;
 
 /// Why a broker cannot start or go on. It prints as one line.
 #[derive(Debug, thiserror::Error)]

@@ -11,6 +11,7 @@ use highwater_protocol::{DirectoryId, IncarnationId};
 use highwater_rpc::{Budget, Intake, Limits};
 use highwater_storage::{LogDirectory, Storage};
 use parking_lot::RwLock;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -19,13 +20,15 @@ use crate::cluster::{self, ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::node::Node;
 use crate::partition::{Common, Partition};
-use crate::{Error, Fault, cleaner, health, repair, replicas, syncer, upkeep};
+use crate::{Error, Fault, Monitor, cleaner, health, repair, replicas, syncer, upkeep};
 
 /// The longest that a stopping broker waits for its partitions to be handed over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The memory for the latest batches of all partitions.
 const TAIL_BYTES_MAX: usize = 32 << 20;
+
+const SURVEYS_AT_ONCE_MAX: usize = 8;
 
 /// A running broker. Dropping it is a crash.
 pub struct Broker {
@@ -84,6 +87,10 @@ impl Broker {
             startup,
             listeners,
         })
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.node.clone())
     }
 
     /// Resolves if the broker cannot go on.
@@ -158,6 +165,10 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         fetch_bytes_max: settings.get(&keys::FETCH_BYTES_MAX),
         signals: Arc::default(),
         health: Default::default(),
+        strain: Default::default(),
+        meter: Default::default(),
+        surveys: Semaphore::new(SURVEYS_AT_ONCE_MAX),
+        looking: Arc::default(),
         slow_reads: Arc::default(),
         reads_by_rack: settings.get(&keys::REPLICA_SELECTOR) == keys::RACK_AWARE_SELECTOR,
         leader_throttle: Default::default(),
@@ -227,6 +238,7 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
         cleaner_bytes_max: node.settings.get(&keys::CLEANER_BUFFER_BYTES),
         signals: node.signals.clone(),
         slow_reads: node.slow_reads.clone(),
+        refusals: Default::default(),
     });
     let opening = (node.clone(), common.clone());
     if let Err(fault) = node

@@ -1,8 +1,8 @@
 //! The state that a broker's tasks share.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use highwater_host::Host;
@@ -15,14 +15,16 @@ use highwater_protocol::{
 use highwater_rpc::{Connection, RpcError};
 use highwater_storage::LogDirectory;
 use parking_lot::RwLock;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 
 use crate::cluster::{ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::fetch::SlowReads;
 use crate::health::Health;
+use crate::monitor::Meter;
 use crate::partition::Partition;
 use crate::signals::{Signals, WorkSet};
+use crate::strain::Strain;
 use crate::throttle::Throttle;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,6 +40,12 @@ pub(crate) struct Node {
     pub directories: Vec<Arc<LogDirectory>>,
     pub signals: Arc<Signals>,
     pub health: Health,
+    pub strain: Strain,
+    pub meter: OnceLock<Meter>,
+    /// Turns to take a survey for a client.
+    pub surveys: Semaphore,
+    /// Held by [`Self::look`].
+    pub looking: Arc<Mutex<()>>,
     pub slow_reads: Arc<SlowReads>,
     /// Whether consumers may read from a follower in their rack.
     pub reads_by_rack: bool,
@@ -125,6 +133,20 @@ impl Node {
             (job, result)
         });
         working.await
+    }
+
+    /// Reads state that is behind partitions' locks, for someone who is only watching. One
+    /// thread at most waits for those locks, however long a disk hangs.
+    pub async fn look<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let (node, looking) = (self.clone(), self.looking.clone().lock_owned().await);
+        let reading = self.host.blocking(move || {
+            let _looking = looking;
+            read(&node)
+        });
+        reading.await
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {

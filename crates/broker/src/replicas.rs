@@ -115,9 +115,10 @@ impl Replicas {
         }
         self.run_fetchers(epoch);
         if previous.is_none_or(|previous| !previous.brokers().eq(image.brokers())) {
+            let allowance = node.strain.allowance();
             node.all_partitions()
                 .iter()
-                .for_each(|partition| partition.review(image));
+                .for_each(|partition| partition.review(image, allowance));
         }
         if image.is_active(node.id) && !node.is_ready.swap(true, Ordering::AcqRel) {
             info!("broker {} is serving", node.id);
@@ -239,6 +240,7 @@ impl Replicas {
         let removed = match partition.remove() {
             Some((log, true)) => {
                 info!("{partition}: deleting the replica");
+                self.node.signals.checkpoint.notify_one();
                 partition.directory.delete(log, id)
             }
             Some((log, false)) => partition

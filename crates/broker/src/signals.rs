@@ -35,10 +35,14 @@ impl<T: Ord> WorkSet<T> {
         self.items.lock().len()
     }
 
+    pub fn take_now(&self) -> BTreeSet<T> {
+        std::mem::take(&mut *self.items.lock())
+    }
+
     /// Waits until there are any, and takes them all.
     pub async fn take(&self) -> BTreeSet<T> {
         loop {
-            let items = std::mem::take(&mut *self.items.lock());
+            let items = self.take_now();
             if !items.is_empty() {
                 return items;
             }
@@ -53,6 +57,8 @@ pub(crate) struct Signals {
     pub proposals: WorkSet<PartitionId>,
     /// The partitions whose logs are due for a sync.
     pub syncs: WorkSet<PartitionId>,
+    /// The partitions that the next review may have work for. Idle ones cost it nothing.
+    pub restless: WorkSet<PartitionId>,
     /// The replicas with damaged files.
     pub damaged: watch::Sender<BTreeSet<PartitionId>>,
     /// Brings the next heartbeat forward.

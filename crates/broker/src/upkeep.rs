@@ -30,14 +30,14 @@ pub(crate) async fn review_partitions(node: Arc<Node>) {
         if due.elapsed() > interval {
             continue;
         }
-        let image = node.image();
-        for (turn, partitions) in node.all_partitions().chunks(REVIEWS_PER_TURN).enumerate() {
-            if turn > 0 {
+        let (image, allowance) = (node.image(), node.strain.allowance());
+        for (count, id) in (1..).zip(node.signals.restless.take_now()) {
+            if let Some(partition) = node.partition(id) {
+                partition.review(&image, allowance);
+            }
+            if count % REVIEWS_PER_TURN == 0 {
                 tokio::task::yield_now().await;
             }
-            partitions
-                .iter()
-                .for_each(|partition| partition.review(&image));
         }
     }
 }
@@ -111,6 +111,7 @@ fn checkpoint_directory(
     let listed = if written.as_ref() == Some(&listing) {
         Ok(())
     } else {
+        let _timed = node.strain.time();
         directory.write_manifest(listing.clone())
     };
     // A full disk refuses the manifest, and only deleting makes room. If a crash follows,

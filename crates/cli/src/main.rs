@@ -3,9 +3,13 @@
 mod client;
 mod cluster;
 mod consume;
+mod demo;
 mod elect;
+mod http;
+mod inspect;
 mod produce;
 mod ready;
+mod report;
 mod server;
 mod signals;
 mod terminal;
@@ -14,14 +18,28 @@ mod topics;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+
+use inspect::{can_stop, events, explain, groups, health};
+
+/// The system's allocator gives each large message fresh pages, which the kernel must zero.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  highwater completions bash > ~/.local/share/bash-completion/completions/highwater
+  highwater completions fish > ~/.config/fish/completions/highwater.fish";
 
 const EXAMPLES: &str = "\
 Examples:
+  highwater demo                              Watch brokers fail, on a throwaway cluster
   highwater cluster up                        Run three brokers and three controllers here
   highwater topics create orders              Then, from another terminal
   echo hello | highwater produce orders
   highwater consume orders --from-beginning
+  highwater explain                           What each partition promises now
   highwater server config/server.properties   Run one node of a real cluster";
 
 /// A replicated log broker that Kafka's tools and clients use unchanged
@@ -38,10 +56,25 @@ enum Command {
     Produce(produce::Arguments),
     /// Print a topic's records, one per line
     Consume(consume::Arguments),
+    /// Say what each partition promises now, and which settings are risky
+    Explain(explain::Arguments),
+    /// Print the history of leaders, ISRs and ELRs, with causes
+    Events(events::Arguments),
+    /// Exit with 0 if every partition is fully replicated and the quorum is whole
+    Health(health::Arguments),
+    /// Exit with 0 if stopping some nodes would block no write and break no quorum
+    CanStop(can_stop::Arguments),
+    /// List consumer groups and their lag
+    Groups(groups::Arguments),
     /// Give an offline partition a leader without waiting for its missing replicas
     Elect(elect::Arguments),
     /// Exit with 0 if a node is ready, as a health check
     Ready(ready::Arguments),
+    /// Show what acks and min.insync.replicas do when brokers stop
+    Demo(demo::Arguments),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -51,11 +84,19 @@ fn main() -> ExitCode {
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
+        Command::Explain(arguments) => block_on(explain::run(arguments)),
+        Command::Events(arguments) => block_on(events::run(arguments)),
+        Command::Health(arguments) => block_on(health::run(arguments)),
+        Command::CanStop(arguments) => block_on(can_stop::run(arguments)),
+        Command::Groups(arguments) => block_on(groups::run(arguments)),
+        Command::Demo(arguments) => block_on(demo::run(arguments)),
+        Command::Completions { shell } => print_completions(shell),
         Command::Elect(arguments) => block_on(elect::run(arguments)),
         Command::Ready(arguments) => block_on(ready::run(arguments)),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<terminal::AnsweredNo>() => ExitCode::FAILURE,
         Err(error) => {
             terminal::error(format_args!("{error:#}"));
             ExitCode::FAILURE
@@ -74,6 +115,12 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     outcome
 }
 
+fn print_completions(shell: Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "highwater", &mut script);
+    terminal::print(String::from_utf8_lossy(&script).trim_end())
+}
+
 /// Reads the argument of `--config`.
 fn parse_setting(written: &str) -> Result<(String, String), &'static str> {
     let pair = written
@@ -89,7 +136,7 @@ mod tests {
 
     #[test]
     fn every_example_in_the_help_is_a_valid_command() {
-        let mut commands = vec![<Command as clap::CommandFactory>::command()];
+        let mut commands = vec![Command::command()];
         let mut checked = 0;
         while let Some(command) = commands.pop() {
             let help = command
@@ -100,13 +147,9 @@ mod tests {
                 .lines()
                 .filter_map(|line| line.split_once(" highwater "))
             {
-                let example = example
-                    .split("  ")
-                    .next()
-                    .unwrap()
-                    .split(" < ")
-                    .next()
-                    .unwrap();
+                let example = ["  ", " < ", " > "]
+                    .iter()
+                    .fold(example, |text, end| text.split(end).next().unwrap());
                 let words = ["highwater"].into_iter().chain(example.split(' '));
                 assert!(Command::try_parse_from(words).is_ok(), "{example}");
                 checked += 1;

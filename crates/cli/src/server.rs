@@ -1,7 +1,7 @@
 //! `highwater server`: one process that is a broker, a controller or both.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -16,7 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::signals::StopSignals;
-use crate::terminal;
+use crate::{http, terminal};
 
 const LOG_VARIABLE: &str = "HIGHWATER_LOG";
 const FILE_BYTES_MAX: usize = 1 << 20;
@@ -68,6 +68,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 struct Roles {
     controller: Option<Controller>,
     broker: Option<Broker>,
+    http: Option<http::Server>,
 }
 
 async fn serve(host: Host, settings: Settings, mut signals: StopSignals) -> Result<()> {
@@ -105,7 +106,19 @@ impl Roles {
             );
         }
         if settings.is_broker {
-            self.broker = Some(Broker::start(host, settings).await.map_err(one_line)?);
+            self.broker = Some(
+                Broker::start(host, settings.clone())
+                    .await
+                    .map_err(one_line)?,
+            );
+        }
+        if let Some(endpoint) = settings.http_listener.clone() {
+            let watched = http::Watched {
+                settings,
+                broker: self.broker.as_ref().map(Broker::monitor),
+                controller: self.controller.as_ref().map(Controller::monitor),
+            };
+            self.http = Some(http::Server::start(endpoint, watched).await?);
         }
         Ok(())
     }
@@ -189,7 +202,7 @@ fn start_logging() -> Result<()> {
     };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_ansi(terminal::takes_colour(&io::stderr()))
         .with_target(false)
         // It would report a closed stderr on stderr, and panic.
         .log_internal_errors(false);

@@ -1,9 +1,14 @@
 //! Writes for people. Unlike `println!`, none of it panics when the reader has gone.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
+use comfy_table::{Table, presets};
+use highwater_metadata::history::with_commas;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use serde::Serialize;
 
 /// Starts the line that a failing command ends with.
 pub const ERROR_PREFIX: &str = "error: ";
@@ -11,6 +16,20 @@ pub const ERROR_PREFIX: &str = "error: ";
 /// Prints a command's result.
 pub fn print(text: impl Display) -> Result<()> {
     forgive_closed_pipe(writeln!(io::stdout(), "{text}"))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(serde_json::to_string(value)?)
+}
+
+/// Ends a command with exit code 1 after it has printed why.
+#[derive(Debug)]
+pub struct AnsweredNo;
+
+impl Display for AnsweredNo {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the answer is no")
+    }
 }
 
 /// Prints progress, whose loss must not stop the work.
@@ -34,13 +53,82 @@ pub fn forgive_closed_pipe(written: io::Result<()>) -> Result<()> {
     }
 }
 
-/// Messages quote users and brokers, whose text must not break the line or drive the terminal.
+/// Users' and brokers' text must not break the line or drive the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 fn complain(prefix: &str, message: &dyn Display) {
-    let message = message.to_string().replace(char::is_control, " ");
+    let message = plain(&message.to_string());
     let _ = io::stderr().write_all(format!("{prefix}{message}\n").as_bytes());
 }
 
 /// Such as "1 broker" or "3 brokers".
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        with_commas(number),
+        if number == 1 { "" } else { "s" }
+    )
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))))
+        .trim_fmt()
+}
+
+/// A table's cell for a value that may be unknown.
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+/// By the terminal's own codes.
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Strong = 1,
+    Bad = 31,
+    Good = 32,
+    Doubtful = 33,
+}
+
+pub fn takes_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Colours text for standard output, if that takes colour.
+pub fn paint(tone: Tone, text: impl Display) -> String {
+    if takes_colour(&io::stdout()) {
+        format!("\x1b[1;{}m{text}\x1b[0m", tone as u8)
+    } else {
+        text.to_string()
+    }
+}
+
+/// Text as one word of a shell command.
+pub fn shell_word(text: &str) -> String {
+    if text
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "/._-:,".contains(letter))
+    {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+/// Resolves when standard output is a pipe that nobody reads any more, so that
+/// `consume | head` ends even if no further record arrives.
+pub async fn reader_gone() {
+    // With no event asked for, only an error or a hang-up ends the wait.
+    let watch =
+        || retry_on_intr(|| poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], None));
+    if !matches!(tokio::task::spawn_blocking(watch).await, Ok(Ok(_))) {
+        std::future::pending().await
+    }
 }

@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use highwater_host::{Host, now};
 use highwater_metadata::control::ControlError;
+use highwater_metadata::history::Event;
 use highwater_metadata::settings::{Settings, keys};
-use highwater_metadata::{Configs, Image, Version, overruled_minimum};
+use highwater_metadata::{Configs, Image, Record, Version, overruled_minimum};
 use highwater_protocol::{Endpoint, Identity, IncarnationId, NodeId, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::decide::{Draft, cluster};
+use crate::decide::{Draft, Subject, cluster};
+use crate::probe;
 use crate::quorum::{NotLeader, Quorum};
 use crate::sessions::Sessions;
-use crate::{narrate, probe};
 
 /// How often sessions are checked.
 const TICK: Duration = Duration::from_millis(100);
@@ -169,6 +170,10 @@ impl Core {
     async fn take_over(&self) -> Result<(), NotLeader> {
         self.quorum.confirm().await?;
         let mut draft = Draft::new(&self.image(), self.file.clone());
+        draft.note(
+            Subject::Cluster,
+            format!("controller {} is active", self.id),
+        );
         cluster::take_over(
             &mut draft,
             self.quorum.founding().ok_or(NotLeader)?,
@@ -183,7 +188,7 @@ impl Core {
             warn!("{}", overruled_minimum(file, cluster));
         }
         *self.sessions.lock() = Some(Sessions::new(&image, self.file.clone(), now()));
-        info!("controller {} is active", self.id);
+
         Ok(())
     }
 
@@ -213,12 +218,25 @@ impl Core {
     }
 
     async fn commit(&self, draft: Draft) -> Result<Arc<Image>, NotLeader> {
-        let before = self.image();
-        let (change, notes) = draft.finish();
-        if !change.records.is_empty() {
-            self.quorum.propose(change.clone()).await?;
-        }
-        narrate::log(&before, &change, &notes);
+        let change = draft.finish(self.host.wall_clock_ms());
+        let events = match change.records.last() {
+            None => return Ok(self.image()),
+            Some(Record::History(events, _)) => events.clone(),
+            Some(_) => Vec::new(),
+        };
+        self.quorum.propose(change).await?;
+        events.iter().for_each(|event| log(event));
         Ok(self.image())
+    }
+}
+
+/// The log outlasts the history, so it names every partition that may have lost data.
+fn log(event: &Event) {
+    if event.may_have_lost_data {
+        for (topic, index) in event.partitions() {
+            warn!("{topic}-{index}: {}", event.text);
+        }
+    } else {
+        info!("{event}");
     }
 }

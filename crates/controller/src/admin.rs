@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use highwater_host::now;
-use highwater_metadata::Version;
 use highwater_metadata::control::*;
+use highwater_metadata::settings::keys;
+use highwater_metadata::survey::ActiveController;
+use highwater_metadata::{Snapshot, Version};
 use highwater_protocol::{Refusal, TopicId};
 
 use crate::active::Core;
@@ -115,6 +117,18 @@ pub(crate) async fn describe_quorum(
         observers,
         ..status
     })
+}
+
+pub(crate) async fn survey_quorum(
+    core: Arc<Core>,
+    request: SurveyQuorum,
+) -> Result<(ActiveController, Option<Snapshot>), ControlError> {
+    let (mut settings, _) = core.decide(|draft, _| Ok(draft.file().clone())).await?;
+    settings.retain(|name, _| name == keys::UNCLEAN_ELECTION.name());
+    let quorum = core.quorum.status().ok_or_else(|| core.not_controller())?;
+    let image = core.image();
+    let later = (image.version() > request.known).then(|| image.snapshot());
+    Ok((ActiveController { quorum, settings }, later))
 }
 
 async fn decide_each<I: Send + 'static, T: Send + 'static>(

@@ -7,11 +7,12 @@
 //! | `sessions`, `probe` | which brokers are alive |
 //! | `active` | the one task that decides and commits |
 //! | `service`, `admin` | the controller listener, and the operators' calls on it |
+//! | `monitor` | what metrics and health checks read |
 
 mod active;
 mod admin;
 mod decide;
-mod narrate;
+mod monitor;
 mod probe;
 mod quorum;
 mod service;
@@ -28,6 +29,8 @@ use highwater_rpc::{Budget, Intake, Limits};
 use tracing::info;
 
 use active::Core;
+pub use decide::Foresight;
+pub use monitor::Monitor;
 #[cfg(fuzzing)]
 pub use quorum::fuzzing;
 use quorum::{Quorum, QuorumConfig, QuorumError};
@@ -124,6 +127,10 @@ impl Controller {
     /// The committed metadata, as far as this controller has it.
     pub fn image(&self) -> Arc<Image> {
         self.core.image()
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.core.clone())
     }
 
     /// Resolves if the controller cannot go on.

@@ -83,6 +83,7 @@ impl Service for Api {
             Reassign::KEY => caller.answer(request, admin::reassign),
             UnregisterBrokers::KEY => caller.answer(request, admin::unregister_brokers),
             ConfirmVersion::KEY => caller.answer(request, admin::confirm_version),
+            SurveyQuorum::KEY => caller.answer(request, admin::survey_quorum),
             DescribeQuorum::KEY => caller.answer(request, admin::describe_quorum),
             _ if header.api() == Some(ApiKey::ApiVersions) => Ok(Reply::now(
                 apis::answer_api_versions(apis::CONTROLLER, request),

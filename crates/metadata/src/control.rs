@@ -9,6 +9,7 @@ use highwater_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::survey::ActiveController;
 use crate::{Change, Cluster, Configs, Registration, Snapshot, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -53,6 +54,7 @@ calls! {
     10_111 Reassign => Decided<()>,
     10_112 UnregisterBrokers => Decided<()>,
     10_113 ConfirmVersion => Version,
+    10_114 SurveyQuorum => (ActiveController, Option<Snapshot>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,6 +145,8 @@ pub struct IsrProposal {
     pub partition_epoch: PartitionEpoch,
     /// Each member, with the broker epoch of its fetches if it has made any.
     pub isr: Vec<(NodeId, Option<BrokerEpoch>)>,
+    /// Each member that is left out, and what the leader saw of it.
+    pub departures: Vec<(NodeId, String)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -261,6 +265,12 @@ pub struct UnregisterBrokers(pub Vec<NodeId>);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConfirmVersion;
 
+/// Asks how the quorum stands, and for the metadata if there is later than `known`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SurveyQuorum {
+    pub known: Version,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DescribeQuorum;
 
@@ -273,6 +283,23 @@ pub struct QuorumStatus {
     pub members: Vec<QuorumMember>,
     /// The running brokers that are not members.
     pub observers: Vec<Observer>,
+}
+
+impl QuorumStatus {
+    /// Whether the quorum can count on a controller: it votes, answers and is caught up.
+    pub fn is_in_step(&self, id: NodeId) -> bool {
+        const SILENCE_MAX_MS: u64 = 2000;
+        const LAG_ENTRIES_MAX: u64 = 100;
+
+        self.members.iter().any(|member| {
+            member.id == id
+                && member.is_voter
+                && member
+                    .silent_ms
+                    .is_some_and(|silent| silent <= SILENCE_MAX_MS)
+                && self.committed.saturating_sub(member.log_end) <= LAG_ENTRIES_MAX
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

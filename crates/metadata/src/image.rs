@@ -7,6 +7,7 @@ use highwater_protocol::{BrokerEpoch, FoundingId, NodeId, PartitionId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
+use crate::history::History;
 use crate::{Broker, Change, Configs, PartitionState, Record, Snapshot, Topic, Version};
 
 const MIN_ISR: &str = "min.insync.replicas";
@@ -38,6 +39,7 @@ pub struct Image {
     partition_count: usize,
     next_producer_id: i64,
     producers_forgotten_below: i64,
+    history: History,
 }
 
 impl Image {
@@ -77,6 +79,8 @@ impl Image {
         let live = self.broker_configs.iter();
         records.extend(live.map(|(id, configs)| Record::BrokerConfigs(*id, (**configs).clone())));
         records.extend(self.topics.values().cloned().map(Record::Topic));
+        let events = self.history.events().map(|(_, event)| event.clone());
+        records.push(Record::History(events.collect(), self.history.totals()));
         Snapshot {
             version: self.version,
             records,
@@ -123,6 +127,7 @@ impl Image {
                 self.topic_mut(*id)?.partitions.extend_from_slice(added);
                 self.partition_count += added.len();
             }
+            Record::History(events, totals) => self.history.extend(events, *totals),
         }
         Ok(())
     }
@@ -159,6 +164,10 @@ impl Image {
         self.broker_configs
             .get(&id)
             .map_or(&NONE, |configs| configs)
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
     pub fn next_producer_id(&self) -> i64 {

@@ -5,10 +5,12 @@
 
 mod broker;
 pub mod control;
+pub mod history;
 mod image;
 mod partition;
 mod record;
 pub mod settings;
+pub mod survey;
 mod topic;
 
 pub use broker::{Broker, BrokerState, Registration};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use highwater_protocol::{NodeId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use crate::history::{Event, Totals};
 use crate::{Broker, BrokerState, Cluster, Configs, Election, PartitionState, Topic};
 
 /// How many changes an image has had.
@@ -53,6 +54,8 @@ pub enum Record {
     BrokerUnregistered(NodeId),
     /// Appends partitions to a topic.
     PartitionsAdded(TopicId, Vec<Arc<PartitionState>>),
+    /// Appends to the history. The totals count these events too.
+    History(Vec<Arc<Event>>, Totals),
 }
 
 /// Records that take effect together, and only on the image that they were decided on.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use highwater_metadata::history::with_commas;
 use highwater_protocol::{BrokerEpoch, NodeId, Offset};
 
 /// The offset and the broker epoch come from one fetch, so that the progress of a broker's
@@ -118,6 +119,32 @@ impl Follower {
         self.passed_at
             .and(self.passed_at.max(kept_waiting))
             .is_some_and(|time| now.saturating_duration_since(time) >= stall_max)
+    }
+
+    /// Says how it falls short, such as "no fetch for 1.1 s, 4,210 records behind".
+    pub fn shortfall(&self, leader_end: Offset, now: Instant) -> String {
+        let since = |time: Option<Instant>| now.saturating_duration_since(time.unwrap_or(now));
+        let Some(fetch) = self.last_fetch else {
+            return format!(
+                "no fetch for {:.1} s",
+                since(self.caught_up_at).as_secs_f64()
+            );
+        };
+        // An idle follower has no reason to fetch again until the log grows.
+        let silence = since(self.caught_up_at.max(Some(fetch.at)));
+        let lag = since(self.caught_up_at);
+        let (fault, time) = if silence >= lag / 2 {
+            ("no fetch", silence)
+        } else {
+            ("not caught up", lag)
+        };
+        let behind = (leader_end - fetch.offset).max(0) as u64;
+        let records = if behind == 1 { "record" } else { "records" };
+        format!(
+            "{fault} for {:.1} s, {} {records} behind",
+            time.as_secs_f64(),
+            with_commas(behind)
+        )
     }
 
     pub fn evict(&mut self, now: Instant) {

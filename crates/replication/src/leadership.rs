@@ -213,7 +213,7 @@ impl Leadership {
         };
         self.proposal.is_none()
             && self.followers.iter().any(joins)
-            && self.propose(|this, follower| {
+            && self.propose(standing, |this, follower| {
                 follower.id == fetch.follower || this.isr.contains(&follower.id)
             })
     }
@@ -233,17 +233,23 @@ impl Leadership {
             follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
                 && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
         };
-        self.propose(belongs).then_some(Cause::Lag)
+        self.propose(standing, belongs).then_some(Cause::Lag)
     }
 
-    /// The members that the pending proposal leaves out.
-    pub fn leaving(&self) -> Vec<NodeId> {
-        let stays = |id: &NodeId| {
-            self.proposal
-                .as_ref()
-                .is_none_or(|proposal| proposal.isr.iter().any(|(member, _)| member == id))
+    /// Whether no review can change anything before the next append, fetch or update.
+    pub fn is_at_rest(&self, log_end: Offset) -> bool {
+        let is_done = |follower: &Follower| {
+            self.isr.contains(&follower.id) && follower.end() == Some(log_end)
         };
-        self.isr.iter().copied().filter(|id| !stays(id)).collect()
+        self.proposal.is_none()
+            && self.high_watermark == log_end
+            && self.followers.iter().all(is_done)
+    }
+
+    /// The replicas that are not in the ISR.
+    pub fn missing(&self) -> Vec<NodeId> {
+        let followers = self.followers.iter().map(|follower| follower.id);
+        followers.filter(|id| !self.isr.contains(id)).collect()
     }
 
     /// Proposes to drop the members that stand still, if all the others are ahead of
@@ -274,12 +280,15 @@ impl Leadership {
         {
             return false;
         }
+        self.propose(standing, |this, follower| {
+            this.isr.contains(&follower.id) && !is_stalled(follower)
+        });
         for follower in &mut self.followers {
             if self.isr.contains(&follower.id) && is_stalled(follower) {
                 follower.evict(standing.now);
             }
         }
-        self.propose(|this, follower| this.isr.contains(&follower.id) && !is_stalled(follower))
+        true
     }
 
     fn copies_wanted(&self) -> usize {
@@ -299,7 +308,7 @@ impl Leadership {
     }
 
     /// Proposes the ISR of the followers that belong in it, if that is a change.
-    fn propose(&mut self, belongs: impl Fn(&Self, &Follower) -> bool) -> bool {
+    fn propose(&mut self, standing: Standing, belongs: impl Fn(&Self, &Follower) -> bool) -> bool {
         let is_settled =
             |follower: &Follower| belongs(self, follower) == self.isr.contains(&follower.id);
         if self.followers.iter().all(is_settled) {
@@ -315,10 +324,19 @@ impl Leadership {
                 follower.last_fetch.map(|fetch| fetch.broker_epoch),
             )
         });
+        let departures = (self.followers.iter())
+            .filter(|follower| self.isr.contains(&follower.id) && !belongs(self, follower))
+            .map(|follower| {
+                (
+                    follower.id,
+                    follower.shortfall(standing.log_end, standing.now),
+                )
+            });
         self.proposal = Some(IsrProposal {
             leader_epoch: self.epoch,
             partition_epoch: self.partition_epoch,
             isr: members.chain([(self.leader, None)]).collect(),
+            departures: departures.collect(),
         });
         true
     }

@@ -361,3 +361,42 @@ fn reconciliation_ends_at_exactly_the_common_prefix() {
         assert_eq!(follower.len(), common, "leader {leader:?}");
     }
 }
+
+#[test]
+fn a_proposal_says_what_was_seen_of_those_that_it_drops() {
+    let departures = |story: &Story| story.leadership.proposal().unwrap().departures.clone();
+
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.facts.stall_max = Some(Duration::from_secs(1));
+    story.fetch(2, 0);
+    story.fetch(3, 0);
+    story.wait(600);
+    story.append(4210);
+    story.fetch(2, 4210);
+    story.wait(1);
+    let stalled = "no fetch for 1.0 s, 4,210 records behind";
+    assert_eq!(departures(&story), [(NodeId(3), stalled.into())]);
+
+    let mut story = Story::elected(&[1, 2], 100);
+    for offset in 0..31 {
+        story.fetch(2, offset);
+        story.wait(1);
+    }
+    let slow = "not caught up for 31.0 s, 70 records behind";
+    assert_eq!(departures(&story), [(NodeId(2), slow.into())]);
+}
+
+#[test]
+fn a_leader_rests_only_while_every_replica_has_everything() {
+    let rests = |story: &Story| story.leadership.is_at_rest(Offset(story.facts.log_end));
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.fetch(2, 0);
+    assert!(!rests(&story));
+    story.fetch(3, 0);
+    assert!(rests(&story));
+    story.commit_isr(&[1, 2]);
+    assert!(!rests(&story));
+    story.commit_isr(&[1, 2, 3]);
+    story.append(1);
+    assert!(!rests(&story));
+}

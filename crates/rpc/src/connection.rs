@@ -25,7 +25,7 @@ use crate::inbox::{BUFFER_BYTES, Inbox, Preview};
 use crate::intake::Step;
 use crate::outbox::Outbox;
 use crate::pace::{Pace, STALL_MAX};
-use crate::{Answer, Lease, Limits, Reply, Service};
+use crate::{Answer, Exchange, Lease, Limits, Reply, Service};
 
 /// Decoding takes several times a request's size, except for Produce.
 const ORDINARY_REQUEST_BYTES_MAX: usize = 8 << 20;
@@ -76,9 +76,10 @@ struct Served<S: Service> {
     receiving: Receiving,
     /// Of the request that is being received.
     request_size: usize,
+    request_key: i16,
     request_leases: Vec<Lease>,
     receiving_pace: Pace,
-    replies: VecDeque<Reply>,
+    replies: VecDeque<(Reply, Exchange)>,
     outbox: Outbox,
     /// These two cover the large responses in the outbox.
     response_leases: Vec<Lease>,
@@ -103,6 +104,7 @@ pub(crate) async fn run<S: Service>(
         inbox: Inbox::default(),
         receiving: Receiving::Start,
         request_size: 0,
+        request_key: 0,
         request_leases: Vec::new(),
         receiving_pace: Pace::start(),
         replies: VecDeque::new(),
@@ -180,16 +182,20 @@ impl<S: Service> Served<S> {
 
     /// Moves the answers that are next in line to the outbox.
     fn collect_answers(&mut self, context: &mut Context<'_>) {
-        while let Some(mut reply) = self.replies.pop_front() {
+        while let Some((mut reply, mut exchange)) = self.replies.pop_front() {
             let answer = match reply {
                 Reply::Now(answer) => answer,
                 Reply::Later(ref mut future) | Reply::Overlapped(ref mut future) => {
                     match future.as_mut().poll(context) {
                         Poll::Ready(answer) => answer,
-                        Poll::Pending => return self.replies.push_front(reply),
+                        Poll::Pending => return self.replies.push_front((reply, exchange)),
                     }
                 }
             };
+            if let Answer::Send(frame) | Answer::SendLeased(frame, _) = &answer {
+                exchange.response_bytes = frame.size();
+            }
+            self.service.answered(&self.session, exchange);
             self.last_active = Instant::now();
             if self.outbox.size() == 0 {
                 self.sending_pace = Pace::start();
@@ -264,7 +270,7 @@ impl<S: Service> Served<S> {
             return Err(Closed::TooLarge { size, limit });
         }
         // A peer that has sent little more than a size gets no lease for it.
-        self.request_size = size;
+        (self.request_size, self.request_key) = (size, key);
         Ok(Receiving::Body(size.min(BUFFER_BYTES)))
     }
 
@@ -285,7 +291,10 @@ impl<S: Service> Served<S> {
     fn can_handle(&self) -> bool {
         let is_behind_barrier = matches!(
             self.replies.back(),
-            Some(Reply::Later(_) | Reply::Now(Answer::Close | Answer::Fail(_)))
+            Some((
+                Reply::Later(_) | Reply::Now(Answer::Close | Answer::Fail(_)),
+                _
+            ))
         );
         !is_behind_barrier
             && self.replies.len() < PIPELINE_DEPTH_MAX
@@ -302,11 +311,17 @@ impl<S: Service> Served<S> {
         let message = std::mem::take(message);
         self.receiving = Receiving::Start;
 
+        let exchange = Exchange {
+            key: self.request_key,
+            request_bytes: message.len(),
+            response_bytes: 0,
+            began: highwater_host::now(),
+        };
         let reply = Request::parse(message)
             .and_then(|request| self.service.handle(&mut self.session, request));
         self.request_leases.clear();
-        self.replies
-            .push_back(reply.unwrap_or_else(|error| Reply::Now(Answer::Fail(error))));
+        let reply = reply.unwrap_or_else(|error| Reply::Now(Answer::Fail(error)));
+        self.replies.push_back((reply, exchange));
         true
     }
 

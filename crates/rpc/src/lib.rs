@@ -12,4 +12,4 @@ mod server;
 pub use budget::{Budget, Lease};
 pub use client::{Connection, RpcError};
 pub use intake::Intake;
-pub use server::{Answer, Limits, Reply, Service, serve};
+pub use server::{Answer, Exchange, Limits, Reply, Service, serve};

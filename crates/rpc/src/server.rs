@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use highwater_host::{BoxFuture, Host, Listener, Task};
 use highwater_protocol::{Frame, Request, WireError};
@@ -22,6 +22,19 @@ pub trait Service: Send + Sync + 'static {
 
     /// Called for each request of a connection, in arrival order. An error closes it.
     fn handle(&self, session: &mut Self::Session, request: Request) -> Result<Reply, WireError>;
+
+    /// Called when a request's answer is ready to leave.
+    fn answered(&self, _: &Self::Session, _: Exchange) {}
+}
+
+/// One request and its answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Exchange {
+    pub key: i16,
+    pub request_bytes: usize,
+    pub response_bytes: usize,
+    /// When the whole request had arrived and its turn came.
+    pub began: Instant,
 }
 
 /// When a request's answer is known. Answers always leave in request order.

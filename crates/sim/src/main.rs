@@ -10,6 +10,9 @@ use highwater_sim::run::{Tally, simulate};
 use highwater_sim::world::Options;
 use parking_lot::Mutex;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// How much of a failed seed's trace is shown, unless it is being replayed.
 const TRACE_LINES_SHOWN: usize = 40;
 

@@ -72,6 +72,10 @@ impl Tail {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.drop_while(|_, _| true);
     }

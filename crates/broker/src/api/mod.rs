@@ -11,6 +11,7 @@ mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
+mod operators;
 mod produce;
 mod setbacks;
 mod view;
@@ -18,15 +19,17 @@ mod view;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use highwater_metadata::survey::Inspect;
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
-use highwater_rpc::{Answer, Budget, Reply, Service};
+use highwater_rpc::{Answer, Budget, Exchange, Reply, Service};
 use parking_lot::Mutex;
 
 use crate::cleaner::CleanedUntil;
 use crate::node::Node;
 use crate::realign::ReadOrigin;
 use crate::repair::ReadBatches;
+use crate::survey;
 use bounds::Bounded;
 use setbacks::Setbacks;
 use view::View;
@@ -83,7 +86,7 @@ impl Api {
         Ok(Reply::now(header.encode_reply::<Hello>(&me)))
     }
 
-    /// The calls that only this cluster's brokers make.
+    /// The calls that only this cluster's nodes make.
     fn answer_peer(&self, request: Request) -> Result<Reply, WireError> {
         let (header, node) = (request.header, &self.node);
         match header.key {
@@ -96,6 +99,12 @@ impl Api {
             ReadOrigin::KEY => {
                 let origin = request.decode_call::<ReadOrigin>()?.answer(node);
                 Ok(Reply::now(header.encode_reply::<ReadOrigin>(&origin)))
+            }
+            Inspect::KEY => {
+                let reports = survey::report_replicas(node.clone(), request.decode_call()?);
+                Ok(Reply::later(async move {
+                    header.encode_reply::<Inspect>(&reports.await)
+                }))
             }
             CleanedUntil::KEY => {
                 let offsets = request.decode_call::<CleanedUntil>()?.answer(node);
@@ -130,6 +139,9 @@ impl Service for Api {
         if !self.node.is_ready() && !client.is_peer {
             return Ok(Reply::Now(Answer::Close));
         }
+        if Header::is_call_key(header.key) {
+            return operators::handle(self.node.clone(), request);
+        }
         let api = header
             .api()
             .filter(|&api| api == ApiKey::ApiVersions || apis::serves(apis::BROKER, &header));
@@ -163,6 +175,12 @@ impl Service for Api {
             Some(api) if groups::APIS.contains(&api) => groups::handle(api, context, request),
             Some(api) => admin::handle(api, context, request),
             None => Err(apis::not_served(&header)),
+        }
+    }
+
+    fn answered(&self, client: &Client, exchange: Exchange) {
+        if let Some(meter) = self.node.meter.get() {
+            meter(exchange, client.is_peer);
         }
     }
 }

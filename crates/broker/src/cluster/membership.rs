@@ -45,6 +45,8 @@ struct State {
     applied_epoch: Option<BrokerEpoch>,
     logs: Vec<LogReport>,
     is_leaving: bool,
+    /// When the session that a controller last confirmed runs out.
+    session_end: Option<Instant>,
 }
 
 impl Membership {
@@ -75,6 +77,10 @@ impl Membership {
         self.state.lock().is_leaving = true;
         let mut is_released = self.is_released.subscribe();
         async move { drop(is_released.wait_for(|&is_released| is_released).await) }
+    }
+
+    pub fn is_in_touch(&self) -> bool {
+        self.state.lock().session_end > Some(Instant::now())
     }
 
     pub async fn registered(&self) {
@@ -165,6 +171,7 @@ impl Member<'_> {
                     let session = Duration::from_millis(reply.session_timeout_ms);
                     limit = HEARTBEAT_TIMEOUT_MAX.min(session / 3);
                     self.heard_at = Instant::now();
+                    node.membership.state.lock().session_end = self.heard_at.checked_add(session);
                     if reply.may_shut_down {
                         node.membership.is_released.send_replace(true);
                     }

@@ -50,8 +50,12 @@ impl Partition {
         }
     }
 
+    pub(super) fn is_sync_due(&self, log: &Log) -> bool {
+        log.end() - log.durable_end() >= self.settings.read().flush_messages
+    }
+
     pub(super) fn sync_if_due(&self, log: &Log) {
-        if log.end() - log.durable_end() >= self.settings.read().flush_messages {
+        if self.is_sync_due(log) {
             self.common.signals.syncs.add(self.id);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use highwater_metadata::Image;
 use highwater_metadata::control::IsrProposal;
@@ -130,36 +131,73 @@ impl Partition {
         })
     }
 
+    /// Has the partition reviewed until it is at rest. Call for whatever can end a rest.
+    pub(super) fn stir(&self, replica: &mut Replica) {
+        if !std::mem::replace(&mut replica.is_restless, true) {
+            self.common.signals.restless.add(self.id);
+        }
+    }
+
     /// Does what time alone makes due, and frees what an idle partition should not hold.
-    pub fn review(&self, image: &Image) {
-        let mut replica = self.replica.lock();
+    /// Followers may stall for `allowance` longer than the settings say.
+    pub fn review(&self, image: &Image, allowance: Duration) {
+        let replica = &mut *self.replica.lock();
         if let Some(log) = &mut replica.log {
             log.sweep_tail();
         }
-        let Ok((log, leader)) = replica.as_leader(None) else {
-            return;
-        };
+        if let Ok((log, leader)) = replica.as_leader(None) {
+            self.review_as_leader(image, log, leader, allowance);
+            replica.publish_watermark();
+            replica.publish_deletions(image);
+        }
+        replica.is_restless = false;
+        if !self.is_at_rest(replica) {
+            self.stir(replica);
+        }
+    }
+
+    fn review_as_leader(&self, image: &Image, log: &Log, leader: &mut Leader, allowance: Duration) {
         leader.awaiting_commit.prune();
         leader.awaiting_sync.prune();
         leader.awaiting_deletion.prune();
         // A sync that failed without harm is asked for again.
         self.sync_if_due(log);
         leader.awaiting_sync.release(self.durable_end(log));
-        if let Some(cause) = self.standing(image, log, |standing| leader.rules.review(standing)) {
-            let fault = match cause {
-                Cause::Stall => "has stalled while another follower moved on",
-                Cause::Lag => "has not caught up within replica.lag.time.max.ms",
-            };
-            for broker in leader.rules.leaving() {
-                info!("{self}: asking to drop broker {broker} from the ISR: it {fault}");
-            }
-        }
+
+        let cause = self.standing(image, log, |standing| {
+            let stall_max = standing
+                .stall_max
+                .map(|limit| limit.saturating_add(allowance));
+            leader.rules.review(Standing {
+                stall_max,
+                ..standing
+            })
+        });
+        let Some(proposal) = leader.rules.proposal() else {
+            return;
+        };
         // A proposal is sent again and again until the metadata settles it.
-        if leader.rules.proposal().is_some() {
-            self.common.signals.proposals.add(self.id);
+        self.common.signals.proposals.add(self.id);
+        let fault = match cause {
+            None => return,
+            Some(Cause::Stall) => "has stalled while another follower moved on",
+            Some(Cause::Lag) => "has not caught up within replica.lag.time.max.ms",
+        };
+        for (broker, seen) in &proposal.departures {
+            info!("{self}: asking to drop broker {broker} from the ISR, since it {fault}: {seen}");
         }
-        replica.publish_watermark();
-        replica.publish_deletions(image);
+    }
+
+    fn is_at_rest(&self, replica: &Replica) -> bool {
+        match (&replica.log, &replica.role) {
+            (Some(log), _) if log.has_tail() => false,
+            (Some(log), Role::Leader(leader)) => {
+                leader.rules.is_at_rest(log.end())
+                    && leader.awaiting_deletion.is_empty()
+                    && !self.is_sync_due(log)
+            }
+            _ => true,
+        }
     }
 
     pub fn proposal(&self) -> Option<IsrProposal> {

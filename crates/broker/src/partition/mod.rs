@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::settings::TopicSettings;
+use highwater_metadata::survey::ReplicaReport;
 use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
 use highwater_replication::Leadership;
@@ -37,6 +38,7 @@ use crate::signals::Signals;
 use durability::FirstSync;
 use leader::Leader;
 use watch::Watchers;
+use writes::Refusals;
 
 /// What all the partitions of a broker have in common.
 pub(crate) struct Common {
@@ -48,6 +50,7 @@ pub(crate) struct Common {
     pub cleaner_bytes_max: usize,
     pub signals: Arc<Signals>,
     pub slow_reads: Arc<SlowReads>,
+    pub refusals: Mutex<Refusals>,
 }
 
 pub(crate) struct Partition {
@@ -75,6 +78,8 @@ struct Replica {
     /// The log's start as the manifest has it.
     listed_start: Offset,
     first_sync: FirstSync,
+    /// Whether it is listed for the next review.
+    is_restless: bool,
     watchers: Watchers,
 }
 
@@ -104,6 +109,7 @@ impl Partition {
             high_watermark: found.high_watermark,
             is_placed: found.is_listed,
             first_sync: FirstSync::Unneeded,
+            is_restless: false,
             watchers: Watchers::new(common.reads_by_rack),
         };
         Arc::new(Self {
@@ -130,6 +136,7 @@ impl Partition {
     ) {
         self.settings.write().clone_from(settings);
         let replica = &mut *self.replica.lock();
+        self.stir(replica);
         let Some(log) = &mut replica.log else { return };
         log.configure(LogSettings {
             segment_bytes: settings.segment_bytes,
@@ -208,6 +215,25 @@ impl Partition {
             .as_mut()
             .filter(|log| is_due(log))
             .map(Log::plan_flush)
+    }
+
+    pub fn report(&self) -> Option<ReplicaReport> {
+        let replica = self.replica.lock();
+        let mut followers = Vec::new();
+        if let Role::Leader(leader) = &replica.role {
+            followers.extend(
+                leader
+                    .rules
+                    .follower_ends()
+                    .filter_map(|(id, end)| Some((id, end?))),
+            );
+        }
+        Some(ReplicaReport {
+            partition: self.id,
+            log_end: replica.log.as_ref()?.end(),
+            high_watermark: replica.high_watermark,
+            followers,
+        })
     }
 
     pub fn size(&self) -> u64 {

@@ -86,6 +86,9 @@ impl Partition {
         if request.rack.is_some() && matches!(replica.role, Role::Follower) {
             return self.read_as_follower(image, &replica, request);
         }
+        if request.is_progress && request.reader != Reader::Consumer {
+            self.stir(&mut replica);
+        }
         let (log, leader) = replica.as_leader(request.leader_epoch)?;
         let nearer = self.nearer_replica(image, leader, &request);
         let rules = &mut leader.rules;

@@ -80,6 +80,7 @@ impl Partition {
         offset: Option<Offset>,
     ) -> Result<Commit, ErrorCode> {
         let replica = &mut *self.replica.lock();
+        self.stir(replica);
         let rules = &replica.as_leader(None)?.1.rules;
         let committed = rules.high_watermark();
         let settings = self.settings();

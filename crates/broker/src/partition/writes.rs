@@ -1,13 +1,38 @@
 //! Appends as the leader, and waits for the watermark to pass.
 
+use std::time::Duration;
+
 use highwater_metadata::Image;
 use highwater_protocol::batch::ValidBatch;
 use highwater_protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
+use highwater_replication::Leadership;
 use highwater_storage::{SequenceError, Written};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+use tracing::warn;
 
 use super::Partition;
+
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The writes that a broker has refused for want of replicas, and not yet logged.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    count: u64,
+    quiet_until: Option<Instant>,
+}
+
+impl Refusals {
+    /// Counts one more. Returns them all if it is time for a line in the log.
+    fn count_if_due(&mut self) -> Option<u64> {
+        self.count += 1;
+        let now = Instant::now();
+        (self.quiet_until <= Some(now)).then(|| {
+            self.quiet_until = Some(now + REFUSAL_LOG_INTERVAL);
+            std::mem::take(&mut self.count)
+        })
+    }
+}
 
 pub(crate) struct Write {
     pub batch: ValidBatch,
@@ -51,6 +76,7 @@ impl Partition {
             .topic(self.id.topic)
             .map_or(0, |topic| topic.producers_forgotten_below);
         let mut replica = self.replica.lock();
+        self.stir(&mut replica);
         let not_leader = |_| {
             Refusal::new(
                 ErrorCode::NotLeaderOrFollower,
@@ -60,10 +86,7 @@ impl Partition {
         let (log, leader) = replica.as_leader(write.epoch).map_err(not_leader)?;
         let rules = &mut leader.rules;
         if write.awaits_isr && rules.is_below_min_isr() {
-            let (isr, minimum) = (rules.isr(), rules.min_isr());
-            let message =
-                format!("The ISR of {self} is {isr:?}, and min.insync.replicas is {minimum}.");
-            return Err(Refusal::new(ErrorCode::NotEnoughReplicas, message));
+            return Err(self.refuse_below_minimum(rules));
         }
 
         let earlier_copy = log.check_sequence(&write.batch, forgotten_below);
@@ -107,6 +130,20 @@ impl Partition {
             log_start,
             commit,
         })
+    }
+
+    fn refuse_below_minimum(&self, rules: &Leadership) -> Refusal {
+        let (isr, minimum, missing) = (rules.isr(), rules.min_isr(), rules.missing());
+        let message = format!(
+            "The ISR of {self} is {isr:?}, and min.insync.replicas is {minimum}. Missing brokers: {missing:?}."
+        );
+        let count = self.common.refusals.lock().count_if_due();
+        if let Some(count) = count {
+            warn!(
+                "refused {count} write(s) with NOT_ENOUGH_REPLICAS since the last such line. {message}"
+            );
+        }
+        Refusal::new(ErrorCode::NotEnoughReplicas, message)
     }
 
     /// The wait for all that is in the log now.

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use highwater_host::Host;
 use highwater_protocol::messages::api_versions_response::ApiVersion;
 use highwater_protocol::messages::*;
-use highwater_protocol::{Endpoint, KafkaRequest};
+use highwater_protocol::{Call, Endpoint, KafkaRequest};
 use highwater_rpc::Connection;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,6 +41,9 @@ versions! {
     ListPartitionReassignmentsRequest 0,
     DescribeConfigsRequest 4,
     ElectLeadersRequest 2,
+    AlterPartitionReassignmentsRequest 0,
+    ListGroupsRequest 4,
+    OffsetFetchRequest 7,
     DescribeTopicPartitionsRequest 0,
 }
 
@@ -91,6 +94,16 @@ impl Link {
     pub async fn ask<R: Versioned>(&mut self, request: &R, limit: Duration) -> Result<R::Response> {
         self.send(request)?;
         self.receive::<R>(limit).await
+    }
+
+    /// Makes one of Highwater's own calls.
+    pub async fn call<C: Call>(&mut self, call: &C, limit: Duration) -> Result<C::Reply> {
+        let reply = self.connection.call(call, limit).await;
+        reply.with_context(|| format!("{} did not answer as a Highwater broker does", self.address))
+    }
+
+    pub fn address(&self) -> &Endpoint {
+        &self.address
     }
 
     /// Queues a request, which leaves during the next `receive`.

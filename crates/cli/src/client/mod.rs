@@ -3,19 +3,24 @@
 mod link;
 mod rejection;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use highwater_metadata::survey::TakeSurvey;
 use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use highwater_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
-use highwater_protocol::messages::{DescribeConfigsRequest, MetadataRequest, TopicName};
-use highwater_protocol::{Endpoint, ErrorCode, text};
+use highwater_protocol::messages::{
+    BrokerId, DescribeConfigsRequest, MetadataRequest, MetadataResponse, TopicName,
+};
+use highwater_protocol::{Call, Endpoint, ErrorCode, text};
 use tokio::time::{Instant, sleep};
 
+use crate::report::Report;
+use crate::terminal::shell_word;
 pub use link::{Link, Versioned};
 pub use rejection::Rejection;
 
@@ -37,7 +42,22 @@ const TOPIC_CREATION_MAX: Duration = Duration::from_secs(10);
 
 pub const RESOURCE_TOPIC: i8 = 2;
 
+/// A survey gives the controllers and then the brokers a few seconds each.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(8);
+
+const DEFAULT_SERVERS: &str = "localhost:9092,localhost:9093,localhost:9094";
+
+/// The options of a command whose output a script may read.
 #[derive(clap::Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub bootstrap: Bootstrap,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Clone, clap::Args)]
 pub struct Bootstrap {
     /// Brokers to ask first, separated by commas
     #[arg(
@@ -45,10 +65,37 @@ pub struct Bootstrap {
         value_name = "HOST:PORT",
         value_delimiter = ',',
         value_parser = parse_address,
-        default_value = "localhost:9092,localhost:9093,localhost:9094",
+        default_value = DEFAULT_SERVERS,
         global = true
     )]
     addresses: Vec<Endpoint>,
+}
+
+impl Bootstrap {
+    pub fn new(addresses: Vec<Endpoint>) -> Self {
+        Self { addresses }
+    }
+
+    /// What a suggested command needs at its end to reach the same cluster.
+    pub fn as_option(&self) -> String {
+        let addresses: Vec<_> = self.addresses.iter().map(Endpoint::to_string).collect();
+        match addresses.join(",") {
+            all if all == DEFAULT_SERVERS => String::new(),
+            all => format!(" --bootstrap-server {}", shell_word(&all)),
+        }
+    }
+
+    /// How the cluster stands, with the partitions of `topic` or else with all.
+    pub async fn report(&self, topic: Option<&str>) -> Result<Report> {
+        let call = TakeSurvey {
+            topic: topic.map(str::to_owned),
+        };
+        let survey = open_any(&self.addresses)
+            .await?
+            .call(&call, SURVEY_TIMEOUT)
+            .await?;
+        Report::new(&survey, topic, &self.as_option())
+    }
 }
 
 fn parse_address(written: &str) -> Result<Endpoint, String> {
@@ -98,10 +145,7 @@ impl Client {
         request: &R,
         limit: Duration,
     ) -> Result<R::Response> {
-        let mut link = match self.link.take() {
-            Some(link) => link,
-            None => open_any(&self.addresses).await?,
-        };
+        let mut link = self.take_link().await?;
         let response = link.ask(request, limit).await?;
         self.link = Some(link);
         Ok(response)
@@ -121,6 +165,38 @@ impl Client {
         }
     }
 
+    /// Makes one of Highwater's own calls, moving to another broker if need be.
+    pub async fn call<C: Call>(&mut self, call: &C, limit: Duration) -> Result<C::Reply> {
+        let deadline = Instant::now() + OUTAGE_MAX;
+        loop {
+            let attempt = async {
+                let mut link = self.take_link().await?;
+                let reply = link.call(call, limit).await?;
+                self.link = Some(link);
+                Ok(reply)
+            };
+            match attempt.await {
+                Err(_) if Instant::now() < deadline => sleep(BACKOFF).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Prefers the other brokers from now on.
+    pub fn move_on(&mut self) {
+        if let Some(link) = self.link.take() {
+            self.addresses
+                .sort_by_key(|address| address == link.address());
+        }
+    }
+
+    async fn take_link(&mut self) -> Result<Link> {
+        match self.link.take() {
+            Some(link) => Ok(link),
+            None => open_any(&self.addresses).await,
+        }
+    }
+
     /// With `create`, a missing topic is created if the cluster allows that.
     pub async fn leaders(&mut self, topic: &TopicName, create: bool) -> Result<Leaders> {
         let wanted = MetadataRequestTopic::default().with_name(Some(topic.clone()));
@@ -133,13 +209,7 @@ impl Client {
         loop {
             let response = self.ask(&request).await?;
             let waited = first_answer.get_or_insert_with(Instant::now).elapsed();
-            let brokers: BTreeMap<_, _> = (response.brokers.iter())
-                .filter_map(|broker| {
-                    let (host, port) = (broker.host.to_string(), broker.port.try_into().ok()?);
-                    Some((broker.node_id, Endpoint { host, port }))
-                })
-                .collect();
-            self.learn(brokers.values().collect());
+            let brokers = self.learn(&response);
 
             let found = response
                 .topics
@@ -198,13 +268,27 @@ impl Client {
         Ok(result.configs)
     }
 
-    fn learn(&mut self, brokers: BTreeSet<&Endpoint>) {
+    /// The brokers that are not fenced.
+    pub async fn brokers(&mut self) -> Result<BTreeMap<BrokerId, Endpoint>> {
+        let response = self
+            .ask(&MetadataRequest::default().with_topics(Some(Vec::new())))
+            .await?;
+        Ok(self.learn(&response))
+    }
+
+    fn learn(&mut self, response: &MetadataResponse) -> BTreeMap<BrokerId, Endpoint> {
+        let brokers = response.brokers.iter().filter_map(|broker| {
+            let (host, port) = (broker.host.to_string(), broker.port.try_into().ok()?);
+            Some((broker.node_id, Endpoint { host, port }))
+        });
+        let brokers: BTreeMap<_, _> = brokers.collect();
         self.addresses.truncate(self.bootstrap_count);
-        for broker in brokers {
+        for broker in brokers.values() {
             if !self.addresses.contains(broker) {
                 self.addresses.push(broker.clone());
             }
         }
+        brokers
     }
 }
 

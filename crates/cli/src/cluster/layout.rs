@@ -18,6 +18,8 @@ const MIN_ISR: u16 = 2;
 const PARTITIONS: u16 = 3;
 
 const FIRST_CONTROLLER_ID: u16 = 101;
+/// How far above its own port a node serves HTTP.
+const HTTP_PORT_OFFSET: u16 = 200;
 const LOOPBACK: &str = "127.0.0.1";
 
 /// Relative to the node's directory, where it runs, because `log.dirs` cannot hold every path.
@@ -59,6 +61,13 @@ impl Place {
             "controller"
         } else {
             "broker"
+        }
+    }
+
+    pub fn http_address(&self) -> Endpoint {
+        Endpoint {
+            port: self.address.port + HTTP_PORT_OFFSET,
+            ..self.address.clone()
         }
     }
 
@@ -164,12 +173,14 @@ fn properties(place: &Place, all: &[Place], shape: &Shape) -> String {
         "PLAINTEXT"
     };
     let (factor, min_isr) = (shape.replication_factor(), shape.min_isr());
+    let http = place.http_address();
 
     let mut text = format!(
         "# Written anew by each `highwater cluster up`, whose --config adds settings.\n\
          process.roles={role}\n\
          node.id={id}\n\
          listeners={listener}://{address}\n\
+         http.listener={http}\n\
          controller.listener.names=CONTROLLER\n\
          controller.quorum.voters={voters}\n\
          log.dirs={DATA}\n\

@@ -7,6 +7,7 @@ mod control;
 mod layout;
 mod node;
 mod supervisor;
+mod throwaway;
 
 use std::path::PathBuf;
 
@@ -14,6 +15,7 @@ use anyhow::Result;
 use clap::value_parser;
 
 use control::{Action, Order};
+pub use throwaway::Throwaway;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,8 +68,8 @@ struct Shape {
     /// How many controllers to run, usually 1, 3 or 5. Fixed by the first run
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..10))]
     controllers: u16,
-    /// The first broker's port. The others follow it, and the controllers start 100 above
-    #[arg(long, default_value_t = layout::DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=65_400))]
+    /// The first broker's port. The others follow it, controllers start 100 above, and HTTP 200 above
+    #[arg(long, default_value_t = layout::DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=65_200))]
     port: u16,
     /// A setting for every node; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = crate::parse_setting)]

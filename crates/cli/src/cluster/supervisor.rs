@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use comfy_table::{Table, presets};
+
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -17,7 +17,7 @@ use super::layout::{DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR}
 use super::node::{Goal, Node, State};
 use crate::ready::identify;
 use crate::signals::StopSignals;
-use crate::terminal::{self, count, say};
+use crate::terminal::{self, count, or_dash, say, shell_word, table};
 
 /// How long a start may take before the user hears of it. Recovering large logs is slow.
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -230,22 +230,17 @@ impl Supervisor {
                 State::Killed => "killed",
                 State::Failed => "failed",
             };
-            let pid = node.pid().map_or("-".to_owned(), |pid| pid.to_string());
+
             [
                 place.id.to_string(),
                 place.role().to_owned(),
                 place.address.to_string(),
-                pid,
+                or_dash(node.pid()),
                 state.to_owned(),
             ]
         };
-        let mut table = Table::new();
-        table
-            .load_style(presets::NOTHING)
-            .set_header(["NODE", "ROLE", "ADDRESS", "PID", "STATE"]);
-        table
-            .add_rows(join_all(self.nodes.iter().map(row)).await)
-            .trim_fmt()
+        let rows = join_all(self.nodes.iter().map(row)).await;
+        table(["NODE", "ROLE", "ADDRESS", "PID", "STATE"], rows)
     }
 
     async fn welcome(&self, directory: &Path, shape: &Shape) -> String {
@@ -273,7 +268,7 @@ impl Supervisor {
         if shape.brokers > 1 {
             steps.extend([
                 format!("{program} cluster kill 1{dir}"),
-                format!("{program} topics describe orders{server}"),
+                format!("{program} explain orders{server}"),
                 format!("{program} cluster start 1{dir}"),
             ]);
         }
@@ -281,23 +276,17 @@ impl Supervisor {
         format!(
             "\n{status}\n\n\
              The cluster is ready. Kafka clients connect to {addresses}\n\
+             Watch it at http://{page}/\n\
              In another terminal, from this directory, try:\n\n  {steps}\n\n\
              Ctrl-C stops the cluster and keeps its data.",
+            // A controller's page stays up whichever broker is killed.
+            page = self.nodes[usize::from(shape.brokers)].place.http_address(),
             steps = steps.join("\n  "),
             status = self.status().await
         )
     }
 }
 
-/// A path as one word of a shell command.
 fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text
-        .chars()
-        .all(|letter| letter.is_alphanumeric() || "/._-".contains(letter))
-    {
-        text.into_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    shell_word(&path.to_string_lossy())
 }

@@ -102,7 +102,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     consumer.follow(look_up().await?, start);
 
-    let mut reader_gone = std::pin::pin!(printer::reader_gone());
+    let mut reader_gone = std::pin::pin!(terminal::reader_gone());
     let mut polls = FuturesUnordered::new();
     while !consumer.printer.is_done() {
         for (address, wanted) in consumer.plan() {

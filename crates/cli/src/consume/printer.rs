@@ -5,8 +5,6 @@ use std::io::{self, BufWriter, Stdout, Write};
 use anyhow::{Context, Result};
 use highwater_protocol::Offset;
 use highwater_protocol::batch::{BatchError, INFLATED_BYTES_MAX, Record, batches};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 
 use crate::terminal::forgive_closed_pipe;
 
@@ -75,16 +73,5 @@ impl Printer {
             self.records_left = 0;
         }
         forgive_closed_pipe(written)
-    }
-}
-
-/// Resolves when standard output is a pipe that nobody reads any more, so that
-/// `consume | head` ends even if no further record arrives.
-pub async fn reader_gone() {
-    // With no event asked for, only an error or a hang-up ends the wait.
-    let watch =
-        || retry_on_intr(|| poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], None));
-    if !matches!(tokio::task::spawn_blocking(watch).await, Ok(Ok(_))) {
-        std::future::pending().await
     }
 }

@@ -11,9 +11,9 @@ use highwater_protocol::messages::{
 };
 use highwater_protocol::text;
 
-use super::{CHANGE_TIMEOUT, fail};
+use super::{CHANGE_TIMEOUT, confirm, fail, resize};
 use crate::client::{ANSWER_TIMEOUT, Client, RESOURCE_TOPIC, Rejection, parse_topic};
-use crate::terminal::print;
+use crate::terminal::count;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -32,9 +32,12 @@ pub(super) struct Alteration {
     /// The new, larger number of partitions. It changes which partition a key goes to
     #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
+    /// Start moving replicas until each partition has N, on as many racks as possible
+    #[arg(long, group = "change", value_name = "N", conflicts_with = "partitions", value_parser = value_parser!(u16).range(1..))]
+    replication_factor: Option<u16>,
 }
 
-pub(super) async fn alter(client: &mut Client, alteration: Alteration) -> Result<()> {
+pub(super) async fn alter(client: &mut Client, alteration: Alteration, json: bool) -> Result<()> {
     let (topic, name) = (&alteration.topic, alteration.topic.as_str());
     let set = alteration.config.iter();
     let set = set.map(|(name, value)| (name, SET, Some(text(value))));
@@ -54,17 +57,41 @@ pub(super) async fn alter(client: &mut Client, alteration: Alteration) -> Result
         let found = known.iter().find(|setting| setting.name == **deleted);
         found.with_context(|| format!("{deleted} is not a topic setting"))?;
     }
-    // These are two requests. Checking the second first keeps a mistake from changing anything.
+    // These are separate requests. Checking the later ones first keeps a mistake from changing anything.
+    let moves = match alteration.replication_factor {
+        Some(factor) => Some(resize::plan(client, topic, factor.into()).await?),
+        None => None,
+    };
     if let Some(count) = alteration.partitions {
         add_partitions(client, topic, count, true).await?;
     }
     if !edits.is_empty() {
         edit_settings(client, topic, edits).await?;
-        print(format_args!("Changed the settings of topic {name}."))?;
+        confirm(
+            json,
+            name,
+            "settings",
+            format!("Changed the settings of topic {name}."),
+        )?;
     }
     if let Some(count) = alteration.partitions {
         add_partitions(client, topic, count, false).await?;
-        print(format_args!("Topic {name} now has {count} partitions."))?;
+        confirm(
+            json,
+            name,
+            "partitions",
+            format!("Topic {name} now has {count} partitions."),
+        )?;
+    }
+    if let Some(moves) = moves {
+        let moving = count(moves.len() as u64, "partition");
+        resize::start(client, topic, moves).await?;
+        confirm(
+            json,
+            name,
+            "replicas",
+            format!("Moving {moving} of topic {name}. `highwater health --wait` waits for that."),
+        )?;
     }
     Ok(())
 }

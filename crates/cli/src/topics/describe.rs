@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use highwater_protocol::TopicId;
 use highwater_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use highwater_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
@@ -12,56 +11,79 @@ use highwater_protocol::messages::list_partition_reassignments_response::Ongoing
 use highwater_protocol::messages::{
     BrokerId, DescribeTopicPartitionsRequest, ListPartitionReassignmentsRequest, TopicName,
 };
+use highwater_protocol::{NodeId, TopicId};
+use serde::Serialize;
+use serde_json::json;
 
 use super::fail;
 use crate::client::{Client, Rejection};
-use crate::terminal::print;
+use crate::terminal::{plain, print, print_json};
 
 const SOURCE_DEFAULT: i8 = 5;
 
-pub(super) async fn describe(client: &mut Client, topic: Option<TopicName>) -> Result<()> {
-    let topics = read_pages(client, topic).await?;
+#[derive(Serialize)]
+struct Topic {
+    topic: String,
+    id: String,
+    replication_factor: usize,
+    /// Those that are not at their defaults.
+    configs: BTreeMap<String, Option<String>>,
+    partitions: Vec<Partition>,
+}
+
+#[derive(Serialize)]
+struct Partition {
+    partition: i32,
+    leader: Option<NodeId>,
+    replicas: Vec<i32>,
+    isr: Vec<i32>,
+    adding: Vec<i32>,
+    removing: Vec<i32>,
+    elr: Vec<i32>,
+    last_known_elr: Vec<i32>,
+}
+
+pub(super) async fn describe(
+    client: &mut Client,
+    topic: Option<TopicName>,
+    json: bool,
+) -> Result<()> {
+    let described = read_pages(client, topic).await?;
     let reassignments = read_reassignments(client).await?;
-    for (name, mut topic) in topics {
-        let reassignment = |index| reassignments.get(&(name.clone(), index));
-        let mut settings: Vec<_> = (client.topic_settings(&name).await?.iter())
-            .filter(|setting| setting.config_source != SOURCE_DEFAULT)
-            .map(|setting| {
-                format!(
-                    "{}={}",
-                    setting.name,
-                    setting.value.as_deref().unwrap_or("null")
+    let mut topics = Vec::new();
+    for (name, topic) in described {
+        let mut partitions: Vec<_> = (topic.partitions.iter())
+            .map(|found| {
+                Partition::new(
+                    found,
+                    reassignments.get(&(name.clone(), found.partition_index)),
                 )
             })
             .collect();
-        settings.sort();
-        topic
-            .partitions
-            .sort_by_key(|partition| partition.partition_index);
-
-        print(format_args!(
-            "Topic: {}\tTopicId: {}\tPartitionCount: {}\tReplicationFactor: {}\tConfigs: {}",
-            name.as_str(),
-            TopicId(topic.topic_id),
-            topic.partitions.len(),
-            match (reassignment(0), topic.partitions.first()) {
-                (Some(moving), _) => moving
-                    .replicas
-                    .len()
-                    .saturating_sub(moving.adding_replicas.len()),
-                (None, first) => first.map_or(0, |first| first.replica_nodes.len()),
-            },
-            settings.join(","),
-        ))?;
-        for partition in &topic.partitions {
-            print(partition_line(
-                &name,
-                partition,
-                reassignment(partition.partition_index),
-            ))?;
-        }
+        partitions.sort_by_key(|partition| partition.partition);
+        let settings = client.topic_settings(&name).await?.into_iter();
+        let set = settings.filter(|setting| setting.config_source != SOURCE_DEFAULT);
+        topics.push(Topic {
+            topic: name.to_string(),
+            id: TopicId(topic.topic_id).to_string(),
+            replication_factor: (partitions.first()).map_or(0, |first| {
+                first.replicas.len().saturating_sub(first.adding.len())
+            }),
+            configs: set
+                .map(|setting| {
+                    (
+                        setting.name.to_string(),
+                        setting.value.map(|value| value.to_string()),
+                    )
+                })
+                .collect(),
+            partitions,
+        });
     }
-    Ok(())
+    match json {
+        true => print_json(&json!({ "topics": topics })),
+        false => topics.iter().try_for_each(Topic::print),
+    }
 }
 
 async fn read_reassignments(
@@ -112,32 +134,75 @@ async fn read_pages(
     }
 }
 
-fn partition_line(
-    topic: &str,
-    partition: &DescribeTopicPartitionsResponsePartition,
-    reassignment: Option<&OngoingPartitionReassignment>,
-) -> String {
-    let ids = |brokers: &[BrokerId]| {
-        let ids: Vec<_> = brokers.iter().map(|broker| broker.0.to_string()).collect();
-        ids.join(",")
-    };
-    let leader = match partition.leader_id.0 {
-        ..0 => "none".to_owned(),
-        id => id.to_string(),
-    };
-    let moving = reassignment.map_or(String::new(), |moving| {
-        let (adding, removing) = (ids(&moving.adding_replicas), ids(&moving.removing_replicas));
-        format!("\tAdding Replicas: {adding}\tRemoving Replicas: {removing}")
-    });
-    format!(
-        "\tTopic: {topic}\tPartition: {}\tLeader: {leader}\tReplicas: {}\tIsr: {}{moving}\tElr: {}\tLastKnownElr: {}",
-        partition.partition_index,
-        ids(&partition.replica_nodes),
-        ids(&partition.isr_nodes),
-        ids(partition
-            .eligible_leader_replicas
-            .as_deref()
-            .unwrap_or_default()),
-        ids(partition.last_known_elr.as_deref().unwrap_or_default()),
-    )
+impl Topic {
+    fn print(&self) -> Result<()> {
+        let Self {
+            topic,
+            id,
+            replication_factor,
+            configs,
+            partitions,
+        } = self;
+        let configs = configs
+            .iter()
+            .map(|(name, value)| format!("{name}={}", value.as_deref().unwrap_or("null")));
+        print(format_args!(
+            "Topic: {topic}\tTopicId: {id}\tPartitionCount: {}\tReplicationFactor: {replication_factor}\tConfigs: {}",
+            partitions.len(),
+            plain(&configs.collect::<Vec<_>>().join(",")),
+        ))?;
+        partitions
+            .iter()
+            .try_for_each(|partition| print(partition.line(topic)))
+    }
+}
+
+impl Partition {
+    fn new(
+        found: &DescribeTopicPartitionsResponsePartition,
+        moving: Option<&OngoingPartitionReassignment>,
+    ) -> Self {
+        let ids = |brokers: Option<&Vec<BrokerId>>| {
+            brokers
+                .into_iter()
+                .flatten()
+                .map(|broker| broker.0)
+                .collect()
+        };
+        Self {
+            partition: found.partition_index,
+            leader: NodeId::from_wire(found.leader_id.0),
+            replicas: ids(Some(&found.replica_nodes)),
+            isr: ids(Some(&found.isr_nodes)),
+            adding: ids(moving.map(|moving| &moving.adding_replicas)),
+            removing: ids(moving.map(|moving| &moving.removing_replicas)),
+            elr: ids(found.eligible_leader_replicas.as_ref()),
+            last_known_elr: ids(found.last_known_elr.as_ref()),
+        }
+    }
+
+    fn line(&self, topic: &str) -> String {
+        let ids = |brokers: &[i32]| {
+            brokers
+                .iter()
+                .map(i32::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        let moving = match (ids(&self.adding), ids(&self.removing)) {
+            (adding, removing) if adding.is_empty() && removing.is_empty() => String::new(),
+            (adding, removing) => {
+                format!("\tAdding Replicas: {adding}\tRemoving Replicas: {removing}")
+            }
+        };
+        format!(
+            "\tTopic: {topic}\tPartition: {}\tLeader: {}\tReplicas: {}\tIsr: {}{moving}\tElr: {}\tLastKnownElr: {}",
+            self.partition,
+            self.leader.map_or("none".to_owned(), |id| id.to_string()),
+            ids(&self.replicas),
+            ids(&self.isr),
+            ids(&self.elr),
+            ids(&self.last_known_elr),
+        )
+    }
 }

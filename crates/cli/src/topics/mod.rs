@@ -2,6 +2,7 @@
 
 mod alter;
 mod describe;
+mod resize;
 
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use highwater_protocol::messages::{
     BrokerId, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest, TopicName,
 };
 use highwater_protocol::{ErrorCode, text};
+use serde_json::json;
 
-use crate::client::{ANSWER_TIMEOUT, Bootstrap, Client, Rejection, parse_topic};
-use crate::terminal::print;
+use crate::client::{ANSWER_TIMEOUT, Client, Query, Rejection, parse_topic};
+use crate::terminal::{print, print_json};
 
 /// How long the controller gets to commit a change.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -30,6 +32,8 @@ Examples:
   highwater topics list --bootstrap-server kafka1:9092
   highwater topics describe ledger
   highwater topics alter orders --config retention.ms=86400000 --partitions 12
+  highwater topics alter orders --replication-factor 3
+  highwater topics describe --json
   highwater topics delete orders";
 
 #[derive(clap::Args)]
@@ -38,7 +42,7 @@ pub struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    bootstrap: Bootstrap,
+    query: Query,
 }
 
 #[derive(clap::Subcommand)]
@@ -54,7 +58,7 @@ enum Command {
         #[arg(value_parser = parse_topic)]
         topic: Option<TopicName>,
     },
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings, partition count or replication factor
     #[command(after_help = EXAMPLES)]
     Alter(alter::Alteration),
     /// Delete a topic and its records
@@ -98,17 +102,26 @@ fn parse_replicas(written: &str) -> Result<CreatableReplicaAssignment, &'static 
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let client = &mut Client::connect(arguments.bootstrap).await?;
+    let Query { bootstrap, json } = arguments.query;
+    let client = &mut Client::connect(bootstrap).await?;
     match arguments.command {
-        Command::Create(creation) => create(client, creation).await,
-        Command::List => list(client).await,
-        Command::Describe { topic } => describe::describe(client, topic).await,
-        Command::Alter(alteration) => alter::alter(client, alteration).await,
-        Command::Delete { topic } => delete(client, topic).await,
+        Command::Create(creation) => create(client, creation, json).await,
+        Command::List => list(client, json).await,
+        Command::Describe { topic } => describe::describe(client, topic, json).await,
+        Command::Alter(alteration) => alter::alter(client, alteration, json).await,
+        Command::Delete { topic } => delete(client, topic, json).await,
     }
 }
 
-async fn create(client: &mut Client, creation: Creation) -> Result<()> {
+/// Reports one change that was made, as one line.
+fn confirm(json: bool, topic: &str, change: &str, sentence: String) -> Result<()> {
+    match json {
+        true => print_json(&json!({ "topic": topic, "change": change })),
+        false => print(sentence),
+    }
+}
+
+async fn create(client: &mut Client, creation: Creation, json: bool) -> Result<()> {
     let name = creation.topic.to_string();
     let assignments = creation.replica_assignment.into_iter().zip(0..);
     let configs = creation.config.iter().map(|(name, value)| {
@@ -139,10 +152,10 @@ async fn create(client: &mut Client, creation: Creation) -> Result<()> {
         .context("the broker's answer names no topic")?;
     Rejection::check(result.error_code, result.error_message.as_ref())
         .with_context(|| format!("cannot create topic {name}"))?;
-    print(format_args!("Created topic {name}."))
+    confirm(json, &name, "created", format!("Created topic {name}."))
 }
 
-async fn delete(client: &mut Client, topic: TopicName) -> Result<()> {
+async fn delete(client: &mut Client, topic: TopicName, json: bool) -> Result<()> {
     let name = topic.to_string();
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![topic])
@@ -156,7 +169,7 @@ async fn delete(client: &mut Client, topic: TopicName) -> Result<()> {
         .first()
         .context("the broker's answer names no topic")?;
     match Rejection::check(result.error_code, result.error_message.as_ref()) {
-        Ok(()) => print(format_args!("Deleted topic {name}.")),
+        Ok(()) => confirm(json, &name, "deleted", format!("Deleted topic {name}.")),
         Err(rejection) => fail("delete", &name, &rejection),
     }
 }
@@ -168,7 +181,7 @@ fn fail<T>(action: &str, topic: &str, rejection: &Rejection) -> Result<T> {
     bail!("cannot {action} topic {topic}: {rejection}")
 }
 
-async fn list(client: &mut Client) -> Result<()> {
+async fn list(client: &mut Client, json: bool) -> Result<()> {
     let response = client
         .ask(&MetadataRequest::default().with_topics(None))
         .await?;
@@ -178,5 +191,9 @@ async fn list(client: &mut Client) -> Result<()> {
         .filter_map(|topic| topic.name)
         .collect();
     names.sort();
-    names.iter().try_for_each(|name| print(name.as_str()))
+    let mut names = names.iter().map(|name| name.as_str());
+    match json {
+        true => print_json(&json!({ "topics": names.collect::<Vec<_>>() })),
+        false => names.try_for_each(print),
+    }
 }

@@ -7,7 +7,8 @@ use highwater_metadata::control::{Register, Registered};
 use highwater_metadata::{Broker, BrokerState, Record};
 use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
-use super::{Draft, cluster, partition};
+use super::narrate::Causes;
+use super::{Draft, Subject, cluster, partition};
 
 /// `has_session` says whether the process that last registered under this id may be alive.
 pub(crate) fn register(
@@ -60,7 +61,7 @@ pub(crate) fn register(
     draft.push(Record::Broker(Arc::new(broker)));
 
     let Some(previous) = previous.map(|previous| previous.registration) else {
-        draft.note(format!("broker {id} registered"));
+        draft.note(Subject::Cluster, format!("broker {id} registered"));
         cluster::seed_min_isr(draft, &registration.settings);
         return Ok(Registered { cluster, epoch });
     };
@@ -69,7 +70,10 @@ pub(crate) fn register(
         .iter()
         .any(|directory| !registration.directories.contains(directory));
     if !lost_a_disk && request.intact_since.contains(&previous.incarnation) {
-        draft.note(format!("broker {id} registered after a clean stop"));
+        draft.note(
+            Subject::Cluster,
+            format!("broker {id} registered after a clean stop"),
+        );
         settle_partitions_of(draft, &[id]);
     } else {
         let cause = if lost_a_disk {
@@ -77,10 +81,12 @@ pub(crate) fn register(
         } else {
             "after a crash or damage"
         };
-        draft.note(format!(
-            "broker {id} registered {cause}, and cannot lead until it has caught up"
-        ));
-        distrust(draft, id, lost_a_disk);
+        draft.note(
+            Subject::Cluster,
+            format!("broker {id} registered {cause}, and cannot lead until it has caught up"),
+        );
+        let causes = Causes::of([(id, format!("it came back {cause}"))]);
+        draft.because(causes, |draft| distrust(draft, id, lost_a_disk));
     }
     cluster::seed_min_isr(draft, &registration.settings);
     Ok(Registered { cluster, epoch })
@@ -103,9 +109,10 @@ pub(crate) fn unregister(draft: &mut Draft, id: NodeId) -> Result<(), Refusal> {
         0 => format!("broker {id} is unregistered"),
         count => format!("broker {id} is unregistered, and {count} partition(s) still name it"),
     };
-    draft.note(note);
+    draft.note(Subject::Cluster, note);
     draft.push(Record::BrokerUnregistered(id));
-    distrust(draft, id, true);
+    let causes = Causes::of([(id, "it is unregistered")]);
+    draft.because(causes, |draft| distrust(draft, id, true));
     Ok(())
 }
 
@@ -126,13 +133,15 @@ pub(crate) fn change_states(draft: &mut Draft, changes: &[(NodeId, BrokerState, 
             BrokerState::Active => "is active",
             BrokerState::Draining => "gives up its partitions",
         };
-        draft.note(format!("broker {id} {became}: {cause}"));
+        draft.note(Subject::Cluster, format!("broker {id} {became}: {cause}"));
     }
     if !changes.is_empty() {
-        settle_partitions_of(
-            draft,
-            &changes.iter().map(|&(id, ..)| id).collect::<Vec<_>>(),
-        );
+        let brokers: Vec<_> = changes.iter().map(|&(id, ..)| id).collect();
+        let leaving = changes
+            .iter()
+            .filter(|(_, state, _)| *state != BrokerState::Active);
+        let causes = Causes::of(leaving.map(|&(id, _, cause)| (id, cause)));
+        draft.because(causes, |draft| settle_partitions_of(draft, &brokers));
     }
 }
 
@@ -151,12 +160,12 @@ pub(crate) fn record_damage(draft: &mut Draft, broker: NodeId, damaged: &BTreeSe
                 } else {
                     "is sound again"
                 };
-                draft.note(format!(
-                    "{}-{}: the replica on broker {broker} {news}",
-                    topic.name, id.index
-                ));
-                draft.revise(id, |state, rules| {
-                    partition::mark_damage(state, broker, is_damaged, rules)
+                let subject = Subject::Partition(&topic.name, id.index);
+                draft.note(subject, format!("the replica on broker {broker} {news}"));
+                draft.because(Causes::of([(broker, "its replica is damaged")]), |draft| {
+                    draft.revise(id, |state, rules| {
+                        partition::mark_damage(state, broker, is_damaged, rules)
+                    });
                 });
             }
         }

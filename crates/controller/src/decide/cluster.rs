@@ -6,7 +6,7 @@ use highwater_metadata::settings::keys;
 use highwater_metadata::{Cluster, Configs, Record};
 use highwater_protocol::FoundingId;
 
-use super::{Draft, partition};
+use super::{Draft, Subject, partition};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
@@ -32,7 +32,10 @@ pub(super) fn seed_min_isr(draft: &mut Draft, file: &Configs) {
 }
 
 pub(super) fn set_configs(draft: &mut Draft, configs: Configs) {
-    draft.note(format!("the cluster's defaults are now {configs:?}"));
+    draft.note(
+        Subject::Cluster,
+        format!("the cluster's defaults are now {configs:?}"),
+    );
     draft.push(Record::ClusterConfigs(configs));
     settle_all(draft);
 }

@@ -14,7 +14,7 @@ use highwater_metadata::settings::{
 use highwater_metadata::{Configs, Image, Record};
 use highwater_protocol::{ErrorCode, Refusal};
 
-use super::{Draft, cluster, partition, topics};
+use super::{Draft, Subject, cluster, partition, topics};
 
 /// Only lists of throttled replicas make a topic's settings longer than this.
 const ORDINARY_BYTES_MAX: usize = 1 << 10;
@@ -46,7 +46,10 @@ pub(crate) fn alter(
             let before = draft.image().broker_configs(id);
             let configs = edit(before, check_broker_setting)?;
             if !validate_only && configs != *before {
-                draft.note(format!("the settings of broker {id} are now {configs:?}"));
+                draft.note(
+                    Subject::Cluster,
+                    format!("the settings of broker {id} are now {configs:?}"),
+                );
                 draft.push(Record::BrokerConfigs(id, configs));
             }
         }
@@ -56,7 +59,10 @@ pub(crate) fn alter(
             check_pairs(&configs, draft.image().configs(), draft.file())?;
             check_room(draft.image(), &topic.configs, &configs)?;
             if !validate_only && configs != topic.configs {
-                draft.note(format!("the settings of topic {name} are now {configs:?}"));
+                draft.note(
+                    Subject::Topic(&topic.name),
+                    format!("the settings of topic {name} are now {configs:?}"),
+                );
                 draft.push(Record::TopicConfigs(topic.id, configs));
                 let topic = topics::named(draft.image(), name)?;
                 draft.revise_topic(&topic, |state, rules| Some(partition::settle(state, rules)));

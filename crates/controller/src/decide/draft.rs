@@ -6,6 +6,8 @@ use highwater_metadata::settings::{Key, Value, keys};
 use highwater_metadata::{Change, Configs, Election, Image, PartitionState, Record, Topic};
 use highwater_protocol::{ErrorCode, PartitionId, Refusal};
 
+use super::chronicle::{Chronicle, Subject};
+use super::narrate::{self, Causes};
 use super::partition::Rules;
 use super::reassignment;
 
@@ -14,8 +16,8 @@ pub(crate) struct Draft {
     /// The settings in this controller's file.
     file: Arc<Configs>,
     records: Vec<Record>,
-    /// Sentences for the log, once the change is committed.
-    notes: Vec<String>,
+    chronicle: Chronicle,
+    causes: Causes,
 }
 
 impl Draft {
@@ -24,7 +26,8 @@ impl Draft {
             image: image.clone(),
             file,
             records: Vec::new(),
-            notes: Vec::new(),
+            chronicle: Chronicle::after(image.history().totals()),
+            causes: Causes::default(),
         }
     }
 
@@ -43,22 +46,29 @@ impl Draft {
         self.records.push(record);
     }
 
-    pub fn note(&mut self, sentence: String) {
-        self.notes.push(sentence);
+    /// Adds an event to the history.
+    pub fn note(&mut self, subject: Subject, text: impl AsRef<str>) {
+        self.chronicle.note(subject, text.as_ref());
+    }
+
+    /// Gives the history the causes of whatever `decide` does to partitions.
+    pub(super) fn because(&mut self, causes: Causes, decide: impl FnOnce(&mut Self)) {
+        let outer = std::mem::replace(&mut self.causes, causes);
+        decide(self);
+        self.causes = outer;
     }
 
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
     }
 
-    pub fn finish(self) -> (Change, Vec<String>) {
-        (
-            Change {
-                base: self.image.version(),
-                records: self.records,
-            },
-            self.notes,
-        )
+    /// The last record holds the change's events, if it has any.
+    pub fn finish(mut self, time_ms: i64) -> Change {
+        self.records.extend(self.chronicle.into_record(time_ms));
+        Change {
+            base: self.image.version(),
+            records: self.records,
+        }
     }
 
     /// A default for topics: the cluster's, this controller's, or that of the first
@@ -128,14 +138,18 @@ impl Draft {
 
     pub(super) fn rules_of(&self, id: PartitionId) -> Result<Rules<'_>, Refusal> {
         let topic = self.image.topic(id.topic).ok_or_else(unknown_partition)?;
-        Ok(Rules {
-            image: &self.image,
-            min_isr: self.image.min_isr(topic, self.state_of(id)?),
-            allows_unclean: self.allows_unclean(topic),
-        })
+        Ok(self.rules(topic, self.state_of(id)?))
     }
 
-    fn allows_unclean(&self, topic: &Topic) -> bool {
+    pub(super) fn rules(&self, topic: &Topic, state: &PartitionState) -> Rules<'_> {
+        Rules {
+            image: &self.image,
+            min_isr: self.image.min_isr(topic, state),
+            allows_unclean: self.allows_unclean(topic),
+        }
+    }
+
+    pub(super) fn allows_unclean(&self, topic: &Topic) -> bool {
         let key = &keys::UNCLEAN_ELECTION;
         key.find(&topic.configs)
             .unwrap_or_else(|| self.setting(key))
@@ -150,6 +164,14 @@ impl Draft {
         let has_left = |id| !state.replicas.contains(id);
         if state.leader != before.leader || before.replicas.iter().any(has_left) {
             state.leader_epoch.0 += 1;
+        }
+        if let Some(topic) = self.image.topic(id.topic) {
+            let min_isr = self.image.min_isr(topic, &state);
+            if let Some(text) = narrate::revision(before, &state, election, min_isr, &self.causes) {
+                let subject = Subject::Partition(&topic.name, id.index);
+                self.chronicle
+                    .note_revision(subject, &text, [before, &state], election);
+            }
         }
         self.push(Record::Partition {
             id,

@@ -5,11 +5,13 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use highwater_metadata::PartitionState;
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
-use super::Draft;
+use super::narrate::Causes;
 use super::partition::{self, Rules};
 use super::recovery::{Logs, most_complete};
+use super::{Draft, Subject};
 
 /// A leader must be within reach of enough replicas for this many copies, whatever the
 /// minimum ISR, if another could be.
@@ -33,9 +35,14 @@ pub(crate) fn elect_preferred(draft: &mut Draft, id: PartitionId) -> Result<(), 
             format!("Broker {preferred} is not in the ISR."),
         ));
     }
-    draft.revise(id, |state, rules| {
-        partition::hand_over(state, preferred, |_| true, rules)
-    });
+    draft.because(
+        Causes::general("an operator asked for the preferred leader"),
+        |draft| {
+            draft.revise(id, |state, rules| {
+                partition::hand_over(state, preferred, |_| true, rules)
+            });
+        },
+    );
     Ok(())
 }
 
@@ -59,8 +66,10 @@ pub(crate) fn elect_unclean(
         )
     };
     let leader = most_complete(state, logs).ok_or_else(none)?;
-    draft.revise(id, |state, rules| {
-        partition::elect_uncleanly(state.clone(), leader, rules)
+    draft.because(Causes::general("an operator asked for a leader"), |draft| {
+        draft.revise(id, |state, rules| {
+            partition::elect_uncleanly(state.clone(), leader, rules)
+        });
     });
     Ok(())
 }
@@ -72,7 +81,7 @@ pub(crate) fn balance_leaders(
     is_fit: impl Fn(NodeId, &[NodeId]) -> bool,
 ) -> bool {
     let room = Cell::new(BALANCED_AT_ONCE_MAX);
-    draft.revise_all(|state, rules| {
+    let balance = |state: &PartitionState, rules: &Rules| {
         let preferred = state.replicas[0];
         // Below the minimum, a new leader could not even tell the latest offset.
         let is_due = state.leader != Some(preferred)
@@ -82,6 +91,9 @@ pub(crate) fn balance_leaders(
             && is_fit(preferred, &state.isr);
         room.set(room.get().checked_sub(1).filter(|_| is_due)?);
         Some(partition::hand_over(state, preferred, |_| true, rules))
+    };
+    draft.because(Causes::general("leaders are being balanced"), |draft| {
+        draft.revise_all(balance)
     });
     room.get() == 0
 }
@@ -94,7 +106,7 @@ pub(crate) fn replace_cut_off_leaders(
     reaches: impl Fn(NodeId, NodeId) -> bool,
 ) {
     let replaced = RefCell::new(BTreeSet::new());
-    draft.revise_all(|state, rules: &Rules| {
+    let replace = |state: &PartitionState, rules: &Rules| {
         let leader = state.leader.filter(|&leader| is_cut_off(leader))?;
         let follows = |id: NodeId, head: NodeId| {
             id == head || (id != leader && rules.image.is_active(id) && reaches(id, head))
@@ -122,8 +134,10 @@ pub(crate) fn replace_cut_off_leaders(
             |id| follows(id, successor),
             rules,
         ))
-    });
+    };
+    let causes = Causes::general("too few followers reached the leader");
+    draft.because(causes, |draft| draft.revise_all(replace));
     for leader in replaced.into_inner() {
-        draft.note(format!("broker {leader} cannot be reached by enough of its followers, and is replaced as their leader"));
+        draft.note(Subject::Cluster, format!("broker {leader} cannot be reached by enough of its followers, and is replaced as their leader"));
     }
 }

@@ -4,6 +4,7 @@ use highwater_metadata::PartitionState;
 use highwater_metadata::control::{AlterPartitions, IsrProposal};
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
+use super::narrate::Causes;
 use super::{Draft, partition};
 
 pub(crate) fn alter(
@@ -62,8 +63,10 @@ fn alter_one(
         ));
     }
     let belongs = |id| proposal.isr.iter().any(|&(member, _)| member == id);
-    draft.revise(id, |state, rules| {
-        partition::with_isr(state, belongs, rules)
+    draft.because(Causes::of(proposal.departures.clone()), |draft| {
+        draft.revise(id, |state, rules| {
+            partition::with_isr(state, belongs, rules)
+        });
     });
     Ok(())
 }

@@ -15,6 +15,7 @@ use highwater_metadata::{Election, PartitionState};
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::draft::Revision;
+use super::narrate::Causes;
 use super::partition::{self, Rules};
 use super::{Draft, topics};
 
@@ -36,7 +37,9 @@ pub(crate) fn start(
         return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
     }
     if !state.target().eq(target.iter().copied()) {
-        draft.revise(id, |state, rules| aim_at(state, target, rules));
+        draft.because(Causes::general("an operator is moving replicas"), |draft| {
+            draft.revise(id, |state, rules| aim_at(state, target, rules));
+        });
     }
     Ok(())
 }
@@ -78,10 +81,12 @@ pub(crate) fn cancel(draft: &mut Draft, id: PartitionId) -> Result<(), Refusal> 
         );
         return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, message));
     }
-    draft.revise(id, |state, rules| {
-        let mut state = with_replicas(state, original);
-        state.removing.clear();
-        partition::settle(&state, rules)
+    draft.because(Causes::general("an operator cancelled the move"), |draft| {
+        draft.revise(id, |state, rules| {
+            let mut state = with_replicas(state, original);
+            state.removing.clear();
+            partition::settle(&state, rules)
+        });
     });
     Ok(())
 }

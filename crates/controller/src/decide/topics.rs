@@ -8,7 +8,7 @@ use highwater_metadata::settings::{check_pairs, check_topic_setting, keys};
 use highwater_metadata::{Configs, Image, PartitionState, Record, Topic, check_topic_name};
 use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId};
 
-use super::{Draft, placement};
+use super::{Draft, Subject, placement};
 
 /// Kafka's tools ask for the metadata log by this name.
 const RESERVED_NAME: &str = "__cluster_metadata";
@@ -41,10 +41,13 @@ pub(crate) fn create(
     let created = summary(&topic);
     if !validate_only {
         let (partitions, replicas) = (created.partitions, created.replication_factor);
-        draft.note(format!(
-            "created topic {} with {partitions} partition(s) of {replicas} replica(s)",
-            topic.name
-        ));
+        draft.note(
+            Subject::Topic(&topic.name),
+            format!(
+                "created topic {} with {partitions} partition(s) of {replicas} replica(s)",
+                topic.name
+            ),
+        );
         draft.push(Record::Topic(Arc::new(topic)));
     }
     Ok(created)
@@ -83,7 +86,10 @@ pub(crate) fn add_partitions(
     };
     let partitions = new_partitions(image, assignment);
     if !validate_only {
-        draft.note(format!("topic {name} now has {count} partitions"));
+        draft.note(
+            Subject::Topic(&topic.name),
+            format!("topic {name} now has {count} partitions"),
+        );
         draft.push(Record::PartitionsAdded(topic.id, partitions));
     }
     Ok(())
@@ -259,7 +265,10 @@ pub(crate) fn delete(
             draft.image().topic(*id).cloned().ok_or_else(unknown)?
         }
     };
-    draft.note(format!("deleted topic {}", topic.name));
+    draft.note(
+        Subject::Topic(&topic.name),
+        format!("deleted topic {}", topic.name),
+    );
     draft.push(Record::TopicDeleted(topic.id));
     draft.push(Record::ProducersForgotten(draft.image().next_producer_id()));
     Ok((topic.id, topic.name.to_string()))

@@ -132,6 +132,11 @@ impl Quorum {
         self.node.has_lease()
     }
 
+    /// Whether this node leads a majority, or has just heard from a leader.
+    pub fn is_in_touch(&self) -> bool {
+        self.node.is_in_touch()
+    }
+
     /// Succeeds if this node led a majority after the call began, and has published
     /// everything that was committed before.
     pub async fn confirm(&self) -> Result<(), NotLeader> {

@@ -87,6 +87,7 @@ pub(super) fn weight(change: &Change) -> usize {
         Record::Topic(topic) => topic.partitions.len() + bytes_of(&topic.configs) / UNIT_BYTES,
         Record::TopicConfigs(_, configs) => bytes_of(configs) / UNIT_BYTES,
         Record::PartitionsAdded(_, added) => added.len(),
+        Record::History(events, _) => events.iter().map(|event| event.size() / UNIT_BYTES).sum(),
         _ => 0,
     });
     1 + change.records.len() + contents.sum::<usize>()

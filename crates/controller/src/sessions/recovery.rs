@@ -7,8 +7,8 @@ use highwater_metadata::Image;
 use highwater_protocol::{NodeId, PartitionId};
 
 use super::Sessions;
-use crate::decide::Draft;
 use crate::decide::recovery::{self, Logs};
+use crate::decide::{Draft, Subject};
 
 /// How long a recovery that could go ahead waits for the remaining replicas.
 const RECOVERY_GRACE: Duration = Duration::from_secs(5);
@@ -66,9 +66,13 @@ impl Sessions {
             let recovery = match earlier.remove(&id) {
                 before if !awaited.is_empty() => {
                     let recovery = Recovery::Awaiting(awaited.clone());
-                    if before.as_ref() != Some(&recovery) {
-                        let name = image.topic(id.topic).map_or("", |topic| &topic.name);
-                        draft.note(format!("{name}-{}: no replica is known to be complete; waiting for brokers {awaited:?} to compare logs", id.index));
+                    if before.as_ref() != Some(&recovery)
+                        && let Some(topic) = image.topic(id.topic).cloned()
+                    {
+                        let text = format!(
+                            "no replica is known to be complete; waiting for brokers {awaited:?} to compare logs"
+                        );
+                        draft.note(Subject::Partition(&topic.name, id.index), text);
                     }
                     recovery
                 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use highwater_metadata::Image;
+
 use highwater_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use highwater_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -175,6 +177,17 @@ impl<W> Shard<W> {
         OffsetFetchResponseGroup::default()
             .with_group_id(request.group_id)
             .with_topics(topics)
+    }
+
+    /// Every group, with the offsets that it has committed.
+    pub fn all_offsets(&self, image: &Image) -> Vec<OffsetFetchResponseGroup> {
+        let groups = self.groups.ids().into_iter().zip(self.groups.iter());
+        let listed = groups.map(|(id, group)| {
+            OffsetFetchResponseGroup::default()
+                .with_group_id(id.into())
+                .with_topics(group.offsets.fetch_all(image))
+        });
+        listed.collect()
     }
 }
 

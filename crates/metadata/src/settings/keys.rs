@@ -80,6 +80,9 @@ catalogue! {
         .default("PLAINTEXT");
     CONTROLLER_LISTENERS: Vec<String> = "controller.listener.names", List,
         "The listeners that belong to the controller. Required on a controller.";
+    HTTP_LISTENER: String = "http.listener", Text,
+        "Where the node serves its page, metrics and health checks, as HOST:PORT. Without it \
+         there is no HTTP. Not a Kafka setting.";
     LOG_DIRS: Vec<String> = "log.dirs", List,
         "The directories that hold the data. Without it, log.dir.";
     LOG_DIR: Vec<String> = "log.dir", List,

@@ -21,6 +21,7 @@ pub struct Settings {
     pub inter_broker_listener: String,
     /// The addresses that a controller binds.
     pub controller_listeners: Vec<Endpoint>,
+    pub http_listener: Option<Endpoint>,
     pub log_dirs: Vec<PathBuf>,
     /// `metadata.log.dir`, or else the first of `log_dirs`.
     pub metadata_dir: PathBuf,
@@ -120,6 +121,7 @@ impl Settings {
                 .into_iter()
                 .map(|listener| listener.bind)
                 .collect(),
+            http_listener: read_http_listener(&explicit)?,
             log_dirs,
             metadata_dir,
             rack: keys::RACK.find(&explicit),
@@ -212,6 +214,14 @@ fn read_sole_voter(
         "is enough only on a cluster's only controller; set controller.quorum.voters={} with each controller's node.id",
         example.join(",")
     )))
+}
+
+fn read_http_listener(configs: &Configs) -> Result<Option<Endpoint>, Fault> {
+    let key = &keys::HTTP_LISTENER;
+    let endpoint = key.find(configs).map(|written| read_endpoint(&written));
+    endpoint
+        .transpose()
+        .map_err(|cause| key.fault(format!("is wrong: {cause}")))
 }
 
 /// Returns at least one directory, since a blank list counts as unset.

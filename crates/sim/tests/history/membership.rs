@@ -119,6 +119,7 @@ fn a_deposed_controller_confirms_no_proposal() {
             leader_epoch: stale.leader_epoch,
             partition_epoch: stale.partition_epoch,
             isr: stale.isr.iter().map(|&id| (id, None)).collect(),
+            departures: Vec::new(),
         };
         let call = AlterPartitions {
             broker: A,

@@ -132,3 +132,24 @@ fn disks_that_all_hang_together_leave_a_broker_in_service() {
         assert_eq!(cluster.read_all(orders).await, values);
     });
 }
+
+#[test]
+fn a_leader_whose_own_disk_is_overloaded_gives_its_followers_longer() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        let stall = async || {
+            cluster.partition(A, C);
+            let held_up = time_to_write(&cluster, orders).await;
+            cluster.heal();
+            cluster.wait_for_isr(orders, [A, B, C]).await;
+            held_up
+        };
+        cluster.machine(A).slow_disk(seconds(0.4));
+        sleep(seconds(5.0)).await;
+        cluster.machine(A).restore_disk();
+        assert!((seconds(1.8)..seconds(3.5)).contains(&stall().await));
+
+        sleep(seconds(60.0)).await;
+        assert!(stall().await < seconds(1.5));
+    });
+}

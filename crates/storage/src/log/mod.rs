@@ -280,6 +280,10 @@ impl Log {
         self.tail.sweep(self.end());
     }
 
+    pub fn has_tail(&self) -> bool {
+        !self.tail.is_empty()
+    }
+
     fn active(&self) -> &Segment {
         &self.segments[self.segments.len() - 1]
     }

@@ -1,3 +1,4 @@
+mod history;
 mod operations;
 mod reassigning;
 
@@ -145,6 +146,7 @@ impl Story {
             leader_epoch: state.leader_epoch,
             partition_epoch: state.partition_epoch,
             isr,
+            departures: Vec::new(),
         };
         let broker = state.leader.unwrap();
         AlterPartitions {

@@ -1,0 +1,64 @@
+//! The calls of Highwater's own commands, which any client may make.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_metadata::survey::{HistoryPage, ReadHistory, Survey, TakeSurvey};
+use highwater_protocol::{Call, Request, WireError, apis};
+use highwater_rpc::Reply;
+use tokio::time::timeout;
+
+use crate::node::Node;
+use crate::survey::Surveyor;
+
+const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
+
+pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireError> {
+    let header = request.header;
+    match header.key {
+        TakeSurvey::KEY => {
+            let survey = take_survey(node, request.decode_call()?);
+            Ok(Reply::later(async move {
+                header.encode_reply::<TakeSurvey>(&survey.await)
+            }))
+        }
+        ReadHistory::KEY => {
+            let page = read_history(node, request.decode_call()?);
+            Ok(Reply::later(async move {
+                header.encode_reply::<ReadHistory>(&page.await)
+            }))
+        }
+        _ => Err(apis::not_served(&header)),
+    }
+}
+
+async fn take_survey(node: Arc<Node>, call: TakeSurvey) -> Survey {
+    let _turn = node.surveys.acquire().await;
+    let known = node.received.borrow().clone();
+    let surveyor = Surveyor::on(&node, node.host.clone());
+    surveyor.survey(&known, call.topic.as_deref()).await
+}
+
+async fn read_history(node: Arc<Node>, call: ReadHistory) -> HistoryPage {
+    let mut received = node.received.subscribe();
+    let news = received.wait_for(|image| image.history().totals().events > call.after);
+    drop(
+        timeout(
+            Duration::from_millis(call.wait_ms).min(HISTORY_WAIT_MAX),
+            news,
+        )
+        .await,
+    );
+
+    let image = received.borrow().clone();
+    let later = image
+        .history()
+        .events()
+        .filter(|(number, _)| *number > call.after);
+    HistoryPage {
+        events: later
+            .map(|(number, event)| (number, event.clone()))
+            .collect(),
+        is_current: node.membership.is_in_touch(),
+    }
+}

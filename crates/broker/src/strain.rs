@@ -1,0 +1,61 @@
+//! Measures how slow this broker's disk has been of late.
+//!
+//! Followers write what their leader writes. A load that makes the leader's disk slow makes
+//! theirs slow too, and dropping one of them for that would free no write for long.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_host::now;
+use parking_lot::Mutex;
+
+/// A quicker write is no sign of strain.
+const SLOW: Duration = Duration::from_millis(100);
+const MEMORY: Duration = Duration::from_secs(60);
+const ALLOWANCE_MAX: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(crate) struct Strain(Arc<Mutex<Writes>>);
+
+#[derive(Default)]
+struct Writes {
+    /// When each that is under way began.
+    running: Vec<Instant>,
+    /// When each slow one ended, and how long it took.
+    slow: VecDeque<(Instant, Duration)>,
+}
+
+/// A write, until it is dropped.
+pub(crate) struct Timed(Arc<Mutex<Writes>>, Instant);
+
+impl Strain {
+    /// For small writes, which an idle disk does at once.
+    pub fn time(&self) -> Timed {
+        let began = now();
+        self.0.lock().running.push(began);
+        Timed(self.0.clone(), began)
+    }
+
+    /// How much longer than usual a follower may stand still.
+    pub fn allowance(&self) -> Duration {
+        let (now, mut writes) = (now(), self.0.lock());
+        writes.slow.retain(|&(ended, _)| now < ended + MEMORY);
+        let running = writes.running.iter().map(|&began| now - began);
+        let times = running.chain(writes.slow.iter().map(|&(_, took)| took));
+        let worst = times.filter(|&took| took >= SLOW).max();
+        (4 * worst.unwrap_or_default()).min(ALLOWANCE_MAX)
+    }
+}
+
+impl Drop for Timed {
+    fn drop(&mut self) {
+        let (now, mut writes) = (now(), self.0.lock());
+        if let Some(position) = writes.running.iter().position(|&began| began == self.1) {
+            writes.running.swap_remove(position);
+        }
+        if now - self.1 >= SLOW {
+            writes.slow.push_back((now, now - self.1));
+        }
+    }
+}

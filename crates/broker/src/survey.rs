@@ -1,0 +1,169 @@
+//! Asks every node how it stands, for the commands and the page that explain the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use highwater_host::Host;
+use highwater_metadata::control::SurveyQuorum;
+use highwater_metadata::survey::{ActiveController, Inspect, ReplicaReport, Survey};
+use highwater_metadata::{Image, Snapshot};
+use highwater_protocol::{Endpoint, Hello, Identity, NodeId, TopicId};
+use highwater_rpc::Connection;
+use tokio::time::timeout;
+
+use crate::node::Node;
+
+/// A node that takes longer counts as not answering.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Takes surveys from one node, which need not be a broker.
+pub struct Surveyor {
+    host: Host,
+    voters: BTreeMap<NodeId, Endpoint>,
+    /// A broker may be unable to reach its own advertised address.
+    local: Option<Arc<Node>>,
+}
+
+impl Surveyor {
+    pub fn new(host: Host, voters: BTreeMap<NodeId, Endpoint>) -> Self {
+        Self {
+            host,
+            voters,
+            local: None,
+        }
+    }
+
+    pub(crate) fn on(node: &Arc<Node>, host: Host) -> Self {
+        Self {
+            local: Some(node.clone()),
+            ..Self::new(host, node.settings.voters.clone())
+        }
+    }
+
+    /// `known` is the latest metadata at hand. Ends within seconds, whoever is silent.
+    pub async fn survey(&self, known: &Image, topic: Option<&str>) -> Survey {
+        let asked = self
+            .voters
+            .iter()
+            .map(|(&id, endpoint)| self.ask_controller(known, id, endpoint));
+        let (answered, said): (Vec<_>, Vec<_>) = join_all(asked).await.into_iter().unzip();
+        let latest = said
+            .into_iter()
+            .flatten()
+            .max_by_key(|(active, _)| active.quorum.term);
+        let (active, later) = latest.unzip();
+        let later = later
+            .flatten()
+            .and_then(|later| Image::restore(&later).ok());
+        let image = later.as_ref().unwrap_or(known);
+
+        let topics =
+            topic.map(|name| BTreeSet::from_iter(image.topic_named(name).map(|topic| topic.id)));
+        let unfenced = image.brokers().filter(|broker| !broker.is_fenced());
+        let brokers = unfenced.map(|broker| broker.registration.id).collect();
+        Survey {
+            replicas: self.inspect(image, brokers, topics).await,
+            metadata: image.snapshot(),
+            controllers: self.voters.keys().copied().zip(answered).collect(),
+            active,
+        }
+    }
+
+    /// Whether it answers at all, and what it says if it is the active one.
+    async fn ask_controller(
+        &self,
+        known: &Image,
+        id: NodeId,
+        endpoint: &Endpoint,
+    ) -> (bool, Option<(ActiveController, Option<Snapshot>)>) {
+        let Some((mut connection, _)) = self.greet(known, id, endpoint).await else {
+            return (false, None);
+        };
+        let call = SurveyQuorum {
+            known: known.version(),
+        };
+        (
+            true,
+            connection
+                .call(&call, PATIENCE)
+                .await
+                .ok()
+                .and_then(Result::ok),
+        )
+    }
+
+    /// The reports of those of `brokers` that answer.
+    pub(crate) async fn inspect(
+        &self,
+        image: &Image,
+        brokers: BTreeSet<NodeId>,
+        topics: Option<BTreeSet<TopicId>>,
+    ) -> BTreeMap<NodeId, Vec<ReplicaReport>> {
+        let call = &Inspect {
+            topics,
+            version: image.version(),
+        };
+        let ask = |id: NodeId| async move {
+            let reports = timeout(PATIENCE, self.ask_broker(image, id, call)).await;
+            Some((id, reports.ok()??))
+        };
+        join_all(brokers.into_iter().map(ask))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    async fn ask_broker(
+        &self,
+        image: &Image,
+        id: NodeId,
+        call: &Inspect,
+    ) -> Option<Vec<ReplicaReport>> {
+        if let Some(node) = self.local.clone().filter(|node| node.id == id) {
+            return Some(report_replicas(node, call.clone()).await);
+        }
+        let registration = &image.broker(id)?.registration;
+        let endpoint = registration.endpoint(&registration.inter_broker_listener)?;
+        let (mut connection, found) = self.greet(image, id, endpoint).await?;
+        // What the metadata says of a broker does not hold for its next process.
+        if found.incarnation != registration.incarnation {
+            return None;
+        }
+        connection.call(call, PATIENCE).await.ok()
+    }
+
+    async fn greet(
+        &self,
+        image: &Image,
+        id: NodeId,
+        endpoint: &Endpoint,
+    ) -> Option<(Connection, Identity)> {
+        let hello = Hello {
+            node: Some(id),
+            founding: image.cluster().map(|cluster| cluster.founding),
+        };
+        Connection::greet(&self.host, endpoint, hello, PATIENCE)
+            .await
+            .ok()
+    }
+}
+
+pub(crate) async fn report_replicas(node: Arc<Node>, call: Inspect) -> Vec<ReplicaReport> {
+    let mut applied = node.applied.subscribe();
+    let caught_up = applied.wait_for(|image| image.version() >= call.version);
+    drop(timeout(PATIENCE / 2, caught_up).await);
+    node.look(move |node| {
+        let mut partitions = node.all_partitions();
+        if let Some(topics) = &call.topics {
+            partitions.retain(|partition| topics.contains(&partition.id.topic));
+        }
+        partitions
+            .iter()
+            .filter_map(|partition| partition.report())
+            .collect()
+    })
+    .await
+}

@@ -1,0 +1,231 @@
+//! `/metrics`. Apart from those of requests, each is worked out when it is asked for.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use highwater_host::Host;
+use highwater_metadata::survey::ReplicaReport;
+use highwater_metadata::{BrokerState, Image, PartitionState};
+use highwater_protocol::NodeId;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use tokio::time::timeout;
+
+use super::Watched;
+use super::requests::Requests;
+use crate::report::is_under_replicated;
+
+/// Lags are left out if a hung disk keeps them from being read in this time.
+const LAG_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<String> {
+    let (mut metrics, image) = (Metrics(Registry::with_prefix("highwater")), watched.image());
+    if image.cluster().is_some() {
+        metrics.partitions(&image);
+        metrics.history(&image);
+    }
+    metrics.quorum(watched);
+    if let Some(broker) = &watched.broker {
+        requests.register(&mut metrics.0);
+        metrics.gauge(
+            "disk_fault",
+            "1 while a disk hangs or refuses writes",
+            broker.disk_fault().is_some().into(),
+        );
+        let lags = async {
+            tokio::join!(
+                broker.replicas(),
+                broker.group_lags(Host::on_current_runtime())
+            )
+        };
+        if let Ok((replicas, groups)) = timeout(LAG_TIMEOUT, lags).await {
+            metrics.follower_lags(&image, &replicas);
+            let lags = groups
+                .into_iter()
+                .map(|lag| ([lag.group, lag.topic.to_string()], lag.records));
+            metrics.sums(
+                "consumer_lag_records",
+                "Committed records past the offsets of a group that this broker coordinates",
+                ["group", "topic"],
+                lags,
+            );
+        }
+    }
+    let mut text = String::new();
+    encode(&mut text, &metrics.0)?;
+    Ok(text)
+}
+
+struct Metrics(Registry);
+
+impl Metrics {
+    fn gauge(&mut self, name: &str, help: &str, value: i64) {
+        self.0.register(name, help, ConstGauge::new(value));
+    }
+
+    /// A gauge for each set of label values, with the sum of what is given for that set.
+    fn sums<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: [&'static str; N],
+        values: impl IntoIterator<Item = ([String; N], i64)>,
+    ) {
+        let family = Family::<Vec<_>, Gauge>::default();
+        for (label_values, value) in values {
+            family
+                .get_or_create(&labels.into_iter().zip(label_values).collect())
+                .inc_by(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn partitions(&mut self, image: &Image) {
+        let count = |counts: fn(&PartitionState, usize) -> bool| {
+            let each = image.topics().map(|topic| {
+                topic
+                    .partitions
+                    .iter()
+                    .filter(|state| counts(state, image.min_isr(topic, state)))
+                    .count()
+            });
+            each.sum::<usize>() as i64
+        };
+        self.gauge(
+            "partitions",
+            "Partitions in the cluster",
+            count(|_, _| true),
+        );
+        self.gauge(
+            "under_replicated_partitions",
+            "Partitions with a replica that is outside the ISR or damaged",
+            count(|state, _| is_under_replicated(state)),
+        );
+        self.gauge(
+            "under_min_isr_partitions",
+            "Partitions whose ISR is below min.insync.replicas",
+            count(|state, minimum| state.isr.len() < minimum),
+        );
+        self.gauge(
+            "offline_partitions",
+            "Partitions with no leader",
+            count(|state, _| state.leader.is_none()),
+        );
+
+        let states = [
+            ("active", BrokerState::Active),
+            ("draining", BrokerState::Draining),
+            ("fenced", BrokerState::Fenced),
+        ];
+        let counts = states.map(|(name, state)| {
+            (
+                [name.to_owned()],
+                image
+                    .brokers()
+                    .filter(|broker| broker.state == state)
+                    .count() as i64,
+            )
+        });
+        self.sums("brokers", "Registered brokers", ["state"], counts);
+    }
+
+    fn history(&mut self, image: &Image) {
+        let (totals, registry) = (image.history().totals(), &mut self.0);
+        registry.register(
+            "isr_shrinks",
+            "Replicas that left an ISR",
+            ConstCounter::new(totals.isr_shrinks),
+        );
+        registry.register(
+            "isr_expands",
+            "Replicas that joined an ISR",
+            ConstCounter::new(totals.isr_expands),
+        );
+        let elections = Family::<_, Counter>::default();
+        for (kind, count) in [
+            ("isr", totals.elections_from_isr),
+            ("elr", totals.elections_from_elr),
+            ("most-complete-log", totals.elections_of_most_complete_log),
+            ("unclean", totals.unclean_elections),
+        ] {
+            elections.get_or_create(&[("kind", kind)]).inc_by(count);
+        }
+        registry.register("elections", "Elections of partition leaders", elections);
+    }
+
+    fn quorum(&mut self, watched: &Watched) {
+        let is_in_touch = watched.broker.iter().all(|broker| broker.is_in_touch())
+            && watched
+                .controller
+                .iter()
+                .all(|controller| controller.is_in_touch());
+        self.gauge(
+            "quorum_in_touch",
+            "1 while this node hears from an active controller, or is one",
+            is_in_touch.into(),
+        );
+        self.gauge(
+            "quorum_voters",
+            "Configured controllers",
+            watched.settings.voters.len() as i64,
+        );
+        let Some(controller) = &watched.controller else {
+            return;
+        };
+        let status = controller.quorum();
+        self.gauge("quorum_term", "The Raft term", controller.term() as i64);
+        self.gauge(
+            "controller_active",
+            "1 on the active controller",
+            status.is_some().into(),
+        );
+        let Some(status) = status else { return };
+
+        let voter = |id: NodeId| [id.to_string()];
+        let members = || status.members.iter();
+        let lags = members().map(|member| {
+            (
+                voter(member.id),
+                status.committed.saturating_sub(member.log_end) as i64,
+            )
+        });
+        self.sums(
+            "quorum_voter_lag_entries",
+            "Committed entries that a controller lacks",
+            ["voter"],
+            lags,
+        );
+        let in_step =
+            members().map(|member| (voter(member.id), status.is_in_step(member.id).into()));
+        self.sums(
+            "quorum_voter_in_step",
+            "1 for a controller that votes, answers and is caught up",
+            ["voter"],
+            in_step,
+        );
+    }
+
+    fn follower_lags(&mut self, image: &Image, replicas: &[ReplicaReport]) {
+        let mut lags = Vec::new();
+        for replica in replicas {
+            let Some(topic) = image.topic(replica.partition.topic) else {
+                continue;
+            };
+            for &(follower, end) in &replica.followers {
+                lags.push((
+                    [topic.name.to_string(), follower.to_string()],
+                    (replica.log_end - end).max(0),
+                ));
+            }
+        }
+        self.sums(
+            "follower_lag_records",
+            "Records that a follower lacks, of the partitions that this broker leads",
+            ["topic", "follower"],
+            lags,
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! The HTTP listener: a page, metrics and health checks. Nothing here changes the cluster.
+//!
+//! It has a thread of its own, so it answers while the disks hang and delays no heartbeat.
+
+mod metrics;
+mod page;
+mod requests;
+mod routes;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use highwater_host::{Host, Listener, Task};
+use highwater_metadata::Image;
+use highwater_metadata::settings::Settings;
+use highwater_protocol::Endpoint;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use routes::Routes;
+
+/// The oldest connection makes room for one more, so idle ones cannot shut out a health check.
+const CONNECTIONS_MAX: usize = 32;
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
+const REQUEST_BYTES_MAX: usize = 16 << 10;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// One process, with at least one of the two roles.
+pub struct Watched {
+    pub settings: Settings,
+    pub broker: Option<highwater_broker::Monitor>,
+    pub controller: Option<highwater_controller::Monitor>,
+}
+
+impl Watched {
+    fn image(&self) -> Arc<Image> {
+        let of_broker = self.broker.as_ref().map(|broker| broker.image());
+        let of_controller = self
+            .controller
+            .as_ref()
+            .map(|controller| controller.image());
+        let images = of_broker.into_iter().chain(of_controller);
+        images
+            .max_by_key(|image| image.version())
+            .unwrap_or_default()
+    }
+}
+
+/// Serves until it is dropped.
+pub struct Server(Option<Runtime>);
+
+impl Server {
+    pub async fn start(endpoint: Endpoint, watched: Watched) -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("http")
+            .enable_all()
+            .build();
+        let runtime = runtime.context("cannot start the HTTP thread")?;
+        let bound = runtime.spawn(async move {
+            let host = Host::on_current_runtime();
+            let listener = host.network().bind(&endpoint.host, endpoint.port).await;
+            let listener = listener
+                .with_context(|| format!("cannot listen on {endpoint}, the http.listener"))?;
+            info!("the page, metrics and health checks are at http://{endpoint}/");
+            host.spawn(serve(
+                host.clone(),
+                listener,
+                Arc::new(Routes::new(watched)),
+            ))
+            .detach();
+            anyhow::Ok(())
+        });
+        let server = Self(Some(runtime));
+        bound.await??;
+        Ok(server)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+async fn serve(host: Host, mut listener: Box<dyn Listener>, routes: Arc<Routes>) {
+    let mut connections = VecDeque::<Task<()>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == CONNECTIONS_MAX {
+            connections.pop_front();
+        }
+        let routes = routes.clone();
+        let answer = service_fn(move |request: hyper::Request<_>| {
+            let (routes, (head, _)) = (routes.clone(), request.into_parts());
+            async move { Ok::<_, Infallible>(routes.answer(&head).await) }
+        });
+        let exchange = (http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(REQUEST_BYTES_MAX))
+        .serve_connection(TokioIo::new(stream), answer);
+        connections
+            .push_back(host.spawn(async { drop(timeout(EXCHANGE_TIMEOUT, exchange).await) }));
+    }
+}

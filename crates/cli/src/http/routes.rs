@@ -1,0 +1,125 @@
+//! What each path answers.
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
+
+use super::page::Page;
+use super::requests::Requests;
+use super::{Watched, metrics};
+
+type Response = hyper::Response<Full<Bytes>>;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The browser may load nothing from anywhere else, and run nothing that is written inline.
+const POLICY: &str = "default-src 'self'; img-src data:; frame-ancestors 'none'";
+
+pub(super) struct Routes {
+    watched: Watched,
+    requests: Requests,
+    page: Page,
+}
+
+impl Routes {
+    pub fn new(watched: Watched) -> Self {
+        Self {
+            requests: Requests::of(watched.broker.as_ref()),
+            page: Page::new(&watched),
+            watched,
+        }
+    }
+
+    pub async fn answer(&self, request: &Parts) -> Response {
+        if ![Method::GET, Method::HEAD].contains(&request.method) {
+            let mut refusal = respond(
+                StatusCode::METHOD_NOT_ALLOWED,
+                TEXT,
+                "this server is read-only\n",
+            );
+            refusal
+                .headers_mut()
+                .insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return refusal;
+        }
+        let made = |kind, body: anyhow::Result<String>| match body {
+            Ok(body) => respond(StatusCode::OK, kind, body),
+            Err(error) => respond(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                TEXT,
+                format!("{error:#}\n"),
+            ),
+        };
+        let file = |kind, body: &'static str| respond(StatusCode::OK, kind, body);
+        match request.uri.path() {
+            "/" => file("text/html; charset=utf-8", include_str!("page/index.html")),
+            "/page.css" => file("text/css; charset=utf-8", include_str!("page/page.css")),
+            "/page.js" => file(
+                "text/javascript; charset=utf-8",
+                include_str!("page/page.js"),
+            ),
+            "/page.json" => {
+                let query = request.uri.query().unwrap_or_default();
+                made(
+                    "application/json",
+                    self.page.state(&self.watched, query).await,
+                )
+            }
+            "/metrics" => made(
+                OPEN_METRICS,
+                metrics::render(&self.watched, &self.requests).await,
+            ),
+            "/healthz" => check(self.fault()),
+            "/readyz" => check(self.fault().or(self.unreadiness())),
+            _ => respond(
+                StatusCode::NOT_FOUND,
+                TEXT,
+                "the paths are /, /metrics, /healthz and /readyz\n",
+            ),
+        }
+    }
+
+    /// What is wrong with this node itself, whatever the others do.
+    fn fault(&self) -> Option<&'static str> {
+        self.watched.broker.as_ref()?.disk_fault()
+    }
+
+    /// A broker goes on serving without a quorum, so clients should still be sent to it.
+    fn unreadiness(&self) -> Option<&'static str> {
+        match (&self.watched.broker, &self.watched.controller) {
+            (Some(broker), _) if !broker.is_ready() => {
+                Some("the broker is starting, stopping or fenced")
+            }
+            (None, Some(controller)) if !controller.is_in_touch() => {
+                Some("no controller is active")
+            }
+            _ => None,
+        }
+    }
+}
+
+fn check(fault: Option<&str>) -> Response {
+    match fault {
+        None => respond(StatusCode::OK, TEXT, "ok\n"),
+        Some(fault) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{fault}\n")),
+    }
+}
+
+fn respond(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    for (name, value) in [
+        (header::CONTENT_TYPE, kind),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,169 @@
+//! `highwater explain`: what each partition promises now, in plain words.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use highwater_metadata::history::name_partitions;
+use highwater_protocol::messages::TopicName;
+
+use crate::client::{Query, parse_topic};
+use crate::report::{Partition, Report, Risk, Status};
+use crate::terminal::{Tone, count, or_dash, paint, plain, print, print_json, table};
+
+/// Unless a topic is named, this many of the partitions that are alike show their replicas.
+const TABLES_MAX: usize = 5;
+
+const EXAMPLES: &str = "\
+Partitions that are alike are explained once. Name a topic to see all of its replicas.
+
+Examples:
+  highwater explain
+  highwater explain orders
+  highwater explain --json --bootstrap-server kafka1:9092";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Without it, every topic
+    #[arg(value_parser = parse_topic)]
+    topic: Option<TopicName>,
+    #[command(flatten)]
+    query: Query,
+}
+
+pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
+    let report = query
+        .bootstrap
+        .report(topic.as_ref().map(|name| name.as_str()))
+        .await?;
+    if query.json {
+        return print_json(&report);
+    }
+
+    print(nodes(&report))?;
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for partition in &report.partitions {
+        alike
+            .entry((partition.status, &partition.verdict))
+            .or_default()
+            .push(partition);
+    }
+    if alike.is_empty() {
+        print("\nThere are no topics.")?;
+    }
+    for ((status, _), partitions) in alike {
+        let shown = match status {
+            _ if topic.is_some() => partitions.len(),
+            Status::Healthy => 0,
+            _ => TABLES_MAX.min(partitions.len()),
+        };
+        print(format_args!("\n{}", verdict(&partitions)))?;
+        if shown > 0 {
+            print(format_args!("\n{}", replicas(&partitions[..shown])))?;
+        }
+        if (1..partitions.len()).contains(&shown) {
+            print(format_args!(
+                "  and {} like these",
+                count((partitions.len() - shown) as u64, "more partition")
+            ))?;
+        }
+    }
+    report
+        .risks_alike()
+        .try_for_each(|risks| print(format_args!("\n{}", warning(&risks))))
+}
+
+fn nodes(report: &Report) -> String {
+    let mut states = BTreeMap::<_, Vec<_>>::new();
+    for broker in &report.brokers {
+        states
+            .entry(broker.state)
+            .or_default()
+            .push(broker.id.to_string());
+    }
+    let states = states
+        .iter()
+        .map(|(state, ids)| format!("{} {state}", ids.join(", ")));
+    format!(
+        "{}\nBrokers: {}.",
+        report.quorum.verdict,
+        states.collect::<Vec<_>>().join("; ")
+    )
+}
+
+/// Of partitions that are alike.
+fn verdict(partitions: &[&Partition]) -> String {
+    let Partition {
+        status, verdict, ..
+    } = partitions[0];
+    let tone = match status {
+        Status::Healthy => Tone::Good,
+        Status::UnderReplicated | Status::Moving => Tone::Doubtful,
+        Status::Offline | Status::BelowMinimum | Status::Stalled => Tone::Bad,
+    };
+    let names = name_partitions(partitions.iter().map(|partition| partition.name()));
+    let mut lines = vec![format!(
+        "{}: {names}",
+        paint(tone, status.to_string().to_uppercase())
+    )];
+    lines.extend(verdict.iter().cloned());
+
+    let mut invisible = BTreeMap::<_, u64>::new();
+    for partition in partitions {
+        if let Some((cause, records)) = partition
+            .invisible_because
+            .as_ref()
+            .zip(partition.invisible_records)
+        {
+            *invisible.entry(cause).or_default() += records;
+        }
+    }
+    for (cause, records) in invisible {
+        lines.push(format!(
+            "{} written but invisible: {cause}.",
+            count(records, "record")
+        ));
+    }
+    lines.join("\n  ")
+}
+
+pub fn replicas(partitions: &[&Partition]) -> String {
+    let rows = partitions.iter().flat_map(|partition| {
+        partition.replicas.iter().map(|replica| {
+            let down = if replica.is_up { "" } else { ", down" };
+            let damaged = if replica.is_damaged { ", damaged" } else { "" };
+            [
+                format!("{}-{}", partition.topic, partition.partition),
+                or_dash(partition.high_watermark),
+                replica.broker.to_string(),
+                format!("{}{down}{damaged}", replica.standing),
+                or_dash(replica.end_offset),
+                or_dash(replica.lag),
+            ]
+        })
+    });
+    let table = table(
+        ["PARTITION", "WATERMARK", "BROKER", "STANDING", "END", "LAG"],
+        rows,
+    );
+    format!(" {}", table.replace('\n', "\n "))
+}
+
+fn warning(risks: &[&Risk]) -> String {
+    let Risk {
+        topic,
+        text,
+        command,
+        ..
+    } = risks[0];
+    let mut lines = vec![
+        format!("{}: {topic}", paint(Tone::Doubtful, "RISK")),
+        plain(text),
+        format!("To mend: {command}"),
+    ];
+    let others: Vec<_> = risks[1..].iter().map(|risk| &*risk.topic).collect();
+    if !others.is_empty() {
+        lines.push(format!("The same goes for: {}", others.join(", ")));
+    }
+    lines.join("\n  ")
+}

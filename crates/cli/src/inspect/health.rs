@@ -1,0 +1,103 @@
+//! `highwater health`: whether every partition is fully replicated and the quorum is whole.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use highwater_metadata::history::name_partitions;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::client::Query;
+use crate::report::{Report, Status};
+use crate::terminal::{self, AnsweredNo, Tone, count, paint, print, print_json};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+const EXAMPLES: &str = "\
+The exit code is 0 if every partition is fully replicated and the quorum is whole, and
+otherwise 1. `highwater explain` says more.
+
+Examples:
+  highwater health
+  highwater health --wait --timeout 60";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Keep asking until the cluster is healthy, even while no broker answers
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, requires = "wait")]
+    timeout: u32,
+    #[command(flatten)]
+    query: Query,
+}
+
+pub async fn run(
+    Arguments {
+        wait,
+        timeout,
+        query,
+    }: Arguments,
+) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(if wait { timeout.into() } else { 0 });
+    let mut has_warned = false;
+    let report = loop {
+        match query.bootstrap.report(None).await {
+            outcome if Instant::now() >= deadline => break outcome?,
+            Ok(report) if problems(&report).is_empty() => break report,
+            Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                terminal::warn(format_args!("still waiting: {error:#}"));
+            }
+            _ => {}
+        }
+        sleep(POLL_INTERVAL).await;
+    };
+
+    let problems = problems(&report);
+    if query.json {
+        print_json(&json!({
+            "is_healthy": problems.is_empty(),
+            "problems": problems,
+            "partitions": report.counts(),
+            "quorum": report.quorum,
+            "brokers": report.brokers,
+        }))?;
+    } else if problems.is_empty() {
+        let partitions = count(report.partitions.len() as u64, "partition");
+        print(format_args!(
+            "{}: {partitions} fully replicated, and the quorum is whole.",
+            paint(Tone::Good, "Healthy")
+        ))?;
+    } else {
+        print(format_args!(
+            "{}:\n  {}",
+            paint(Tone::Bad, "Not healthy"),
+            problems.join("\n  ")
+        ))?;
+    }
+    if !problems.is_empty() {
+        bail!(AnsweredNo);
+    }
+    Ok(())
+}
+
+fn problems(report: &Report) -> Vec<String> {
+    let quorum = (!report.quorum.is_whole).then(|| report.quorum.verdict.clone());
+    let statuses = report
+        .counts()
+        .into_keys()
+        .filter(|&status| status != Status::Healthy);
+    let partitions = statuses.map(|status| {
+        let alike = report
+            .partitions
+            .iter()
+            .filter(|partition| partition.status == status);
+        format!(
+            "{status}: {}",
+            name_partitions(alike.map(|partition| partition.name()))
+        )
+    });
+    quorum.into_iter().chain(partitions).collect()
+}

@@ -1,0 +1,160 @@
+//! How the controllers and the brokers stand.
+
+use highwater_metadata::survey::Survey;
+use highwater_metadata::{BrokerState, Image};
+use highwater_protocol::NodeId;
+use serde::Serialize;
+
+use super::{name_nodes, named};
+use crate::terminal::count;
+
+named! {
+    ControllerStanding {
+        Active = "active",
+        Following = "following",
+        /// It answers, but lacks entries or the active controller does not hear it.
+        Behind = "behind",
+        /// It answers, and no controller is active.
+        Waiting = "waiting",
+        Unreachable = "unreachable",
+    }
+}
+
+named! {
+    BrokerStanding {
+        Active = "active",
+        Draining = "draining",
+        Fenced = "fenced",
+        /// It does not answer, and is not yet fenced.
+        Unreachable = "unreachable",
+    }
+}
+
+#[derive(Serialize)]
+pub struct Controller {
+    pub id: NodeId,
+    pub state: ControllerStanding,
+}
+
+#[derive(Serialize)]
+pub struct Quorum {
+    pub active: Option<NodeId>,
+    pub is_whole: bool,
+    pub controllers: Vec<Controller>,
+    pub verdict: String,
+}
+
+impl Quorum {
+    pub(super) fn new(survey: &Survey) -> Self {
+        let status = survey.active.as_ref().map(|active| &active.quorum);
+        let controllers = survey.controllers.iter().map(|(&id, &answers)| {
+            let state = match status {
+                _ if !answers => ControllerStanding::Unreachable,
+                None => ControllerStanding::Waiting,
+                Some(status) if status.leader == id => ControllerStanding::Active,
+                Some(status) if status.is_in_step(id) => ControllerStanding::Following,
+                Some(_) => ControllerStanding::Behind,
+            };
+            Controller { id, state }
+        });
+        let mut quorum = Self {
+            active: status.map(|status| status.leader),
+            is_whole: false,
+            controllers: controllers.collect(),
+            verdict: String::new(),
+        };
+        quorum.is_whole = quorum.in_step_without(&[]) == quorum.controllers.len();
+        quorum.verdict = quorum.describe();
+        quorum
+    }
+
+    pub(super) fn has_voter(&self, id: NodeId) -> bool {
+        self.controllers
+            .iter()
+            .any(|controller| controller.id == id)
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        self.controllers.len() / 2 + 1
+    }
+
+    /// How many controllers can be counted on once these nodes are gone.
+    pub(super) fn in_step_without(&self, gone: &[NodeId]) -> usize {
+        let staying = self
+            .controllers
+            .iter()
+            .filter(|controller| !gone.contains(&controller.id));
+        staying
+            .filter(|controller| controller.state <= ControllerStanding::Following)
+            .count()
+    }
+
+    pub(super) fn survives(&self, gone: &[NodeId]) -> bool {
+        self.in_step_without(gone) >= self.majority()
+    }
+
+    fn describe(&self) -> String {
+        let (voters, majority) = (self.controllers.len(), self.majority());
+        let mut text = match self.active {
+            Some(active) => match self.in_step_without(&[]).saturating_sub(majority) {
+                0 => format!(
+                    "Controller {active} is active, and the quorum can spare no controller."
+                ),
+                spare => format!(
+                    "Controller {active} is active, and the quorum can spare {}.",
+                    count(spare as u64, "controller")
+                ),
+            },
+            None => format!(
+                "No controller is active, which takes {majority} of {voters}. Leaders keep serving, \
+                 but no leader or ISR can change, and this is the last known state."
+            ),
+        };
+        for state in [ControllerStanding::Behind, ControllerStanding::Unreachable] {
+            let alike = self
+                .controllers
+                .iter()
+                .filter(|controller| controller.state == state);
+            let ids: Vec<_> = alike.map(|controller| controller.id).collect();
+            if !ids.is_empty() {
+                let verb = if ids.len() == 1 { "is" } else { "are" };
+                text += &format!(" {} {verb} {state}.", name_nodes("Controller", &ids, "and"));
+            }
+        }
+        text
+    }
+}
+
+#[derive(Serialize)]
+pub struct Broker {
+    pub id: NodeId,
+    pub state: BrokerStanding,
+    pub rack: Option<String>,
+}
+
+impl Broker {
+    pub(super) fn all(survey: &Survey, image: &Image) -> Vec<Self> {
+        let brokers = image.brokers().map(|broker| {
+            let id = broker.registration.id;
+            let state = match broker.state {
+                BrokerState::Fenced => BrokerStanding::Fenced,
+                _ if !survey.replicas.contains_key(&id) => BrokerStanding::Unreachable,
+                BrokerState::Draining => BrokerStanding::Draining,
+                BrokerState::Active => BrokerStanding::Active,
+            };
+            Self {
+                id,
+                state,
+                rack: broker.registration.rack.clone(),
+            }
+        });
+        brokers.collect()
+    }
+}
+
+pub(super) fn silent(brokers: &[Broker]) -> Vec<NodeId> {
+    let silent = brokers
+        .iter()
+        .filter(|broker| broker.state == BrokerStanding::Unreachable);
+    silent.map(|broker| broker.id).collect()
+}

@@ -1,0 +1,136 @@
+//! The cases that real processes reach only with effort. `tests/cli` has the rest.
+
+use std::sync::Arc;
+
+use highwater_metadata::control::{QuorumMember, QuorumStatus};
+use highwater_metadata::survey::ActiveController;
+use highwater_metadata::{BrokerState, Configs, PartitionState, Record, Registration, Topic};
+use highwater_protocol::{IncarnationId, TopicId};
+
+use super::*;
+
+fn ids(ids: &[i32]) -> Vec<NodeId> {
+    ids.iter().copied().map(NodeId).collect()
+}
+
+fn broker(id: NodeId) -> Record {
+    let registration = Registration {
+        id,
+        incarnation: IncarnationId::from_random(1),
+        directories: Vec::new(),
+        listeners: Vec::new(),
+        inter_broker_listener: String::new(),
+        rack: None,
+        settings: Configs::new(),
+    };
+    let (epoch, state) = (Default::default(), BrokerState::Active);
+    Record::Broker(Arc::new(highwater_metadata::Broker {
+        registration,
+        epoch,
+        state,
+    }))
+}
+
+/// Brokers 1, 2 and 3, all running, with one partition and a minimum of 1.
+fn survey(voters: &[i32], isr: &[i32]) -> Survey {
+    let replicas = ids(&[1, 2, 3]);
+    let state = PartitionState {
+        replicas: replicas.clone(),
+        isr: ids(isr),
+        leader: Some(NodeId(1)),
+        ..Default::default()
+    };
+    let topic = Record::Topic(Arc::new(Topic {
+        id: TopicId::from_random(1),
+        name: "orders".into(),
+        configs: Configs::new(),
+        partitions: vec![Arc::new(state)],
+        producers_forgotten_below: 0,
+    }));
+    let member = |id| QuorumMember {
+        id,
+        endpoint: "here:1".parse().unwrap(),
+        is_voter: true,
+        log_end: 1,
+        silent_ms: Some(0),
+    };
+    let quorum = QuorumStatus {
+        leader: NodeId(voters[0]),
+        term: 1,
+        committed: 1,
+        members: ids(voters).into_iter().map(member).collect(),
+        observers: Vec::new(),
+    };
+    let records = replicas
+        .iter()
+        .copied()
+        .map(broker)
+        .chain([topic])
+        .collect();
+    Survey {
+        metadata: highwater_metadata::Snapshot {
+            records,
+            ..Default::default()
+        },
+        controllers: ids(voters).into_iter().map(|id| (id, true)).collect(),
+        active: Some(ActiveController {
+            quorum,
+            settings: Configs::new(),
+        }),
+        replicas: replicas.into_iter().map(|id| (id, Vec::new())).collect(),
+    }
+}
+
+fn failures(survey: &Survey) -> usize {
+    Report::new(survey, None, "").unwrap().partitions[0].failures_to_block_writes
+}
+
+fn reasons(survey: &Survey, nodes: &[i32]) -> Vec<String> {
+    Report::new(survey, None, "")
+        .unwrap()
+        .reasons_not_to_stop(&ids(nodes))
+        .unwrap()
+}
+
+#[test]
+fn brokers_that_are_also_controllers_block_writes_by_ending_the_quorum() {
+    assert_eq!(failures(&survey(&[101], &[1, 2, 3])), 3);
+    assert_eq!(failures(&survey(&[1, 2, 3], &[1, 2, 3])), 2);
+    assert_eq!(failures(&survey(&[2], &[1, 2, 3])), 1);
+    assert_eq!(
+        reasons(&survey(&[1, 2, 3], &[1, 2, 3]), &[1, 2]),
+        ["The quorum needs 2 of its 3 controllers, and would have 1."]
+    );
+}
+
+#[test]
+fn unclean_election_in_the_controllers_own_file_counts() {
+    let mut survey = survey(&[101], &[1]);
+    assert_eq!(failures(&survey), 1);
+    assert_eq!(reasons(&survey, &[1]), ["orders-0 would have no leader."]);
+
+    let settings = &mut survey.active.as_mut().unwrap().settings;
+    settings.insert("unclean.leader.election.enable".into(), "true".into());
+    assert_eq!(failures(&survey), 3);
+    assert_eq!(
+        reasons(&survey, &[1]),
+        ["orders-0 would have an unclean election, which may lose data."]
+    );
+}
+
+#[test]
+fn a_broker_that_is_silent_and_not_yet_fenced_is_not_counted_on() {
+    let mut survey = survey(&[101], &[1, 2]);
+    assert!(reasons(&survey, &[1]).is_empty());
+    survey.replicas.remove(&NodeId(2));
+    assert_eq!(reasons(&survey, &[1]), ["orders-0 would have no leader."]);
+}
+
+#[test]
+fn a_controller_that_is_being_readmitted_is_not_counted_on() {
+    let mut survey = survey(&[101, 102, 103], &[1, 2, 3]);
+    assert!(reasons(&survey, &[101]).is_empty());
+    survey.active.as_mut().unwrap().quorum.members[2].is_voter = false;
+    assert_eq!(reasons(&survey, &[101]).len(), 1);
+    assert!(!Report::new(&survey, None, "").unwrap().quorum.is_whole);
+}

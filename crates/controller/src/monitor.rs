@@ -1,0 +1,36 @@
+//! What a running controller shows of itself.
+
+use std::sync::Arc;
+
+use highwater_metadata::Image;
+use highwater_metadata::control::QuorumStatus;
+
+use crate::active::Core;
+
+/// Reads a controller's state from any thread.
+#[derive(Clone)]
+pub struct Monitor(pub(crate) Arc<Core>);
+
+impl Monitor {
+    /// The committed metadata, as far as this controller has it.
+    pub fn image(&self) -> Arc<Image> {
+        self.0.image()
+    }
+
+    /// Whether it leads a majority, or has just heard from a leader.
+    pub fn is_in_touch(&self) -> bool {
+        self.0.quorum.is_in_touch()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.0.quorum.leadership().borrow().term
+    }
+
+    /// How the quorum stands, if this is the active controller.
+    pub fn quorum(&self) -> Option<QuorumStatus> {
+        self.0
+            .with_sessions(|_| ())
+            .ok()
+            .and(self.0.quorum.status())
+    }
+}

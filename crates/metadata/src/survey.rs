@@ -1,0 +1,86 @@
+//! The calls by which a command or a page learns how the cluster stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use highwater_protocol::{Call, NodeId, Offset, PartitionId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use crate::control::QuorumStatus;
+use crate::history::Event;
+use crate::{Configs, Snapshot, Version};
+
+/// Asks one broker about another's replicas.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inspect {
+    /// Without them, every topic.
+    pub topics: Option<BTreeSet<TopicId>>,
+    /// The metadata that the broker gets a moment to apply first.
+    pub version: Version,
+}
+
+impl Call for Inspect {
+    const KEY: i16 = 10_004;
+    type Reply = Vec<ReplicaReport>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplicaReport {
+    pub partition: PartitionId,
+
+    pub log_end: Offset,
+    pub high_watermark: Offset,
+    /// From a leader: how far each follower that has fetched from it has come.
+    pub followers: Vec<(NodeId, Offset)>,
+}
+
+/// Has a broker ask every node, since a client may reach neither the controllers nor
+/// the inter-broker listeners.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TakeSurvey {
+    /// The one topic whose replicas are wanted.
+    pub topic: Option<String>,
+}
+
+impl Call for TakeSurvey {
+    const KEY: i16 = 10_005;
+    type Reply = Survey;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    /// Current if a controller is active, and otherwise the last that the asker received.
+    pub metadata: Snapshot,
+    /// Whether each controller answered.
+    pub controllers: BTreeMap<NodeId, bool>,
+    pub active: Option<ActiveController>,
+    /// From each broker that answered. Fenced brokers are not asked.
+    pub replicas: BTreeMap<NodeId, Vec<ReplicaReport>>,
+}
+
+/// What a controller says of itself once a majority has confirmed it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActiveController {
+    pub quorum: QuorumStatus,
+    /// Those in its file that bear on elections.
+    pub settings: Configs,
+}
+
+/// Waits for the events with numbers above `after`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadHistory {
+    pub after: u64,
+    pub wait_ms: u64,
+}
+
+impl Call for ReadHistory {
+    const KEY: i16 = 10_006;
+    type Reply = HistoryPage;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HistoryPage {
+    pub events: Vec<(u64, Arc<Event>)>,
+    /// Whether the broker hears from an active controller, and so would know of later events.
+    pub is_current: bool,
+}
