@@ -4,11 +4,15 @@
 # connect to kafka1:9092, kafka2:9092 or kafka3:9092, as Apache Kafka's own tools do here:
 #
 #   docker compose run --rm tools kafka-topics.sh --bootstrap-server kafka1:9092 --list
+#
+# The page and the metrics are at http://127.0.0.1:9392 to 9394 for the controllers, and 9292 to 9294
+# for the brokers.
 
 x-node-settings: &node-settings
   KAFKA_CONTROLLER_QUORUM_VOTERS: 101@controller1:9093,102@controller2:9093,103@controller3:9093
   KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
   KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CONTROLLER:PLAINTEXT,INTERNAL:PLAINTEXT,HOST:PLAINTEXT
+  KAFKA_HTTP_LISTENER: ":8080"
   KAFKA_NUM_PARTITIONS: 3
   KAFKA_DEFAULT_REPLICATION_FACTOR: 3
   KAFKA_MIN_INSYNC_REPLICAS: 2
@@ -52,6 +56,7 @@ services:
     environment:
       <<: *controller-settings
       KAFKA_NODE_ID: 101
+    ports: ["127.0.0.1:9392:8080"]
     volumes: ["controller1:/var/lib/highwater"]
 
   controller2:
@@ -60,6 +65,7 @@ services:
     environment:
       <<: *controller-settings
       KAFKA_NODE_ID: 102
+    ports: ["127.0.0.1:9393:8080"]
     volumes: ["controller2:/var/lib/highwater"]
 
   controller3:
@@ -68,6 +74,7 @@ services:
     environment:
       <<: *controller-settings
       KAFKA_NODE_ID: 103
+    ports: ["127.0.0.1:9394:8080"]
     volumes: ["controller3:/var/lib/highwater"]
 
   kafka1:
@@ -77,7 +84,7 @@ services:
       <<: *broker-settings
       KAFKA_NODE_ID: 1
       KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka1:9092,HOST://127.0.0.1:9092
-    ports: ["127.0.0.1:9092:19092"]
+    ports: ["127.0.0.1:9092:19092", "127.0.0.1:9292:8080"]
     volumes: ["kafka1:/var/lib/highwater"]
 
   kafka2:
@@ -87,7 +94,7 @@ services:
       <<: *broker-settings
       KAFKA_NODE_ID: 2
       KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka2:9092,HOST://127.0.0.1:9093
-    ports: ["127.0.0.1:9093:19092"]
+    ports: ["127.0.0.1:9093:19092", "127.0.0.1:9293:8080"]
     volumes: ["kafka2:/var/lib/highwater"]
 
   kafka3:
@@ -97,7 +104,7 @@ services:
       <<: *broker-settings
       KAFKA_NODE_ID: 3
       KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka3:9092,HOST://127.0.0.1:9094
-    ports: ["127.0.0.1:9094:19092"]
+    ports: ["127.0.0.1:9094:19092", "127.0.0.1:9294:8080"]
     volumes: ["kafka3:/var/lib/highwater"]
 
   tools:

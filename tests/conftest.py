@@ -2,10 +2,12 @@
 
 import signal
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from cli.command import Highwater
 from harness.cluster import Cluster
 from harness.lab import SYSTEMS, Lab
 from harness.tools import StockTools
@@ -76,3 +78,9 @@ def cluster(lab: Lab) -> Cluster:
 @pytest.fixture
 def tools(lab: Lab, cluster: Cluster) -> StockTools:
     return lab.stock_tools(cluster)
+
+
+@pytest.fixture
+def highwater(tmp_path: Path) -> Iterator[Highwater]:
+    with closing(Highwater(tmp_path)) as command:
+        yield command

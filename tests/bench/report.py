@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from bench.events import EVENTS, Event, kill
+from bench.markdown import table
 from bench.trial import Try
 
 _TITLES = {"highwater": "Highwater", "kafka": "Kafka, defaults", "kafka-tuned": "Kafka, tuned"}
@@ -31,7 +32,7 @@ def markdown(tries: Sequence[Try]) -> str:
         "From a killed broker's launch until it is in the ISR again": restarts,
     }
     return "\n".join(
-        f"## {title}\n\nSeconds, as median / worst.\n\n{_table(rows)}\n"
+        f"## {title}\n\nSeconds, as median / worst.\n\n{table(rows)}\n"
         for title, rows in sections.items()
         if len(rows) > 1
     )
@@ -66,8 +67,3 @@ def _verdict(event: Event, cells: dict[str, list[Try]]) -> str:
         is_met = median(ours) * event.times_faster <= median(theirs)
         verdicts[f"1/{event.times_faster} of Kafka's"] = is_met
     return "; ".join(f"{goal}: {'met' if met else 'MISSED'}" for goal, met in verdicts.items())
-
-
-def _table(rows: list[list[str]]) -> str:
-    header, *body = (f"| {' | '.join(row)} |" for row in rows)
-    return "\n".join([header, "|---" * len(rows[0]) + "|", *body])

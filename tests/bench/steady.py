@@ -33,8 +33,7 @@ DISK_BYTES_MAX = 14 * 10**9
 REPORT_INTERVAL_S = 15
 
 _FENCING = re.compile(r"broker \d+.* is fenced")
-# A partition's first state is told before its topic has a name.
-_PARTITION_CHANGE = re.compile(r"steady-\S+: .*(leader \d+ in epoch|no leader)")
+_PARTITION_CHANGE = re.compile(r"steady-.*ISR \[")
 
 
 class Load:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from cli.command import Highwater
+from harness import web
 from harness.child import Child
 from harness.ports import LOOPBACK, free_ports
 from harness.waiting import wait_for
@@ -18,6 +19,8 @@ pytestmark = pytest.mark.only_on("highwater")
 
 SMALL = ("--brokers", 1, "--controllers", 1)
 NODES = (1, 2, 3, 101, 102, 103)
+HTTP = 200
+"""How far above its own port a node serves HTTP."""
 
 
 def is_free(port: int) -> bool:
@@ -29,7 +32,9 @@ def is_free(port: int) -> bool:
 
 
 def all_are_free(first_port: int) -> bool:
-    return all(is_free(first_port + node - 1) for node in NODES)
+    return all(
+        is_free(first + node - 1) for node in NODES for first in (first_port, first_port + HTTP)
+    )
 
 
 @pytest.fixture
@@ -70,6 +75,8 @@ def status(local: Highwater) -> dict[int, list[str]]:
 def test_each_command_has_taken_effect_when_it_returns(local: Highwater, port: int) -> None:
     up(local, port)
     assert {node: row[3] for node, row in status(local).items()} == dict.fromkeys(NODES, "ready")
+    for node in NODES:
+        assert web.request(f"http://{LOOPBACK}:{port + HTTP + node - 1}", "/healthz")[0] == 200
 
     for command, node, state in [
         ("stop", 1, "stopped"),

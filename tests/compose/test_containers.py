@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import web
 from harness.compose import ComposeCluster
 from harness.lab import Lab
 from harness.state import wait_for_full_isr
@@ -23,6 +24,11 @@ def test_every_container_becomes_healthy(cluster: ComposeCluster) -> None:
         lambda: [node.inspect(".State.Health.Status") for node in cluster.containers.values()],
         lambda statuses: statuses == ["healthy"] * 6,
     )
+
+
+def test_every_node_serves_http_on_loopback(cluster: ComposeCluster) -> None:
+    for port in (9292, 9293, 9294, 9392, 9393, 9394):
+        assert web.Metrics(f"http://127.0.0.1:{port}").get("quorum_voters") == 3
 
 
 def test_no_node_runs_as_root(cluster: ComposeCluster) -> None:

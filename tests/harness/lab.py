@@ -1,5 +1,6 @@
 """Owns the clusters and tools of a test, a module of tests or a script."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -39,6 +40,8 @@ class Lab:
         log_dirs: int = 1,
         settings: Settings | None = None,
         highwater_settings: Settings | None = None,
+        own_settings: Mapping[int, Settings] | None = None,
+        http: bool = False,
     ) -> Cluster:
         """Puts `settings` in every node's file, and `highwater_settings` unless it is Kafka's."""
         directory = self._directory / f"cluster{len(self._clusters)}"
@@ -58,6 +61,8 @@ class Lab:
                 brokers=brokers,
                 controllers=controllers,
                 settings=settings,
+                own_settings=own_settings,
+                http=http,
                 log_dirs=log_dirs,
             )
         self._clusters.append(cluster)

@@ -93,6 +93,7 @@ class ProcessCluster(Cluster):
     """Writes the nodes' files under `directory`, with `settings` in each, and starts nothing.
 
     With `combined` the brokers are the controllers too. A node in `disks` keeps its data there.
+    A node in `own_settings` has those too. With `http` each serves HTTP at its entry in `urls`.
     """
 
     def __init__(
@@ -103,6 +104,8 @@ class ProcessCluster(Cluster):
         brokers: int = 3,
         controllers: int | None = None,
         settings: Settings | None = None,
+        own_settings: Mapping[int, Settings] | None = None,
+        http: bool = False,
         combined: bool = False,
         network: Network | None = None,
         disks: Mapping[int, Path] | None = None,
@@ -112,13 +115,20 @@ class ProcessCluster(Cluster):
         separate = range(FIRST_CONTROLLER_ID, FIRST_CONTROLLER_ID + controller_count)
         broker_ids = range(1, brokers + 1)
         voter_ids = broker_ids if combined else separate
-        ports = free_ports(len(voter_ids) + brokers)
+        ports = free_ports(2 * (len(voter_ids) + brokers))
 
         def new_address(node: int) -> str:
             return f"{network.addresses[node] if network else LOOPBACK}:{ports.pop()}"
 
         voters = {node: new_address(node) for node in voter_ids}
         listeners = {node: new_address(node) for node in broker_ids}
+
+        pages = {node: new_address(node) for node in voters | listeners if http}
+        self.urls = {node: f"http://{address}" for node, address in pages.items()}
+
+        def own(node: int) -> Settings:
+            page = {"http.listener": pages[node]} if http else {}
+            return {**page, **(own_settings or {}).get(node, {})}
 
         shared: Settings = {
             "controller.quorum.voters": ",".join(f"{node}@{voters[node]}" for node in voters),
@@ -136,7 +146,7 @@ class ProcessCluster(Cluster):
                 system,
                 directory / f"node{node}",
                 address,
-                {**_identity(node, listeners.get(node), voters.get(node)), **shared},
+                {**_identity(node, listeners.get(node), voters.get(node)), **shared, **own(node)},
                 launcher=network.launcher(node) if network else (),
                 disk=(disks or {}).get(node),
                 log_dirs=log_dirs,

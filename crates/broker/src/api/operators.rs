@@ -13,7 +13,15 @@ use crate::survey::Surveyor;
 
 const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
 
+/// These calls wait, and so hold what they carry outside the budget for requests.
+const CALL_BYTES_MAX: usize = 1024;
+
 pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireError> {
+    if request.size() > CALL_BYTES_MAX {
+        return Err(WireError::new(
+            "the call is larger than any that a command makes",
+        ));
+    }
     let header = request.header;
     match header.key {
         TakeSurvey::KEY => {

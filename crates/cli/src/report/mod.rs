@@ -104,7 +104,10 @@ impl Report {
     pub fn risks_alike(&self) -> impl Iterator<Item = Vec<&Risk>> {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for risk in &self.risks {
-            alike.entry(&risk.text).or_default().push(risk);
+            alike
+                .entry((&risk.text, &risk.options))
+                .or_default()
+                .push(risk);
         }
         alike.into_values()
     }

@@ -92,7 +92,7 @@ impl Partition {
             accepts_acks_all: status > Status::Stalled,
             waits_for: waits_for(scene, state, status),
             failures_to_block_writes: failures_to_block_writes(scene, topic, state, minimum),
-            lost_disks_to_lose_data: state.isr.len() + state.elr.len(),
+            lost_disks_to_lose_data: complete_replicas(state).len(),
             high_watermark: led.map(|log| log.high_watermark).or(watermarks.max()),
             invisible_records: led.map(|log| (log.log_end - log.high_watermark).max(0) as u64),
             invisible_because: None,
@@ -116,6 +116,12 @@ pub fn is_under_replicated(state: &PartitionState) -> bool {
         .iter()
         .filter(|id| !state.adding.contains(id));
     established.any(|id| !state.isr.contains(id) || state.damaged.contains(id))
+}
+
+/// Those that are known to hold every committed record, undamaged.
+pub(super) fn complete_replicas(state: &PartitionState) -> Vec<NodeId> {
+    let eligible = state.isr.iter().chain(&state.elr).copied();
+    eligible.filter(|id| !state.damaged.contains(id)).collect()
 }
 
 fn status(scene: &Scene, state: &PartitionState, minimum: usize) -> Status {

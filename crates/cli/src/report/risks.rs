@@ -27,6 +27,9 @@ pub struct Risk {
     pub kind: Kind,
     pub text: String,
     pub command: String,
+    /// The part of the command that is the same for every topic that it would mend.
+    #[serde(skip)]
+    pub(super) options: String,
 }
 
 pub(super) fn of(scene: &Scene, topic: &Topic, server_option: &str) -> Vec<Risk> {
@@ -42,22 +45,31 @@ pub(super) fn of(scene: &Scene, topic: &Topic, server_option: &str) -> Vec<Risk>
 
     let mut risks = Vec::new();
     let mut flag = |kind, text: String, options: String| {
-        let command = format!(
-            "highwater topics alter {} {options}{server_option}",
-            topic.name
-        );
+        let command = match &*topic.name {
+            name if name.starts_with('-') => {
+                format!("highwater topics alter {options}{server_option} -- {name}")
+            }
+            name => format!("highwater topics alter {name} {options}{server_option}"),
+        };
         risks.push(Risk {
             topic: topic.name.clone(),
             kind,
             text,
             command,
+            options,
         });
     };
     let (mut precondition, mut more_replicas) = ("", String::new());
     if factor < SAFE_FACTOR {
         more_replicas = format!("--replication-factor {} ", largest.max(SAFE_FACTOR));
-        if scene.image.brokers().count() < SAFE_FACTOR {
-            precondition = " Mending it takes three brokers.";
+        if scene
+            .image
+            .brokers()
+            .filter(|broker| !broker.is_fenced())
+            .count()
+            < SAFE_FACTOR
+        {
+            precondition = " Mending it takes three running brokers.";
         }
     }
     let set_minimum = |minimum| format!("{more_replicas}--config {}={minimum}", key.name());
@@ -98,9 +110,10 @@ pub(super) fn of(scene: &Scene, topic: &Topic, server_option: &str) -> Vec<Risk>
         let mut racks = scene
             .image
             .brokers()
+            .filter(|broker| !broker.is_fenced())
             .map(|broker| broker.registration.rack.as_deref());
         let precondition = match racks.all(|other| other == Some(rack)) {
-            true => " Mending it takes a broker in another rack.",
+            true => " Mending it takes a running broker in another rack.",
             false => "",
         };
         let text = format!(

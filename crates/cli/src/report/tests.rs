@@ -134,3 +134,43 @@ fn a_controller_that_is_being_readmitted_is_not_counted_on() {
     assert_eq!(reasons(&survey, &[101]).len(), 1);
     assert!(!Report::new(&survey, None, "").unwrap().quorum.is_whole);
 }
+
+#[test]
+fn a_damaged_replica_is_no_copy_to_count_on() {
+    let (isr, elr, damaged) = (ids(&[1]), ids(&[2]), ids(&[1]));
+    let state = PartitionState {
+        isr,
+        elr,
+        damaged,
+        ..Default::default()
+    };
+    assert_eq!(partition::complete_replicas(&state), ids(&[2]));
+}
+
+#[test]
+fn topics_share_a_warning_only_if_the_same_options_mend_them() {
+    let mut survey = survey(&[101], &[1, 2, 3]);
+    let state = PartitionState {
+        replicas: ids(&[1, 2]),
+        ..Default::default()
+    };
+    survey.metadata.records.push(Record::Topic(Arc::new(Topic {
+        id: TopicId::from_random(9),
+        name: "-pair".into(),
+        configs: Configs::new(),
+        partitions: vec![Arc::new(state)],
+        producers_forgotten_below: 0,
+    })));
+    let report = Report::new(&survey, None, "").unwrap();
+    let commands: Vec<_> = report
+        .risks_alike()
+        .map(|alike| &alike[0].command)
+        .collect();
+    assert_eq!(
+        commands,
+        [
+            "highwater topics alter orders --config min.insync.replicas=2",
+            "highwater topics alter --replication-factor 3 --config min.insync.replicas=2 -- -pair",
+        ]
+    );
+}

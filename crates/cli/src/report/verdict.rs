@@ -2,9 +2,8 @@
 //! so partitions that are alike read alike.
 
 use highwater_metadata::PartitionState;
-use highwater_protocol::NodeId;
 
-use super::partition::{Partition, Standing, Status};
+use super::partition::{Partition, Standing, Status, complete_replicas};
 use super::{Scene, name_brokers, name_nodes};
 use crate::terminal::count;
 
@@ -112,7 +111,7 @@ fn return_of_a_leader(scene: &Scene, state: &PartitionState, partition: &Partiti
 }
 
 fn copies(state: &PartitionState, partition: &Partition) -> String {
-    let holders: Vec<NodeId> = [&state.isr[..], &state.elr].concat();
+    let holders = complete_replicas(state);
     let disks = match partition.status {
         _ if holders.is_empty() => {
             return "No replica is known to hold every acknowledged record.".to_owned();

@@ -84,14 +84,17 @@ pub(super) async fn alter(client: &mut Client, alteration: Alteration, json: boo
         )?;
     }
     if let Some(moves) = moves {
-        let moving = count(moves.len() as u64, "partition");
+        let sentence = match moves.len() as u64 {
+            0 => format!(
+                "Topic {name} has that many replicas, on as many racks as have a running broker."
+            ),
+            moving => format!(
+                "Moving {} of topic {name}. `highwater health --wait` waits for that.",
+                count(moving, "partition")
+            ),
+        };
         resize::start(client, topic, moves).await?;
-        confirm(
-            json,
-            name,
-            "replicas",
-            format!("Moving {moving} of topic {name}. `highwater health --wait` waits for that."),
-        )?;
+        confirm(json, name, "replicas", sentence)?;
     }
     Ok(())
 }

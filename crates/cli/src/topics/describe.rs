@@ -86,7 +86,7 @@ pub(super) async fn describe(
     }
 }
 
-async fn read_reassignments(
+pub(super) async fn read_reassignments(
     client: &mut Client,
 ) -> Result<BTreeMap<(TopicName, i32), OngoingPartitionReassignment>> {
     let request = ListPartitionReassignmentsRequest::default().with_topics(None);

@@ -12,6 +12,7 @@ use highwater_protocol::messages::{
     AlterPartitionReassignmentsRequest, BrokerId, MetadataRequest, TopicName,
 };
 
+use super::describe::read_reassignments;
 use super::{CHANGE_TIMEOUT, fail};
 use crate::client::{ANSWER_TIMEOUT, Client, Rejection};
 use crate::terminal::count;
@@ -28,6 +29,16 @@ pub(super) async fn plan(
     topic: &TopicName,
     factor: usize,
 ) -> Result<Vec<ReassignablePartition>> {
+    let is_moving = read_reassignments(client)
+        .await?
+        .keys()
+        .any(|(name, _)| name == topic);
+    ensure!(
+        !is_moving,
+        "topic {} is already being moved; wait for that, or cancel it",
+        topic.as_str()
+    );
+
     let wanted = MetadataRequestTopic::default().with_name(Some(topic.clone()));
     let request = MetadataRequest::default()
         .with_topics(Some(vec![wanted]))

@@ -191,7 +191,8 @@ catalogue! {
     // Recovery from faults that leave a broker running.
     REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),
         "How long a follower may stand still while another moves on, before it leaves an ISR \
-         that can spare it. 0 leaves it to replica.lag.time.max.ms. Not a Kafka setting."
+         that can spare it. A leader whose own disk is overloaded allows up to 15 s more. 0 leaves \
+         it to replica.lag.time.max.ms. Not a Kafka setting."
         .default("1000");
     LEADER_ISOLATION_MAX: Duration = "leader.isolation.time.max.ms", Long(0),
         "How long a broker goes without an answer from another before it tells the controller, \

@@ -1,0 +1,67 @@
+# Example Prometheus rules for one cluster, with /metrics scraped from every node.
+# Each node reports the cluster's own figures from its copy of the metadata, hence max().
+groups:
+  - name: highwater
+    rules:
+      - alert: PartitionsOffline
+        expr: max(highwater_offline_partitions) > 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions have no leader. `highwater explain` says whom they wait for."
+
+      - alert: PartitionsBelowMinimum
+        expr: max(highwater_under_min_isr_partitions) > 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions refuse acks=all."
+
+      - alert: ElectionMayHaveLostData
+        expr: >
+          max by (kind) (highwater_elections_total{kind=~"unclean|most-complete-log"})
+          > max by (kind) (highwater_elections_total offset 15m)
+        labels: { severity: critical }
+        annotations:
+          summary: "An election of kind {{ $labels.kind }} took place. See `highwater events`."
+
+      - alert: NoActiveController
+        expr: (max(highwater_controller_active) or vector(0)) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "No leader or ISR can change, so the next broker failure blocks writes."
+
+      - alert: DiskFault
+        expr: highwater_disk_fault == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "A disk of {{ $labels.instance }} hangs or refuses writes."
+
+      - alert: PartitionsUnderReplicated
+        expr: max(highwater_under_replicated_partitions) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} partitions lack a replica."
+
+      - alert: ControllerOutOfStep
+        expr: highwater_quorum_voter_in_step == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The quorum cannot count on controller {{ $labels.voter }}."
+
+      - alert: IsrKeepsShrinking
+        expr: max(changes(highwater_isr_shrinks_total[30m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "Replicas keep leaving the ISR. `highwater events` gives the causes."
+
+      - alert: ConsumerFallsBehind
+        expr: max by (group, topic) (highwater_consumer_lag_records) > 100000
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} is {{ $value }} records behind on {{ $labels.topic }}."

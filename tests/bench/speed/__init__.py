@@ -1,0 +1,1 @@
+"""Highwater's speed and footprint beside Apache Kafka's."""

@@ -1,0 +1,55 @@
+"""Headless Chromium, which can reach nothing but loopback."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from selenium.webdriver import Chrome, ChromeOptions, ChromeService
+
+from harness.ports import LOOPBACK
+from harness.waiting import wait_for
+
+_FLAGS = (
+    "--headless",
+    "--disable-gpu",
+    "--disable-dev-shm-usage",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {LOOPBACK}",
+    "--window-size=1400,1000",
+)
+
+
+@contextmanager
+def chromium(profile: Path) -> Iterator[Chrome]:
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    assert program, "chromium is not installed"
+    assert driver, "chromedriver is not installed"
+    options = ChromeOptions()
+    options.binary_location = program
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    # Chromium's sandbox refuses to run as root.
+    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+    for flag in (*_FLAGS, *as_root, f"--user-data-dir={profile}"):
+        options.add_argument(flag)
+    with Chrome(options, ChromeService(driver)) as browser:
+        yield browser
+
+
+def texts(browser: Chrome, selector: str) -> list[str]:
+    """Of the visible elements, read in one step, since the page redraws itself."""
+    script = """return [...document.querySelectorAll(arguments[0])]
+        .filter((each) => each.checkVisibility())
+        .map((each) => each.innerText.replace(/\\s+/g, " "))"""
+    return list(browser.execute_script(script, selector))
+
+
+def sees(browser: Chrome, selector: str, *phrases: str) -> None:
+    wait_for(
+        f"{selector} to show {phrases}",
+        lambda: " ".join(texts(browser, selector)),
+        lambda shown: all(phrase in shown for phrase in phrases),
+    )

@@ -1,0 +1,67 @@
+"""A cluster with HTTP on, and the commands that ask it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cli.command import Argument, Highwater
+from harness.cluster import Settings
+from harness.lab import Lab
+from harness.processes import ProcessCluster
+from harness.waiting import wait_for
+
+
+class Watched:
+    def __init__(
+        self,
+        lab: Lab,
+        *,
+        brokers: int = 3,
+        controllers: int = 1,
+        settings: Settings | None = None,
+        own_settings: Mapping[int, Settings] | None = None,
+    ) -> None:
+        cluster = lab.start_cluster(
+            brokers=brokers,
+            controllers=controllers,
+            settings=settings,
+            own_settings=own_settings,
+            http=True,
+        )
+        assert isinstance(cluster, ProcessCluster)
+        self.cluster = cluster
+        self.command.succeeds("health", "--wait")
+
+    @property
+    def command(self) -> Highwater:
+        """For commands that run in the foreground, against the live brokers."""
+        return Highwater(Path(), ("--bootstrap-server", self.cluster.bootstrap))
+
+    def text(self, *arguments: Argument, code: int = 0) -> str:
+        result = self.command.run(*arguments)
+        assert result.returncode == code, (result.stdout + result.stderr).decode()
+        return result.stdout.decode()
+
+    def json(self, *arguments: Argument, code: int = 0) -> Any:
+        return json.loads(self.text(*arguments, "--json", code=code))
+
+    def events(self, *topic: str) -> list[Any]:
+        return [json.loads(line) for line in self.text("events", *topic, "--json").splitlines()]
+
+    def create(self, topic: str, replicas: str, *configs: str) -> None:
+        options = (word for config in configs for word in ("--config", config))
+        self.text("topics", "create", topic, "--replica-assignment", replicas, *options)
+        self.partition(topic, "healthy")
+
+    def write(self, topic: str, *values: str, acks: str = "all") -> None:
+        lines = "".join(f"{value}\n" for value in values).encode()
+        self.command.succeeds("produce", topic, "--acks", acks, stdin=lines)
+
+    def partition(self, topic: str, status: str | None = None) -> Any:
+        """What `explain` says of the topic's first partition, once it has this status."""
+        return wait_for(
+            f"{topic} to be {status}",
+            lambda: self.json("explain", topic)["partitions"][0],
+            lambda partition: status in (None, partition["status"]),
+        )
