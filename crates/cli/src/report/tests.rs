@@ -1,4 +1,4 @@
-//! The cases that real processes reach only with effort. `tests/cli` has the rest.
+//! The cases that real processes reach only with effort. `tests/observe` has the rest.
 
 use std::sync::Arc;
 

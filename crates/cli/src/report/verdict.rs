@@ -68,17 +68,12 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
                 name_brokers(&silent)
             )
         }
-        _ if state.isr.len() == 1 => format!(
-            "acks=all is accepted, and means one copy{}.",
-            match partition.status {
-                Status::Healthy => String::new(),
-                _ => format!(", on {isr}"),
-            }
-        ),
-        Status::Healthy => format!(
-            "acks=all is accepted, and waits for all {} replicas, whatever the minimum of {minimum}.",
-            state.isr.len()
-        ),
+        Status::Healthy => match state.isr.len() {
+            1 => "acks=all is accepted, and means one copy.".to_owned(),
+            2 => "acks=all is accepted, and waits for both replicas.".to_owned(),
+            all => format!("acks=all is accepted, and waits for all {all} replicas."),
+        },
+        _ if state.isr.len() == 1 => format!("acks=all is accepted, and means one copy, on {isr}."),
         _ if others.is_empty() => format!("acks=all is accepted, and waits for {isr}."),
         _ => format!(
             "acks=all is accepted, and waits for {isr}, but not for {}.",

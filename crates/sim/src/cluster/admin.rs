@@ -1,4 +1,4 @@
-//! Topics, settings and producer ids, through whichever broker can get it done.
+//! Topics and settings, through whichever broker can get it done.
 
 mod operations;
 
@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use highwater_metadata::Image;
 use highwater_metadata::control::{ControlCall, DescribeQuorum, QuorumStatus};
-use highwater_protocol::batch::Producer;
 use highwater_protocol::{Endpoint, Hello, KafkaRequest, NodeId, PartitionId};
 use highwater_rpc::Connection;
 
-use super::{CONTROLLER_PORT, ClientError, Cluster, requests};
+use super::{CONTROLLER_PORT, Cluster, requests};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -71,24 +70,6 @@ impl Cluster {
         };
         self.administer(&format!("{name} to become {value}"), &request, is_set)
             .await;
-    }
-
-    /// A new idempotent producer, at sequence 0.
-    pub async fn new_producer(&self) -> Producer {
-        let mut brokers = self.brokers().into_iter().cycle();
-        let ask = async || {
-            let response = self
-                .request(brokers.next()?, &requests::init_producer_id())
-                .await
-                .ok()?;
-            ClientError::check(response.error_code).ok()?;
-            Some(Producer {
-                id: response.producer_id.0,
-                epoch: response.producer_epoch,
-                sequence: 0,
-            })
-        };
-        self.eventually("a producer id", ask).await
     }
 
     async fn administer<R: KafkaRequest>(

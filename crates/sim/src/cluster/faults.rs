@@ -90,16 +90,6 @@ impl Cluster {
         }
     }
 
-    /// Undoes [`Self::isolate`].
-    pub fn reconnect(&self, node: NodeId) {
-        for other in self.nodes().into_iter().filter(|&other| other != node) {
-            self.network()
-                .unblock(self.machine(node), self.machine(other));
-            self.network()
-                .unblock(self.machine(other), self.machine(node));
-        }
-    }
-
     pub fn partition(&self, one: NodeId, other: NodeId) {
         self.network()
             .partition(self.machine(one), self.machine(other));
@@ -108,12 +98,6 @@ impl Cluster {
     /// Lifts every block and delay in the network.
     pub fn heal(&self) {
         self.network().heal();
-    }
-
-    /// Changes a setting for the node's next start.
-    pub fn set_on(&self, node: NodeId, name: &str, value: impl ToString) {
-        let configs = &mut self.node(node).state.lock().configs;
-        configs.insert(name.to_owned(), value.to_string());
     }
 
     /// From now on the node may give up. Otherwise only a disk that refuses it excuses that.

@@ -1,6 +1,6 @@
 //! What a cluster is made of, before it runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use highwater_metadata::Configs;
 use highwater_protocol::NodeId;
@@ -19,7 +19,6 @@ pub struct Plan {
     controllers: i32,
     is_combined: bool,
     pub(super) settings: Configs,
-    node_settings: BTreeMap<NodeId, Configs>,
 }
 
 impl Plan {
@@ -31,7 +30,6 @@ impl Plan {
             is_combined: false,
             // Records carry a time long past.
             settings: Configs::from([("log.retention.ms".to_owned(), "-1".to_owned())]),
-            node_settings: BTreeMap::new(),
         }
     }
 
@@ -56,12 +54,6 @@ impl Plan {
     /// Sets something on every node.
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
         self.settings.insert(name.to_owned(), value.to_string());
-        self
-    }
-
-    pub fn set_on(mut self, node: NodeId, name: &str, value: impl ToString) -> Self {
-        let settings = self.node_settings.entry(node).or_default();
-        settings.insert(name.to_owned(), value.to_string());
         self
     }
 
@@ -151,7 +143,6 @@ impl Plan {
         ];
         let mut configs = Configs::from(identity.map(|(name, value)| (name.to_owned(), value)));
         configs.extend(self.settings.clone());
-        configs.extend(self.node_settings.get(&node).cloned().unwrap_or_default());
         configs
     }
 }

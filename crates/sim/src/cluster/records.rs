@@ -28,19 +28,6 @@ impl Cluster {
         self.client().produce(leader, partition, batch, acks).await
     }
 
-    /// Writes one record to this broker, whether it leads or not.
-    pub async fn produce_to(
-        &self,
-        broker: NodeId,
-        partition: PartitionId,
-        value: &str,
-        acks: Acks,
-    ) -> Result<Offset, ClientError> {
-        self.client()
-            .produce(broker, partition, requests::batch(&[value], None), acks)
-            .await
-    }
-
     /// Waits until the leader that the metadata names answers as the leader of that epoch.
     pub async fn wait_for_serving_leader(&self, partition: PartitionId) -> NodeId {
         let serves = async || {

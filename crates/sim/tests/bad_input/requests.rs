@@ -4,7 +4,7 @@
 //! also tried as the response to such a request.
 
 use bytes::{Bytes, BytesMut};
-use highwater_metadata::{Image, control};
+use highwater_metadata::{Image, control, survey};
 use highwater_protocol::messages::*;
 use highwater_protocol::produce::Produce;
 use highwater_protocol::{Call, Header, Hello, KafkaRequest, Request, apis};
@@ -92,6 +92,10 @@ const CODECS: &[Codec] = &[
     call::<control::Reassign>(),
     call::<control::UnregisterBrokers>(),
     call::<control::ConfirmVersion>(),
+    call::<control::SurveyQuorum>(),
+    call::<survey::Inspect>(),
+    call::<survey::TakeSurvey>(),
+    call::<survey::ReadHistory>(),
 ];
 
 pub fn samples() -> Vec<Vec<u8>> {

@@ -192,6 +192,8 @@ fn assert_opens(fixture: &Path) {
             image.topic(orders.topic).unwrap().configs["max.message.bytes"],
             "5000"
         );
+        let mut history = image.history().events();
+        assert!(history.any(|(_, event)| event.text == "deleted topic gone"));
         assert_eq!(committed_offset(&cluster).await, COMMITTED_OFFSET);
         for sequence in BATCHES - 5..=BATCHES {
             let written = cluster

@@ -97,7 +97,7 @@ function partitionCard(partition) {
     element("h3", "", `${partition.topic}-${partition.partition}`, state(partition.status)),
     element("div", "replicas", ...rows),
     element("small", "", `High watermark ${mark}, minimum ISR ${partition.min_insync_replicas}`),
-    element("p", "", partition.verdict.join(" ")),
+    ...partition.verdict.map((sentence) => element("p", "", sentence)),
     invisible ? element("p", "doubtful", `${hidden}: ${partition.invisible_because}.`) : null,
   );
 }

@@ -170,11 +170,6 @@ impl SimDisk {
         self.volume.lock().has_refused
     }
 
-    /// How many operations processes have begun, so that a test can strike at each.
-    pub fn operations(&self) -> u64 {
-        self.volume.lock().operations
-    }
-
     /// The files at any depth under `directory`, in order of name.
     pub fn files(&self, directory: impl AsRef<Path>) -> Vec<(PathBuf, FileStatus)> {
         let files = self.volume.lock().tree.files(directory.as_ref());
