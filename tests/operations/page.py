@@ -85,11 +85,9 @@ class Page:
             link.parent.mkdir()
             link.symlink_to(highwater_binary().resolve())
         programs = [link.parent, kafka_tool("topics").parent, os.environ["PATH"]]
-        controllers = (self._cluster.nodes[node].address for node in self._cluster.controllers)
         return {
             "PATH": os.pathsep.join(map(str, programs)),
             "BROKERS": self._cluster.bootstrap,
-            "CONTROLLERS": " ".join(controllers),
         }
 
     def _act(self, action: str, node: int) -> None:
