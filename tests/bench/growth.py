@@ -5,6 +5,7 @@ many idle ones.
 """
 
 import argparse
+import math
 import resource
 import signal
 import sys
@@ -60,7 +61,9 @@ def connections(rig: Rig, scale: int) -> Figures:
 def logs(rig: Rig, scale: int) -> Figures:
     topic = {**BULK, "topics": "long"}
     rig.load("create", topic)
-    streamed = rig.stream({**topic, "records": 200_000 * scale})
+    records = 200_000 * scale
+    cache_gb = math.ceil(workloads.BULK_CACHE_GB * records / workloads.BULK_RECORDS)
+    streamed = rig.stream({**topic, "records": records}, cache_gb)
     time.sleep(workloads.SETTLE_S)
     return {
         "writing a log, s": streamed.seconds,
