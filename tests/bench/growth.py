@@ -34,7 +34,8 @@ def partitions(rig: Rig, scale: int) -> Figures:
     memory_mb = rig.resident_mb()
     with rig.topic("busy", {"partitions": 1, "rate": 1000, "duration": "4s"}) as busy:
         latency = rig.stream(busy).client["produce"]
-    restarted = workloads.kill_and_restart(rig, topics)
+    # A small cluster fails over in a fraction of the client's usual pause between tries.
+    restarted = workloads.kill_and_restart(rig, {**topics, "retry": "10ms"})
     return {
         "creating partitions, s": created["many.create"],
         "failing over, s": restarted["many.fail-over"],
