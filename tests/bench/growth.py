@@ -5,7 +5,6 @@ many idle ones.
 """
 
 import argparse
-import math
 import resource
 import signal
 import sys
@@ -22,10 +21,11 @@ from bench.speed.workloads import BULK, Figures
 from harness.wire import Api, Connection
 
 FACTOR = 10
+LOG_RECORDS = 200_000
 NOISE = 1.5
 """How far a ratio may pass its limit."""
 
-CONSTANT = ("p50 of one busy partition, ms", "memory with a log, MB")
+CONSTANT = ("p50 of one busy partition, ms", "memory with a log, MB", "adding to a log, s")
 """The figures that must not grow at all."""
 
 
@@ -62,12 +62,13 @@ def connections(rig: Rig, scale: int) -> Figures:
 def logs(rig: Rig, scale: int) -> Figures:
     topic = {**BULK, "topics": "long"}
     rig.load("create", topic)
-    records = 200_000 * scale
-    cache_gb = math.ceil(workloads.BULK_CACHE_GB * records / workloads.BULK_RECORDS)
-    streamed = rig.stream({**topic, "records": records}, cache_gb)
+    filled = rig.stream({**topic, "records": LOG_RECORDS * scale})
+    # The long log is written at the disk's pace and the short one is not, so the same write is
+    # timed at the end of each.
+    more = rig.stream({**topic, "records": LOG_RECORDS, "earlier": filled.records}, cache_gb=1)
     time.sleep(workloads.SETTLE_S)
     return {
-        "writing a log, s": streamed.seconds,
+        CONSTANT[2]: more.seconds,
         CONSTANT[1]: rig.resident_mb(),
         "restarting with a log, s": workloads.kill_and_restart(rig, topic)["many.restart"],
     }

@@ -17,6 +17,7 @@ var (
 	duration       = flag.Duration("duration", 0, "how long to write")
 	producers      = flag.Int("producers", 0, "this many producers, with one record in flight each")
 	rate           = flag.Int64("rate", 0, "records a second, if not as many as possible")
+	earlier        = flag.Int64("earlier", 0, "how many records earlier streams wrote to the topic")
 	backlog        = flag.String("backlog", "", "a topic to read from its start while writing")
 	backlogRecords = flag.Int64("backlog-records", 0, "how many records that topic has")
 )
@@ -40,8 +41,8 @@ func stream() any {
 	topic := topicNames()[0]
 	consumer := startConsumer(topic)
 	// Each partition holds the record with which it was created.
-	created := int64(*partitions)
-	consumer.await(created)
+	held := int64(*partitions) + *earlier
+	consumer.await(held)
 	write := prepareWriter(topic, &result.Produce)
 
 	var reading sync.WaitGroup
@@ -61,11 +62,11 @@ func stream() any {
 	result.Records = write(func(written int64) bool {
 		return !isOver.Load() && (*records == 0 || written < *records)
 	})
-	consumer.await(created + result.Records)
+	consumer.await(held + result.Records)
 	result.Seconds = time.Since(started).Seconds()
 	result.CPU = (processorTime(syscall.RUSAGE_SELF) - cpuBefore).Seconds()
 	reading.Wait()
-	result.EndToEnd = consumer.stop(created + result.Records)
+	result.EndToEnd = consumer.stop(held + result.Records)
 	return result
 }
 
