@@ -15,6 +15,7 @@ use highwater_protocol::{LeaderEpoch, NodeId, Offset};
 use super::batch::{StoredBatch, batch_at, end_of};
 use super::cleanup::Cleanup;
 use super::committed::Committed;
+use super::election::elected;
 use super::replica::Replica;
 use super::{Verdict, ensure};
 
@@ -129,15 +130,12 @@ impl Ledger {
             self.name
         );
 
-        let election = state
-            .leader
-            .filter(|_| !keeps_epoch)
-            .map(|leader| match () {
-                () if before.isr.contains(&leader) => Election::FromIsr,
-                () if before.elr.contains(&leader) => Election::FromElr,
-                () if allows_unclean => Election::Unclean,
-                () => Election::MostCompleteLog,
-            });
+        let election = elected(&before, state).map(|leader| match () {
+            () if before.isr.contains(&leader) => Election::FromIsr,
+            () if before.elr.contains(&leader) => Election::FromElr,
+            () if allows_unclean => Election::Unclean,
+            () => Election::MostCompleteLog,
+        });
         let may_lose = match election {
             Some(Election::Unclean) => true,
             Some(Election::MostCompleteLog) => self.losers.len() >= self.copies_min,

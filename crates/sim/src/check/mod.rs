@@ -5,6 +5,7 @@ mod assignment;
 mod batch;
 mod cleanup;
 mod committed;
+mod election;
 mod ledger;
 mod replica;
 
