@@ -8,6 +8,7 @@
 //! For slower work it hands out a job, such as a [`ColdRead`] or a [`Flush`], to be run
 //! on a thread that may block.
 
+mod bypass;
 mod directory;
 mod epochs;
 mod error;

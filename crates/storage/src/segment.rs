@@ -201,7 +201,7 @@ impl Segment {
 
     /// The index has no checksum, so an entry counts only if the batch agrees with it.
     /// Without one the scan starts at the beginning.
-    fn scan_from_index(&self, offset: Offset) -> Result<Scanner, StorageError> {
+    pub fn scan_from_index(&self, offset: Offset) -> Result<Scanner, StorageError> {
         let (_, entry) = self
             .offsets
             .search(|entry| self.offset_in(entry) <= offset)

@@ -109,10 +109,14 @@ impl Mending {
 }
 
 fn read_own(view: &View, offset: Offset) -> Option<Bytes> {
-    let mut scanner = view.segment.seek(offset).ok()?.expecting(&view.epochs);
-    let first = scanner.peek().ok()??;
-    scanner.set_window(SCAN_WINDOW);
-    scanner.take_run(&first, view.segment.extent.end).ok()
+    let run = view.scan_from(offset, |mut scanner| {
+        let Some(first) = scanner.peek()? else {
+            return Ok(Bytes::new());
+        };
+        scanner.set_window(SCAN_WINDOW);
+        scanner.take_run(&first, view.segment.extent.end)
+    });
+    run.ok()
 }
 
 /// Adds the sound batches of this log's history, from the one that holds `wanted` on.

@@ -13,6 +13,7 @@ use super::Log;
 use super::state::Shared;
 use crate::StorageError;
 use crate::epochs::Epochs;
+use crate::scanner::Scanner;
 use crate::segment::Segment;
 
 /// What to read. Both offsets lie within the log.
@@ -88,6 +89,23 @@ impl View {
             self.shared.inspect(&self.segment, result).map(Some)
         } else {
             Ok(None)
+        }
+    }
+
+    /// Runs `work` on a scanner at the batch that holds `offset`. Damage before that
+    /// batch is noted, and passed if it can be.
+    pub fn scan_from<T>(
+        &self,
+        offset: Offset,
+        work: impl Fn(Scanner) -> Result<T, StorageError>,
+    ) -> Result<T, StorageError> {
+        let work = |scanner: Scanner| work(scanner.expecting(&self.epochs));
+        match self.segment.seek(offset).and_then(work) {
+            Err(error) if error.is_damage() && self.is_current() => {
+                let _ = self.confirm::<T>(Err(error));
+                self.segment.seek_past_damage(offset).and_then(work)
+            }
+            result => result,
         }
     }
 }
@@ -170,18 +188,18 @@ impl ColdRead {
     /// under it. Blocks.
     pub fn run(&self) -> Result<Option<Batches>, StorageError> {
         for view in self.views().filter(|_| self.onward.is_some()) {
-            match view.confirm(self.first_record(view))? {
+            let found = view.scan_from(self.span.from, |scanner| self.first_record(scanner));
+            match view.confirm(found)? {
                 None => return Ok(None),
-                Some(Some(from)) => return view.confirm(self.read(view, from)),
+                Some(Some(from)) => return self.read(view, from),
                 Some(None) => {}
             }
         }
-        self.view.confirm(self.read(&self.view, self.span.from))
+        self.read(&self.view, self.span.from)
     }
 
     /// Where the first readable batch with a record starts, if it is in this segment.
-    fn first_record(&self, view: &View) -> Result<Option<Offset>, StorageError> {
-        let mut scanner = view.segment.seek(self.span.from)?.expecting(&view.epochs);
+    fn first_record(&self, mut scanner: Scanner) -> Result<Option<Offset>, StorageError> {
         while let Some(header) = scanner.peek()? {
             if header.record_count > 0 {
                 let is_readable = header.end_offset() <= self.span.until;
@@ -193,18 +211,21 @@ impl ColdRead {
         Ok(None)
     }
 
-    fn read(&self, view: &View, from: Offset) -> Result<Batches, StorageError> {
+    fn read(&self, view: &View, from: Offset) -> Result<Option<Batches>, StorageError> {
+        if self.span.bytes_max == 0 && !self.span.at_least_one {
+            return view.confirm(Ok(Batches::none(self.span.from)));
+        }
+        view.confirm(view.scan_from(from, |scanner| self.take_batches(scanner)))
+    }
+
+    fn take_batches(&self, mut scanner: Scanner) -> Result<Batches, StorageError> {
         let Span {
+            from,
             until,
             bytes_max,
             at_least_one,
-            ..
         } = self.span;
-        let mut batches = Batches::none(self.span.from);
-        if bytes_max == 0 && !at_least_one {
-            return Ok(batches);
-        }
-        let mut scanner = view.segment.seek(from)?.expecting(&view.epochs);
+        let mut batches = Batches::none(from);
         if let Some(first) = scanner.peek()?
             && (first.size <= bytes_max || at_least_one)
         {

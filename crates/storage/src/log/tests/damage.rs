@@ -27,6 +27,26 @@ impl Fixture {
         }
         found
     }
+
+    /// The one batch that holds `offset`.
+    fn read_from_disk(&self, offset: i64) -> Result<Vec<u8>, StorageError> {
+        let span = Span {
+            from: Offset(offset),
+            until: self.log.end(),
+            bytes_max: 1,
+            at_least_one: true,
+        };
+        let Read::Cold(read) = self.log.read(span) else {
+            panic!("the batch is in memory")
+        };
+        Ok(read.run()?.unwrap().buffers.concat())
+    }
+
+    fn without_index_entries() -> Self {
+        let mut fixture = Self::with_batches(0);
+        fixture.log.configure(LogSettings::default());
+        fixture
+    }
 }
 
 #[test]
@@ -72,6 +92,65 @@ fn a_flipped_bit_anywhere_in_a_batch_is_never_served_and_is_repaired() {
         assert_eq!(fixture.log.damaged_segments(), [Offset(0)]);
         assert_eq!((fixture.scrub(Some(&peer)), fixture.scrub(None)), (1, 0));
     }
+}
+
+#[test]
+fn a_flipped_bit_hides_no_batch_but_its_own() {
+    let mut fixture = Fixture::without_index_entries();
+    (0..5).for_each(|n| fixture.append(0, n));
+    fixture.stop_cleanly();
+    fixture.restart();
+    let sound = [0, 2, 4, 6, 8].map(|offset| fixture.read_from_disk(offset).unwrap());
+    let path = &fixture.files(".log")[0];
+    for damaged in [0, 1, 3] {
+        for bit in 0..sound[damaged].len() * 8 {
+            let mut content = sound.clone();
+            content[damaged][bit / 8] ^= 1 << (bit % 8);
+            fs::write(path, content.concat()).unwrap();
+            for (number, batch) in sound.iter().enumerate() {
+                assert_eq!(
+                    fixture.read_from_disk(number as i64 * 2).ok().as_ref(),
+                    (number != damaged).then_some(batch),
+                    "batch {number}, with bit {bit} of batch {damaged} flipped"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_value_that_looks_like_a_batch_is_not_taken_for_one_after_damage() {
+    let forged = [1, 3].map(|offset| batch(99, 0).stamp(Offset(offset), LeaderEpoch(0)).1);
+    let mut builder = BatchBuilder::new(0);
+    builder.push(None, Some(&forged.concat()));
+    let carrier = ValidBatch::new(builder.finish(None), &Rules::default(), &mut 0).unwrap();
+    let mut fixture = Fixture::without_index_entries();
+    let log = &mut fixture.log;
+    log.append(carrier, LeaderEpoch(0), Offset(0), 0).unwrap();
+    (0..2).for_each(|n| fixture.append(0, n));
+    fixture.stop_cleanly();
+    fixture.restart();
+
+    let (path, genuine) = (&fixture.files(".log")[0], fixture.read_from_disk(1));
+    let (sound, genuine) = (fs::read(path).unwrap(), genuine.unwrap());
+    for bit in 0..fixture.read_from_disk(0).unwrap().len() * 8 {
+        let mut content = sound.clone();
+        content[bit / 8] ^= 1 << (bit % 8);
+        fs::write(path, content).unwrap();
+        assert_eq!(fixture.read_from_disk(1).unwrap(), genuine, "bit {bit}");
+    }
+}
+
+#[test]
+fn a_batch_after_a_damaged_one_is_never_served_at_a_wrong_offset() {
+    let mut fixture = Fixture::without_index_entries();
+    (0..4).for_each(|n| fixture.append(0, n));
+    fixture.stop_cleanly();
+    fixture.restart();
+    let second = fixture.read_from_disk(0).unwrap().len();
+    flip(&fixture.files(".log")[0], 7);
+    flip(&fixture.files(".log")[0], second + 7);
+    assert!(fixture.read_from_disk(3).is_err());
 }
 
 #[test]

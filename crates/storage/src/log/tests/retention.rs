@@ -135,3 +135,20 @@ fn a_follower_that_starts_over_recognises_the_retry_of_a_deleted_batch() {
     follower.log.copy(&leader.bytes(), LeaderEpoch(10)).unwrap();
     assert_eq!(follower.bytes(), leader.bytes());
 }
+
+#[test]
+fn a_wholly_expired_log_keeps_its_end_when_its_empty_last_segment_is_lost() {
+    let mut fixture = Fixture::with_batches(50);
+    fixture.flush();
+    fixture.delete_before(100);
+    let [last] = &fixture.files(".log")[..] else {
+        panic!("not one segment")
+    };
+    fs::remove_file(last).unwrap();
+    fixture.restart();
+    let log = &fixture.log;
+    assert_eq!((log.start(), log.end()), (Offset(100), Offset(100)));
+    assert_eq!(log.damaged_segments(), []);
+    fixture.append(5, 0);
+    fixture.assert_every_offset_reads_back();
+}

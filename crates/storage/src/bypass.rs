@@ -1,0 +1,109 @@
+//! Finds the sound batches that a damaged header hides.
+//!
+//! A record's value can look like a batch, so the file is never searched for one. The
+//! walk goes only where a damaged batch's own length leads.
+
+use bytes::Buf;
+use highwater_protocol::Offset;
+use highwater_protocol::batch::{Batch, BatchHeader, HEADER_BYTES};
+
+use crate::StorageError;
+use crate::scanner::{SEEK_WINDOW, Scanner};
+use crate::segment::Segment;
+
+/// Where a batch has its length, which counts the bytes after it.
+const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
+
+/// A batch's position in its file, and its base offset.
+type Place = (u64, Offset);
+
+impl Segment {
+    /// As `seek`, but it steps over damaged batches that end by `offset`.
+    pub fn seek_past_damage(&self, offset: Offset) -> Result<Scanner, StorageError> {
+        let mut scanner = self.scan_from_index(offset)?;
+        loop {
+            let place = (scanner.position(), scanner.offset());
+            // A header is right about where its batch ends if the next one agrees.
+            if let Ok(Some(header)) = scanner.peek()
+                && header.end_offset() <= offset
+            {
+                scanner.skip(&header);
+                if scanner.peek().is_ok() {
+                    continue;
+                }
+            }
+
+            scanner = self.scan_at(place);
+            match take_next(&mut scanner) {
+                Ok(Some(end)) if end <= offset => {}
+                Ok(_) => return Ok(self.scan_at(place)),
+                Err(damage) => match self.after_damaged(place)? {
+                    Some(next) if next.1 <= offset => scanner = self.scan_at(next),
+                    _ => return Err(damage),
+                },
+            }
+        }
+    }
+
+    fn scan_at(&self, (position, base): Place) -> Scanner {
+        let bytes = position..self.extent.size;
+        Scanner::new(self.file.clone(), bytes, base, SEEK_WINDOW)
+    }
+
+    /// `None` unless the damaged batch's length is intact, or is all that is wrong with
+    /// it and by one bit.
+    fn after_damaged(&self, (position, base): Place) -> Result<Option<Place>, StorageError> {
+        let front = self.file.read_at(position, LENGTH_FIELD.end)?;
+        let Some(stored) = front.get(LENGTH_FIELD).map(|mut field| field.get_u32()) else {
+            return Ok(None);
+        };
+        let corrected = (0..u32::BITS).map(|bit| stored ^ (1 << bit));
+        for length in corrected.chain([stored]) {
+            let next = position + LENGTH_FIELD.end as u64 + u64::from(length);
+            if let Some(next_base) = self.confirmed_base(next)?.filter(|&next| next > base)
+                && (length == stored || self.is_sound_with(position, length)?)
+            {
+                return Ok(Some((next, next_base)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// No checksum covers a base offset, so it counts only if what follows agrees with it.
+    fn confirmed_base(&self, position: u64) -> Result<Option<Offset>, StorageError> {
+        let offsets = self.extent.base..self.extent.end;
+        let header = self.header_at(position)?;
+        let Some(header) = header.filter(|header| offsets.contains(&header.base_offset)) else {
+            return Ok(None);
+        };
+        let next_base = match position + header.size as u64 {
+            next if next == self.extent.size => Some(self.extent.end),
+            next => self.header_at(next)?.map(|next| next.base_offset),
+        };
+        Ok((next_base == Some(header.end_offset())).then_some(header.base_offset))
+    }
+
+    fn header_at(&self, position: u64) -> Result<Option<BatchHeader>, StorageError> {
+        if position >= self.extent.size {
+            return Ok(None);
+        }
+        Ok(BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?).ok())
+    }
+
+    fn is_sound_with(&self, position: u64, length: u32) -> Result<bool, StorageError> {
+        let size = LENGTH_FIELD.end + length as usize;
+        let mut bytes = self.file.read_at(position, size)?;
+        if let Some(field) = bytes.get_mut(LENGTH_FIELD) {
+            field.copy_from_slice(&length.to_be_bytes());
+        }
+        Ok(Batch::first(&bytes).is_ok_and(|batch| batch.verify().is_ok()))
+    }
+}
+
+/// Verifies the next batch, if there is one, and returns where it ends.
+fn take_next(scanner: &mut Scanner) -> Result<Option<Offset>, StorageError> {
+    let Some(header) = scanner.peek()? else {
+        return Ok(None);
+    };
+    scanner.take(&header).map(|_| Some(header.end_offset()))
+}
