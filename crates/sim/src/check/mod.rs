@@ -129,6 +129,7 @@ impl Checker {
                 if is_wiped {
                     replica.forget_scars();
                 }
+                loss.paths.iter().for_each(|path| replica.note_loss(path));
                 let may_lose = is_wiped || keys::FLUSH_MESSAGES.get(&self.settings) > 1;
                 if may_lose && loss.paths.iter().any(|path| replica.depends_on(path)) {
                     ledger.record_loss(id, broker.process);

@@ -41,6 +41,8 @@ pub(crate) struct Replica {
     /// What the segments that were damaged on purpose held before. The broker must treat
     /// them as still that long, and so does the checker.
     scars: BTreeMap<PathBuf, Scar>,
+    /// The base of a last segment that a power cut took before anything was synced to it.
+    unwritten: Option<Offset>,
 }
 
 struct Scar {
@@ -62,6 +64,7 @@ impl Replica {
             attributed: 0,
             was_cut: false,
             scars: BTreeMap::new(),
+            unwritten: None,
         }
     }
 
@@ -117,10 +120,7 @@ impl Replica {
 
         self.read_appended();
         for (path, status) in files.into_iter().skip(kept) {
-            let stem = path
-                .file_stem()
-                .and_then(|stem| stem.to_str()?.parse().ok());
-            let base = Offset(stem.expect("a segment is named by its offset"));
+            let base = base_of(&path);
             // A power cut can bring back any of the segments that were deleted or joined.
             if base < self.end() {
                 continue;
@@ -130,9 +130,7 @@ impl Replica {
                 {
                     break;
                 }
-                (self.base, self.matched, self.attributed) = (base, 0, 0);
-                self.segments.clear();
-                self.batches.clear();
+                self.start_at(base);
             }
             let scar = self.open_scars().find(|(scarred, _)| **scarred == path);
             let content = scar.map(|(_, scar)| scar.content.clone());
@@ -146,6 +144,30 @@ impl Replica {
                 Some(content) => self.take_in(&content),
                 None => self.read_appended(),
             }
+        }
+        // Once retention has taken every record, that segment alone showed where the log ends.
+        if let Some(base) = self.unwritten.filter(|&base| base > self.end())
+            && is_ours
+            && self.is_bounded
+            && self.unwritten == self.synced_end()
+        {
+            self.start_at(base);
+        }
+    }
+
+    fn start_at(&mut self, base: Offset) {
+        (self.base, self.matched, self.attributed) = (base, 0, 0);
+        self.segments.clear();
+        self.batches.clear();
+    }
+
+    /// A power cut has undone changes to `path`.
+    pub(super) fn note_loss(&mut self, path: &Path) {
+        if path.starts_with(&self.directory)
+            && is_segment(path)
+            && self.synced_end() == Some(base_of(path))
+        {
+            self.unwritten = Some(base_of(path));
         }
     }
 
@@ -272,4 +294,10 @@ impl Segment {
 
 fn is_segment(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "log")
+}
+
+fn base_of(segment: &Path) -> Offset {
+    let stem = segment.file_stem().and_then(|stem| stem.to_str());
+    let base = stem.and_then(|stem| stem.parse().ok());
+    Offset(base.expect("a segment is named by its offset"))
 }
