@@ -82,9 +82,11 @@ class Procedures:
         )
 
     def replace_disks(self) -> None:
-        held = segments.record_count(self._cluster.replica(2, TOPIC))
+        identity = self._cluster.processes[2].log_dirs[0] / "highwater.identity"
+        old_disk, committed = identity.read_bytes(), self._tools.end_offsets(TOPIC)[0]
         self.page.run("Replace a broker's disk")
-        assert segments.record_count(self._cluster.replica(2, TOPIC)) > held
+        assert identity.read_bytes() != old_disk
+        assert segments.record_count(self._cluster.replica(2, TOPIC)) >= committed > 0
 
         self.page.run("Replace a controller's disk")
         logs = "".join(self._cluster.nodes[node].log() for node in self._cluster.controllers)
