@@ -47,6 +47,14 @@ impl Fixture {
         fixture.log.configure(LogSettings::default());
         fixture
     }
+
+    /// Appends batches, and restarts so that none is in memory.
+    fn with_stored_batches(mut self, count: i64) -> Self {
+        (0..count).for_each(|n| self.append(0, n));
+        self.stop_cleanly();
+        self.restart();
+        self
+    }
 }
 
 #[test]
@@ -96,10 +104,7 @@ fn a_flipped_bit_anywhere_in_a_batch_is_never_served_and_is_repaired() {
 
 #[test]
 fn a_flipped_bit_hides_no_batch_but_its_own() {
-    let mut fixture = Fixture::without_index_entries();
-    (0..5).for_each(|n| fixture.append(0, n));
-    fixture.stop_cleanly();
-    fixture.restart();
+    let fixture = Fixture::without_index_entries().with_stored_batches(5);
     let sound = [0, 2, 4, 6, 8].map(|offset| fixture.read_from_disk(offset).unwrap());
     let path = &fixture.files(".log")[0];
     for damaged in [0, 1, 3] {
@@ -127,9 +132,7 @@ fn a_value_that_looks_like_a_batch_is_not_taken_for_one_after_damage() {
     let mut fixture = Fixture::without_index_entries();
     let log = &mut fixture.log;
     log.append(carrier, LeaderEpoch(0), Offset(0), 0).unwrap();
-    (0..2).for_each(|n| fixture.append(0, n));
-    fixture.stop_cleanly();
-    fixture.restart();
+    let fixture = fixture.with_stored_batches(2);
 
     let (path, genuine) = (&fixture.files(".log")[0], fixture.read_from_disk(1));
     let (sound, genuine) = (fs::read(path).unwrap(), genuine.unwrap());
@@ -143,10 +146,7 @@ fn a_value_that_looks_like_a_batch_is_not_taken_for_one_after_damage() {
 
 #[test]
 fn a_batch_after_a_damaged_one_is_never_served_at_a_wrong_offset() {
-    let mut fixture = Fixture::without_index_entries();
-    (0..4).for_each(|n| fixture.append(0, n));
-    fixture.stop_cleanly();
-    fixture.restart();
+    let fixture = Fixture::without_index_entries().with_stored_batches(4);
     let second = fixture.read_from_disk(0).unwrap().len();
     flip(&fixture.files(".log")[0], 7);
     flip(&fixture.files(".log")[0], second + 7);
