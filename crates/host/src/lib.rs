@@ -4,6 +4,7 @@
 //! simulator. Timers and the monotonic clock are tokio's, which the simulator pauses
 //! and advances.
 
+mod cpu;
 mod disk;
 mod network;
 mod real;
@@ -12,8 +13,14 @@ mod task;
 use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
+use tokio::sync::Notify;
+
+use cpu::FairQueue;
+
+pub use cpu::CpuShare;
 pub use disk::{Disk, DiskLock, Entry, File};
 pub use network::{Listener, Network, Stream};
 pub use real::{RealDisk, Runtimes};
@@ -38,6 +45,16 @@ pub trait Scheduler: Send + Sync {
     /// Runs `work` on the lane's bounded pool of threads that may block.
     fn spawn_blocking(&self, lane: Lane, work: Box<dyn FnOnce() + Send>);
 
+    /// Runs `work`, which keeps a core busy, where it holds up neither lane.
+    fn spawn_compute(&self, work: Box<dyn FnOnce() + Send>) {
+        self.spawn(Lane::Data, Box::pin(async move { work() }));
+    }
+
+    /// How many threads the data lane has.
+    fn data_threads(&self) -> usize {
+        1
+    }
+
     /// Milliseconds since 1970. May jump either way.
     fn wall_clock_ms(&self) -> i64;
 
@@ -50,6 +67,7 @@ pub struct Host {
     disk: Arc<dyn Disk>,
     network: Arc<dyn Network>,
     scheduler: Arc<dyn Scheduler>,
+    cpu_jobs: Arc<FairQueue>,
     lane: Lane,
 }
 
@@ -68,6 +86,7 @@ impl Host {
             disk,
             network,
             scheduler,
+            cpu_jobs: Arc::default(),
             lane,
         }
     }
@@ -101,6 +120,10 @@ impl Host {
         self.scheduler.random()
     }
 
+    pub fn data_threads(&self) -> usize {
+        self.scheduler.data_threads()
+    }
+
     /// Starts a task, which ends when its handle is dropped unless it is detached.
     pub fn spawn<T: Send + 'static>(
         &self,
@@ -121,6 +144,58 @@ impl Host {
         let (task, run) = Task::wrap_blocking(work);
         self.scheduler.spawn_blocking(self.lane, Box::new(run));
         task
+    }
+
+    /// Queues long CPU work for threads of a lower priority, which the clients share fairly.
+    /// The work is skipped if its handle is dropped before its turn comes.
+    pub fn compute<T, F>(&self, share: &CpuShare, work: F) -> Task<T>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let (task, run) = Task::wrap_queued(work);
+        self.cpu_jobs.push(share, Box::new(run));
+        let jobs = self.cpu_jobs.clone();
+        self.scheduler.spawn_compute(Box::new(move || {
+            jobs.run_next(|job| {
+                let began = now();
+                job();
+                now() - began
+            });
+        }));
+        task
+    }
+
+    /// Drives `future` through [`Self::compute`]. It holds no thread while it waits.
+    pub async fn compute_future<T: Send + 'static>(
+        &self,
+        share: &CpuShare,
+        mut future: BoxFuture<'static, T>,
+    ) -> T {
+        let woken = Arc::new(Woken::default());
+        loop {
+            let waker = Waker::from(woken.clone());
+            let polling = self.compute(share, move || {
+                match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                    Poll::Ready(output) => Ok(output),
+                    Poll::Pending => Err(future),
+                }
+            });
+            future = match polling.await {
+                Ok(output) => return output,
+                Err(pending) => pending,
+            };
+            woken.0.notified().await;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Woken(Notify);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
     }
 }
 

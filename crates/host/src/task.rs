@@ -39,6 +39,19 @@ impl<T: Send> Task<T> {
         (Self { result, leash }, move || drop(sender.send(work())))
     }
 
+    /// As `wrap_blocking`, but the work is skipped if the handle is dropped first.
+    pub(crate) fn wrap_queued(work: impl FnOnce() -> T) -> (Self, impl FnOnce()) {
+        let (sender, result) = oneshot::channel();
+        let (leash, mut held) = oneshot::channel();
+        let run = move || {
+            if held.try_recv() != Err(oneshot::error::TryRecvError::Closed) {
+                drop(sender.send(work()));
+            }
+        };
+        let leash = Some(leash);
+        (Self { result, leash }, run)
+    }
+
     /// Lets the task run on with no owner.
     pub fn detach(mut self) {
         if let Some(leash) = self.leash.take() {

@@ -18,10 +18,16 @@ const DATA_BLOCKING_THREADS: usize = 16;
 /// Name lookups share these with Raft's disk, and can hang for seconds each.
 const CONTROL_BLOCKING_THREADS: usize = 32;
 
+/// The lanes' threads get about three times the CPU time of a thread that is this nice.
+#[cfg(target_os = "linux")]
+const COMPUTE_NICENESS: i32 = 5;
+
 /// The threads of a server.
 pub struct Runtimes {
     data: Runtime,
     control: Runtime,
+    /// Only its blocking threads are used.
+    compute: Runtime,
 }
 
 impl Runtimes {
@@ -37,11 +43,24 @@ impl Runtimes {
             .max_blocking_threads(CONTROL_BLOCKING_THREADS)
             .enable_all()
             .build()?;
-        Ok(Self { data, control })
+        let compute = Builder::new_current_thread()
+            .thread_name("compute")
+            .max_blocking_threads(data.metrics().num_workers())
+            .on_thread_start(lower_thread_priority)
+            .build()?;
+        Ok(Self {
+            data,
+            control,
+            compute,
+        })
     }
 
     pub fn host(&self) -> Host {
-        real_host(self.data.handle().clone(), self.control.handle().clone())
+        real_host(Threads {
+            data: self.data.handle().clone(),
+            control: self.control.handle().clone(),
+            compute: self.compute.handle().clone(),
+        })
     }
 
     /// Runs `main` on the calling thread, then abandons whatever still runs.
@@ -49,25 +68,37 @@ impl Runtimes {
         let result = self.control.block_on(main);
         self.data.shutdown_background();
         self.control.shutdown_background();
+        self.compute.shutdown_background();
         result
     }
+}
+
+/// Outside Linux, niceness belongs to the whole process.
+fn lower_thread_priority() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(COMPUTE_NICENESS);
 }
 
 impl Host {
     /// The real machine, with both lanes on the caller's tokio runtime. For clients and tests.
     pub fn on_current_runtime() -> Self {
-        real_host(Handle::current(), Handle::current())
+        real_host(Threads {
+            data: Handle::current(),
+            control: Handle::current(),
+            compute: Handle::current(),
+        })
     }
 }
 
-fn real_host(data: Handle, control: Handle) -> Host {
-    let scheduler = Arc::new(Threads { data, control });
+fn real_host(threads: Threads) -> Host {
+    let scheduler = Arc::new(threads);
     Host::new(Arc::new(RealDisk), Arc::new(network::Tcp), scheduler)
 }
 
 struct Threads {
     data: Handle,
     control: Handle,
+    compute: Handle,
 }
 
 impl Threads {
@@ -86,6 +117,19 @@ impl Scheduler for Threads {
 
     fn spawn_blocking(&self, lane: Lane, work: Box<dyn FnOnce() + Send>) {
         self.runtime(lane).spawn_blocking(work);
+    }
+
+    fn spawn_compute(&self, work: Box<dyn FnOnce() + Send>) {
+        let data = self.data.clone();
+        self.compute.spawn_blocking(move || {
+            // The work's timers and sockets belong to the data lane.
+            let _entered = data.enter();
+            work();
+        });
+    }
+
+    fn data_threads(&self) -> usize {
+        self.data.metrics().num_workers()
     }
 
     fn wall_clock_ms(&self) -> i64 {

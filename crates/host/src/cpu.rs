@@ -1,0 +1,150 @@
+//! Decides whose long CPU work runs next.
+//!
+//! Jobs are sorted into classes by what their client's recent jobs cost. The classes share
+//! the CPU time equally, and within one the clients take turns. So a cheap job waits for the
+//! jobs that are running, and not for the hundreds of costly ones that are queued.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// The costs at which the second and the third class begin.
+const CLASS_BOUNDS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(16)];
+
+/// One client's account with [`Host::compute`](crate::Host::compute).
+#[derive(Clone, Debug, Default)]
+pub struct CpuShare {
+    expected_cost: Arc<Mutex<Duration>>,
+}
+
+impl CpuShare {
+    /// Keeps a job that is known to be costly from passing for a cheap one.
+    pub fn expect_costly(&self) {
+        let mut expected = self.expected_cost.lock();
+        *expected = CLASS_BOUNDS[0].max(*expected);
+    }
+
+    /// One cheap job does not make up for a costly one.
+    fn record(&self, cost: Duration) {
+        let mut expected = self.expected_cost.lock();
+        *expected = cost.max(*expected / 2);
+    }
+
+    fn class(&self) -> usize {
+        let expected = *self.expected_cost.lock();
+        CLASS_BOUNDS.partition_point(|&bound| bound <= expected)
+    }
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+struct Class {
+    jobs: VecDeque<(CpuShare, Job)>,
+    used: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct FairQueue(Mutex<[Class; CLASS_BOUNDS.len() + 1]>);
+
+impl FairQueue {
+    pub fn push(&self, share: &CpuShare, job: Job) {
+        let class = share.class();
+        self.0.lock()[class].jobs.push_back((share.clone(), job));
+    }
+
+    /// Hands the next job to `run`, which returns what it cost.
+    pub fn run_next(&self, run: impl FnOnce(Job) -> Duration) {
+        let Some((class, share, job)) = self.pop() else {
+            return;
+        };
+        let cost = run(job);
+        share.record(cost);
+        self.0.lock()[class].used += cost;
+    }
+
+    fn pop(&self) -> Option<(usize, CpuShare, Job)> {
+        let mut classes = self.0.lock();
+        let waiting = classes.iter().enumerate();
+        let waiting = waiting.filter(|(_, class)| !class.jobs.is_empty());
+        let (used, next) = waiting.map(|(index, class)| (class.used, index)).min()?;
+        // A class saves up no time while it has nothing to do.
+        for class in classes.iter_mut() {
+            class.used = class.used.max(used);
+        }
+        let (share, job) = classes[next].jobs.pop_front()?;
+        Some((next, share, job))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Clients that always have one job queued, each job costing so many microseconds.
+    struct Clients {
+        queue: FairQueue,
+        clients: Vec<(CpuShare, u64)>,
+        ran: Arc<Mutex<usize>>,
+    }
+
+    impl Clients {
+        fn new() -> Self {
+            Self {
+                queue: FairQueue::default(),
+                clients: Vec::new(),
+                ran: Arc::default(),
+            }
+        }
+
+        fn add(&mut self, cost_us: u64) -> usize {
+            let share = CpuShare::default();
+            if cost_us >= 1000 {
+                share.expect_costly();
+            }
+            self.clients.push((share, cost_us));
+            self.submit(self.clients.len() - 1);
+            self.clients.len() - 1
+        }
+
+        fn submit(&self, client: usize) {
+            let ran = self.ran.clone();
+            let job = Box::new(move || *ran.lock() = client);
+            self.queue.push(&self.clients[client].0, job);
+        }
+
+        /// Runs one job, and returns whose it was.
+        fn step(&self) -> usize {
+            self.queue.run_next(|job| {
+                job();
+                Duration::from_micros(self.clients[*self.ran.lock()].1)
+            });
+            let client = *self.ran.lock();
+            self.submit(client);
+            client
+        }
+    }
+
+    #[test]
+    fn a_cheap_job_does_not_wait_for_the_costly_ones_that_are_queued() {
+        let mut clients = Clients::new();
+        (0..600).for_each(|_| _ = clients.add(30_000));
+        let cheap = clients.add(50);
+
+        let order: Vec<_> = (0..500_000).map(|_| clients.step()).collect();
+        let waits = order.split(|&client| client == cheap).map(<[_]>::len);
+        assert!(waits.max() <= Some(2), "one job of each other class");
+    }
+
+    #[test]
+    fn cheap_jobs_leave_the_costly_ones_half_of_the_time() {
+        let mut clients = Clients::new();
+        (0..600).for_each(|_| _ = clients.add(100));
+        let costly = clients.add(100_000);
+
+        let turns = (0..100_000).filter(|_| clients.step() == costly).count();
+        assert!((99..=101).contains(&turns), "{turns}");
+    }
+}
