@@ -37,7 +37,13 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "A disk of {{ $labels.instance }} hangs or refuses writes."
+          summary: "A disk of {{ $labels.instance }} hangs or refuses writes. `highwater health` says what to do."
+
+      - alert: DiskFull
+        expr: highwater_full_log_directories > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A disk of {{ $labels.instance }} is full. Enlarge it, delete a topic or lower a retention."
 
       - alert: PartitionsUnderReplicated
         expr: max(highwater_under_replicated_partitions) > 0
@@ -45,6 +51,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} partitions lack a replica."
+
+      - alert: FollowerNeverFetched
+        expr: highwater_follower_unseen_partitions > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Broker {{ $labels.follower }} does not fetch {{ $labels.topic }}, so its lag is unknown."
 
       - alert: ControllerOutOfStep
         expr: highwater_quorum_voter_in_step == 0

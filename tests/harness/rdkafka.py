@@ -58,12 +58,14 @@ def describe_group(cluster: Cluster, group: str) -> ConsumerGroupDescription:
     return described
 
 
-def commit_offset(cluster: Cluster, group: str, topic: str, offset: int) -> None:
-    """For partition 0, in a group that has no members."""
+def commit_offset(
+    cluster: Cluster, group: str, topic: str, offset: int, partition: int = 0
+) -> None:
+    """In a group that has no members."""
     with closing(Consumer(client_settings(cluster, {"group.id": group}))) as consumer:
         # Unlike a commit, this waits for the coordinator to load.
         consumer.committed([TopicPartition(topic, 0)], PATIENCE_S)
-        offsets = [TopicPartition(topic, 0, offset)]
+        offsets = [TopicPartition(topic, partition, offset)]
         (committed,) = consumer.commit(offsets=offsets, asynchronous=False)
     assert committed.error is None, committed.error
 

@@ -39,6 +39,17 @@ def chromium(profile: Path) -> Iterator[Chrome]:
         yield browser
 
 
+@contextmanager
+def phone(browser: Chrome) -> Iterator[None]:
+    """Narrower than Chromium lets its window be."""
+    screen = {"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    try:
+        yield
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
 def texts(browser: Chrome, selector: str) -> list[str]:
     """Of the visible elements, read in one step, since the page redraws itself."""
     script = """return [...document.querySelectorAll(arguments[0])]

@@ -109,7 +109,7 @@ def test_ten_thousand_partitions_fit_on_one_screen(lab: Lab, browser: Chrome) ->
         watched.text("topics", "create", f"hay{topic}", "--partitions", 1000)
 
     browser.get(watched.cluster.urls[101])
-    sees(browser, "#statuses", "all 10,001", "offline 1✓", "healthy 10,000")
+    sees(browser, "#statuses", "all 10,001", "offline 1 ✓", "healthy 10,000")
     titles = texts(browser, "#partitions h3")
     assert (len(titles), titles[0]) == (24, "needle-0 ✕ offline")
     browser.find_element(value="next").click()

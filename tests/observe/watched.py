@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from cli.command import Argument, Highwater
+from harness import web
 from harness.cluster import Settings
 from harness.lab import Lab
 from harness.processes import ProcessCluster
@@ -33,6 +34,13 @@ class Watched:
         self.cluster = cluster
         self.command.succeeds("health", "--wait")
 
+    @classmethod
+    def of(cls, cluster: ProcessCluster) -> Self:
+        """For a running cluster of a shape that the lab does not make."""
+        watched = cls.__new__(cls)
+        watched.cluster = cluster
+        return watched
+
     @property
     def command(self) -> Highwater:
         """For commands that run in the foreground, against the live brokers."""
@@ -45,6 +53,12 @@ class Watched:
 
     def json(self, *arguments: Argument, code: int = 0) -> Any:
         return json.loads(self.text(*arguments, "--json", code=code))
+
+    def page(self, node: int, query: str = "") -> Any:
+        """What the node's page is drawn from."""
+        status, body = web.request(self.cluster.urls[node], f"/page.json?{query}")
+        assert status == 200, body
+        return json.loads(body)
 
     def events(self, *topic: str) -> list[Any]:
         return [json.loads(line) for line in self.text("events", *topic, "--json").splitlines()]

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use highwater_host::Host;
-use highwater_metadata::survey::{Inspect, ReplicaReport};
-use highwater_metadata::{Image, Version};
+use highwater_metadata::Image;
+use highwater_metadata::condition::Condition;
+use highwater_metadata::survey::ReplicaReport;
 use highwater_protocol::{Offset, PartitionId};
 use highwater_rpc::Exchange;
 
@@ -65,14 +66,15 @@ impl Monitor {
     }
 
     pub async fn replicas(&self) -> Vec<ReplicaReport> {
-        let all = Inspect {
-            topics: None,
-            version: Version::default(),
-        };
-        survey::report_replicas(self.0.clone(), all).await
+        survey::look_at_replicas(&self.0, None).await
     }
 
-    /// For the groups that it coordinates, over the partitions whose leaders answer.
+    pub async fn condition(&self) -> Condition {
+        survey::condition(self.0.clone()).await
+    }
+
+    /// For the groups that it coordinates. A topic is left out if the leader of a partition
+    /// that the group reads does not answer, since the sum is then unknown.
     pub async fn group_lags(&self, host: Host) -> Vec<GroupLag> {
         let (image, commits) = (self.image(), self.0.look(commits).await);
         let leader = |id: PartitionId| image.partition(id)?.leader;
@@ -93,20 +95,23 @@ impl Monitor {
                 .filter(|report| leader(report.partition) == Some(broker));
             watermarks.extend(led.map(|report| (report.partition, report.high_watermark)));
         }
-        let mut lags = BTreeMap::<_, i64>::new();
+        let mut lags = BTreeMap::new();
         for (group, id, committed) in commits {
-            if let Some((&watermark, topic)) = watermarks.get(&id).zip(image.topic(id.topic)) {
-                *lags.entry((group, topic.name.clone())).or_default() +=
-                    (watermark - committed).max(0);
-            }
+            let Some(topic) = image.topic(id.topic) else {
+                continue;
+            };
+            let sum = lags.entry((group, topic.name.clone())).or_insert(Some(0));
+            *sum = (sum.zip(watermarks.get(&id)))
+                .map(|(sum, &watermark)| sum + (watermark - committed).max(0));
         }
-        let lags = lags.into_iter();
-        lags.map(|((group, topic), records)| GroupLag {
-            group,
-            topic,
-            records,
-        })
-        .collect()
+        let known = lags.into_iter().filter_map(|((group, topic), records)| {
+            Some(GroupLag {
+                group,
+                topic,
+                records: records?,
+            })
+        });
+        known.collect()
     }
 }
 

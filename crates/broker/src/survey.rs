@@ -6,17 +6,27 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use highwater_host::Host;
+use highwater_metadata::condition::{Condition, Conditions, DescribeCondition};
 use highwater_metadata::control::SurveyQuorum;
 use highwater_metadata::survey::{ActiveController, Inspect, ReplicaReport, Survey};
-use highwater_metadata::{Image, Snapshot};
+use highwater_metadata::{Broker, Image, Snapshot};
 use highwater_protocol::{Endpoint, Hello, Identity, NodeId, TopicId};
 use highwater_rpc::Connection;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::node::Node;
 
 /// A node that takes longer counts as not answering.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A fenced broker is most often gone, and every survey would wait for it.
+const PATIENCE_WHEN_FENCED: Duration = Duration::from_millis(500);
+
+/// Doubles with each further look at records that are on their way to the followers.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+
+/// A disk that refuses a write may have a little space left.
+const NEARLY_FULL_BYTES: u64 = 16 << 20;
 
 /// Takes surveys from one node, which need not be a broker.
 pub struct Surveyor {
@@ -69,6 +79,38 @@ impl Surveyor {
             controllers: self.voters.keys().copied().zip(answered).collect(),
             active,
         }
+    }
+
+    /// Asks the fenced brokers too, since a disk that hangs gets its broker fenced.
+    pub async fn conditions(&self, image: &Image) -> Conditions {
+        let ask = |broker: &Broker| {
+            let id = broker.registration.id;
+            let patience = match broker.is_fenced() {
+                true => PATIENCE_WHEN_FENCED,
+                false => PATIENCE,
+            };
+            async move {
+                Some((
+                    id,
+                    timeout(patience, self.ask_condition(image, id))
+                        .await
+                        .ok()??,
+                ))
+            }
+        };
+        let answers = join_all(image.brokers().map(|broker| ask(broker))).await;
+        answers.into_iter().flatten().collect()
+    }
+
+    async fn ask_condition(&self, image: &Image, id: NodeId) -> Option<Condition> {
+        if let Some(node) = self.local.clone().filter(|node| node.id == id) {
+            return Some(condition(node).await);
+        }
+        let registration = &image.broker(id)?.registration;
+        let endpoint = registration.endpoint(&registration.inter_broker_listener)?;
+        let (mut connection, _) = self.greet(image, id, endpoint).await?;
+        let call = DescribeCondition::default();
+        connection.call(&call, PATIENCE).await.ok()
     }
 
     /// Whether it answers at all, and what it says if it is the active one.
@@ -151,13 +193,54 @@ impl Surveyor {
     }
 }
 
+pub(crate) async fn condition(node: Arc<Node>) -> Condition {
+    let mut condition = Condition::default();
+    condition.is_disk_hung = node.health.is_disk_hung();
+    condition.cannot_write = node.signals.cannot_write();
+    condition.http_listener = node.settings.http_listener.clone();
+    if condition.is_disk_hung {
+        return condition;
+    }
+
+    let usable_max = match condition.cannot_write {
+        true => NEARLY_FULL_BYTES,
+        false => 0,
+    };
+    let directories = node.directories.clone();
+    let full = node.host.blocking(move || {
+        let full = directories.iter().filter(|directory| {
+            directory
+                .space()
+                .is_some_and(|(total, usable)| total > 0 && usable <= usable_max)
+        });
+        full.map(|directory| directory.path().display().to_string())
+            .collect()
+    });
+    condition.full_directories = timeout(PATIENCE / 2, full).await.unwrap_or_default();
+    condition
+}
+
+/// Reports each log's end as of now, and gives the records up to there a moment to be
+/// committed. So those above a leader's watermark are held back, and not just on their way.
 pub(crate) async fn report_replicas(node: Arc<Node>, call: Inspect) -> Vec<ReplicaReport> {
+    let deadline = Instant::now() + PATIENCE / 2;
     let mut applied = node.applied.subscribe();
     let caught_up = applied.wait_for(|image| image.version() >= call.version);
-    drop(timeout(PATIENCE / 2, caught_up).await);
+    drop(timeout_at(deadline, caught_up).await);
+
+    let mut reports = look_at_replicas(&node, call.topics).await;
+    let _ = timeout_at(deadline, await_commits(&node, &mut reports)).await;
+    reports
+}
+
+/// The replicas of `topics`, or else all, as they are at this moment.
+pub(crate) async fn look_at_replicas(
+    node: &Arc<Node>,
+    topics: Option<BTreeSet<TopicId>>,
+) -> Vec<ReplicaReport> {
     node.look(move |node| {
         let mut partitions = node.all_partitions();
-        if let Some(topics) = &call.topics {
+        if let Some(topics) = &topics {
             partitions.retain(|partition| topics.contains(&partition.id.topic));
         }
         partitions
@@ -166,4 +249,40 @@ pub(crate) async fn report_replicas(node: Arc<Node>, call: Inspect) -> Vec<Repli
             .collect()
     })
     .await
+}
+
+/// Keeps the reports up to date until every watermark that can rise has reached its log's end.
+async fn await_commits(node: &Arc<Node>, reports: &mut [ReplicaReport]) {
+    let image = node.image();
+    let can_rise = |report: &ReplicaReport| {
+        let id = report.partition;
+        let found = image.topic(id.topic).zip(image.partition(id));
+        found.is_some_and(|(topic, state)| {
+            state.leader == Some(node.id) && state.isr.len() >= image.min_isr(topic, state)
+        })
+    };
+    let mut pending: Vec<_> = reports.iter_mut().collect();
+    let mut pause = FIRST_PAUSE;
+    loop {
+        pending.retain(|report| report.high_watermark < report.log_end && can_rise(report));
+        if pending.is_empty() {
+            return;
+        }
+        sleep(pause).await;
+        pause *= 2;
+
+        let ids: Vec<_> = pending.iter().map(|report| report.partition).collect();
+        let later = node.look(move |node| {
+            let reports = ids.iter().map(|&id| node.partition(id)?.report());
+            reports.collect::<Vec<_>>()
+        });
+        for (report, later) in pending.iter_mut().zip(later.await) {
+            let Some(later) = later else { continue };
+            let end = report.log_end;
+            report.high_watermark = later.high_watermark.min(end);
+            report.followers = (later.followers.into_iter())
+                .map(|(follower, reached)| (follower, reached.min(end)))
+                .collect();
+        }
+    }
 }

@@ -14,6 +14,7 @@ mod server;
 mod signals;
 mod terminal;
 mod topics;
+mod untrusted;
 
 use std::process::ExitCode;
 

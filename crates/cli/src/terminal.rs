@@ -10,6 +10,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde::Serialize;
 
+pub use crate::untrusted::plain;
+use crate::untrusted::{escape, name};
+
 /// Starts the line that a failing command ends with.
 pub const ERROR_PREFIX: &str = "error: ";
 
@@ -19,7 +22,7 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(serde_json::to_string(value)?)
+    print(escape(&serde_json::to_string(value)?))
 }
 
 /// Ends a command with exit code 1 after it has printed why.
@@ -53,11 +56,6 @@ pub fn forgive_closed_pipe(written: io::Result<()>) -> Result<()> {
     }
 }
 
-/// Users' and brokers' text must not break the line or drive the terminal.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 fn complain(prefix: &str, message: &dyn Display) {
     let message = plain(&message.to_string());
     let _ = io::stderr().write_all(format!("{prefix}{message}\n").as_bytes());
@@ -72,6 +70,7 @@ pub fn count(number: u64, noun: &str) -> String {
     )
 }
 
+/// One long cell would pad every row, so such a cell is shortened.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -79,7 +78,7 @@ pub fn table<const N: usize>(
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table
-        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))))
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| name(&cell))))
         .trim_fmt()
 }
 

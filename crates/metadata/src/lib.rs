@@ -4,6 +4,7 @@
 //! immutable [`Image`], and nothing else alters one.
 
 mod broker;
+pub mod condition;
 pub mod control;
 pub mod history;
 mod image;

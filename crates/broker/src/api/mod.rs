@@ -19,6 +19,7 @@ mod view;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::survey::Inspect;
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
@@ -104,6 +105,12 @@ impl Api {
                 let reports = survey::report_replicas(node.clone(), request.decode_call()?);
                 Ok(Reply::later(async move {
                     header.encode_reply::<Inspect>(&reports.await)
+                }))
+            }
+            DescribeCondition::KEY => {
+                let condition = survey::condition(node.clone());
+                Ok(Reply::later(async move {
+                    header.encode_reply::<DescribeCondition>(&condition.await)
                 }))
             }
             CleanedUntil::KEY => {

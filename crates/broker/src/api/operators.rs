@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
+use highwater_metadata::condition::{Conditions, SurveyConditions};
 use highwater_metadata::survey::{HistoryPage, ReadHistory, Survey, TakeSurvey};
 use highwater_protocol::{Call, Request, WireError, apis};
 use highwater_rpc::Reply;
@@ -30,6 +32,12 @@ pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireErr
                 header.encode_reply::<TakeSurvey>(&survey.await)
             }))
         }
+        SurveyConditions::KEY => {
+            let survey = survey_conditions(node, request.decode_call()?);
+            Ok(Reply::later(async move {
+                header.encode_reply::<SurveyConditions>(&survey.await)
+            }))
+        }
         ReadHistory::KEY => {
             let page = read_history(node, request.decode_call()?);
             Ok(Reply::later(async move {
@@ -45,6 +53,14 @@ async fn take_survey(node: Arc<Node>, call: TakeSurvey) -> Survey {
     let known = node.received.borrow().clone();
     let surveyor = Surveyor::on(&node, node.host.clone());
     surveyor.survey(&known, call.topic.as_deref()).await
+}
+
+async fn survey_conditions(node: Arc<Node>, call: SurveyConditions) -> (Survey, Conditions) {
+    let _turn = node.surveys.acquire().await;
+    let known = node.received.borrow().clone();
+    let surveyor = Surveyor::on(&node, node.host.clone());
+    let survey = surveyor.survey(&known, call.0.topic.as_deref());
+    join(survey, surveyor.conditions(&known)).await
 }
 
 async fn read_history(node: Arc<Node>, call: ReadHistory) -> HistoryPage {

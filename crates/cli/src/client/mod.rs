@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use highwater_metadata::condition::{Conditions, SurveyConditions};
 use highwater_metadata::survey::TakeSurvey;
 use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use highwater_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
@@ -17,6 +18,7 @@ use highwater_protocol::messages::{
     BrokerId, DescribeConfigsRequest, MetadataRequest, MetadataResponse, TopicName,
 };
 use highwater_protocol::{Call, Endpoint, ErrorCode, text};
+use highwater_rpc::RpcError;
 use tokio::time::{Instant, sleep};
 
 use crate::report::Report;
@@ -90,11 +92,17 @@ impl Bootstrap {
         let call = TakeSurvey {
             topic: topic.map(str::to_owned),
         };
-        let survey = open_any(&self.addresses)
-            .await?
-            .call(&call, SURVEY_TIMEOUT)
-            .await?;
-        Report::new(&survey, topic, &self.as_option())
+        let mut link = open_any(&self.addresses).await?;
+        let with_conditions = SurveyConditions::from(call.clone());
+        let (survey, conditions) = match link.call(&with_conditions, SURVEY_TIMEOUT).await {
+            // A broker of an earlier release closes the connection.
+            Err(error) if !matches!(error.downcast_ref(), Some(RpcError::TimedOut(_))) => {
+                let mut link = open_any(&self.addresses).await?;
+                (link.call(&call, SURVEY_TIMEOUT).await?, Conditions::new())
+            }
+            answer => answer?,
+        };
+        Report::new(&survey, &conditions, topic, &self.as_option())
     }
 }
 

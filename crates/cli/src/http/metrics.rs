@@ -1,22 +1,27 @@
 //! `/metrics`. Apart from those of requests, each is worked out when it is asked for.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
 use highwater_host::Host;
 use highwater_metadata::survey::ReplicaReport;
 use highwater_metadata::{BrokerState, Image, PartitionState};
-use highwater_protocol::NodeId;
+use highwater_protocol::{NodeId, Offset};
 use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
 use super::Watched;
 use super::requests::Requests;
 use crate::report::is_under_replicated;
+use crate::untrusted;
 
 /// Lags are left out if a hung disk keeps them from being read in this time.
 const LAG_TIMEOUT: Duration = Duration::from_secs(4);
@@ -35,6 +40,12 @@ pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<Str
             "1 while a disk hangs or refuses writes",
             broker.disk_fault().is_some().into(),
         );
+        let full = broker.condition().await.full_directories;
+        metrics.gauge(
+            "full_log_directories",
+            "Log directories with no space left",
+            full.len() as i64,
+        );
         let lags = async {
             tokio::join!(
                 broker.replicas(),
@@ -42,7 +53,7 @@ pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<Str
             )
         };
         if let Ok((replicas, groups)) = timeout(LAG_TIMEOUT, lags).await {
-            metrics.follower_lags(&image, &replicas);
+            metrics.follower_lags(&image, watched.settings.node_id, &replicas);
             let lags = groups
                 .into_iter()
                 .map(|lag| ([lag.group, lag.topic.to_string()], lag.records));
@@ -59,6 +70,30 @@ pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<Str
     Ok(text)
 }
 
+/// A gauge for each set of labels. One whose value is unknown reads NaN.
+#[derive(Debug, Default)]
+struct Gauges(BTreeMap<Vec<(&'static str, String)>, Option<i64>>);
+
+impl EncodeMetric for Gauges {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        self.0.iter().try_for_each(|(labels, value)| {
+            let mut series = encoder.encode_family(labels)?;
+            match value {
+                Some(value) => series.encode_gauge(value),
+                None => series.encode_gauge(&f64::NAN),
+            }
+        })
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Gauge
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 struct Metrics(Registry);
 
 impl Metrics {
@@ -67,20 +102,22 @@ impl Metrics {
     }
 
     /// A gauge for each set of label values, with the sum of what is given for that set.
+    /// The sum is unknown if any part is.
     fn sums<const N: usize>(
         &mut self,
         name: &str,
         help: &str,
         labels: [&'static str; N],
-        values: impl IntoIterator<Item = ([String; N], i64)>,
+        values: impl IntoIterator<Item = ([String; N], impl Into<Option<i64>>)>,
     ) {
-        let family = Family::<Vec<_>, Gauge>::default();
+        let mut gauges = Gauges::default();
         for (label_values, value) in values {
-            family
-                .get_or_create(&labels.into_iter().zip(label_values).collect())
-                .inc_by(value);
+            let shown = label_values.iter().map(|text| untrusted::name(text));
+            let series = labels.into_iter().zip(shown).collect();
+            let sum = gauges.0.entry(series).or_insert(Some(0));
+            *sum = sum.zip(value.into()).map(|(sum, value)| sum + value);
         }
-        self.0.register(name, help, family);
+        self.0.register(name, help, gauges);
     }
 
     fn partitions(&mut self, image: &Image) {
@@ -199,7 +236,7 @@ impl Metrics {
             lags,
         );
         let in_step =
-            members().map(|member| (voter(member.id), status.is_in_step(member.id).into()));
+            members().map(|member| (voter(member.id), i64::from(status.is_in_step(member.id))));
         self.sums(
             "quorum_voter_in_step",
             "1 for a controller that votes, answers and is caught up",
@@ -208,17 +245,25 @@ impl Metrics {
         );
     }
 
-    fn follower_lags(&mut self, image: &Image, replicas: &[ReplicaReport]) {
-        let mut lags = Vec::new();
+    fn follower_lags(&mut self, image: &Image, leader: NodeId, replicas: &[ReplicaReport]) {
+        let (mut lags, mut unseen) = (Vec::new(), Vec::new());
         for replica in replicas {
-            let Some(topic) = image.topic(replica.partition.topic) else {
+            let id = replica.partition;
+            let led = image
+                .partition(id)
+                .filter(|state| state.leader == Some(leader));
+            let Some((topic, state)) = image.topic(id.topic).zip(led) else {
                 continue;
             };
-            for &(follower, end) in &replica.followers {
-                lags.push((
-                    [topic.name.to_string(), follower.to_string()],
-                    (replica.log_end - end).max(0),
-                ));
+            for follower in state.replicas.iter().filter(|&&id| id != leader) {
+                let labels = [topic.name.to_string(), follower.to_string()];
+                let seen = replica.followers.iter().find(|(id, _)| id == follower);
+                let lag = match seen {
+                    Some(&(_, end)) => Some((replica.log_end - end).max(0)),
+                    None => (replica.log_end == Offset(0)).then_some(0),
+                };
+                unseen.push((labels.clone(), i64::from(seen.is_none())));
+                lags.push((labels, lag));
             }
         }
         self.sums(
@@ -226,6 +271,12 @@ impl Metrics {
             "Records that a follower lacks, of the partitions that this broker leads",
             ["topic", "follower"],
             lags,
+        );
+        self.sums(
+            "follower_unseen_partitions",
+            "Partitions that a follower has not fetched since this broker began to lead them",
+            ["topic", "follower"],
+            unseen,
         );
     }
 }

@@ -61,6 +61,10 @@ impl Routes {
                 "text/javascript; charset=utf-8",
                 include_str!("page/page.js"),
             ),
+            "/patch.js" => file(
+                "text/javascript; charset=utf-8",
+                include_str!("page/patch.js"),
+            ),
             "/page.json" => {
                 let query = request.uri.query().unwrap_or_default();
                 made(

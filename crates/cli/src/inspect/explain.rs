@@ -1,5 +1,6 @@
 //! `highwater explain`: what each partition promises now, in plain words.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use highwater_protocol::messages::TopicName;
 
 use crate::client::{Query, parse_topic};
 use crate::report::{Partition, Report, Risk, Status};
-use crate::terminal::{Tone, count, or_dash, paint, plain, print, print_json, table};
+use crate::terminal::{Tone, count, paint, plain, print, print_json, table};
 
 /// Unless a topic is named, this many of the partitions that are alike show their replicas.
 const TABLES_MAX: usize = 5;
@@ -40,7 +41,19 @@ pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
         return print_json(&report);
     }
 
-    print(nodes(&report))?;
+    print(&report.quorum.verdict)?;
+    if !report.has_metadata {
+        return Ok(());
+    }
+    print(brokers(&report))?;
+    for problem in report.disk_problems() {
+        print(format_args!(
+            "\n{}: {}",
+            paint(Tone::Bad, "DISK"),
+            plain(problem)
+        ))?;
+    }
+
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for partition in &report.partitions {
         alike
@@ -51,7 +64,8 @@ pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
     if alike.is_empty() {
         print("\nThere are no topics.")?;
     }
-    for ((status, _), partitions) in alike {
+    for ((status, _), mut partitions) in alike {
+        partitions.sort_by_key(|partition| Reverse(partition.invisible_records));
         let shown = match status {
             _ if topic.is_some() => partitions.len(),
             Status::Healthy => 0,
@@ -73,7 +87,7 @@ pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
         .try_for_each(|risks| print(format_args!("\n{}", warning(&risks))))
 }
 
-fn nodes(report: &Report) -> String {
+fn brokers(report: &Report) -> String {
     let mut states = BTreeMap::<_, Vec<_>>::new();
     for broker in &report.brokers {
         states
@@ -84,11 +98,7 @@ fn nodes(report: &Report) -> String {
     let states = states
         .iter()
         .map(|(state, ids)| format!("{} {state}", ids.join(", ")));
-    format!(
-        "{}\nBrokers: {}.",
-        report.quorum.verdict,
-        states.collect::<Vec<_>>().join("; ")
-    )
+    format!("Brokers: {}.", states.collect::<Vec<_>>().join("; "))
 }
 
 /// Of partitions that are alike.
@@ -107,6 +117,12 @@ fn verdict(partitions: &[&Partition]) -> String {
         paint(tone, status.to_string().to_uppercase())
     )];
     lines.extend(verdict.iter().cloned());
+    let commands = (partitions.iter()).filter_map(|partition| partition.give_up_command.as_deref());
+    lines.extend(
+        commands
+            .take(TABLES_MAX)
+            .map(|command| format!("To give up: {}", plain(command))),
+    );
 
     let mut invisible = BTreeMap::<_, u64>::new();
     for partition in partitions {
@@ -134,11 +150,11 @@ pub fn replicas(partitions: &[&Partition]) -> String {
             let damaged = if replica.is_damaged { ", damaged" } else { "" };
             [
                 format!("{}-{}", partition.topic, partition.partition),
-                or_dash(partition.high_watermark),
+                or_unknown(partition.high_watermark),
                 replica.broker.to_string(),
                 format!("{}{down}{damaged}", replica.standing),
-                or_dash(replica.end_offset),
-                or_dash(replica.lag),
+                or_unknown(replica.end_offset),
+                or_unknown(replica.lag),
             ]
         })
     });
@@ -147,6 +163,11 @@ pub fn replicas(partitions: &[&Partition]) -> String {
         rows,
     );
     format!(" {}", table.replace('\n', "\n "))
+}
+
+/// A dash could be read as "none".
+fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or("unknown".to_owned(), |value| value.to_string())
 }
 
 fn warning(risks: &[&Risk]) -> String {
@@ -159,7 +180,7 @@ fn warning(risks: &[&Risk]) -> String {
     let mut lines = vec![
         format!("{}: {topic}", paint(Tone::Doubtful, "RISK")),
         plain(text),
-        format!("To mend: {command}"),
+        format!("To mend: {}", plain(command)),
     ];
     let others: Vec<_> = risks[1..].iter().map(|risk| &*risk.topic).collect();
     if !others.is_empty() {

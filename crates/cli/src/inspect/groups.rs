@@ -11,7 +11,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::client::{ANSWER_TIMEOUT, Client, Link, Query, Rejection};
+use crate::report::Status;
 use crate::terminal::{or_dash, print, print_json, table};
+use crate::untrusted;
+
+/// How much of a row a group's topics may take, which is enough for any one.
+const TOPICS_BYTES_MAX: usize = 250;
 
 const EXAMPLES: &str = "\
 A group's lag is the number of committed records past its own committed offsets.
@@ -84,9 +89,9 @@ pub async fn run(Arguments { group: only, query }: Arguments) -> Result<()> {
     }
 
     let is_whole = (report.partitions.iter())
-        .all(|partition| &*partition.topic != OFFSETS_TOPIC || partition.leader.is_some());
+        .all(|partition| &*partition.topic != OFFSETS_TOPIC || partition.status != Status::Offline);
     match (&only, &groups[..]) {
-        (Some(name), []) if is_whole => bail!("group {name} does not exist"),
+        (Some(name), []) if is_whole => bail!("group {} does not exist", untrusted::name(name)),
         _ if query.json => print_json(&json!({ "groups": groups }))?,
         (Some(_), [group]) => print(positions(group))?,
         _ => print(summary(&groups))?,
@@ -114,7 +119,8 @@ async fn coordinated_by(broker: &Endpoint, only: Option<&str>) -> Result<Vec<Gro
             .with_group_id(listed.group_id)
             .with_topics(None);
         let fetched = link.ask(&request, ANSWER_TIMEOUT).await?;
-        Rejection::check(fetched.error_code, None).with_context(|| format!("group {name}"))?;
+        Rejection::check(fetched.error_code, None)
+            .with_context(|| format!("group {}", untrusted::name(&name)))?;
         let positions = fetched.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|partition| Position {
                 topic: topic.name.to_string(),
@@ -148,10 +154,23 @@ fn summary(groups: &[Group]) -> String {
             group.group.clone(),
             group.state.clone(),
             or_dash(group.lag),
-            topics.join(","),
+            list_topics(&topics),
         ]
     };
     table(["GROUP", "STATE", "LAG", "TOPICS"], groups.iter().map(row))
+}
+
+/// As many as fit, and the number of the rest.
+fn list_topics(topics: &[&str]) -> String {
+    let mut bytes = 0;
+    let fitting = topics.iter().take_while(|topic| {
+        bytes += topic.len() + 1;
+        bytes <= TOPICS_BYTES_MAX
+    });
+    match topics.split_at(fitting.count()) {
+        (all, []) => all.join(","),
+        (shown, rest) => format!("{} +{}", shown.join(","), rest.len()),
+    }
 }
 
 fn positions(group: &Group) -> String {

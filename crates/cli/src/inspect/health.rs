@@ -8,14 +8,17 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::client::Query;
-use crate::report::{Report, Status};
-use crate::terminal::{self, AnsweredNo, Tone, count, paint, print, print_json};
+use crate::report::{Report, Status, counts};
+use crate::terminal::{self, AnsweredNo, Tone, count, paint, plain, print, print_json};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// How many damaged partitions get a command of their own.
+const COMMANDS_MAX: usize = 5;
+
 const EXAMPLES: &str = "\
-The exit code is 0 if every partition is fully replicated and the quorum is whole, and
-otherwise 1. `highwater explain` says more.
+The exit code is 0 if every partition is fully replicated, the quorum is whole and no disk is
+full or failing, and otherwise 1. `highwater explain` says more.
 
 Examples:
   highwater health
@@ -60,7 +63,7 @@ pub async fn run(
         print_json(&json!({
             "is_healthy": problems.is_empty(),
             "problems": problems,
-            "partitions": report.counts(),
+            "partitions": counts(&report.partitions),
             "quorum": report.quorum,
             "brokers": report.brokers,
         }))?;
@@ -71,10 +74,11 @@ pub async fn run(
             paint(Tone::Good, "Healthy")
         ))?;
     } else {
+        let lines: Vec<_> = problems.iter().map(|problem| plain(problem)).collect();
         print(format_args!(
             "{}:\n  {}",
             paint(Tone::Bad, "Not healthy"),
-            problems.join("\n  ")
+            lines.join("\n  ")
         ))?;
     }
     if !problems.is_empty() {
@@ -85,8 +89,7 @@ pub async fn run(
 
 fn problems(report: &Report) -> Vec<String> {
     let quorum = (!report.quorum.is_whole).then(|| report.quorum.verdict.clone());
-    let statuses = report
-        .counts()
+    let statuses = counts(&report.partitions)
         .into_keys()
         .filter(|&status| status != Status::Healthy);
     let partitions = statuses.map(|status| {
@@ -99,5 +102,14 @@ fn problems(report: &Report) -> Vec<String> {
             name_partitions(alike.map(|partition| partition.name()))
         )
     });
-    quorum.into_iter().chain(partitions).collect()
+    let disks = report.disk_problems().cloned();
+    let damage = report.partitions.iter().filter_map(|partition| {
+        let (command, (topic, index)) = (partition.give_up_command.as_ref()?, partition.name());
+        Some(format!(
+            "{topic}-{index} is damaged, and no replica is known to be sound. If that lasts while \
+             every replica runs, see what is lost with: {command}"
+        ))
+    });
+    let problems = quorum.into_iter().chain(disks).chain(partitions);
+    problems.chain(damage.take(COMMANDS_MAX)).collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! The serialised names are the commands' JSON output, which scripts rely on.
 
+mod disks;
 mod nodes;
 mod partition;
 mod risks;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use highwater_controller::Foresight;
 use highwater_metadata::Image;
+use highwater_metadata::condition::Conditions;
 use highwater_metadata::survey::{ReplicaReport, Survey};
 use highwater_protocol::{NodeId, PartitionId};
 use serde::Serialize;
@@ -23,6 +25,8 @@ pub use risks::Risk;
 
 #[derive(Serialize)]
 pub struct Report {
+    /// If not, there may be brokers and partitions although none is listed.
+    pub has_metadata: bool,
     pub quorum: Quorum,
     pub brokers: Vec<Broker>,
     /// By topic name and index.
@@ -41,24 +45,38 @@ struct Scene<'a> {
     quorum: &'a Quorum,
     /// The brokers that are not fenced, and did not answer.
     silent: Vec<NodeId>,
+    /// The brokers whose disks hang or refuse writes.
+    unwritable: Vec<NodeId>,
     logs: BTreeMap<(PartitionId, NodeId), &'a ReplicaReport>,
+    /// What a suggested command needs at its end.
+    server_option: &'a str,
 }
 
 impl Report {
     /// Covers `topic`, or else every topic. Suggested commands end with `server_option`.
-    pub fn new(survey: &Survey, topic: Option<&str>, server_option: &str) -> Result<Self> {
+    pub fn new(
+        survey: &Survey,
+        conditions: &Conditions,
+        topic: Option<&str>,
+        server_option: &str,
+    ) -> Result<Self> {
         let image = Image::restore(&survey.metadata).context("the broker sent bad metadata")?;
         let topics = match topic {
             Some(name) => vec![
                 image
                     .topic_named(name)
-                    .with_context(|| format!("topic {name} does not exist"))?,
+                    .with_context(|| match survey.active {
+                        Some(_) => format!("topic {name} does not exist"),
+                        None => format!("no controller is active, and topic {name} does not exist as far as is known"),
+                    })?,
             ],
             None => image.topics().collect(),
         };
         let settings = survey.active.as_ref().map(|active| active.settings.clone());
         let foresight = Foresight::new(&image, settings.unwrap_or_default());
-        let (quorum, brokers) = (Quorum::new(survey), Broker::all(survey, &image));
+        let mut quorum = Quorum::new(survey);
+        let brokers = Broker::all(survey, conditions, &image);
+        let has_metadata = quorum.active.is_some() || !brokers.is_empty();
         let logs = survey.replicas.iter().flat_map(|(&broker, reports)| {
             reports
                 .iter()
@@ -69,7 +87,9 @@ impl Report {
             foresight: &foresight,
             quorum: &quorum,
             silent: nodes::silent(&brokers),
+            unwritable: nodes::unwritable(&brokers),
             logs: logs.collect(),
+            server_option,
         };
 
         let (mut partitions, mut risks) = (Vec::new(), Vec::new());
@@ -79,9 +99,17 @@ impl Report {
                     .partitions()
                     .map(|(id, state)| Partition::new(&scene, topic, id, state)),
             );
-            risks.extend(risks::of(&scene, topic, server_option));
+            risks.extend(risks::of(&scene, topic));
+        }
+        if quorum.active.is_none() {
+            let consequences = match has_metadata {
+                true => verdict::service_without_a_quorum(&scene),
+                false => verdict::NO_METADATA.to_owned(),
+            };
+            quorum.verdict += &format!(" {consequences}");
         }
         Ok(Self {
+            has_metadata,
             quorum,
             brokers,
             partitions,
@@ -91,13 +119,9 @@ impl Report {
         })
     }
 
-    /// How many partitions have each status that any has.
-    pub fn counts(&self) -> BTreeMap<Status, usize> {
-        let mut counts = BTreeMap::new();
-        for partition in &self.partitions {
-            *counts.entry(partition.status).or_default() += 1;
-        }
-        counts
+    /// What is wrong with each broker's disks, and what to do about it.
+    pub fn disk_problems(&self) -> impl Iterator<Item = &String> {
+        (self.brokers.iter()).filter_map(|broker| broker.disk_problem.as_ref())
     }
 
     /// The risks, with those of different topics that read alike together.
@@ -111,6 +135,38 @@ impl Report {
         }
         alike.into_values()
     }
+}
+
+impl Scene<'_> {
+    /// Whether it answered. Fenced brokers are not asked.
+    fn is_up(&self, id: NodeId) -> bool {
+        let broker = self.image.broker(id);
+        broker.is_some_and(|broker| !broker.is_fenced()) && !self.silent.contains(&id)
+    }
+
+    /// A `highwater` command about one topic, whose name may look like an option.
+    fn command(&self, verb: &str, topic: &str, options: &str) -> String {
+        let server = self.server_option;
+        match topic.starts_with('-') {
+            true => format!("highwater {verb} {options}{server} -- {topic}"),
+            false => format!("highwater {verb} {topic} {options}{server}"),
+        }
+    }
+}
+
+/// How many of the partitions have each status that any has.
+pub fn counts<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeMap<Status, usize> {
+    let mut counts = BTreeMap::new();
+    for partition in partitions {
+        *counts.entry(partition.status).or_default() += 1;
+    }
+    counts
+}
+
+/// Those of `ids` that are also in `others`.
+fn among(ids: &[NodeId], others: &[NodeId]) -> Vec<NodeId> {
+    let common = ids.iter().filter(|id| others.contains(id));
+    common.copied().collect()
 }
 
 /// Such as "broker 1", or "brokers 1, 2 and 3" with "and" as `joint`.

@@ -1,10 +1,12 @@
 //! How the controllers and the brokers stand.
 
+use highwater_metadata::condition::Conditions;
 use highwater_metadata::survey::Survey;
 use highwater_metadata::{BrokerState, Image};
 use highwater_protocol::NodeId;
 use serde::Serialize;
 
+use super::disks::{self, DiskState};
 use super::{name_nodes, named};
 use crate::terminal::count;
 
@@ -106,8 +108,7 @@ impl Quorum {
                 ),
             },
             None => format!(
-                "No controller is active, which takes {majority} of {voters}. Leaders keep serving, \
-                 but no leader or ISR can change, and this is the last known state."
+                "No controller is active as far as this node can tell. A quorum takes {majority} of {voters}."
             ),
         };
         for state in [ControllerStanding::Behind, ControllerStanding::Unreachable] {
@@ -130,10 +131,15 @@ pub struct Broker {
     pub id: NodeId,
     pub state: BrokerStanding,
     pub rack: Option<String>,
+    pub disk: DiskState,
+    pub disk_problem: Option<String>,
+    /// A disk can be full before any write has failed.
+    #[serde(skip)]
+    is_unwritable: bool,
 }
 
 impl Broker {
-    pub(super) fn all(survey: &Survey, image: &Image) -> Vec<Self> {
+    pub(super) fn all(survey: &Survey, conditions: &Conditions, image: &Image) -> Vec<Self> {
         let brokers = image.brokers().map(|broker| {
             let id = broker.registration.id;
             let state = match broker.state {
@@ -142,14 +148,24 @@ impl Broker {
                 BrokerState::Draining => BrokerStanding::Draining,
                 BrokerState::Active => BrokerStanding::Active,
             };
+            let condition = conditions.get(&id);
             Self {
                 id,
                 state,
                 rack: broker.registration.rack.clone(),
+                disk: DiskState::of(condition),
+                disk_problem: condition.and_then(|condition| disks::problem(id, condition)),
+                is_unwritable: condition
+                    .is_some_and(|condition| condition.cannot_write || condition.is_disk_hung),
             }
         });
         brokers.collect()
     }
+}
+
+pub(super) fn unwritable(brokers: &[Broker]) -> Vec<NodeId> {
+    let unwritable = brokers.iter().filter(|broker| broker.is_unwritable);
+    unwritable.map(|broker| broker.id).collect()
 }
 
 pub(super) fn silent(brokers: &[Broker]) -> Vec<NodeId> {

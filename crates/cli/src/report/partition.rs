@@ -11,9 +11,10 @@ use super::{Scene, named, verdict};
 named! {
     /// Worst first.
     Status {
+        /// It has no leader, or one that does not answer and cannot be replaced.
         Offline = "offline",
         BelowMinimum = "below-minimum",
-        /// A member of the ISR does not answer.
+        /// A member of the ISR does not answer, or cannot write to its disk.
         Stalled = "stalled",
         UnderReplicated = "under-replicated",
         /// Fully replicated on its old brokers, and being copied to new ones.
@@ -47,12 +48,15 @@ pub struct Partition {
     pub failures_to_block_writes: usize,
     /// The number of replicas that are known to hold every committed record.
     pub lost_disks_to_lose_data: usize,
+    /// Known only from a leader, since another replica's may be far behind.
     pub high_watermark: Option<Offset>,
-    /// Known only from a leader.
+    /// Those that are held back, and not just on their way. Known only from a leader.
     pub invisible_records: Option<u64>,
     pub invisible_because: Option<String>,
     pub replicas: Vec<Replica>,
     pub verdict: Vec<String>,
+    /// The last resort, if it is damaged and no replica is known to be sound.
+    pub give_up_command: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -62,7 +66,8 @@ pub struct Replica {
     pub is_up: bool,
     pub is_damaged: bool,
     pub end_offset: Option<Offset>,
-    /// How many records the leader, or else the longest log, has beyond this one.
+    /// How many records the leader has beyond this one. Without a leader it is how many the
+    /// longest log has, which is known only if every replica answers.
     pub lag: Option<u64>,
 }
 
@@ -77,11 +82,8 @@ impl Partition {
         let status = status(scene, state, minimum);
         let log = |broker: &NodeId| scene.logs.get(&(id, *broker));
         let led = state.leader.as_ref().and_then(log);
-        let watermarks = state
-            .replicas
-            .iter()
-            .filter_map(log)
-            .map(|log| log.high_watermark);
+        let give_up =
+            || scene.command("give-up", &topic.name, &format!("--partition {}", id.index));
 
         let mut partition = Self {
             topic: topic.name.clone(),
@@ -93,15 +95,20 @@ impl Partition {
             waits_for: waits_for(scene, state, status),
             failures_to_block_writes: failures_to_block_writes(scene, topic, state, minimum),
             lost_disks_to_lose_data: complete_replicas(state).len(),
-            high_watermark: led.map(|log| log.high_watermark).or(watermarks.max()),
+            high_watermark: led.map(|log| log.high_watermark),
             invisible_records: led.map(|log| (log.log_end - log.high_watermark).max(0) as u64),
             invisible_because: None,
             replicas: replicas(scene, id, state),
             verdict: Vec::new(),
+            give_up_command: lacks_a_sound_copy(state).then(give_up),
         };
         partition.invisible_because = verdict::why_invisible(&partition);
         partition.verdict = verdict::sentences(scene, state, &partition);
         partition
+    }
+
+    pub fn has_invisible_records(&self) -> bool {
+        self.invisible_records.is_some_and(|records| records > 0)
     }
 
     pub fn name(&self) -> (&str, i32) {
@@ -124,12 +131,29 @@ pub(super) fn complete_replicas(state: &PartitionState) -> Vec<NodeId> {
     eligible.filter(|id| !state.damaged.contains(id)).collect()
 }
 
-fn status(scene: &Scene, state: &PartitionState, minimum: usize) -> Status {
+pub(super) fn lacks_a_sound_copy(state: &PartitionState) -> bool {
+    let mut candidates = state.last_known_elr.iter();
+    !state.damaged.is_empty()
+        && complete_replicas(state).is_empty()
+        && candidates.all(|id| state.damaged.contains(id))
+}
+
+pub(super) fn silent_leader(scene: &Scene, state: &PartitionState) -> Option<NodeId> {
+    state.leader.filter(|leader| scene.silent.contains(leader))
+}
+
+pub(super) fn status(scene: &Scene, state: &PartitionState, minimum: usize) -> Status {
+    let is_stuck = |id| scene.silent.contains(id) || scene.unwritable.contains(id);
     if state.leader.is_none() {
         Status::Offline
+    } else if silent_leader(scene, state).is_some() {
+        match scene.quorum.active {
+            Some(_) => Status::Stalled,
+            None => Status::Offline,
+        }
     } else if state.isr.len() < minimum {
         Status::BelowMinimum
-    } else if state.isr.iter().any(|id| scene.silent.contains(id)) {
+    } else if state.isr.iter().any(is_stuck) {
         Status::Stalled
     } else if is_under_replicated(state) {
         Status::UnderReplicated
@@ -143,6 +167,7 @@ fn status(scene: &Scene, state: &PartitionState, minimum: usize) -> Status {
 fn waits_for(scene: &Scene, state: &PartitionState, status: Status) -> Vec<NodeId> {
     let replicas = state.replicas.iter().copied();
     match status {
+        Status::Offline if state.leader.is_some() => Vec::from_iter(state.leader),
         Status::Offline if state.needs_recovery() => scene.foresight.awaited_for_recovery(state),
         Status::Offline => state.elr.clone(),
         Status::BelowMinimum => replicas.filter(|id| !state.isr.contains(id)).collect(),
@@ -157,6 +182,9 @@ fn failures_to_block_writes(
     state: &PartitionState,
     minimum: usize,
 ) -> usize {
+    if state.isr.iter().any(|id| scene.unwritable.contains(id)) {
+        return 0;
+    }
     let (mut state, mut gone) = (state.clone(), scene.silent.clone());
     loop {
         let failures = gone.len() - scene.silent.len();
@@ -184,26 +212,30 @@ fn replicas(scene: &Scene, id: PartitionId, state: &PartitionState) -> Vec<Repli
         .leader
         .and_then(|leader| scene.logs.get(&(id, leader)));
     // The leader's view is of one moment, and covers followers that are down.
-    let end = |broker| {
-        let seen = led.and_then(|log| {
-            log.followers
-                .iter()
-                .find(|(follower, _)| *follower == broker)
-        });
-        seen.map(|&(_, end)| end).or(own_end(broker))
+    let seen = |broker| {
+        let mut followers = led?.followers.iter();
+        let found = followers.find(|(follower, _)| *follower == broker);
+        found.map(|&(_, end)| end)
     };
-    let longest = state.replicas.iter().copied().filter_map(end).max();
-    let front = led.map(|log| log.log_end).or(longest);
+    let end = |broker| seen(broker).or(own_end(broker));
+    let all_ends: Option<Vec<_>> = state.replicas.iter().copied().map(end).collect();
+    let lag = |broker| {
+        let front = match led {
+            // Until it has fetched, its log may end in records that the leader lacks.
+            Some(_) if seen(broker).is_none() && !state.isr.contains(&broker) => return None,
+            Some(log) => log.log_end,
+            None => *all_ends.as_ref()?.iter().max()?,
+        };
+        Some((front - end(broker)?).max(0) as u64)
+    };
 
     let replica = |broker| Replica {
         broker,
         standing: standing(state, broker),
-        is_up: scene.image.is_active(broker) && !scene.silent.contains(&broker),
+        is_up: scene.is_up(broker),
         is_damaged: state.damaged.contains(&broker),
         end_offset: end(broker),
-        lag: front
-            .zip(end(broker))
-            .map(|(front, end)| (front - end).max(0) as u64),
+        lag: lag(broker),
     };
     state.replicas.iter().copied().map(replica).collect()
 }

@@ -32,7 +32,7 @@ pub struct Risk {
     pub(super) options: String,
 }
 
-pub(super) fn of(scene: &Scene, topic: &Topic, server_option: &str) -> Vec<Risk> {
+pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
     let factors = topic.partitions.iter().map(|state| state.target().count());
     let (factor, largest) = (
         factors.clone().min().unwrap_or(0),
@@ -45,12 +45,7 @@ pub(super) fn of(scene: &Scene, topic: &Topic, server_option: &str) -> Vec<Risk>
 
     let mut risks = Vec::new();
     let mut flag = |kind, text: String, options: String| {
-        let command = match &*topic.name {
-            name if name.starts_with('-') => {
-                format!("highwater topics alter {options}{server_option} -- {name}")
-            }
-            name => format!("highwater topics alter {name} {options}{server_option}"),
-        };
+        let command = scene.command("topics alter", &topic.name, &options);
         risks.push(Risk {
             topic: topic.name.clone(),
             kind,

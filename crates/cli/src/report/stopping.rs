@@ -7,7 +7,7 @@ use highwater_metadata::history::name_partitions;
 use highwater_metadata::{Election, PartitionState};
 use highwater_protocol::NodeId;
 
-use super::{Report, name_brokers, nodes};
+use super::{Report, among, name_brokers, nodes};
 
 impl Report {
     /// Empty if stopping these nodes blocks no write and breaks no quorum.
@@ -28,6 +28,7 @@ impl Report {
         // Brokers that do not answer are as good as gone already.
         let silent = nodes::silent(&self.brokers);
         let gone = [ids, &silent].concat();
+        let unwritable = nodes::unwritable(&self.brokers);
         let mut reasons = Vec::new();
         if !quorum.survives(ids) {
             reasons.push(format!(
@@ -47,7 +48,12 @@ impl Report {
                 .filter(|(_, state)| state.replicas.iter().any(is_lost))
             {
                 let (after, election) = future.settle(topic, state);
-                if let Some(harm) = harm(&after, election, self.image.min_isr(topic, state)) {
+                if let Some(harm) = harm(
+                    &after,
+                    election,
+                    self.image.min_isr(topic, state),
+                    &unwritable,
+                ) {
                     harmed
                         .entry(harm)
                         .or_default()
@@ -65,7 +71,13 @@ impl Report {
     }
 }
 
-fn harm(after: &PartitionState, election: Option<Election>, minimum: usize) -> Option<String> {
+fn harm(
+    after: &PartitionState,
+    election: Option<Election>,
+    minimum: usize,
+    unwritable: &[NodeId],
+) -> Option<String> {
+    let unwritable = among(&after.isr, unwritable);
     if after.leader.is_none() {
         Some("have no leader".to_owned())
     } else if election.is_some_and(Election::may_lose_data) {
@@ -74,6 +86,11 @@ fn harm(after: &PartitionState, election: Option<Election>, minimum: usize) -> O
         let isr = name_brokers(&after.isr);
         Some(format!(
             "refuse acks=all, with only {isr} in the ISR and min.insync.replicas={minimum}"
+        ))
+    } else if after.isr.len() - unwritable.len() < minimum {
+        let brokers = name_brokers(&unwritable);
+        Some(format!(
+            "depend on {brokers}, where nothing can be written to disk"
         ))
     } else {
         None

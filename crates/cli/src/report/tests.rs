@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use highwater_metadata::condition::Condition;
 use highwater_metadata::control::{QuorumMember, QuorumStatus};
 use highwater_metadata::survey::ActiveController;
 use highwater_metadata::{BrokerState, Configs, PartitionState, Record, Registration, Topic};
@@ -81,15 +82,16 @@ fn survey(voters: &[i32], isr: &[i32]) -> Survey {
     }
 }
 
+fn report(survey: &Survey) -> Report {
+    Report::new(survey, &Conditions::new(), None, "").unwrap()
+}
+
 fn failures(survey: &Survey) -> usize {
-    Report::new(survey, None, "").unwrap().partitions[0].failures_to_block_writes
+    report(survey).partitions[0].failures_to_block_writes
 }
 
 fn reasons(survey: &Survey, nodes: &[i32]) -> Vec<String> {
-    Report::new(survey, None, "")
-        .unwrap()
-        .reasons_not_to_stop(&ids(nodes))
-        .unwrap()
+    report(survey).reasons_not_to_stop(&ids(nodes)).unwrap()
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn a_controller_that_is_being_readmitted_is_not_counted_on() {
     assert!(reasons(&survey, &[101]).is_empty());
     survey.active.as_mut().unwrap().quorum.members[2].is_voter = false;
     assert_eq!(reasons(&survey, &[101]).len(), 1);
-    assert!(!Report::new(&survey, None, "").unwrap().quorum.is_whole);
+    assert!(!report(&survey).quorum.is_whole);
 }
 
 #[test]
@@ -145,6 +147,49 @@ fn a_damaged_replica_is_no_copy_to_count_on() {
         ..Default::default()
     };
     assert_eq!(partition::complete_replicas(&state), ids(&[2]));
+}
+
+#[test]
+fn a_silent_leader_serves_nothing_whatever_the_isr_is() {
+    let mut survey = survey(&[101], &[1, 2, 3]);
+    survey.replicas.remove(&NodeId(1));
+    for status in [Status::Stalled, Status::Offline] {
+        let partition = &report(&survey).partitions[0];
+        assert_eq!(partition.status, status);
+        assert!(partition.verdict[0].contains("nothing can be written or read"));
+        survey.active = None;
+    }
+}
+
+#[test]
+fn a_broker_that_cannot_write_is_named_and_not_counted_on() {
+    let (mut refusing, mut hung) = (Condition::default(), Condition::default());
+    (refusing.cannot_write, hung.is_disk_hung) = (true, true);
+    for (condition, fault) in [(refusing, "takes no writes"), (hung, "hangs")] {
+        let conditions = Conditions::from([(NodeId(2), condition)]);
+        let report = Report::new(&survey(&[101], &[1, 2]), &conditions, None, "").unwrap();
+
+        let problem = report.disk_problems().next().unwrap();
+        assert!(problem.starts_with(&format!("A disk of broker 2 {fault}.")));
+        assert!(!report.partitions[0].accepts_acks_all);
+        assert_eq!(
+            report.reasons_not_to_stop(&ids(&[1])).unwrap(),
+            ["orders-0 would depend on broker 2, where nothing can be written to disk."]
+        );
+        assert!(report.reasons_not_to_stop(&ids(&[2])).unwrap().is_empty());
+    }
+}
+
+#[test]
+fn giving_up_is_not_advised_while_a_sound_copy_may_return() {
+    let mut state = PartitionState {
+        isr: ids(&[1]),
+        damaged: ids(&[1]),
+        ..Default::default()
+    };
+    assert!(partition::lacks_a_sound_copy(&state));
+    state.elr = ids(&[2]);
+    assert!(!partition::lacks_a_sound_copy(&state));
 }
 
 #[test]
@@ -161,7 +206,7 @@ fn topics_share_a_warning_only_if_the_same_options_mend_them() {
         partitions: vec![Arc::new(state)],
         producers_forgotten_below: 0,
     })));
-    let report = Report::new(&survey, None, "").unwrap();
+    let report = report(&survey);
     let commands: Vec<_> = report
         .risks_alike()
         .map(|alike| &alike[0].command)

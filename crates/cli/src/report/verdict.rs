@@ -3,9 +3,40 @@
 
 use highwater_metadata::PartitionState;
 
-use super::partition::{Partition, Standing, Status, complete_replicas};
-use super::{Scene, name_brokers, name_nodes};
+use super::partition::{
+    Partition, Standing, Status, complete_replicas, lacks_a_sound_copy, silent_leader, status,
+};
+use super::{Scene, among, name_brokers, name_nodes};
 use crate::terminal::count;
+
+pub(super) const NO_METADATA: &str = "This node has had no metadata since it started, so the \
+    brokers and the partitions are unknown. Other brokers may still be serving.";
+
+/// What still works in the whole cluster.
+pub(super) fn service_without_a_quorum(scene: &Scene) -> String {
+    let (mut offline, mut blocked, mut serving) = (0, 0, 0);
+    for topic in scene.image.topics() {
+        for state in &topic.partitions {
+            match status(scene, state, scene.image.min_isr(topic, state)) {
+                Status::Offline => offline += 1,
+                Status::BelowMinimum | Status::Stalled => blocked += 1,
+                Status::UnderReplicated | Status::Moving | Status::Healthy => serving += 1,
+            }
+        }
+    }
+    let mut text =
+        "No topic, leader or ISR can change, and they are shown as last known.".to_owned();
+    for (partitions, service) in [
+        (offline, "can be neither read nor written"),
+        (blocked, "can be read, but not written with acks=all"),
+        (serving, "can still be read and written"),
+    ] {
+        if partitions > 0 {
+            text += &format!(" {} {service}.", count(partitions, "partition"));
+        }
+    }
+    text
+}
 
 pub(super) fn sentences(
     scene: &Scene,
@@ -13,8 +44,18 @@ pub(super) fn sentences(
     partition: &Partition,
 ) -> Vec<String> {
     let mut sentences = vec![writes(scene, state, partition)];
-    if partition.status == Status::Offline {
+    if state.leader.is_none() {
         sentences.push(return_of_a_leader(scene, state, partition));
+    }
+    if partition.status == Status::BelowMinimum && scene.quorum.active.is_none() {
+        sentences.push("Only an active controller can add a broker to the ISR.".to_owned());
+    }
+    let unwritable = among(&state.replicas, &scene.unwritable);
+    if !unwritable.is_empty() {
+        sentences.push(format!(
+            "Nothing can be written to disk on {}.",
+            name_brokers(&unwritable)
+        ));
     }
     if partition.accepts_acks_all {
         let failures = partition.failures_to_block_writes as u64;
@@ -30,6 +71,13 @@ pub(super) fn sentences(
             name_brokers(&state.damaged)
         ));
     }
+    if lacks_a_sound_copy(state) {
+        sentences.push(
+            "If the damage remains while every replica runs, none has a sound copy. \
+             `highwater give-up` then shows which records are lost, and gives them up."
+                .to_owned(),
+        );
+    }
     if !state.adding.is_empty() {
         sentences.push(format!(
             "It is being copied to {}.",
@@ -40,6 +88,23 @@ pub(super) fn sentences(
 }
 
 fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> String {
+    if let Some(leader) = silent_leader(scene, state) {
+        let outlook = match scene.quorum.active {
+            Some(_) => "A leader that stays silent is soon deposed.",
+            None => {
+                "Only an active controller can elect another, or let it lead again after a restart."
+            }
+        };
+        return format!(
+            "Its leader, broker {leader}, does not answer, so nothing can be written or read. {outlook}"
+        );
+    }
+    if let Some(leader) = state.leader.filter(|id| scene.unwritable.contains(id)) {
+        return format!(
+            "Writes fail, whatever their acks, on the disk of its leader, broker {leader}."
+        );
+    }
+
     let (isr, minimum) = (name_brokers(&state.isr), partition.min_insync_replicas);
     let mut others = state.replicas.clone();
     others.retain(|id| !state.isr.contains(id));
@@ -57,15 +122,14 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
             )
         }
         Status::Stalled => {
-            let mut silent = state.isr.clone();
-            silent.retain(|id| scene.silent.contains(id));
+            let stuck = [&scene.silent[..], &scene.unwritable].concat();
             let outlook = match scene.quorum.active {
-                Some(_) => "A broker that stays silent is soon dropped from it.",
+                Some(_) => "A broker that does not keep up is soon dropped from it.",
                 None => "Only an active controller can drop a broker from it.",
             };
             format!(
-                "acks=all hangs: there is no answer from {} in the ISR. {outlook}",
-                name_brokers(&silent)
+                "acks=all hangs: it waits in vain for {} in the ISR. {outlook}",
+                name_brokers(&among(&state.isr, &stuck))
             )
         }
         Status::Healthy => match state.isr.len() {
@@ -90,17 +154,24 @@ fn return_of_a_leader(scene: &Scene, state: &PartitionState, partition: &Partiti
             name_nodes("broker", awaited, "or")
         )
     } else if awaited.is_empty() {
-        "The replicas' logs are being compared, and the most complete will lead.".to_owned()
+        "The replicas' logs are to be compared, and the most complete will lead.".to_owned()
     } else {
         format!(
             "It waits for {} to return, so that the most complete log can lead.",
             name_brokers(awaited)
         )
     };
+    let (running, missing): (Vec<_>, Vec<_>) =
+        (state.replicas.iter()).partition(|&&id| scene.is_up(id) && scene.image.is_active(id));
     if scene.quorum.active.is_none() {
         text += " An election also needs an active controller.";
-    } else if !awaited.is_empty() && partition.replicas.iter().any(|replica| replica.is_up) {
-        text += " `highwater elect` ends the wait, and may lose acknowledged records.";
+    } else if !awaited.is_empty() && !running.is_empty() && !missing.is_empty() {
+        text += &format!(
+            " `highwater elect` would make {} the leader now, and lose for good every acknowledged \
+             record that is only on {}. How many those are is unknown.",
+            name_nodes("broker", &running, "or"),
+            name_nodes("broker", &missing, "or")
+        );
     }
     text
 }

@@ -96,6 +96,7 @@ const CODECS: &[Codec] = &[
     call::<survey::Inspect>(),
     call::<survey::TakeSurvey>(),
     call::<survey::ReadHistory>(),
+    call::<highwater_metadata::condition::SurveyConditions>(),
 ];
 
 pub fn samples() -> Vec<Vec<u8>> {

@@ -1,19 +1,26 @@
 //! The data of the live page: one screenful, however large the cluster.
 
-use std::collections::BTreeMap;
+mod filter;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use highwater_broker::Surveyor;
 use highwater_host::Host;
+use highwater_metadata::Image;
+use highwater_metadata::condition::Conditions;
+use highwater_protocol::NodeId;
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Watched;
 use crate::client::Bootstrap;
-use crate::report::Report;
+use crate::report::{Report, counts};
+use filter::Filter;
 
 /// All viewers share one survey for this long.
 const REPORT_LIFE: Duration = Duration::from_millis(500);
@@ -22,9 +29,19 @@ const PARTITIONS_PER_PAGE: usize = 24;
 const EVENTS_SHOWN: usize = 50;
 const RISKS_SHOWN: usize = 20;
 
+/// Stands in a query's `status` for the partitions that have invisible records.
+const INVISIBLE: &str = "invisible";
+
 pub(super) struct Page {
     surveyor: Surveyor,
-    latest: Mutex<Option<(Instant, Arc<Report>)>>,
+    latest: Mutex<Option<(Instant, Arc<Sight>)>>,
+}
+
+/// What one survey showed.
+struct Sight {
+    report: Report,
+    /// Where the brokers serve this page, for when this node stops answering.
+    pages: BTreeMap<NodeId, String>,
 }
 
 impl Page {
@@ -40,65 +57,104 @@ impl Page {
         }
     }
 
-    /// The query may hold a part of a `topic`'s name, a `status` and a `page` number.
+    /// The query may hold a part of a `topic`'s or partition's name, a `status` and a `page` number.
     pub async fn state(&self, watched: &Watched, query: &str) -> Result<String> {
-        let report = self.report(watched).await?;
+        let sight = self.sight(watched).await?;
+        let report = &sight.report;
         let query: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
         let asked = |name| query.get(name).map_or("", |value| value.trim());
-        let (topic, status) = (asked("topic"), asked("status"));
+        let (filter, status) = (Filter::new(asked("topic")), asked("status"));
 
-        let mut partitions: Vec<_> = (report.partitions.iter())
-            .filter(|partition| partition.topic.contains(topic))
-            .filter(|partition| status.is_empty() || partition.status.to_string() == status)
+        let found = filter.partitions(&report.partitions);
+        let topics: BTreeSet<_> = found.iter().map(|partition| &partition.topic).collect();
+        let invisible = found
+            .iter()
+            .filter(|partition| partition.has_invisible_records());
+        let partitions: Vec<_> = (found.iter())
+            .filter(|partition| match status {
+                "" => true,
+                INVISIBLE => partition.has_invisible_records(),
+                _ => partition.status.to_string() == status,
+            })
             .collect();
-        partitions.sort_by_key(|partition| (partition.status, partition.topic.starts_with("__")));
         let pages = partitions.len().div_ceil(PARTITIONS_PER_PAGE).max(1);
         let page = asked("page").parse().unwrap_or(1).clamp(1, pages);
 
-        let events = report.image.history().events().rev().filter(|(_, event)| {
-            topic.is_empty() || event.topics.iter().any(|(name, _)| name.contains(topic))
-        });
-        let events = events.take(EVENTS_SHOWN).map(|(_, event)| {
-            json!({ "time_ms": event.time_ms, "text": event.to_string(), "is_loss": event.may_have_lost_data })
-        });
+        let events = report
+            .image
+            .history()
+            .events()
+            .rev()
+            .filter_map(|(number, event)| {
+                let event = filter.narrow(event)?;
+                Some(json!({
+                    "number": number,
+                    "time_ms": event.time_ms,
+                    "text": event.to_string(),
+                    "is_loss": event.may_have_lost_data,
+                }))
+            });
         let risks = report.risks_alike().filter_map(|mut alike| {
-            alike.retain(|risk| risk.topic.contains(topic));
+            alike.retain(|risk| topics.contains(&risk.topic));
             Some(json!({ "first": alike.first()?, "others": alike.len() - 1 }))
         });
         let state = json!({
             "node": watched.settings.node_id,
+            "other_pages": sight.pages,
+            "has_metadata": report.has_metadata,
             "quorum": report.quorum,
             "brokers": report.brokers,
-            "counts": report.counts(),
+            "counts": counts(found.iter().copied()),
+            "with_invisible_records": invisible.count(),
 
             "page": page,
             "pages": pages,
             "partitions": partitions.chunks(PARTITIONS_PER_PAGE).nth(page - 1).unwrap_or_default(),
             "risks": risks.take(RISKS_SHOWN).collect::<Vec<_>>(),
-            "events": events.collect::<Vec<_>>(),
+            "events": events.take(EVENTS_SHOWN).collect::<Vec<_>>(),
         });
         Ok(state.to_string())
     }
 
-    async fn report(&self, watched: &Watched) -> Result<Arc<Report>> {
+    async fn sight(&self, watched: &Watched) -> Result<Arc<Sight>> {
         let mut latest = self.latest.lock().await;
-        if let Some((_, report)) = latest
+        if let Some((_, sight)) = latest
             .as_ref()
             .filter(|(made, _)| made.elapsed() < REPORT_LIFE)
         {
-            return Ok(report.clone());
+            return Ok(sight.clone());
         }
         let image = watched.image();
-        let survey = self.surveyor.survey(&image, None).await;
+        let (survey, conditions) = tokio::join!(
+            self.surveyor.survey(&image, None),
+            self.surveyor.conditions(&image)
+        );
+        let mut pages = pages(&image, &conditions);
+        pages.remove(&watched.settings.node_id);
         let active = image.brokers().filter(|broker| broker.is_active());
         let listener = active
             .filter_map(|broker| broker.registration.listeners.last())
             .next();
         let option = listener.map(|(_, address)| Bootstrap::new(vec![address.clone()]).as_option());
 
-        let judge = move || Report::new(&survey, None, &option.unwrap_or_default());
-        let report = Arc::new(tokio::task::spawn_blocking(judge).await??);
-        *latest = Some((Instant::now(), report.clone()));
-        Ok(report)
+        let judge = move || Report::new(&survey, &conditions, None, &option.unwrap_or_default());
+        let report = tokio::task::spawn_blocking(judge).await??;
+        let sight = Arc::new(Sight { report, pages });
+        *latest = Some((Instant::now(), sight.clone()));
+        Ok(sight)
     }
+}
+
+/// A broker that listens on every address is named by the host that it advertises.
+fn pages(image: &Image, conditions: &Conditions) -> BTreeMap<NodeId, String> {
+    let pages = conditions.iter().filter_map(|(&id, condition)| {
+        let mut address = condition.http_listener.clone()?;
+        let is_wildcard = (address.host.parse()).is_ok_and(|ip: IpAddr| ip.is_unspecified());
+        if is_wildcard || address.host.is_empty() {
+            let (_, advertised) = image.broker(id)?.registration.listeners.last()?;
+            address.host.clone_from(&advertised.host);
+        }
+        Some((id, format!("http://{address}/")))
+    });
+    pages.collect()
 }

@@ -1,36 +1,57 @@
 // Draws page.json once a second. Everything from the cluster is set as text, never as markup.
 
+import { patch } from "./patch.js";
+
 const POLL_MS = 1000;
 const STALE_MS = 6000;
 const TIMEOUT_MS = 15000;
+const RACK_LENGTH_MAX = 60;
+const EVENT_LENGTH_MAX = 1000;
+const LINKS_MAX = 5;
+
+// These would break a line, show as nothing or reorder the text around them.
+const DISRUPTIVE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 
 // Each state has a sign and a word as well as a colour.
 const SIGNS = { good: "✓", doubtful: "▲", bad: "✕" };
 const TONES = {
   active: "good", following: "good", healthy: "good",
   draining: "doubtful", behind: "doubtful", moving: "doubtful", "under-replicated": "doubtful",
+  invisible: "doubtful",
 };
-const STATUSES = ["offline", "below-minimum", "stalled", "under-replicated", "moving", "healthy"];
+const STATUSES = ["offline", "below-minimum", "stalled", "under-replicated", "moving", "healthy", "invisible"];
+const DISK_FAULTS = { full: "disk full", "refuses-writes": "disk takes no writes", hangs: "disk hangs" };
 const STANDINGS = {
   leader: "★ leader", isr: "● ISR", elr: "◐ ELR",
   "last-known-elr": "◔ last known ELR", adding: "+ being added", "out-of-sync": "○ out of sync",
 };
 
 const view = { topic: "", status: "", page: 1 };
-const drawn = new Map();
 let latest = null;
-let heardAt = Date.now();
+let heardAt = new Date();
+// Time in which nothing was asked, as in a hidden tab, is not silence.
+let waitingSince = null;
 let hasFailed = false;
 let requests = 0;
 
 const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en-US");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const clip = (text, length) => (text.length > length ? `${text.slice(0, length)}…` : text);
+const escaped = (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`;
+const toNode = (child) => (child instanceof Node ? child : new Text(child.replace(DISRUPTIVE, escaped)));
+const toNodes = (children) => children.filter((child) => child != null).map(toNode);
+const fill = (id, ...children) => patch(byId(id), toNodes(children));
+
+function keyed(key, made) {
+  made.dataset.key = key;
+  return made;
+}
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   made.className = className;
-  made.append(...children.filter((child) => child != null));
+  made.append(...toNodes(children));
   return made;
 }
 
@@ -39,18 +60,10 @@ function state(name) {
   return element("span", `state ${tone}`, `${SIGNS[tone]} ${name}`);
 }
 
-// Leaves a part alone while its data is the same, so that a selection in it survives.
-function fill(id, data, draw) {
-  const key = JSON.stringify(data);
-  if (drawn.get(id) !== key) {
-    drawn.set(id, key);
-    byId(id).replaceChildren(...draw(data));
-  }
-}
-
-function node(role, { id, state: name, rack }) {
-  const place = rack == null ? null : element("small", "", `rack ${rack}`);
-  return element("li", "", element("strong", "", `${role} ${id}`), state(name), place);
+function node(role, { id, state: name, rack, disk }) {
+  const fault = disk in DISK_FAULTS ? state(DISK_FAULTS[disk]) : null;
+  const place = rack == null ? null : element("small", "", `rack ${clip(rack, RACK_LENGTH_MAX)}`);
+  return keyed(id, element("li", "", element("strong", "", `${role} ${id}`), state(name), fault, place));
 }
 
 // Long logs differ only at their ends, so the scale starts a little before the shortest.
@@ -67,23 +80,26 @@ function bar(replica, watermark, position) {
   const add = (className, property, percent) => {
     track.appendChild(element("div", className)).style[property] = `${percent}%`;
   };
+  // Without the watermark, a bar could show neither what is committed nor what is missing.
+  if (watermark == null) return element("div", "track unknown");
   if (replica.end_offset != null) {
-    const committed = position(Math.min(replica.end_offset, watermark ?? 0));
+    const committed = position(Math.min(replica.end_offset, watermark));
     add("committed", "width", committed);
     add("invisible", "width", position(replica.end_offset) - committed);
   }
-  if (watermark != null) add("mark", "left", position(watermark));
+  add("mark", "left", position(watermark));
   return track;
 }
 
 function replicaRow(replica, watermark, position) {
   const faults = (replica.is_up ? "" : ", down") + (replica.is_damaged ? ", damaged" : "");
-  const lag = replica.lag ? ` (${number(replica.lag)} behind)` : "";
+  const behind = replica.lag ? ` (${number(replica.lag)} behind)` : "";
+  const lag = replica.lag == null ? " (lag unknown)" : behind;
   return [
     element("span", "", `broker ${replica.broker}`),
     element("span", faults ? "standing bad" : "standing", STANDINGS[replica.standing] + faults),
     bar(replica, watermark, position),
-    element("span", "", replica.end_offset == null ? "unknown" : number(replica.end_offset) + lag),
+    element("span", "end", replica.end_offset == null ? "unknown" : number(replica.end_offset) + lag),
   ];
 }
 
@@ -93,79 +109,101 @@ function partitionCard(partition) {
   const rows = partition.replicas.flatMap((replica) => replicaRow(replica, watermark, position));
   const mark = watermark == null ? "unknown" : number(watermark);
   const hidden = `${count(invisible ?? 0, "record")} written but invisible`;
-  return element("article", "",
-    element("h3", "", `${partition.topic}-${partition.partition}`, state(partition.status)),
+  const name = `${partition.topic}-${partition.partition}`;
+  return keyed(name, element("article", "",
+    element("h3", "", name, state(partition.status)),
     element("div", "replicas", ...rows),
     element("small", "", `High watermark ${mark}, minimum ISR ${partition.min_insync_replicas}`),
-    ...partition.verdict.map((sentence) => element("p", "", sentence)),
+    ...partition.verdict.map((sentence) => keyed(sentence, element("p", "", sentence))),
+    partition.give_up_command && element("code", "", partition.give_up_command),
     invisible ? element("p", "doubtful", `${hidden}: ${partition.invisible_because}.`) : null,
-  );
+  ));
 }
 
 function riskCard({ first, others }) {
   const more = others ? ` and ${count(others, "other topic")}` : "";
-  return element("article", "",
+  return keyed(`${first.kind} ${first.topic}`, element("article", "",
     element("strong", "doubtful", `${SIGNS.doubtful} ${first.topic}${more}`),
     element("p", "", first.text),
     element("code", "", first.command),
-  );
+  ));
 }
 
-function eventItem({ time_ms: time, text, is_loss: isLoss }) {
+function eventItem({ number: key, time_ms: time, text, is_loss: isLoss }) {
   const when = element("time", "", new Date(time).toLocaleString());
-  return element("li", isLoss ? "bad" : "", when, isLoss ? `${SIGNS.bad} ${text}` : text);
+  const shown = clip(text, EVENT_LENGTH_MAX);
+  return keyed(key, element("li", isLoss ? "bad" : "", when, isLoss ? `${SIGNS.bad} ${shown}` : shown));
 }
 
-function statusButtons({ counts, chosen }) {
-  const total = Object.values(counts).reduce((sum, value) => sum + value, 0);
-  const shown = STATUSES.filter((status) => counts[status] || status === chosen);
+function statusButtons(data) {
+  const total = Object.values(data.counts).reduce((sum, value) => sum + value, 0);
+  const counts = { ...data.counts, invisible: data.with_invisible_records };
+  const inUse = [view.status, document.activeElement?.dataset.key];
+  const shown = STATUSES.filter((status) => counts[status] || inUse.includes(status));
   return ["", ...shown].map((status) => {
     const label = status ? [state(status), ` ${number(counts[status] ?? 0)}`] : [`all ${number(total)}`];
-    const button = element("button", "", ...label);
-    button.ariaPressed = String(status === chosen);
+    const button = keyed(status, element("button", "", ...label));
+    button.ariaPressed = String(status === view.status);
     button.onclick = () => show({ status, page: 1 });
     return button;
   });
 }
 
 function draw(data) {
-  byId("source").textContent = `as node ${data.node} sees the cluster`;
-  byId("quorum").textContent = data.quorum.verdict;
-  byId("position").textContent = `${number(data.page)} of ${number(data.pages)}`;
-  byId("previous").disabled = data.page === 1;
-  byId("next").disabled = data.page === data.pages;
-  fill("brokers", data.brokers, (all) => all.map((each) => node("Broker", each)));
-  fill("controllers", data.quorum.controllers, (all) => all.map((each) => node("Controller", each)));
-  fill("statuses", { counts: data.counts, chosen: view.status }, statusButtons);
-  fill("partitions", data.partitions, (all) => (all.length ? all.map(partitionCard) : ["No partitions."]));
-  fill("risks", data.risks, (all) => (all.length ? [element("h2", "", "Risks"), ...all.map(riskCard)] : []));
-  fill("events", data.events, (all) => all.map(eventItem));
+  const orElse = (items, none) => (items.length ? items : [data.has_metadata ? none : "Unknown."]);
+  const problems = data.brokers.map((broker) => broker.disk_problem).filter(Boolean);
+  const isFiltered = view.topic.trim() || view.status;
+  fill("source", `as node ${data.node} sees the cluster`);
+  fill("brokers", ...orElse(data.brokers.map((each) => node("Broker", each)), "None has registered."));
+  fill("controllers", ...data.quorum.controllers.map((each) => node("Controller", each)));
+  fill("quorum", data.quorum.verdict);
+  fill("disks", ...problems.map((text) => keyed(text, element("p", "bad", `${SIGNS.bad} ${text}`))));
+  fill("statuses", ...(data.has_metadata ? statusButtons(data) : []));
+  fill("position", `${number(data.page)} of ${number(data.pages)}`);
+  // A button that is really disabled drops the focus.
+  byId("previous").ariaDisabled = String(data.page === 1);
+  byId("next").ariaDisabled = String(data.page === data.pages);
+  fill("partitions", ...orElse(data.partitions.map(partitionCard), isFiltered ? "No partition matches." : "No partitions."));
+  fill("risks", data.risks.length ? element("h2", "", "Risks") : null, ...data.risks.map(riskCard));
+  fill("events", ...orElse(data.events.map(eventItem), "None."));
+}
+
+function otherPages() {
+  const links = Object.entries(latest?.other_pages ?? {}).slice(0, LINKS_MAX).map(([id, href]) => {
+    const link = keyed(id, element("a", "", `broker ${id} at ${href}`));
+    link.href = href;
+    return link;
+  });
+  if (!links.length) return ["It knew of no other node's page."];
+  return ["Try ", ...links.flatMap((link) => [", or ", link]).slice(1)];
 }
 
 function drawStaleness() {
-  const age = Date.now() - heardAt;
-  const isSilent = hasFailed || age > STALE_MS;
-  let notice = "";
+  const isSilent = hasFailed || (waitingSince != null && performance.now() - waitingSince > STALE_MS);
+  let notice = [];
   if (isSilent) {
-    notice = `${SIGNS.bad} Stale: this node has not answered for ${Math.round(age / 1000)} s. Try another node's page.`;
+    notice = [`${SIGNS.bad} Stale: this node has not answered since ${heardAt.toLocaleTimeString()}. `, ...otherPages()];
+  } else if (latest && !latest.has_metadata) {
+    notice = [`${SIGNS.bad} This node has had no metadata since it started, so the state of the cluster is unknown.`];
   } else if (latest && latest.quorum.active == null) {
-    notice = `${SIGNS.bad} No controller is active, so leaders and ISRs are as last known and may be stale.`;
+    notice = [`${SIGNS.bad} No controller is active, so leaders and ISRs are as last known and may be stale.`];
   }
-  if (byId("stale").textContent !== notice) byId("stale").textContent = notice;
-  byId("stale").hidden = !notice;
+  fill("stale", ...notice);
+  byId("stale").hidden = !notice.length;
   document.body.classList.toggle("is-stale", isSilent);
 }
 
 async function refresh() {
   const request = ++requests;
   const url = `page.json?${new URLSearchParams(view)}`;
+  waitingSince ??= performance.now();
   const data = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) })
     .then((response) => response.json())
     .catch(() => null);
   if (request !== requests) return;
   hasFailed = data == null;
   if (data) {
-    [latest, heardAt, view.page] = [data, Date.now(), data.page];
+    [latest, heardAt, waitingSince, view.page] = [data, new Date(), null, data.page];
     draw(data);
   }
   drawStaleness();
@@ -176,8 +214,14 @@ function show(change) {
   refresh();
 }
 
+// A browser may freeze a hidden tab, so a request from before says nothing about the node.
+document.onvisibilitychange = () => {
+  requests++;
+  waitingSince = null;
+  if (!document.hidden) refresh();
+};
 byId("topic").oninput = (event) => show({ topic: event.target.value, page: 1 });
-byId("previous").onclick = () => show({ page: view.page - 1 });
+byId("previous").onclick = () => show({ page: Math.max(view.page - 1, 1) });
 byId("next").onclick = () => show({ page: view.page + 1 });
 setInterval(drawStaleness, POLL_MS);
 for (;;) {

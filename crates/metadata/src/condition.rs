@@ -1,0 +1,51 @@
+//! What a broker knows of itself that neither the metadata nor its replicas show.
+//!
+//! A node of an earlier release closes the connection on these calls.
+
+use std::collections::BTreeMap;
+
+use highwater_protocol::{Call, Endpoint, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::survey::{Survey, TakeSurvey};
+
+/// Asks a broker about itself. It answers even while its disks hang.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DescribeCondition;
+
+impl Call for DescribeCondition {
+    const KEY: i16 = 10_030;
+    type Reply = Condition;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Condition {
+    pub is_disk_hung: bool,
+    /// A write has failed, and no test write has succeeded since.
+    pub cannot_write: bool,
+    /// The log directories whose file systems have no space left.
+    pub full_directories: Vec<String>,
+    /// Where it serves HTTP.
+    pub http_listener: Option<Endpoint>,
+}
+
+/// Of each broker that told its own.
+pub type Conditions = BTreeMap<NodeId, Condition>;
+
+/// Takes a survey, and asks every broker for its condition meanwhile.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SurveyConditions(pub TakeSurvey);
+
+impl From<TakeSurvey> for SurveyConditions {
+    fn from(survey: TakeSurvey) -> Self {
+        Self(survey)
+    }
+}
+
+impl Call for SurveyConditions {
+    const KEY: i16 = 10_031;
+    type Reply = (Survey, Conditions);
+}
