@@ -12,10 +12,14 @@ use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
 use crate::wire::{WireError, get_varint};
 
-/// The most fields that a request may hold, which is also its longest byte string.
+/// The most fields that a request may hold. A string of any length is one field.
 pub(crate) const REQUEST_FIELDS_MAX: usize = 1 << 20;
 
-/// Decodes a message of at most `fields_max` fields, none longer than that many bytes.
+/// What the decoder is shown in place of a varint that is too large to be a count.
+const STAND_IN: u8 = 2;
+const VARINT_BYTES_MAX: usize = 5;
+
+/// Decodes a message of at most `fields_max` fields.
 pub(crate) fn decode<M: Decodable>(
     input: &mut Bytes,
     version: i16,
@@ -25,14 +29,16 @@ pub(crate) fn decode<M: Decodable>(
         rest: input,
         fields_max,
         fields: 0,
+        withheld: 0,
+        expects_string: false,
     };
-    if let Err(error) = M::decode(&mut dry_run, version) {
-        return Err(if dry_run.fields > fields_max {
-            WireError(format!("the message has more than {fields_max} fields"))
-        } else {
-            WireError::new(error)
-        });
+    let outcome = M::decode(&mut dry_run, version);
+    if dry_run.expects_string || (outcome.is_err() && dry_run.fields > fields_max) {
+        return Err(WireError(format!(
+            "the message has more than {fields_max} fields"
+        )));
     }
+    outcome.map_err(WireError::new)?;
     M::decode(input, version).map_err(WireError::new)
 }
 
@@ -40,10 +46,15 @@ struct DryRun<'a> {
     rest: &'a [u8],
     fields_max: usize,
     fields: usize,
+    /// How much of the last number the decoder was not shown. If that number turns out to be a
+    /// string's length, which reserves nothing, this is added back.
+    withheld: usize,
+    /// The last number can only be true as a string's length, so nothing else may be read next.
+    expects_string: bool,
 }
 
 impl DryRun<'_> {
-    /// The smallest count or length that cannot be true.
+    /// The smallest count that cannot be true.
     fn impossible(&self) -> usize {
         self.rest.len().min(self.fields_max) + 1
     }
@@ -55,7 +66,7 @@ impl Buf for DryRun<'_> {
     }
 
     fn chunk(&self) -> &[u8] {
-        if self.fields > self.fields_max {
+        if self.fields > self.fields_max || self.expects_string {
             &[]
         } else {
             self.rest
@@ -64,6 +75,7 @@ impl Buf for DryRun<'_> {
 
     fn advance(&mut self, count: usize) {
         self.fields += 1;
+        self.withheld = 0;
         self.rest.advance(count);
     }
 
@@ -71,21 +83,35 @@ impl Buf for DryRun<'_> {
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
         let value = self.chunk().try_get_i32()?;
         self.advance(size_of::<i32>());
-        Ok(value.min(i32::try_from(self.impossible()).unwrap_or(i32::MAX)))
+        let shown = value.min(i32::try_from(self.impossible()).unwrap_or(i32::MAX));
+        self.withheld = value.abs_diff(shown) as usize;
+        Ok(shown)
     }
 
     /// Any byte may start a varint count.
     fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
         let byte = self.chunk().try_get_u8()?;
         let claimed = get_varint(&mut self.chunk()).unwrap_or(u64::MAX);
-        if byte >= 0x80 && claimed > self.impossible() as u64 {
-            return Err(TryGetError {
-                requested: usize::try_from(claimed).unwrap_or(usize::MAX),
-                available: self.rest.len(),
-            });
+        if byte < 0x80 || claimed <= self.impossible() as u64 {
+            self.advance(1);
+            return Ok(byte);
         }
-        self.advance(1);
-        Ok(byte)
+
+        let requested = usize::try_from(claimed).unwrap_or(usize::MAX);
+        let available = self.rest.len();
+        let mut varint = self.rest.iter().take(VARINT_BYTES_MAX);
+        match varint.position(|byte| *byte < 0x80) {
+            Some(last) if requested <= available => {
+                self.advance(last + 1);
+                self.withheld = requested.saturating_sub(STAND_IN.into());
+                self.expects_string = true;
+                Ok(STAND_IN)
+            }
+            _ => Err(TryGetError {
+                requested,
+                available,
+            }),
+        }
     }
 }
 
@@ -101,7 +127,9 @@ impl ByteBuf for DryRun<'_> {
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
-        if size > self.remaining() || size > self.fields_max {
+        let size = size + self.withheld;
+        self.expects_string = false;
+        if size > self.remaining() {
             return Err(NotEnoughBytesError);
         }
         Ok(self.get_bytes(size))
@@ -115,7 +143,8 @@ mod tests {
 
     use super::*;
     use crate::messages::metadata_request::MetadataRequestTopic;
-    use crate::messages::{FetchRequest, MetadataRequest};
+    use crate::messages::sync_group_request::SyncGroupRequestAssignment;
+    use crate::messages::{FetchRequest, MetadataRequest, SyncGroupRequest};
 
     fn encoded(message: &impl Encodable, version: i16) -> Bytes {
         let mut bytes = BytesMut::new();
@@ -136,6 +165,28 @@ mod tests {
         let request = FetchRequest::default().with_max_wait_ms(i32::MAX);
         let decoded = decode(&mut encoded(&request, 11), 11, REQUEST_FIELDS_MAX);
         assert_eq!(decoded, Ok(request));
+    }
+
+    #[test]
+    fn a_byte_string_is_one_field_however_long_it_is() {
+        let share =
+            |size| SyncGroupRequestAssignment::default().with_assignment(vec![7; size].into());
+        let shares = [2_000_000, 3, REQUEST_FIELDS_MAX, REQUEST_FIELDS_MAX + 1].map(share);
+        let request = SyncGroupRequest::default().with_assignments(shares.into());
+        for version in [3, 4] {
+            let mut whole = encoded(&request, version);
+            let mut cut = whole.slice(..whole.len() - 2);
+            assert!(decode(&mut whole, version, REQUEST_FIELDS_MAX) == Ok(request.clone()));
+            assert!(decode::<SyncGroupRequest>(&mut cut, version, REQUEST_FIELDS_MAX).is_err());
+        }
+    }
+
+    #[test]
+    fn a_count_above_the_limit_is_refused_by_name_even_if_the_input_could_hold_it() {
+        let topics = vec![MetadataRequestTopic::default(); 300];
+        let request = MetadataRequest::default().with_topics(Some(topics));
+        let error = decode::<MetadataRequest>(&mut encoded(&request, 12), 12, 200).unwrap_err();
+        assert_eq!(error.to_string(), "the message has more than 200 fields");
     }
 
     #[test]
