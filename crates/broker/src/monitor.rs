@@ -7,9 +7,11 @@ use highwater_host::Host;
 use highwater_metadata::Image;
 use highwater_metadata::condition::Condition;
 use highwater_metadata::survey::ReplicaReport;
+use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use highwater_protocol::{Offset, PartitionId};
 use highwater_rpc::Exchange;
 
+use crate::coordinator;
 use crate::node::Node;
 use crate::survey::{self, Surveyor};
 
@@ -76,7 +78,8 @@ impl Monitor {
     /// For the groups that it coordinates. A topic is left out if the leader of a partition
     /// that the group reads does not answer, since the sum is then unknown.
     pub async fn group_lags(&self, host: Host) -> Vec<GroupLag> {
-        let (image, commits) = (self.image(), self.0.look(commits).await);
+        let (image, groups) = (self.image(), coordinator::all_offsets(&self.0).await);
+        let commits = commits(&image, groups);
         let leader = |id: PartitionId| image.partition(id)?.leader;
         let leaders = commits
             .iter()
@@ -116,15 +119,12 @@ impl Monitor {
 }
 
 /// Each offset that a group of this coordinator has committed.
-fn commits(node: &Node) -> Vec<(String, PartitionId, Offset)> {
-    let (image, shards) = (node.image(), node.coordinator.shards());
-    let groups = shards.iter().filter_map(|shard| {
-        shard
-            .step(node, |groups, _, _| groups.all_offsets(&image))
-            .ok()
-    });
+fn commits(
+    image: &Image,
+    groups: Vec<OffsetFetchResponseGroup>,
+) -> Vec<(String, PartitionId, Offset)> {
     let mut commits = Vec::new();
-    for group in groups.flatten() {
+    for group in groups {
         for consumed in &group.topics {
             let Some(topic) = image.topic_named(&consumed.name) else {
                 continue;

@@ -45,6 +45,10 @@ pub struct Context<'a> {
     pub image: &'a Image,
 }
 
+/// What a [`Journal`] should take in one append. A classic group is a single record, which holds
+/// every member's subscription: 1,000 members that name 1,000 topics come to about 40 MiB.
+pub const CHANGE_BYTES_MAX: usize = 64 << 20;
+
 /// The log of the shard's partition.
 pub trait Journal {
     /// Appends all of the records or none. The error is passed on to clients as it is.
@@ -64,6 +68,7 @@ pub(crate) struct Step<'a, W> {
     pub wall_clock_ms: i64,
     pub image: &'a Image,
     pub settings: &'a GroupSettings,
+    pub assignment_interval: Duration,
     pub journal: &'a mut dyn Journal,
     pub responses: &'a mut Vec<(W, Response)>,
 }

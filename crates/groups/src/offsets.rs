@@ -23,6 +23,11 @@ impl Offsets {
         self.topics.is_empty()
     }
 
+    /// The number of offsets of each topic.
+    pub fn items(&self) -> impl Iterator<Item = usize> {
+        self.topics.values().map(BTreeMap::len)
+    }
+
     pub fn insert(&mut self, topic: StrBytes, index: i32, offset: CommittedOffset) {
         self.topics.entry(topic).or_default().insert(index, offset);
     }

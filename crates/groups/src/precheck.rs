@@ -4,7 +4,7 @@
 //! DeleteGroups have none: they accept the empty group id, which old clients use.
 
 use highwater_protocol::messages::{ConsumerGroupHeartbeatRequest, JoinGroupRequest};
-use highwater_protocol::{ErrorCode, Refusal};
+use highwater_protocol::{ErrorCode, Refusal, StrBytes};
 
 use crate::GroupSettings;
 use crate::consumer::{JOINING, LEAVING, PAUSING, UNCHANGED_TIMEOUT, pattern};
@@ -41,8 +41,7 @@ pub fn join(request: &JoinGroupRequest, settings: &GroupSettings) -> Result<(), 
     Ok(())
 }
 
-/// A shard takes only heartbeats that have passed, so that it need not compile a regular
-/// expression again while other groups wait.
+/// A heartbeat that has passed, so that a shard need not compile its regular expression again.
 pub struct CheckedHeartbeat<'a>(pub(crate) &'a ConsumerGroupHeartbeatRequest);
 
 pub fn consumer_heartbeat<'a>(
@@ -50,6 +49,25 @@ pub fn consumer_heartbeat<'a>(
     version: i16,
     settings: &GroupSettings,
 ) -> Result<CheckedHeartbeat<'a>, Refusal> {
+    consumer_heartbeat_fields(request, version, settings)?;
+    if let Some(regex) = expression(request) {
+        pattern::compile(regex)?;
+    }
+    Ok(CheckedHeartbeat(request))
+}
+
+/// The regular expression that a heartbeat subscribes to.
+pub(crate) fn expression(request: &ConsumerGroupHeartbeatRequest) -> Option<&StrBytes> {
+    let regex = request.subscribed_topic_regex.as_ref();
+    regex.filter(|regex| request.member_epoch >= JOINING && !regex.is_empty())
+}
+
+/// All of [`consumer_heartbeat`] but compiling the regular expression, which is long work.
+pub fn consumer_heartbeat_fields(
+    request: &ConsumerGroupHeartbeatRequest,
+    version: i16,
+    settings: &GroupSettings,
+) -> Result<(), Refusal> {
     let invalid = |cause: String| Err(Refusal::new(ErrorCode::InvalidRequest, cause));
     let epoch = request.member_epoch;
 
@@ -112,8 +130,5 @@ pub fn consumer_heartbeat<'a>(
             format!("The assignor is not among those in group.consumer.assignors: {offered}.");
         return Err(Refusal::new(ErrorCode::UnsupportedAssignor, cause));
     }
-    if let Some(regex) = regex.filter(|regex| epoch >= JOINING && !regex.is_empty()) {
-        pattern::compile(regex)?;
-    }
-    Ok(CheckedHeartbeat(request))
+    Ok(())
 }

@@ -1,84 +1,223 @@
-//! One shard: its loading, its timers and its log.
+//! One shard: its steps and its timers.
 //!
 //! A shard's state changes as soon as its records are in the leader's log. What keeps
 //! that safe is that no answer leaves until the log, as it then stood, is committed.
+//!
+//! A brief step runs where it is asked for, under the lock. A long one goes to the host's compute
+//! threads, and borrows the state only once it runs there. So no thread waits for the lock during
+//! a long step, and a brief step never waits for other shards' work.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_groups::{GroupRecord, Journal, Moment};
+use highwater_groups::{Event, Journal, Moment};
+use highwater_host::{CpuShare, Host};
 use highwater_metadata::Image;
-use highwater_protocol::batch::{BatchBuilder, INFLATED_BYTES_MAX, Rules, ValidBatch, batches};
-use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
-use highwater_storage::Read;
+use highwater_protocol::{ErrorCode, LeaderEpoch};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
-use tracing::warn;
+use tokio::sync::{Notify, OwnedMutexGuard};
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, timeout_at};
 
-use super::Groups;
+use super::journal::{Appender, Content, ShardLog, coordinator_error};
+use super::{Groups, loader};
 use crate::node::Node;
-use crate::partition::{Partition, Write};
+use crate::partition::Partition;
 
-const LOAD_BYTES_PER_READ: usize = 1 << 20;
-const LOAD_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// One step of the state machine.
+pub(crate) trait Step<T>:
+    FnOnce(&mut Groups, Moment<'_>, &mut dyn Journal) -> T + Send + 'static
+{
+}
+
+impl<T, F> Step<T> for F where
+    F: FnOnce(&mut Groups, Moment<'_>, &mut dyn Journal) -> T + Send + 'static
+{
+}
+
+/// What a step came to.
+pub(crate) struct Stepped<T> {
+    pub outcome: T,
+    pub was_long: bool,
+}
+
+enum Slot {
+    Ready(Box<Groups>),
+    /// A long step has the state.
+    Lent,
+    /// Before loading ends, and after leadership does, the error to answer with.
+    Absent(ErrorCode),
+}
 
 /// One offsets partition, for one leader epoch.
 pub(crate) struct Led {
-    partition: Arc<Partition>,
-    pub(super) epoch: LeaderEpoch,
+    log: ShardLog,
+    host: Host,
     commit_timeout: Duration,
-    /// Before loading ends, and after leadership does, the error to answer with.
-    groups: Mutex<Result<Groups, ErrorCode>>,
+    slot: Mutex<Slot>,
+    /// Long steps queue here, so that none takes up a compute thread to wait for another.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    share: CpuShare,
+    /// Rung when the state is no longer lent.
+    returned: Notify,
     /// Rung when the next deadline moves closer.
     rescheduled: Notify,
 }
 
 impl Led {
-    pub(super) fn new(
-        partition: Arc<Partition>,
-        epoch: LeaderEpoch,
-        commit_timeout: Duration,
-    ) -> Self {
+    pub(super) fn new(node: &Node, partition: Arc<Partition>, epoch: LeaderEpoch) -> Self {
         Self {
-            partition,
-            epoch,
-            commit_timeout,
-            groups: Mutex::new(Err(ErrorCode::CoordinatorLoadInProgress)),
+            log: ShardLog {
+                partition,
+                epoch,
+                quiet_until: Mutex::default(),
+            },
+            host: node.host.clone(),
+            commit_timeout: node.coordinator.commit_timeout,
+            slot: Mutex::new(Slot::Absent(ErrorCode::CoordinatorLoadInProgress)),
+            turn: Arc::default(),
+            share: CpuShare::default(),
+            returned: Notify::new(),
             rescheduled: Notify::new(),
         }
     }
 
-    /// Dropping the state answers the members that wait with NOT_COORDINATOR.
-    pub(super) fn resign(&self) {
-        *self.groups.lock() = Err(ErrorCode::NotCoordinator);
+    pub(super) fn epoch(&self) -> LeaderEpoch {
+        self.log.epoch
     }
 
-    /// Runs one step of the state machine, and passes on the answers that it makes due.
-    pub fn step<T>(
+    /// Dropping the state answers the members that wait with NOT_COORDINATOR.
+    pub(super) fn resign(&self) {
+        let resigned = Slot::Absent(ErrorCode::NotCoordinator);
+        let state = mem::replace(&mut *self.slot.lock(), resigned);
+        self.returned.notify_waiters();
+        self.host.compute(&self.share, || drop(state)).detach();
+    }
+
+    /// Fills the slot, unless the shard has resigned.
+    fn put(&self, next: Slot) {
+        let mut slot = self.slot.lock();
+        if !matches!(*slot, Slot::Absent(ErrorCode::NotCoordinator)) {
+            *slot = next;
+        }
+        drop(slot);
+        self.returned.notify_waiters();
+    }
+
+    /// Takes the step for `event`, here if it is brief and on a compute thread if not.
+    pub async fn step<T: Send + 'static>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        event: Event<'_>,
+        step: impl Step<T>,
+    ) -> Result<Stepped<T>, ErrorCode> {
+        let step = match self.step_if_brief(node, event, step).await? {
+            Ok(stepped) => return Ok(stepped),
+            Err(step) => step,
+        };
+        // A step ahead of this one may do what makes it long, such as an assignment.
+        let turn = self.turn.clone().lock_owned().await;
+        match self.step_if_brief(node, event, step).await? {
+            Ok(stepped) => Ok(stepped),
+            Err(step) => self.step_in_turn(node, turn, event, step).await,
+        }
+    }
+
+    /// Takes a step on a compute thread. The caller's thread takes no lock that a disk can hold.
+    pub async fn long_step<T: Send + 'static>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        event: Event<'_>,
+        step: impl Step<T>,
+    ) -> Result<Stepped<T>, ErrorCode> {
+        let turn = self.turn.clone().lock_owned().await;
+        self.step_in_turn(node, turn, event, step).await
+    }
+
+    /// Gives a long step back.
+    async fn step_if_brief<T, S: Step<T>>(
         &self,
         node: &Node,
-        step: impl FnOnce(&mut Groups, Moment<'_>, &mut dyn Journal) -> T,
-    ) -> Result<T, ErrorCode> {
-        let mut groups = self.groups.lock();
-        let groups = groups.as_mut().map_err(|error| *error)?;
-        let deadline = groups.next_deadline();
-        // Taken under the lock, so that a shard never sees the metadata go back.
-        let image = &node.image();
-        let moment = Moment {
-            now: highwater_host::now(),
-            wall_clock_ms: node.host.wall_clock_ms(),
-            image,
+        event: Event<'_>,
+        step: S,
+    ) -> Result<Result<Stepped<T>, S>, ErrorCode> {
+        // One request may ask for a great many steps.
+        consume_budget().await;
+        loop {
+            let returned = self.returned.notified();
+            match &mut *self.slot.lock() {
+                Slot::Absent(error) => return Err(*error),
+                Slot::Lent => {}
+                Slot::Ready(groups) => {
+                    let image = node.image();
+                    let moment = self.moment(&image);
+                    if !groups.is_brief(event, moment) {
+                        return Ok(Err(step));
+                    }
+                    let outcome = self.take_step(groups, moment, Content::of(event), step);
+                    let was_long = false;
+                    return Ok(Ok(Stepped { outcome, was_long }));
+                }
+            }
+            returned.await;
+        }
+    }
+
+    async fn step_in_turn<T: Send + 'static>(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        turn: OwnedMutexGuard<()>,
+        event: Event<'_>,
+        step: impl Step<T>,
+    ) -> Result<Stepped<T>, ErrorCode> {
+        let (led, node, content) = (self.clone(), node.clone(), Content::of(event));
+        let job = move || {
+            let mut groups = led.lend(&turn)?;
+            let outcome = led.take_step(&mut groups, led.moment(&node.image()), content, step);
+            led.put(Slot::Ready(groups));
+            let was_long = true;
+            Ok(Stepped { outcome, was_long })
         };
-        let result = step(
-            groups,
+        self.host.compute(&self.share, job).await
+    }
+
+    fn lend(&self, _turn: &OwnedMutexGuard<()>) -> Result<Box<Groups>, ErrorCode> {
+        let mut slot = self.slot.lock();
+        match mem::replace(&mut *slot, Slot::Lent) {
+            Slot::Ready(groups) => Ok(groups),
+            Slot::Lent => unreachable!("the state is lent only to the step whose turn it is"),
+            Slot::Absent(error) => {
+                *slot = Slot::Absent(error);
+                Err(error)
+            }
+        }
+    }
+
+    /// The image must be taken with the state in hand, so that a shard never sees it go back.
+    fn moment<'a>(&self, image: &'a Image) -> Moment<'a> {
+        Moment {
+            now: highwater_host::now(),
+            wall_clock_ms: self.host.wall_clock_ms(),
+            image,
+        }
+    }
+
+    /// Also passes on the answers that the step makes due.
+    fn take_step<T>(
+        &self,
+        groups: &mut Groups,
+        moment: Moment<'_>,
+        content: Content,
+        step: impl Step<T>,
+    ) -> T {
+        let deadline = groups.next_deadline();
+        let mut journal = Appender {
+            log: &self.log,
             moment,
-            &mut Appender {
-                led: self,
-                node,
-                image,
-            },
-        );
+            content,
+        };
+        let outcome = step(groups, moment, &mut journal);
         for (waiter, response) in groups.take_responses() {
             let _ = waiter.send(response);
         }
@@ -88,12 +227,12 @@ impl Led {
         {
             self.rescheduled.notify_one();
         }
-        Ok(result)
+        outcome
     }
 
     /// Waits until all that the shard has written so far is committed.
     pub fn committed(&self) -> impl Future<Output = Result<(), ErrorCode>> + use<> {
-        let commit = self.partition.commit_of_log(self.epoch);
+        let commit = self.log.partition.commit_of_log(self.log.epoch);
         let deadline = Instant::now() + self.commit_timeout;
         async move {
             commit
@@ -104,29 +243,26 @@ impl Led {
         }
     }
 
+    /// Goes on until the shard resigns and this task is ended.
     pub(super) async fn run(self: Arc<Self>, node: Arc<Node>) {
-        // Whatever interrupts the reading, it goes on until the shard resigns and this task ends.
-        let (mut groups, mut next) = (Groups::new(node.coordinator.settings.clone()), Offset(0));
-        while self.load(&node, &mut groups, &mut next).await.is_err() {
-            sleep(LOAD_RETRY_INTERVAL).await;
-        }
-        groups.loaded(highwater_host::now());
-        {
-            let mut slot = self.groups.lock();
-            if matches!(*slot, Err(ErrorCode::CoordinatorLoadInProgress)) {
-                *slot = Ok(groups);
-            }
-        }
+        let set_blocked = |is_blocked| {
+            self.put(Slot::Absent(match is_blocked {
+                true => ErrorCode::CoordinatorNotAvailable,
+                false => ErrorCode::CoordinatorLoadInProgress,
+            }));
+        };
+        let groups = loader::load(&node, &self.log, &self.share, set_blocked).await;
+        self.put(Slot::Ready(Box::new(groups)));
         tokio::join!(biased; self.expire(&node), self.forget_deleted_topics(&node));
     }
 
-    async fn expire(&self, node: &Node) {
+    async fn expire(self: &Arc<Self>, node: &Arc<Node>) {
         let expire = |groups: &mut Groups, moment: Moment<'_>, journal: &mut dyn Journal| {
-            groups.expire(moment, journal);
+            groups.expire_some(moment, journal);
             groups.next_deadline()
         };
-        while let Ok(deadline) = self.step(node, expire) {
-            match deadline {
+        while let Ok(stepped) = self.step(node, Event::Timeouts, expire).await {
+            match stepped.outcome {
                 Some(deadline) => {
                     drop(timeout_at(deadline.into(), self.rescheduled.notified()).await)
                 }
@@ -135,96 +271,12 @@ impl Led {
         }
     }
 
-    async fn forget_deleted_topics(&self, node: &Node) {
+    async fn forget_deleted_topics(self: &Arc<Self>, node: &Arc<Node>) {
         let mut deletions = node.topic_deletions.subscribe();
         loop {
-            let _ = self.step(node, Groups::forget_deleted_topics);
+            let forget = Groups::forget_deleted_topics;
+            let _ = self.step(node, Event::WholeShard, forget).await;
             let _ = deletions.changed().await;
         }
-    }
-
-    async fn load(
-        &self,
-        node: &Node,
-        groups: &mut Groups,
-        next: &mut Offset,
-    ) -> Result<(), ErrorCode> {
-        while let Some(read) = self
-            .partition
-            .read_own(self.epoch, *next, LOAD_BYTES_PER_READ)?
-        {
-            let read = match read {
-                Read::Ready(read) => read,
-                Read::Cold(read) => {
-                    let read = self.partition.read_disk(&node.host, move || read.run());
-                    let Some(read) = read.await? else { continue };
-                    read
-                }
-            };
-            *next = read.next;
-            let read_batches = read
-                .buffers
-                .iter()
-                .flat_map(|buffer| batches(buffer))
-                .flatten();
-            for records in read_batches.filter_map(|batch| batch.records(INFLATED_BYTES_MAX).ok()) {
-                for record in records.iter().flatten() {
-                    if let Err(error) = groups.replay(
-                        record.key.unwrap_or_default(),
-                        record.value,
-                        record.timestamp,
-                    ) {
-                        warn!(
-                            "{}: skipping the record at offset {}: {error}",
-                            self.partition, record.offset
-                        );
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-struct Appender<'a> {
-    led: &'a Led,
-    node: &'a Node,
-    image: &'a Image,
-}
-
-impl Journal for Appender<'_> {
-    fn append(&mut self, records: &[GroupRecord]) -> Result<(), ErrorCode> {
-        let mut builder = BatchBuilder::new(self.node.host.wall_clock_ms());
-        records
-            .iter()
-            .for_each(|record| builder.push(Some(&record.key), record.value.as_deref()));
-        let partition = &self.led.partition;
-        let rules = Rules {
-            batch_bytes_max: partition.settings().batch_bytes_max,
-            ..Rules::default()
-        };
-        let batch = ValidBatch::new(builder.finish(None), &rules, &mut 0);
-        let batch = batch.map_err(|_| ErrorCode::InvalidCommitOffsetSize)?;
-
-        let write = Write {
-            batch,
-            pinned_bytes: 0,
-            awaits_isr: true,
-            epoch: Some(self.led.epoch),
-        };
-        let appended = partition.append(self.image, write);
-        appended
-            .map(drop)
-            .map_err(|refusal| coordinator_error(refusal.error_code()))
-    }
-}
-
-/// Clients understand only the coordinator's own errors.
-fn coordinator_error(error: ErrorCode) -> ErrorCode {
-    match error {
-        ErrorCode::NotEnoughReplicas | ErrorCode::RequestTimedOut => {
-            ErrorCode::CoordinatorNotAvailable
-        }
-        _ => ErrorCode::NotCoordinator,
     }
 }

@@ -1,21 +1,24 @@
 //! Runs the group state machine of each offsets partition that this broker leads.
 
+mod journal;
 mod led;
+mod loader;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_groups::{Assignor, GroupSettings, Response, Shard, partition_for};
-use highwater_host::Task;
+use highwater_groups::{Assignor, Event, GroupSettings, Response, Shard, partition_for};
+use highwater_host::{CpuShare, Task};
 use highwater_metadata::settings::{Settings, keys};
 use highwater_metadata::{Image, OFFSETS_TOPIC};
+use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use highwater_protocol::{ErrorCode, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::node::Node;
-pub(crate) use led::Led;
+pub(crate) use led::{Led, Step};
 
 /// As good as never, and still far from overflowing a deadline.
 const CHECK_INTERVAL_MAX: Duration = Duration::from_hours(100 * 365 * 24);
@@ -27,7 +30,10 @@ type Running = (Arc<Led>, Task<()>);
 
 pub(crate) struct Coordinator {
     settings: GroupSettings,
+    assignment_interval: Duration,
     commit_timeout: Duration,
+    /// Is charged for decoding large requests and encoding large responses.
+    pub coding: CpuShare,
     led: Mutex<BTreeMap<PartitionId, Running>>,
 }
 
@@ -58,6 +64,10 @@ impl Coordinator {
                 upgrades: matches!(&*migration, "bidirectional" | "upgrade"),
                 downgrades: matches!(&*migration, "bidirectional" | "downgrade"),
             },
+            assignment_interval: settings
+                .get(&keys::CONSUMER_ASSIGNMENT_INTERVAL)
+                .min(CHECK_INTERVAL_MAX),
+            coding: CpuShare::default(),
             commit_timeout: settings.get(&keys::OFFSETS_COMMIT_TIMEOUT),
             led: Mutex::default(),
         }
@@ -65,6 +75,10 @@ impl Coordinator {
 
     pub fn settings(&self) -> &GroupSettings {
         &self.settings
+    }
+
+    fn new_shard(&self) -> Groups {
+        Groups::new(self.settings.clone()).with_assignment_interval(self.assignment_interval)
     }
 
     /// Starts and ends shards to match `image`, which the partitions have already applied.
@@ -80,7 +94,7 @@ impl Coordinator {
 
         let mut shards = self.led.lock();
         shards.retain(|id, (led, _)| {
-            let is_current = epochs.get(id) == Some(&led.epoch);
+            let is_current = epochs.get(id) == Some(&led.epoch());
             if !is_current {
                 led.resign();
             }
@@ -90,7 +104,7 @@ impl Coordinator {
             if !shards.contains_key(&id)
                 && let Some(partition) = node.partition(id)
             {
-                let led = Arc::new(Led::new(partition, epoch, self.commit_timeout));
+                let led = Arc::new(Led::new(node, partition, epoch));
                 shards.insert(id, (led.clone(), node.host.spawn(led.run(node.clone()))));
             }
         }
@@ -119,6 +133,18 @@ impl Coordinator {
             .map(|(led, _)| led.clone())
             .collect()
     }
+}
+
+/// Every group of the loaded shards, with the offsets that it has committed.
+pub(crate) async fn all_offsets(node: &Arc<Node>) -> Vec<OffsetFetchResponseGroup> {
+    let mut all = Vec::new();
+    for shard in node.coordinator.shards() {
+        let listed = shard.long_step(node, Event::WholeShard, |groups, moment, _| {
+            groups.all_offsets(moment.image)
+        });
+        all.extend(listed.await.into_iter().flat_map(|listed| listed.outcome));
+    }
+    all
 }
 
 /// The partition that holds a group, if the offsets topic exists.

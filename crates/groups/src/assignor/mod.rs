@@ -20,13 +20,20 @@ pub enum Assignor {
 /// A member, as an assignor sees it.
 pub(crate) struct Subscriber<'a> {
     pub instance_id: Option<&'a StrBytes>,
-    /// The topics that it wants and that exist, each with its number of partitions.
-    pub topics: BTreeMap<TopicId, i32>,
+    /// The position of its subscription, which many members may share.
+    pub subscription: usize,
     pub previous: &'a Partitions,
 }
 
-/// A topic's number of partitions, and the positions of its subscribers.
-type Audiences = BTreeMap<TopicId, (i32, Vec<usize>)>;
+/// The topics that a member wants and that exist, each with its number of partitions.
+pub(crate) type Subscription = BTreeMap<TopicId, i32>;
+
+/// Topics that have the same subscribers.
+struct Audience {
+    /// Their positions.
+    members: Vec<usize>,
+    topics: Vec<(TopicId, i32)>,
+}
 
 impl Assignor {
     pub fn named(name: &str) -> Option<Self> {
@@ -43,33 +50,59 @@ impl Assignor {
     }
 
     /// Takes the members in the order of their ids, and returns their shares in that order.
-    pub(crate) fn assign(self, members: &[Subscriber<'_>]) -> Vec<Partitions> {
-        let mut audiences = Audiences::new();
-        for (position, member) in members.iter().enumerate() {
-            for (topic, size) in &member.topics {
-                let (_, audience) = audiences.entry(*topic).or_insert((*size, Vec::new()));
-                audience.push(position);
-            }
-        }
+    pub(crate) fn assign(
+        self,
+        members: &[Subscriber<'_>],
+        subscriptions: &[Subscription],
+    ) -> Vec<Partitions> {
+        let audiences = audiences(members, subscriptions);
         match self {
-            Self::Uniform => uniform::assign(members, audiences),
+            Self::Uniform => uniform::assign(members, subscriptions, audiences),
             Self::Range => assign_ranges(members, audiences),
         }
     }
 }
 
-fn assign_ranges(members: &[Subscriber<'_>], audiences: Audiences) -> Vec<Partitions> {
+/// Pairs each topic with its subscriptions, and never with each of their members.
+fn audiences(members: &[Subscriber<'_>], subscriptions: &[Subscription]) -> Vec<Audience> {
+    let mut holders = vec![Vec::new(); subscriptions.len()];
+    for (position, member) in members.iter().enumerate() {
+        holders[member.subscription].push(position);
+    }
+    let mut wanted_by = BTreeMap::<_, Vec<usize>>::new();
+    for (position, subscription) in subscriptions.iter().enumerate() {
+        for (&topic, &size) in subscription {
+            wanted_by.entry((topic, size)).or_default().push(position);
+        }
+    }
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (topic, wanting) in wanted_by {
+        alike.entry(wanting).or_default().push(topic);
+    }
+    let audiences = alike.into_iter().map(|(wanting, topics)| {
+        let members = wanting.iter().flat_map(|&position| &holders[position]);
+        Audience {
+            members: members.copied().collect(),
+            topics,
+        }
+    });
+    audiences.collect()
+}
+
+fn assign_ranges(members: &[Subscriber<'_>], audiences: Vec<Audience>) -> Vec<Partitions> {
     let mut shares = vec![Partitions::new(); members.len()];
-    for (topic, (size, mut audience)) in audiences {
+    for mut audience in audiences {
         // A static member's id changes with each restart, and its range should not.
-        audience.sort_by_key(|&position| {
+        audience.members.sort_by_key(|&position| {
             let instance_id = members[position].instance_id;
-            (instance_id.is_none(), instance_id)
+            (instance_id.is_none(), instance_id, position)
         });
-        let mut left = (0..size).map(|index| PartitionId { topic, index });
-        for (served, &position) in audience.iter().enumerate() {
-            let length = left.len().div_ceil(audience.len() - served);
-            shares[position].extend(left.by_ref().take(length));
+        for (topic, size) in audience.topics {
+            let mut left = (0..size).map(|index| PartitionId { topic, index });
+            for (served, &position) in audience.members.iter().enumerate().take(left.len()) {
+                let length = left.len().div_ceil(audience.members.len() - served);
+                shares[position].extend(left.by_ref().take(length));
+            }
         }
     }
     shares

@@ -11,6 +11,7 @@
 //! - Every string and byte string kept here is a copy, never a slice of a request.
 
 mod describe;
+mod effort;
 mod join;
 mod leave;
 mod migrate;

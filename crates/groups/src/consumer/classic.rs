@@ -37,7 +37,7 @@ impl ConsumerGroup {
             self.identify(&id, instance_id)?;
         }
         let admitted = self.admit(&id, instance_id, step.settings);
-        let (mut next, member) = admitted.map_err(|refusal| refusal.error_code())?;
+        let (next, member) = admitted.map_err(|refusal| refusal.error_code())?;
 
         let is_welcome =
             step.settings.upgrades || step.settings.downgrades || member.profile.classic.is_some();
@@ -75,9 +75,8 @@ impl ConsumerGroup {
             profile,
             owned: Some(&subscription.owned),
         };
-        let member = next.hear(&id, member, report, step.image, step.settings);
+        let member = self.hear(next, &id, member, report, step);
         let member = member.map_err(|refusal| refusal.error_code())?;
-        self.adopt(next, step)?;
 
         self.renew_session(&id, step.now, step.settings);
         self.set_duty(&id, step.now);
@@ -90,18 +89,9 @@ impl ConsumerGroup {
 
     /// The classic members must share an assignor, in case the group becomes theirs again.
     fn is_compatible(&self, request: &JoinGroupRequest) -> bool {
-        let mut shared =
-            BTreeSet::from_iter(request.protocols.iter().map(|protocol| &protocol.name));
-        let members = self.state.members().values();
-        for terms in members.filter_map(|member| member.profile.classic.as_ref()) {
-            shared.retain(|name| {
-                terms
-                    .protocols
-                    .iter()
-                    .any(|protocol| protocol.name == **name)
-            });
-        }
-        request.protocol_type.as_str() == CONSUMER && !shared.is_empty()
+        let mut offered = request.protocols.iter();
+        request.protocol_type.as_str() == CONSUMER
+            && offered.any(|protocol| self.state.do_all_classic_members_support(&protocol.name))
     }
 
     fn check_classic(
@@ -170,10 +160,10 @@ impl ConsumerGroup {
             Progress::Unrevoked => true,
             Progress::Unreleased => !self.state.is_kept_waiting(&member),
         };
-        if !can_move
-            && member.current.epoch == self.state.epoch.number
-            && !self.state.have_topics_changed(context.image)
-        {
+        // Its join is what brings an assignment about, if no other member's heartbeat does.
+        let is_assignment_due = self.may_assign(context.now)
+            && (self.state.is_assigning() || self.state.have_topics_changed(context.image));
+        if !can_move && !is_assignment_due && member.current.epoch == self.state.assignment_epoch {
             return Ok(());
         }
         if !self.duties.contains(&id) {

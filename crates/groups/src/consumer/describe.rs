@@ -68,7 +68,7 @@ impl ConsumerGroup {
         let state = &self.state;
         StrBytes::from_static_str(if self.is_empty() {
             "Empty"
-        } else if state.epoch.number != state.assignment_epoch {
+        } else if state.is_assigning() {
             "Assigning"
         } else if state
             .members()

@@ -27,7 +27,7 @@ impl ConsumerGroup {
         let id = member_id(&request.member_id, context.random);
         let response = ConsumerGroupHeartbeatResponse::default().with_member_id(Some(id.clone()));
         let owned = owned(request);
-        let (mut next, before) = match request.member_epoch {
+        let (next, before) = match request.member_epoch {
             LEAVING | PAUSING => {
                 self.depart(request, step).map_err(plainly)?;
                 return Ok(response.with_member_epoch(request.member_epoch));
@@ -51,8 +51,7 @@ impl ConsumerGroup {
             profile: updated(blank.as_ref().unwrap_or(&before.profile), context, request),
             owned: owned.as_ref(),
         };
-        let after = next.hear(&id, before.clone(), report, step.image, step.settings)?;
-        self.adopt(next, step).map_err(plainly)?;
+        let after = self.hear(next, &id, before.clone(), report, step)?;
 
         self.renew_session(&id, step.now, step.settings);
         if after.current.progress != Progress::Unrevoked {
@@ -67,7 +66,9 @@ impl ConsumerGroup {
                 || request.subscribed_topic_regex.is_some())
             && owned.is_some();
         let assigned = &after.current.assigned;
-        let is_news = says_everything || !assigned.keys().eq(before.current.assigned.keys());
+        let is_news = says_everything
+            || (after.current != before.current
+                && !assigned.keys().eq(before.current.assigned.keys()));
         let interval_ms = step.settings.consumer_heartbeat_interval.as_millis();
         Ok(response
             .with_member_epoch(after.current.epoch)
@@ -114,7 +115,8 @@ impl ConsumerGroup {
         });
         let mut next = self.state.clone();
         next.insert(id.clone(), member);
-        self.adopt(next, step)?;
+        self.adopt(next, step)
+            .map_err(|refusal| refusal.error_code())?;
         self.duties.remove(&id);
         Ok(())
     }

@@ -54,11 +54,10 @@ impl ConsumerGroup {
                 naturalise(migrant, generation, step.image).map_err(refuse)?,
             );
         }
-        state.resubscribe();
         state.epoch.topics_hash = state.topics.refresh(step.image);
         if !classic.is_stable() {
             // Its assignment is of an earlier generation, if it has one at all.
-            state.begin_epoch(step.image);
+            state.begin_epoch();
         }
         let mut group = Self::new(classic.id().clone(), state, logged);
         group.resume(step.now, step.settings);
@@ -67,6 +66,9 @@ impl ConsumerGroup {
 
     /// The generation and the members of a classic group, unless a member could not be in one.
     pub fn emigrants(&self, image: &Image) -> Option<(i32, Vec<Migrant>)> {
+        if self.state.classic_count() < self.state.members().len() {
+            return None;
+        }
         let migrants = self.state.members().iter().map(|(id, member)| {
             let profile = &member.profile;
             let terms = profile.classic.as_ref()?;

@@ -1,17 +1,19 @@
 //! The membership of a consumer group (KIP-848), in which the coordinator assigns partitions.
 //!
 //! The group's epoch rises when its members, their subscriptions or their topics change. An
-//! assignor then gives each member a target, and each member moves towards its own with its
-//! heartbeats: it first gives up what it is to lose, then takes the new epoch, and is handed
-//! each new partition once nobody holds it.
+//! assignor then gives each member a target, at the first heartbeat after the assignment interval.
+//! Each member moves towards its target with its heartbeats: it first gives up what it is to lose,
+//! then takes the new epoch, and is handed each new partition once nobody holds it.
 //!
 //! Invariants:
 //! - A partition is handed out only while no other member holds it.
 //! - The state changes only once the journal has taken the change. Only timers are not stored.
 //! - Every string kept here is a copy, never a slice of a request.
+//! - Apart from an assignment, a heartbeat costs in proportion to its own member alone.
 
 mod classic;
 mod describe;
+mod effort;
 mod heartbeat;
 mod migrate;
 pub(crate) mod pattern;
@@ -45,7 +47,6 @@ pub(crate) const UNCHANGED_TIMEOUT: i32 = -1;
 const MEMBER_EPOCH_IN_COMMITS_SINCE: i16 = 9;
 /// The time between attempts to store the removal of a member.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Few enough that their tombstones fit in a batch, with ids of any usual length.
 const REMOVALS_PER_BATCH_MAX: usize = 100;
 
 /// What the log holds under a group's id.
@@ -62,6 +63,7 @@ pub(crate) struct ConsumerGroup {
     logged: Logged,
     /// When the epoch last rose. For an empty group, that is when it emptied.
     epoch_began_at_ms: i64,
+    next_assignment_at: Option<Instant>,
     sessions: Deadlines,
     /// By when members must have revoked, or classic members must have joined or synced.
     duties: Deadlines,
@@ -74,6 +76,7 @@ impl ConsumerGroup {
             state,
             logged,
             epoch_began_at_ms: 0,
+            next_assignment_at: None,
             sessions: Deadlines::default(),
             duties: Deadlines::default(),
         }
@@ -208,7 +211,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// Frees the members' partitions. The next heartbeat shares them out.
+    /// Frees the members' partitions. The next assignment shares them out.
     fn remove<'a, W>(
         &mut self,
         ids: impl IntoIterator<Item = &'a StrBytes>,
@@ -216,12 +219,12 @@ impl ConsumerGroup {
     ) -> Result<(), ErrorCode> {
         let mut next = self.state.clone();
         ids.into_iter().for_each(|id| next.remove(id));
-        next.resubscribe();
-        next.begin_epoch(step.image);
+        next.begin_epoch();
         if next.members().is_empty() {
-            next.assignment_epoch = next.epoch.number;
+            next.assign(step.image, step.settings);
         }
         self.adopt(next, step)
+            .map_err(|refusal| refusal.error_code())
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -232,8 +235,7 @@ impl ConsumerGroup {
             .min()
     }
 
-    /// Removes members whose deadlines are due, many at a time, since each removal looks at
-    /// all that stay.
+    /// Removes members whose deadlines are due, many in one epoch.
     pub fn expire_next<W>(&mut self, step: &mut Step<'_, W>) {
         let is_session = self.sessions.next() == self.next_deadline();
         let timers: fn(&mut Self) -> &mut Deadlines = match is_session {

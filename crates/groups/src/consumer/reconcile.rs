@@ -1,12 +1,14 @@
 //! Takes in what a member says of itself, and moves it a step towards its target.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use highwater_metadata::Image;
 use highwater_protocol::{ErrorCode, PartitionId, Refusal, StrBytes};
 
+use super::ConsumerGroup;
 use super::state::{Member, State};
 use crate::GroupSettings;
+use crate::context::Step;
 use crate::record::{Current, Holdings, Partitions, Profile, Progress};
 
 /// Each is matched against every name whenever a topic comes or goes.
@@ -19,52 +21,64 @@ pub(super) struct Report<'a> {
     pub owned: Option<&'a Partitions>,
 }
 
-impl State {
-    /// Puts `member` under `id`, begins the epoch that this calls for, and reconciles the member.
-    pub fn hear(
+impl ConsumerGroup {
+    /// Puts `member` under `id` in `next`, assigns if that is due, reconciles the member, and
+    /// stores the result.
+    pub(super) fn hear<W>(
         &mut self,
+        mut next: State,
         id: &StrBytes,
         member: Member,
         report: Report<'_>,
-        image: &Image,
-        settings: &GroupSettings,
+        step: &mut Step<'_, W>,
     ) -> Result<Member, Refusal> {
-        let (old, new) = (member.profile.clone(), report.profile.clone());
+        let resubscribes = next.update(id, member, report.profile, step.settings)?;
+        if self.may_assign(step.now) && next.assign(step.image, step.settings) {
+            // Even if the journal refuses it, or else every heartbeat would compute it again.
+            self.next_assignment_at = Some(step.now + step.assignment_interval);
+        }
+        let is_trimmed = resubscribes && next.is_assigning() && next.trim_target(id, step.image);
+
+        let mut member = next.members()[id].clone();
+        if (is_trimmed || !next.is_reconciled(&member))
+            && let Some(current) = next.reconcile(&member, report.owned)
+        {
+            member.current = Arc::new(current);
+            next.insert(id.clone(), member.clone());
+        }
+        self.adopt(next, step)?;
+        Ok(member)
+    }
+
+    pub(super) fn may_assign(&self, now: Instant) -> bool {
+        self.is_empty() || self.next_assignment_at.is_none_or(|at| at <= now)
+    }
+}
+
+impl State {
+    /// Gives a member its new profile, and begins the epoch that this calls for. Tells whether
+    /// its subscription has changed.
+    fn update(
+        &mut self,
+        id: &StrBytes,
+        member: Member,
+        profile: Arc<Profile>,
+        settings: &GroupSettings,
+    ) -> Result<bool, Refusal> {
+        let (old, new) = (member.profile.clone(), profile.clone());
         let resubscribes = old != new && (old.topics != new.topics || old.regex != new.regex);
         let assignor_before = (old.assignor != new.assignor).then(|| self.assignor(settings));
-        self.insert(
-            id.clone(),
-            Member {
-                profile: report.profile,
-                ..member
-            },
-        );
+        self.insert(id.clone(), Member { profile, ..member });
 
-        if resubscribes {
-            self.resubscribe();
-            if old.regex != new.regex && self.topics.pattern_count() > PATTERNS_MAX {
-                let cause = format!(
-                    "A group may have {PATTERNS_MAX} different regular expressions at most."
-                );
-                return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
-            }
+        if old.regex != new.regex && self.topics.pattern_count() > PATTERNS_MAX {
+            let cause =
+                format!("A group may have {PATTERNS_MAX} different regular expressions at most.");
+            return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
         }
-        if self.have_topics_changed(image)
-            || resubscribes
-            || assignor_before.is_some_and(|before| before != self.assignor(settings))
-        {
-            self.begin_epoch(image);
+        if resubscribes || assignor_before.is_some_and(|before| before != self.assignor(settings)) {
+            self.begin_epoch();
         }
-        if self.assignment_epoch != self.epoch.number {
-            self.assign(self.assignor(settings), image);
-        }
-
-        let mut member = self.members()[id].clone();
-        if let Some(next) = self.reconcile(&member, report.owned) {
-            member.current = Arc::new(next);
-            self.insert(id.clone(), member.clone());
-        }
-        Ok(member)
+        Ok(resubscribes)
     }
 
     /// The member's next step, if it can take one.
@@ -75,7 +89,7 @@ impl State {
                 .keys()
                 .any(|partition| owned.is_none_or(|owned| owned.contains(partition)))
         };
-        if self.is_reconciled(member) || may_use(&current.revoking) {
+        if may_use(&current.revoking) {
             return None;
         }
 

@@ -2,7 +2,8 @@
 //! works on one, and the group adopts it once the difference is in the log.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
 use highwater_metadata::Image;
@@ -12,6 +13,7 @@ use imbl::OrdMap;
 use super::topics::Topics;
 use crate::assignor::Subscriber;
 use crate::record::{Current, GroupEpoch, Partitions, Profile};
+use crate::tally::Tally;
 use crate::{Assignor, GroupSettings};
 
 /// As in Kafka, a group is born with this epoch and an empty assignment for it.
@@ -29,13 +31,20 @@ pub(super) struct State {
     pub epoch: GroupEpoch,
     /// The group epoch for which the targets were computed.
     pub assignment_epoch: i32,
+    /// The targets were read from the log, which lacks some if a damaged batch was given up.
+    pub is_unverified: bool,
     pub topics: Topics,
     members: OrdMap<StrBytes, Member>,
     /// The member id that each static instance now holds.
     instances: OrdMap<StrBytes, StrBytes>,
     /// How many members hold each partition. Only the claims that a classic group brought along
     /// can make that more than one.
-    holders: OrdMap<PartitionId, usize>,
+    holders: Tally<PartitionId>,
+    /// How many members ask for each assignor.
+    votes: Tally<Assignor>,
+    classic_count: usize,
+    /// How many classic members offer each protocol.
+    supporters: Tally<StrBytes>,
 }
 
 impl State {
@@ -46,10 +55,14 @@ impl State {
                 topics_hash: Topics::default().refresh(&Image::default()),
             },
             assignment_epoch: epoch,
+            is_unverified: false,
             topics: Topics::default(),
             members: OrdMap::new(),
             instances: OrdMap::new(),
-            holders: OrdMap::new(),
+            holders: Tally::default(),
+            votes: Tally::default(),
+            classic_count: 0,
+            supporters: Tally::default(),
         }
     }
 
@@ -62,17 +75,41 @@ impl State {
     }
 
     pub fn holder_count(&self, partition: &PartitionId) -> usize {
-        self.holders.get(partition).copied().unwrap_or(0)
+        self.holders.count(partition)
+    }
+
+    pub fn classic_count(&self) -> usize {
+        self.classic_count
+    }
+
+    pub fn do_all_classic_members_support(&self, protocol: &StrBytes) -> bool {
+        self.supporters.count(protocol) == self.classic_count
+    }
+
+    /// Whether the targets are those of an earlier epoch.
+    pub fn is_assigning(&self) -> bool {
+        self.assignment_epoch != self.epoch.number
     }
 
     /// Replaces any member of the same id.
     pub fn insert(&mut self, id: StrBytes, member: Member) {
-        if self.members.get(&id) == Some(&member) {
+        let old = self.members.get(&id).cloned();
+        if old.as_ref() == Some(&member) {
             return;
         }
-        self.remove(&id);
-        for partition in member.current.held() {
-            *self.holders.entry(*partition).or_default() += 1;
+        let nobody = Member::default();
+        let old = old.as_ref().unwrap_or(&nobody);
+
+        // The new is counted first, so that what both subscribe to need not be matched again.
+        if old.profile != member.profile {
+            self.count_in(&member.profile);
+            self.count_out(&id, &old.profile);
+        }
+        if old.current != member.current {
+            self.release(&old.current);
+            for partition in member.current.held() {
+                self.holders.add(partition);
+            }
         }
         if let Some(instance_id) = &member.profile.instance_id {
             self.instances.insert(instance_id.clone(), id.clone());
@@ -81,74 +118,140 @@ impl State {
     }
 
     pub fn remove(&mut self, id: &StrBytes) {
-        let Some(member) = self.members.remove(id) else {
-            return;
-        };
-        for partition in member.current.held() {
-            match self.holders.get_mut(partition) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.holders.remove(partition)),
-            }
+        if let Some(member) = self.members.remove(id) {
+            self.count_out(id, &member.profile);
+            self.release(&member.current);
         }
-        if let Some(instance_id) = &member.profile.instance_id
+    }
+
+    fn count_in(&mut self, profile: &Profile) {
+        self.topics.subscribe(profile);
+        if let Some(assignor) = vote(profile) {
+            self.votes.add(&assignor);
+        }
+        self.classic_count += usize::from(profile.classic.is_some());
+        for protocol in protocols(profile) {
+            self.supporters.add(protocol);
+        }
+    }
+
+    fn count_out(&mut self, id: &StrBytes, profile: &Profile) {
+        self.topics.unsubscribe(profile);
+        if let Some(assignor) = vote(profile) {
+            self.votes.remove(&assignor);
+        }
+        self.classic_count -= usize::from(profile.classic.is_some());
+        for protocol in protocols(profile) {
+            self.supporters.remove(protocol);
+        }
+        if let Some(instance_id) = &profile.instance_id
             && self.instances.get(instance_id) == Some(id)
         {
             self.instances.remove(instance_id);
         }
     }
 
-    /// To be called once members have come, gone or changed their subscriptions.
-    pub fn resubscribe(&mut self) {
-        self.topics
-            .subscribe(self.members.values().map(|member| &*member.profile));
+    fn release(&mut self, current: &Current) {
+        for partition in current.held() {
+            self.holders.remove(partition);
+        }
     }
 
     pub fn have_topics_changed(&mut self, image: &Image) -> bool {
         self.topics.refresh(image) != self.epoch.topics_hash
     }
 
-    pub fn begin_epoch(&mut self, image: &Image) {
-        self.epoch = GroupEpoch {
-            // Epochs below the first mean joining and leaving.
-            number: self.epoch.number.wrapping_add(1).max(FIRST_EPOCH),
-            topics_hash: self.topics.refresh(image),
-        };
+    /// The epoch's topics are looked up only when it is assigned.
+    pub fn begin_epoch(&mut self) {
+        // Epochs below the first mean joining and leaving.
+        self.epoch.number = self.epoch.number.wrapping_add(1).max(FIRST_EPOCH);
     }
 
     /// The assignor that most members ask for.
     pub fn assignor(&self, settings: &GroupSettings) -> Assignor {
-        let mut votes = BTreeMap::<Assignor, usize>::new();
-        for member in self.members.values() {
-            if let Some(wanted) = member.profile.assignor.as_deref().and_then(Assignor::named) {
-                *votes.entry(wanted).or_default() += 1;
-            }
-        }
         let offered = settings.assignors.iter().copied();
-        let winner = offered.min_by_key(|assignor| Reverse(votes.get(assignor)));
+        let winner = offered.min_by_key(|assignor| Reverse(self.votes.count(assignor)));
         winner.unwrap_or(Assignor::Uniform)
     }
 
-    /// Computes the targets of the present epoch. The topics must be fresh.
-    pub fn assign(&mut self, assignor: Assignor, image: &Image) {
-        let before = self.members.clone();
-        let subscribers = before.values().map(|member| Subscriber {
-            instance_id: member.profile.instance_id.as_ref(),
-            topics: self.topics.of(&member.profile, image),
-            previous: &member.target,
-        });
-        let targets = assignor.assign(&Vec::from_iter(subscribers));
-        for ((id, member), target) in before.iter().zip(targets) {
-            if *member.target != target {
-                let target = Arc::new(target);
-                self.members.insert(
-                    id.clone(),
-                    Member {
-                        target,
-                        ..member.clone()
-                    },
-                );
+    /// Computes new targets if members or topics have changed, and tells whether they had.
+    pub fn assign(&mut self, image: &Image, settings: &GroupSettings) -> bool {
+        let is_unverified = mem::take(&mut self.is_unverified);
+        if !self.is_assigning() {
+            let is_stale = self.have_topics_changed(image)
+                || (is_unverified && !self.are_targets_whole(image));
+            if !is_stale {
+                return false;
             }
+            self.begin_epoch();
+        }
+        self.epoch.topics_hash = self.topics.refresh(image);
+
+        // Members mostly subscribe alike, and each distinct subscription is looked up once.
+        let before = self.members.clone();
+        let (mut positions, mut subscriptions) = (BTreeMap::new(), Vec::new());
+        let subscribers = Vec::from_iter(before.values().map(|member| {
+            let profile = &member.profile;
+            let position = positions.entry((&profile.regex, &profile.topics));
+            Subscriber {
+                instance_id: profile.instance_id.as_ref(),
+                subscription: *position.or_insert_with(|| {
+                    subscriptions.push(self.topics.of(profile, image));
+                    subscriptions.len() - 1
+                }),
+                previous: &member.target,
+            }
+        }));
+        let targets = self.assignor(settings).assign(&subscribers, &subscriptions);
+        for ((id, member), target) in before.iter().zip(targets) {
+            self.retarget(id, member, target);
         }
         self.assignment_epoch = self.epoch.number;
+        true
     }
+
+    /// Whether each subscribed partition is in exactly one target. The topics must be fresh.
+    fn are_targets_whole(&self, image: &Image) -> bool {
+        let names = self.topics.names().into_iter();
+        let topics = names.filter_map(|name| image.topic_named(name));
+        let wanted: usize = topics.map(|topic| topic.partitions.len()).sum();
+        let mut targeted = self.members.values().flat_map(|member| &*member.target);
+        let mut seen = BTreeSet::new();
+        targeted.all(|partition| seen.insert(partition)) && seen.len() == wanted
+    }
+
+    /// Takes from a member's target the topics that it no longer wants, which must not wait for
+    /// the next assignment. Tells whether there were any.
+    pub fn trim_target(&mut self, id: &StrBytes, image: &Image) -> bool {
+        let member = self.members[id].clone();
+        if member.target.is_empty() {
+            return false;
+        }
+        self.topics.refresh(image);
+        let wanted = member.target.iter().copied().filter(|partition| {
+            let topic = image.topic(partition.topic);
+            topic.is_some_and(|topic| self.topics.is_wanted_by(&member.profile, &topic.name))
+        });
+        let target = wanted.collect();
+        self.retarget(id, &member, target)
+    }
+
+    fn retarget(&mut self, id: &StrBytes, member: &Member, target: Partitions) -> bool {
+        let differs = *member.target != target;
+        if differs {
+            let mut member = member.clone();
+            member.target = Arc::new(target);
+            self.members.insert(id.clone(), member);
+        }
+        differs
+    }
+}
+
+fn vote(profile: &Profile) -> Option<Assignor> {
+    profile.assignor.as_deref().and_then(Assignor::named)
+}
+
+fn protocols(profile: &Profile) -> BTreeSet<&StrBytes> {
+    let offered = profile.classic.iter().flat_map(|terms| &terms.protocols);
+    offered.map(|protocol| &protocol.name).collect()
 }

@@ -3,37 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use highwater_protocol::{ErrorCode, StrBytes};
+use highwater_metadata::OFFSETS_TOPIC;
+use highwater_protocol::{ErrorCode, Refusal, StrBytes};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use super::{ConsumerGroup, FIRST_EPOCH, Logged, Member, State};
-use crate::GroupRecord;
 use crate::context::Step;
 use crate::record::{ConsumerRecord, Current, GroupEpoch, Partitions, Profile, TooLong};
+use crate::refuse::plainly;
+use crate::{CHANGE_BYTES_MAX, GroupRecord};
 
 impl ConsumerGroup {
     /// Stores what `next` changes, in one batch, and only then makes it the group's state.
-    pub(super) fn adopt<W>(
-        &mut self,
-        next: State,
-        step: &mut Step<'_, W>,
-    ) -> Result<(), ErrorCode> {
+    pub(super) fn adopt<W>(&mut self, next: State, step: &mut Step<'_, W>) -> Result<(), Refusal> {
         let before = (self.logged == Logged::ThisGroup).then_some(&self.state);
         let changes = changes(before, Some(&next));
-        let mut records = Vec::new();
-        if self.logged == Logged::ClassicGroup {
-            records.push(GroupRecord::group(&self.id, None)?);
-        }
-        for change in &changes {
-            records.push(change.encode(&self.id)?);
-        }
+        let records = self.encode(&changes);
+        let records = records.map_err(|error| plainly(error.into()))?;
         if !records.is_empty() {
-            step.journal.append(&records).map_err(|error| match error {
-                // No member would know what to make of this code outside a commit.
-                ErrorCode::InvalidCommitOffsetSize => ErrorCode::UnknownServerError,
-                error => error,
-            })?;
+            step.journal.append(&records).map_err(unstored)?;
         }
 
         if changes
@@ -52,12 +41,33 @@ impl ConsumerGroup {
         Ok(())
     }
 
+    fn encode(&self, changes: &[ConsumerRecord]) -> Result<Vec<GroupRecord>, TooLong> {
+        let replaces = self.logged == Logged::ClassicGroup;
+        let tombstone = replaces.then(|| GroupRecord::group(&self.id, None));
+        let changes = changes.iter().map(|change| change.encode(&self.id));
+        tombstone.into_iter().chain(changes).collect()
+    }
+
     pub fn tombstones(&self) -> Result<Vec<GroupRecord>, TooLong> {
         let changes = changes(Some(&self.state), None);
         changes
             .iter()
             .map(|change| change.encode(&self.id))
             .collect()
+    }
+}
+
+fn unstored(error: ErrorCode) -> Refusal {
+    match error {
+        // No member would know what to make of these codes in the answer to a heartbeat.
+        ErrorCode::MessageTooLarge | ErrorCode::InvalidCommitOffsetSize => Refusal::new(
+            ErrorCode::UnknownServerError,
+            format!(
+                "The change to the group is too large to store. The limit is {CHANGE_BYTES_MAX} \
+                 bytes, or max.message.bytes of {OFFSETS_TOPIC} if that is more."
+            ),
+        ),
+        error => plainly(error),
     }
 }
 
@@ -144,6 +154,7 @@ impl FoundConsumers {
         let mut state = State::new(FIRST_EPOCH);
         state.epoch = self.epoch.unwrap_or(state.epoch);
         state.assignment_epoch = self.assignment_epoch.unwrap_or(FIRST_EPOCH);
+        state.is_unverified = true;
         for id in self.member_ids() {
             let member = Member {
                 profile: self.profiles.get(id).cloned().unwrap_or_default(),
@@ -152,7 +163,6 @@ impl FoundConsumers {
             };
             state.insert(id.clone(), member);
         }
-        state.resubscribe();
         ConsumerGroup {
             epoch_began_at_ms: self.epoch_began_at_ms,
             ..ConsumerGroup::new(id, state, Logged::ThisGroup)

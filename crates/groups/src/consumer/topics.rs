@@ -6,15 +6,19 @@ use std::sync::Arc;
 
 use highwater_metadata::{Image, Version};
 use highwater_protocol::{StrBytes, TopicId, text};
+use imbl::OrdMap;
 
 use super::pattern;
+use crate::effort::are_few;
 use crate::record::Profile;
+use crate::tally::Tally;
 
 #[derive(Clone, Default)]
 pub(super) struct Topics {
-    named: Arc<BTreeSet<StrBytes>>,
+    named: Tally<StrBytes>,
+    patterns: Tally<StrBytes>,
     /// The names that each regular expression matches, once that has been worked out.
-    matched: BTreeMap<StrBytes, Option<Arc<[StrBytes]>>>,
+    matched: OrdMap<StrBytes, Arc<BTreeSet<StrBytes>>>,
     /// Stands for all the topics that the expressions were tried on.
     tried_on: u64,
     hash: u64,
@@ -22,78 +26,108 @@ pub(super) struct Topics {
 }
 
 impl Topics {
-    pub fn subscribe<'a>(&mut self, profiles: impl Iterator<Item = &'a Profile>) {
-        let (mut named, mut matched) = (BTreeSet::new(), BTreeMap::new());
-        for profile in profiles {
-            named.extend(&profile.topics);
-            if !profile.regex.is_empty() {
-                let known = self.matched.get(&profile.regex).cloned().flatten();
-                matched.insert(profile.regex.clone(), known);
-            }
+    pub fn subscribe(&mut self, profile: &Profile) {
+        let mut is_news = !profile.regex.is_empty() && self.patterns.add(&profile.regex);
+        for name in &profile.topics {
+            is_news |= self.named.add(name);
         }
-        self.named = Arc::new(named.into_iter().cloned().collect());
-        self.matched = matched;
-        self.as_of = None;
+        self.as_of.take_if(|_| is_news);
+    }
+
+    pub fn unsubscribe(&mut self, profile: &Profile) {
+        let mut is_news = self.patterns.remove(&profile.regex);
+        if is_news {
+            self.matched.remove(&profile.regex);
+        }
+        for name in &profile.topics {
+            is_news |= self.named.remove(name);
+        }
+        self.as_of.take_if(|_| is_news);
     }
 
     pub fn pattern_count(&self) -> usize {
-        self.matched.len()
+        self.patterns.keys().len()
+    }
+
+    pub fn has_pattern(&self, pattern: &StrBytes) -> bool {
+        self.patterns.count(pattern) > 0
+    }
+
+    /// What [`Self::refresh`] would return, unless finding that out is long work.
+    pub fn hash_if_cheap(&self, image: &Image) -> Option<i64> {
+        if self.as_of == Some(image.version()) {
+            return Some(self.hash.cast_signed());
+        }
+        let is_cheap = self.pattern_count() == 0 && are_few([self.named.keys().len()]);
+        is_cheap.then(|| self.hash_in(image).cast_signed())
     }
 
     /// Catches up with the metadata, and returns a hash of the topics' ids and sizes.
     pub fn refresh(&mut self, image: &Image) -> i64 {
         if self.as_of != Some(image.version()) {
             self.match_patterns(image);
-            let topics = self
-                .names()
-                .into_iter()
-                .filter_map(|name| image.topic_named(name));
-            self.hash = hash(topics.map(|topic| (topic.id, topic.partitions.len())));
+            self.hash = self.hash_in(image);
             self.as_of = Some(image.version());
         }
         self.hash.cast_signed()
     }
 
+    fn hash_in(&self, image: &Image) -> u64 {
+        let names = self.names().into_iter();
+        let topics = names.filter_map(|name| image.topic_named(name));
+        hash(topics.map(|topic| (topic.id, topic.partitions.len())))
+    }
+
     fn match_patterns(&mut self, image: &Image) {
-        if self.matched.is_empty() {
+        if self.pattern_count() == 0 {
             return;
         }
         // Most changes of the metadata leave the names as they were.
         let all = hash(image.topics().map(|topic| (topic.id, 0)));
-        for (pattern, names) in &mut self.matched {
-            if names.is_none() || all != self.tried_on {
-                let regex = pattern::compile(pattern).ok();
-                let matches = |name: &str| {
-                    regex
-                        .as_ref()
-                        .is_some_and(|regex| regex.is_match(name.as_bytes()))
-                };
-                let topics = image.topics().filter(|topic| matches(&topic.name));
-                *names = Some(topics.map(|topic| text(&topic.name)).collect());
+        if all != self.tried_on {
+            (self.matched, self.tried_on) = (OrdMap::new(), all);
+        }
+        for pattern in self.patterns.keys() {
+            if !self.matched.contains_key(pattern) {
+                let names = Arc::new(names_matching(pattern, image));
+                self.matched.insert(pattern.clone(), names);
             }
         }
-        self.tried_on = all;
     }
 
     /// Every name that a member wants, as of the last refresh.
     pub fn names(&self) -> BTreeSet<&StrBytes> {
-        let matched = self
-            .matched
-            .values()
-            .flatten()
-            .flat_map(|names| names.iter());
-        self.named.iter().chain(matched).collect()
+        let matched = self.matched.values().flat_map(|names| names.iter());
+        self.named.keys().chain(matched).collect()
+    }
+
+    /// Whether a member subscribes to a topic, as of the last refresh.
+    pub fn is_wanted_by(&self, profile: &Profile, name: &str) -> bool {
+        let matched = self.matched.get(&profile.regex);
+        profile.topics.contains(name.as_bytes())
+            || matched.is_some_and(|names| names.contains(name.as_bytes()))
     }
 
     /// One member's topics with their sizes. `image` must be that of the last refresh.
     pub fn of(&self, profile: &Profile, image: &Image) -> BTreeMap<TopicId, i32> {
-        let matched = self.matched.get(&profile.regex).and_then(Option::as_deref);
-        let names = profile.topics.iter().chain(matched.unwrap_or_default());
+        let matched = self.matched.get(&profile.regex).into_iter();
+        let names = matched
+            .flat_map(|names| names.iter())
+            .chain(&profile.topics);
         let topics = names.filter_map(|name| image.topic_named(name));
         topics
             .map(|topic| (topic.id, topic.partitions.len() as i32))
             .collect()
     }
+}
+
+fn names_matching(pattern: &str, image: &Image) -> BTreeSet<StrBytes> {
+    let Ok(regex) = pattern::compile(pattern) else {
+        return BTreeSet::new();
+    };
+    let names = image.topics().map(|topic| &*topic.name);
+    let matching = names.filter(|name| regex.is_match(name.as_bytes()));
+    matching.map(text).collect()
 }
 
 /// FNV-1a. The result is stored, so it must not depend on the build.

@@ -92,6 +92,11 @@ impl Record {
 }
 
 impl GroupRecord {
+    /// The group that it belongs to, with which every kind of key begins.
+    pub fn group_id(&self) -> Result<StrBytes, RecordError> {
+        Reader::open(&self.key, NEVER_FLEXIBLE)?.1.string()
+    }
+
     pub(crate) fn offset(
         group: &StrBytes,
         topic: &StrBytes,

@@ -1,14 +1,35 @@
 //! The requests of the consumer protocol.
 
-use highwater_protocol::messages::ConsumerGroupHeartbeatResponse;
 use highwater_protocol::messages::consumer_group_describe_response::DescribedGroup;
+use highwater_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::Shard;
 use crate::membership::{Membership, not_a_consumer_group};
-use crate::precheck::CheckedHeartbeat;
+use crate::precheck::{self, CheckedHeartbeat};
 use crate::{Context, Journal, refuse};
 
 impl<W> Shard<W> {
+    /// Checks a heartbeat and handles it. A regular expression that its group already has is not
+    /// compiled again.
+    pub fn check_and_hear(
+        &mut self,
+        context: &Context<'_>,
+        request: &ConsumerGroupHeartbeatRequest,
+        journal: &mut dyn Journal,
+    ) -> ConsumerGroupHeartbeatResponse {
+        let group = self.groups.get(&request.group_id);
+        let checked = match group.map(|group| &group.membership) {
+            Some(Membership::Consumer(group)) if !group.is_expression_new(request) => {
+                precheck::consumer_heartbeat_fields(request, context.version, &self.settings)
+                    .map(|()| CheckedHeartbeat(request))
+            }
+            _ => precheck::consumer_heartbeat(request, context.version, &self.settings),
+        };
+        checked.map_or_else(refuse::consumer_heartbeat, |checked| {
+            self.consumer_heartbeat(context, checked, journal)
+        })
+    }
+
     pub fn consumer_heartbeat(
         &mut self,
         context: &Context<'_>,

@@ -2,13 +2,14 @@
 
 mod consumers;
 mod deletion;
+mod effort;
 mod groups;
 mod load;
 mod offsets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use highwater_protocol::messages::describe_groups_response::DescribedGroup;
 use highwater_protocol::messages::list_groups_response::ListedGroup;
@@ -27,6 +28,7 @@ use groups::Groups;
 
 const DESCRIBE_NOT_FOUND_SINCE: i16 = 6;
 const SHARD_PENDING_MAX: usize = 10_000;
+const TIMEOUTS_PER_STEP_MAX: usize = 100;
 
 /// `W` is the broker's handle on a join or sync that waits for its answer.
 ///
@@ -34,6 +36,7 @@ const SHARD_PENDING_MAX: usize = 10_000;
 /// takes `&mut self` may make responses due and may move [`next_deadline`](Self::next_deadline).
 pub struct Shard<W> {
     settings: GroupSettings,
+    assignment_interval: Duration,
     groups: Groups<W>,
     responses: Vec<(W, Response)>,
     /// What the replay has found so far, apart from offsets.
@@ -45,9 +48,17 @@ impl<W> Shard<W> {
         Self {
             groups: Groups::new(settings.retention_check_interval),
             settings,
+            assignment_interval: Duration::ZERO,
             responses: Vec::new(),
             found: BTreeMap::new(),
         }
+    }
+
+    /// Sets the least time between two assignments of one consumer group (KIP-1263), so that
+    /// members who come or go together share one. A group's first member never waits.
+    pub fn with_assignment_interval(mut self, interval: Duration) -> Self {
+        self.assignment_interval = interval;
+        self
     }
 
     pub fn join(
@@ -191,17 +202,32 @@ impl<W> Shard<W> {
 
     /// Acts on every timeout that has run out.
     pub fn expire(&mut self, moment: Moment<'_>, journal: &mut dyn Journal) {
-        while let Some(id) = self.groups.pop_timed_out(moment.now) {
+        while self.expire_next(moment, journal) {}
+    }
+
+    /// Acts on a bounded number of them, so that requests can be served in between.
+    pub fn expire_some(&mut self, moment: Moment<'_>, journal: &mut dyn Journal) {
+        for _ in 0..TIMEOUTS_PER_STEP_MAX {
+            if !self.expire_next(moment, journal) {
+                break;
+            }
+        }
+    }
+
+    /// Tells whether anything was due.
+    fn expire_next(&mut self, moment: Moment<'_>, journal: &mut dyn Journal) -> bool {
+        if let Some(id) = self.groups.pop_timed_out(moment.now) {
             self.step(&id, moment, journal, Membership::expire_next);
-        }
-        while let Some(id) = self.groups.pop_due_for_check(moment.now) {
+        } else if let Some(id) = self.groups.pop_due_for_check(moment.now) {
             self.expire_offsets(&id, moment, journal);
-        }
-        while let Some(id) = self.groups.pop_due_to_drop(moment.now) {
+        } else if let Some(id) = self.groups.pop_due_to_drop(moment.now) {
             if self.drop_group(&id, journal).is_err() {
                 self.groups.check_later(&id, moment.now);
             }
+        } else {
+            return false;
         }
+        true
     }
 
     pub fn take_responses(&mut self) -> Vec<(W, Response)> {
@@ -221,6 +247,7 @@ impl<W> Shard<W> {
             wall_clock_ms: moment.wall_clock_ms,
             image: moment.image,
             settings: &self.settings,
+            assignment_interval: self.assignment_interval,
             journal,
             responses: &mut self.responses,
         };

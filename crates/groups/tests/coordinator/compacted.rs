@@ -2,6 +2,7 @@
 //! replays to the same state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use highwater_protocol::ErrorCode::*;
 use proptest::prelude::*;
@@ -113,8 +114,11 @@ proptest! {
     fn no_partition_has_two_owners_and_compaction_changes_nothing(
         actions in actions(),
         dice in prop::collection::vec(any::<u8>(), 1..100),
+        interval_seconds in 0..2_u64,
     ) {
         let mut broker = Broker::new();
+        broker.assignment_interval = Duration::from_secs(interval_seconds);
+        broker.move_coordinator();
         broker.set_topic("orders", 1, 4);
         let mut members = [Consumer::new("ann"), Consumer::new("bob"), Consumer::of_instance("cy", "east")];
         for (action, choice) in actions {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use highwater_groups::{precheck, refuse};
 use highwater_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use highwater_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use highwater_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
@@ -114,18 +113,9 @@ impl Broker {
         &mut self,
         request: ConsumerGroupHeartbeatRequest,
     ) -> ConsumerGroupHeartbeatResponse {
-        let settings = self.settings.clone();
-        let (_, response) = self.call(
-            1,
-            |shard, context, _, log| match precheck::consumer_heartbeat(
-                &request,
-                context.version,
-                &settings,
-            ) {
-                Ok(checked) => shard.consumer_heartbeat(context, checked, log),
-                Err(refusal) => refuse::consumer_heartbeat(refusal),
-            },
-        );
+        let (_, response) = self.call(1, |shard, context, _, log| {
+            shard.check_and_hear(context, &request, log)
+        });
         assert_encodes(&response, 1);
         response
     }

@@ -246,3 +246,33 @@ fn heartbeats_that_the_journal_refuses_still_keep_a_member_in_its_group() {
         (None, vec![0, 1, 2])
     );
 }
+
+#[test]
+fn whichever_batch_of_its_log_is_given_up_a_group_comes_to_own_each_partition_once() {
+    let story = || {
+        let mut broker = Broker::new();
+        broker.set_topic("orders", 1, 9);
+        let (mut members, mut batches) = (Vec::new(), Vec::new());
+        for name in ["ann", "bob", "cy", "di", "ed"] {
+            members.push(Consumer::new(name));
+            for turn in 0..4 * members.len() {
+                let (start, count) = (broker.log.records.len(), members.len());
+                members[turn % count].beat(&mut broker);
+                batches.push(start..broker.log.records.len());
+            }
+        }
+        batches.retain(|batch| !batch.is_empty());
+        (broker, members, batches)
+    };
+    for lost in story().2 {
+        let (mut broker, mut members, _) = story();
+        broker.log.records.drain(lost.clone());
+        broker.move_coordinator();
+        for turn in 0..5 * members.len() {
+            members[turn % 5].beat(&mut broker);
+        }
+        let mut owned = Vec::from_iter(members.iter().flat_map(Consumer::indexes));
+        owned.sort();
+        assert_eq!(owned, Vec::from_iter(0..9), "without records {lost:?}");
+    }
+}

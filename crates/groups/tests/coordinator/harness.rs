@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_groups::{
-    Assignor, Context, GroupRecord, GroupSettings, Journal, Moment, Response, Shard,
+    Assignor, Context, Event, GroupRecord, GroupSettings, Journal, Moment, Response, Shard,
 };
 use highwater_metadata::{Change, Image, Record, Topic};
 use highwater_protocol::messages::describe_groups_response::DescribedGroup;
@@ -53,6 +53,7 @@ pub struct Ticket {
 pub struct Broker {
     pub shard: Shard<Ticket>,
     pub settings: GroupSettings,
+    pub assignment_interval: Duration,
     pub log: Log,
     pub image: Image,
     /// Requests use this version, or their newest if that is lower.
@@ -92,6 +93,7 @@ impl Broker {
         let mut broker = Self {
             shard: Shard::new(settings.clone()),
             settings,
+            assignment_interval: Duration::ZERO,
             log: Log::default(),
             image: Image::default(),
             version: i16::MAX,
@@ -142,8 +144,18 @@ impl Broker {
         self.shard.forget_deleted_topics(moment, &mut self.log);
     }
 
+    pub fn is_brief(&self, event: Event<'_>) -> bool {
+        let moment = Moment {
+            now: self.now,
+            wall_clock_ms: self.wall_clock_ms,
+            image: &self.image,
+        };
+        self.shard.is_brief(event, moment)
+    }
+
     pub fn move_coordinator(&mut self) {
-        self.shard = Shard::new(self.settings.clone());
+        self.shard =
+            Shard::new(self.settings.clone()).with_assignment_interval(self.assignment_interval);
         self.log
             .times
             .resize(self.log.records.len(), self.wall_clock_ms);

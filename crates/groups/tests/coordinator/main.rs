@@ -7,6 +7,7 @@ mod compacted;
 mod consumer;
 mod consumer_groups;
 mod cooperative;
+mod crowds;
 mod deletion;
 mod embedded;
 mod harness;

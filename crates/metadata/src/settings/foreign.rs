@@ -84,7 +84,6 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "delete.records.purgatory.purge.interval.requests",
     "early.start.listeners",
     "fetch.purgatory.purge.interval.requests",
-    "group.consumer.assignment.interval.ms",
     "group.consumer.assignor.offload.enable",
     "group.consumer.max.assignment.interval.ms",
     "group.consumer.max.heartbeat.interval.ms",

@@ -287,6 +287,9 @@ catalogue! {
     CONSUMER_HEARTBEAT_INTERVAL: Duration = "group.consumer.heartbeat.interval.ms", Int(1),
         "How often a member of such a group is told to send a heartbeat."
         .default("5000");
+    CONSUMER_ASSIGNMENT_INTERVAL: Duration = "group.consumer.assignment.interval.ms", Int(0),
+        "The least time between two assignments of such a group. Its first member does not wait."
+        .default("1000");
     CONSUMER_GROUP_SIZE_MAX: usize = "group.consumer.max.size", Int(1),
         "The most members in such a group."
         .default(INT_MAX);

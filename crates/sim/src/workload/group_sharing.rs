@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_protocol::messages::ConsumerGroupHeartbeatRequest;
 use highwater_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use highwater_protocol::messages::{ConsumerGroupHeartbeatRequest, TopicName};
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, TopicId, text};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -91,6 +91,9 @@ impl Actor {
                     coordinator = self.find_coordinator(group).await.ok();
                     continue;
                 };
+                if self.chance.one_in(10) {
+                    member.request.subscribed_topic_names = Some(self.some_topic());
+                }
                 match self.beat(broker, &mut member, &claims).await {
                     Ok(()) => {}
                     Err(ClientError::Refused(
@@ -112,13 +115,17 @@ impl Actor {
         }
     }
 
+    fn some_topic(&mut self) -> Vec<TopicName> {
+        let name = self.cluster.topic_name(self.chance.pick(&self.partitions));
+        vec![text(&name).into()]
+    }
+
     fn new_sharer(&mut self, group: &'static str, id: String) -> Sharer {
-        let one = self.cluster.topic_name(self.chance.pick(&self.partitions));
         let request = ConsumerGroupHeartbeatRequest::default()
             .with_group_id(text(group).into())
             .with_member_id(text(&id))
             .with_rebalance_timeout_ms(REBALANCE_TIMEOUT.as_millis() as i32)
-            .with_subscribed_topic_names(Some(vec![text(&one).into()]))
+            .with_subscribed_topic_names(Some(self.some_topic()))
             .with_subscribed_topic_regex(self.chance.pick(&[None, Some("[^_].*")]).map(text))
             .with_server_assignor(self.chance.pick(&[None, None, Some("range")]).map(text));
         Sharer {

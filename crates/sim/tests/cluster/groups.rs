@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use highwater_groups::partition_for;
 use highwater_metadata::OFFSETS_TOPIC;
 use highwater_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use highwater_protocol::messages::offset_commit_request::{
@@ -9,8 +10,8 @@ use highwater_protocol::messages::offset_commit_request::{
 };
 use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use highwater_protocol::messages::*;
-use highwater_protocol::{ErrorCode, KafkaRequest, PartitionId, text};
-use highwater_sim::cluster::{A, B, C, Cluster, Plan};
+use highwater_protocol::{ErrorCode, KafkaRequest, Offset, PartitionId, text};
+use highwater_sim::cluster::{A, B, C, Cluster, Damage, Plan};
 use tokio::time::sleep;
 
 /// The group "shop", which reads the two partitions of "orders".
@@ -23,6 +24,7 @@ struct Shop {
 fn plan() -> Plan {
     Cluster::with_seed(5)
         .set("min.insync.replicas", 2)
+        .set("log.segment.bytes", 1024)
         .set("offsets.retention.minutes", 1)
         .set("offsets.retention.check.interval.ms", 2000)
         .set("group.consumer.session.timeout.ms", 600_000)
@@ -33,6 +35,10 @@ impl Shop {
         let home = cluster
             .create_topic(OFFSETS_TOPIC, &[vec![A, B, C]], &[])
             .await[0];
+        Self::open_in(cluster, home).await
+    }
+
+    async fn open_in(cluster: Cluster, home: PartitionId) -> Self {
         let orders = cluster
             .create_topic("orders", &[vec![A], vec![B]], &[])
             .await[0];
@@ -101,7 +107,17 @@ impl Shop {
         )
     }
 
+    async fn listed(&self) -> Vec<String> {
+        let listed = self.ask(ListGroupsRequest::default(), |response| response.error_code);
+        let groups = listed.await.groups.into_iter();
+        groups.map(|group| group.group_id.to_string()).collect()
+    }
+
     async fn commit(&self, member: &str, epoch: i32, offset: i64) {
+        self.commit_as("shop", member, epoch, offset).await;
+    }
+
+    async fn commit_as(&self, group: &str, member: &str, epoch: i32, offset: i64) {
         let partition = OffsetCommitRequestPartition::default()
             .with_partition_index(1)
             .with_committed_offset(offset);
@@ -109,7 +125,7 @@ impl Shop {
             .with_name(text("orders").into())
             .with_partitions(vec![partition]);
         let request = OffsetCommitRequest::default()
-            .with_group_id(text("shop").into())
+            .with_group_id(text(group).into())
             .with_member_id(text(member))
             .with_generation_id_or_member_epoch(epoch)
             .with_topics(vec![topic]);
@@ -140,6 +156,7 @@ fn a_handover_survives_the_coordinators_death_at_every_step() {
     plan().run(async |cluster| {
         let shop = Shop::open(cluster).await;
         assert_eq!(shop.beat("ann", 0, &[]).await, (2, vec![0, 1]));
+        sleep(Duration::from_secs(1)).await;
         assert_eq!(shop.beat("bob", 0, &[]).await, (3, vec![]));
         shop.replace_coordinator().await;
         assert_eq!(shop.beat("ann", 2, &[0, 1]).await, (2, vec![0]));
@@ -205,5 +222,75 @@ fn a_deleted_group_does_not_return_with_a_new_coordinator() {
         shop.replace_coordinator().await;
         assert_eq!(shop.offset().await, None);
         assert_eq!(shop.beat("ann", 0, &[]).await, (2, vec![0, 1]));
+    });
+}
+
+/// Has "shop" commit 49 last, and "store" live in the other partition, both on A. Then damages an
+/// earlier commit of "shop" on A, and makes A load its groups again while B is stopped.
+async fn shop_that_cannot_load(cluster: &Cluster) -> Shop {
+    let settings = [("min.insync.replicas", "1")];
+    let homes = cluster
+        .create_topic(OFFSETS_TOPIC, &[vec![A, B], vec![A, B]], &settings)
+        .await;
+    let [home, other_home] = ["shop", "store"].map(|id| homes[partition_for(id, 2) as usize]);
+    assert_ne!(home, other_home);
+    let shop = Shop::open_in(cluster.clone(), home).await;
+    for offset in 0..50 {
+        shop.commit("", -1, offset).await;
+    }
+    shop.commit_as("store", "", -1, 7).await;
+    sleep(Duration::from_secs(6)).await;
+    // Only what the checker has seen to be committed can be damaged.
+    let (mut client, epoch) = (cluster.client(), cluster.state(home).leader_epoch);
+    client.fetch(A, home, epoch, Offset(49)).await.unwrap();
+
+    cluster.stop(B).await;
+    cluster.stop(A).await;
+    assert!(cluster.damage(A, home, Offset(20), Damage::FlipBit));
+    cluster.start(A);
+    shop
+}
+
+#[test]
+fn a_damaged_batch_holds_up_only_its_own_partitions_groups_and_only_until_it_is_repaired() {
+    plan().run(async |cluster| {
+        let shop = shop_that_cannot_load(&cluster).await;
+        assert_eq!(shop.listed().await, ["store"]);
+        let advice = format!("give-up {OFFSETS_TOPIC} --partition {}", shop.home.index);
+        assert!(cluster.world().has_logged(&advice, Duration::ZERO));
+
+        let since = cluster.world().elapsed() + Duration::from_secs(1);
+        sleep(Duration::from_secs(30)).await;
+        assert!(!cluster.world().has_logged(&advice, since));
+        let describe = DescribeGroupsRequest::default().with_groups(vec![text("shop").into()]);
+        let described = cluster.request(A, &describe).await.unwrap();
+        let unavailable = ErrorCode::CoordinatorNotAvailable.code();
+        assert_eq!(described.groups[0].error_code, unavailable);
+
+        cluster.start(B);
+        assert_eq!(shop.offset().await, Some(49));
+    });
+}
+
+#[test]
+fn a_change_of_several_mebibytes_reaches_the_next_coordinator() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster).await;
+        let topics = (0..100).map(|number| text(&format!("{number:030000}")).into());
+        let join = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(text("shop").into())
+            .with_member_id(text("ann"))
+            .with_rebalance_timeout_ms(300_000)
+            .with_subscribed_topic_names(Some(topics.collect()))
+            .with_topic_partitions(Some(Vec::new()));
+        let joined = shop.ask(join, |response| response.error_code).await;
+        assert_eq!(joined.error_code, 0);
+
+        shop.replace_coordinator().await;
+        let describe =
+            ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("shop").into()]);
+        let described = shop.ask(describe, |response| response.groups[0].error_code);
+        let members = &described.await.groups[0].members;
+        assert_eq!(members[0].subscribed_topic_names.len(), 100);
     });
 }

@@ -1,5 +1,6 @@
 //! Routes the requests that a group's coordinator answers.
 
+mod asker;
 mod bounds;
 mod requests;
 
@@ -7,7 +8,8 @@ use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Request, WireError, apis};
 use highwater_rpc::Reply;
 
-use super::{Context, later, now};
+use super::Context;
+use asker::serve;
 
 pub(super) const APIS: &[ApiKey] = &[
     ApiKey::JoinGroup,
@@ -26,18 +28,18 @@ pub(super) const APIS: &[ApiKey] = &[
 
 pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<Reply, WireError> {
     match api {
-        ApiKey::JoinGroup => later(context, request, requests::join),
-        ApiKey::SyncGroup => later(context, request, requests::sync),
-        ApiKey::Heartbeat => now(context, request, requests::heartbeat),
-        ApiKey::LeaveGroup => later(context, request, requests::leave),
-        ApiKey::OffsetCommit => later(context, request, requests::commit),
-        ApiKey::OffsetFetch => later(context, request, requests::fetch_offsets),
-        ApiKey::DescribeGroups => now(context, request, requests::describe),
-        ApiKey::ListGroups => now(context, request, requests::list),
-        ApiKey::DeleteGroups => later(context, request, requests::delete),
-        ApiKey::OffsetDelete => later(context, request, requests::delete_offsets),
-        ApiKey::ConsumerGroupHeartbeat => later(context, request, requests::consumer_heartbeat),
-        ApiKey::ConsumerGroupDescribe => now(context, request, requests::describe_consumers),
+        ApiKey::JoinGroup => serve(context, request, requests::join),
+        ApiKey::SyncGroup => serve(context, request, requests::sync),
+        ApiKey::Heartbeat => serve(context, request, requests::heartbeat),
+        ApiKey::LeaveGroup => serve(context, request, requests::leave),
+        ApiKey::OffsetCommit => serve(context, request, requests::commit),
+        ApiKey::OffsetFetch => serve(context, request, requests::fetch_offsets),
+        ApiKey::DescribeGroups => serve(context, request, requests::describe),
+        ApiKey::ListGroups => serve(context, request, requests::list),
+        ApiKey::DeleteGroups => serve(context, request, requests::delete),
+        ApiKey::OffsetDelete => serve(context, request, requests::delete_offsets),
+        ApiKey::ConsumerGroupHeartbeat => serve(context, request, requests::consumer_heartbeat),
+        ApiKey::ConsumerGroupDescribe => serve(context, request, requests::describe_consumers),
         _ => Err(apis::not_served(&context.header)),
     }
 }

@@ -1,0 +1,176 @@
+//! Takes a request's steps in its group's shard, and holds each answer back until what it
+//! reveals is committed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use highwater_groups::{Event, Journal, Moment, Response};
+use highwater_protocol::messages::GroupId;
+use highwater_protocol::{ErrorCode, Request, WireError};
+use highwater_rpc::{Answer, Reply};
+use tokio::sync::oneshot;
+
+use crate::api::Context;
+use crate::api::bounds::{self, Bounded};
+use crate::coordinator::{Groups, Led};
+
+/// A larger request is decoded and handled on a compute thread.
+const SMALL_REQUEST_BYTES_MAX: usize = 64 << 10;
+
+/// One step on behalf of a request.
+pub(super) trait Step<T>:
+    FnOnce(&mut Groups, &highwater_groups::Context<'_>, &mut dyn Journal) -> T + Send + 'static
+{
+}
+
+impl<T, F> Step<T> for F where
+    F: FnOnce(&mut Groups, &highwater_groups::Context<'_>, &mut dyn Journal) -> T + Send + 'static
+{
+}
+
+/// One request's way to the shards.
+pub(super) struct Asker {
+    pub context: Context,
+    is_large: bool,
+    /// The response may then be large too.
+    took_long: AtomicBool,
+}
+
+/// Decodes, answers and encodes, each away from the connection's thread if it is long work.
+pub(super) fn serve<R, F>(
+    context: Context,
+    request: Request,
+    answer: fn(Arc<Asker>, Arc<R>) -> F,
+) -> Result<Reply, WireError>
+where
+    R: Bounded + Send + Sync + 'static,
+    R::Response: Send,
+    F: Future<Output = R::Response> + Send + 'static,
+{
+    let is_large = request.size() > SMALL_REQUEST_BYTES_MAX;
+    let asker = Arc::new(Asker {
+        context,
+        is_large,
+        took_long: AtomicBool::new(is_large),
+    });
+    Ok(Reply::Later(Box::pin(async move {
+        let request = match asker.code(|| bounds::decode(request)).await {
+            Ok(request) => Arc::new(request),
+            Err(error) => return Answer::Fail(error),
+        };
+        let (header, response) = (asker.context.header, answer(asker.clone(), request).await);
+        let encoded = asker.code(move || header.encode_response(&response)).await;
+        encoded.map_or_else(Answer::Fail, Answer::Send)
+    })))
+}
+
+impl Asker {
+    pub fn version(&self) -> i16 {
+        self.context.version()
+    }
+
+    async fn code<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        if !self.took_long.load(Ordering::Relaxed) {
+            return work();
+        }
+        let node = &self.context.node;
+        node.host.compute(&node.coordinator.coding, work).await
+    }
+
+    pub fn shard(&self, group_id: &str) -> Result<Arc<Led>, ErrorCode> {
+        let Context { node, view, .. } = &self.context;
+        node.coordinator.shard_of(&view.image, group_id)
+    }
+
+    fn in_context<T, S: Step<T>>(
+        self: &Arc<Self>,
+        step: S,
+    ) -> impl crate::coordinator::Step<T> + use<T, S> {
+        let asker = self.clone();
+        move |groups: &mut Groups, moment: Moment<'_>, journal: &mut dyn Journal| {
+            let context = highwater_groups::Context {
+                now: moment.now,
+                wall_clock_ms: moment.wall_clock_ms,
+                random: asker.context.node.host.random(),
+                version: asker.version(),
+                client_id: &asker.context.client_id,
+                client_host: &asker.context.client_host,
+                image: moment.image,
+            };
+            step(groups, &context, journal)
+        }
+    }
+
+    /// Takes one of the steps of a request that asks about many groups.
+    pub async fn step_in<T: Send + 'static>(
+        self: &Arc<Self>,
+        shard: &Arc<Led>,
+        event: Event<'_>,
+        step: impl Step<T>,
+    ) -> Result<T, ErrorCode> {
+        let stepped = shard.step(&self.context.node, event, self.in_context(step));
+        let stepped = stepped.await?;
+        self.took_long.fetch_or(stepped.was_long, Ordering::Relaxed);
+        Ok(stepped.outcome)
+    }
+
+    /// The same, for a step that needs no more of the request than a group's id.
+    pub async fn step_for<T: Send + 'static>(
+        self: &Arc<Self>,
+        id: &GroupId,
+        step: fn(&mut Groups, &highwater_groups::Context<'_>, &str, &mut dyn Journal) -> T,
+    ) -> Result<(Arc<Led>, T), ErrorCode> {
+        let (shard, group_id) = (self.shard(id)?, id.clone());
+        let outcome = self.step_in(
+            &shard,
+            Event::WholeGroup(id),
+            move |groups, context, journal| step(groups, context, &group_id, journal),
+        );
+        let outcome = outcome.await?;
+        Ok((shard, outcome))
+    }
+
+    /// Takes the one step that handles a whole request.
+    pub async fn step<T: Send + 'static>(
+        self: &Arc<Self>,
+        event: Event<'_>,
+        step: impl Step<T>,
+    ) -> Result<(Arc<Led>, T), ErrorCode> {
+        let shard = self.shard(event.group_id().unwrap_or_default())?;
+        let outcome = if self.is_large {
+            let stepped = shard.long_step(&self.context.node, event, self.in_context(step));
+            stepped.await?.outcome
+        } else {
+            self.step_in(&shard, event, step).await?
+        };
+        Ok((shard, outcome))
+    }
+
+    /// Takes a step that answers at once, and waits until its answer may be given.
+    pub async fn durably<T: Send + 'static>(
+        self: &Arc<Self>,
+        event: Event<'_>,
+        step: impl Step<T>,
+    ) -> Result<T, ErrorCode> {
+        let (shard, answer) = self.step(event, step).await?;
+        shard.committed().await.map(|()| answer)
+    }
+
+    /// Takes a step that sends its `answer` when the rest of the group is ready.
+    pub async fn with_the_group(
+        self: &Arc<Self>,
+        event: Event<'_>,
+        answer: oneshot::Receiver<Response>,
+        step: impl Step<()>,
+    ) -> Result<Response, ErrorCode> {
+        let (shard, ()) = self.step(event, step).await?;
+        let answer = answer.await.map_err(|_| ErrorCode::NotCoordinator)?;
+        if let Response::Join(joined) = &answer {
+            // The leader is sent every subscription, whoever's step ended the wait.
+            let bytes = joined.members.iter().map(|member| member.metadata.len());
+            let is_large = bytes.sum::<usize>() > SMALL_REQUEST_BYTES_MAX;
+            self.took_long.fetch_or(is_large, Ordering::Relaxed);
+        }
+        shard.committed().await.map(|()| answer)
+    }
+}

@@ -1,0 +1,159 @@
+//! Reads a shard from its log.
+//!
+//! A damaged batch is waited for, since going past it would silently take groups back to older
+//! offsets. What passes its checksum and still makes no sense will never read better, so it is
+//! skipped, and the log says so.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use highwater_host::CpuShare;
+use highwater_protocol::batch::{Batch, INFLATED_BYTES_MAX, batches};
+use highwater_protocol::{ErrorCode, Offset};
+use highwater_storage::Read;
+use tokio::time::{Instant, sleep};
+use tracing::{error, info, warn};
+
+use super::Groups;
+use super::journal::ShardLog;
+use crate::node::Node;
+use crate::partition::Partition;
+
+const BYTES_PER_READ: usize = 1 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const BLOCKED_LOG_INTERVAL: Duration = Duration::from_secs(60);
+const SKIPS_LOGGED_MAX: usize = 10;
+
+/// Goes on until the whole log is read. `set_blocked` hears whether a failed read holds it up.
+pub(super) async fn load(
+    node: &Node,
+    log: &ShardLog,
+    share: &CpuShare,
+    set_blocked: impl Fn(bool),
+) -> Groups {
+    let partition = &log.partition;
+    let mut replay = Replay {
+        partition: partition.clone(),
+        groups: node.coordinator.new_shard(),
+        skips: 0,
+    };
+    let (mut next, mut quiet_until) = (Offset(0), None);
+    loop {
+        match read(node, log, next).await {
+            Ok(None) => break,
+            Ok(Some((buffers, end))) => {
+                set_blocked(false);
+                next = end;
+                replay = node.host.compute(share, move || replay.of(&buffers)).await;
+            }
+            Err(error) => {
+                let is_blocked = error == ErrorCode::KafkaStorageError;
+                set_blocked(is_blocked);
+                if is_blocked && quiet_until <= Some(Instant::now()) {
+                    quiet_until = Some(Instant::now() + BLOCKED_LOG_INTERVAL);
+                    explain_block(partition, next);
+                }
+                sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+    if quiet_until.is_some() {
+        info!("{partition}: the log can be read again, and its groups are loaded");
+    }
+    if next == Offset(0) {
+        return replay.finish();
+    }
+    node.host.compute(share, move || replay.finish()).await
+}
+
+/// The next batches and the offset after them, or `None` at the end of the log.
+async fn read(
+    node: &Node,
+    log: &ShardLog,
+    from: Offset,
+) -> Result<Option<(Vec<Bytes>, Offset)>, ErrorCode> {
+    while let Some(read) = log.partition.read_own(log.epoch, from, BYTES_PER_READ)? {
+        let read = match read {
+            Read::Ready(read) => Some(read),
+            Read::Cold(read) => {
+                let read = log.partition.read_disk(&node.host, move || read.run());
+                read.await?
+            }
+        };
+        if let Some(read) = read {
+            return Ok(Some((read.buffers.into_iter().collect(), read.next)));
+        }
+    }
+    Ok(None)
+}
+
+fn explain_block(partition: &Partition, offset: Offset) {
+    error!(
+        "{partition}: its groups cannot be loaded, because the batch at offset {offset} cannot be \
+         read. Until it is repaired they are unavailable, and ListGroups leaves them out. If no \
+         replica has a sound copy, run `highwater give-up {} --partition {}`.",
+        partition.topic, partition.id.index
+    );
+}
+
+struct Replay {
+    partition: Arc<Partition>,
+    groups: Groups,
+    skips: usize,
+}
+
+impl Replay {
+    fn of(mut self, buffers: &[Bytes]) -> Self {
+        for batch in buffers.iter().flat_map(|buffer| batches(buffer)) {
+            match batch {
+                Ok(batch) => self.batch(batch),
+                Err(error) => self.skip("the rest of a read", error),
+            }
+        }
+        self
+    }
+
+    fn batch(&mut self, batch: Batch<'_>) {
+        let base = batch.header.base_offset;
+        let records = match batch.records(INFLATED_BYTES_MAX) {
+            Ok(records) => records,
+            Err(error) => return self.skip(format_args!("the batch at offset {base}"), error),
+        };
+        for record in records.iter() {
+            let record = match record {
+                Ok(record) => record,
+                Err(error) => {
+                    return self.skip(format_args!("the end of the batch at offset {base}"), error);
+                }
+            };
+            let key = record.key.unwrap_or_default();
+            if let Err(error) = self.groups.replay(key, record.value, record.timestamp) {
+                self.skip(
+                    format_args!("the record at offset {}", record.offset),
+                    error,
+                );
+            }
+        }
+    }
+
+    fn skip(&mut self, what: impl Display, cause: impl Display) {
+        self.skips += 1;
+        if self.skips <= SKIPS_LOGGED_MAX {
+            warn!("{}: skipping {what}: {cause}", self.partition);
+        }
+    }
+
+    fn finish(mut self) -> Groups {
+        if self.skips > 0 {
+            error!(
+                "{}: skipped {} records or batches that make no sense, so groups may have lost \
+                 offsets or members",
+                self.partition, self.skips
+            );
+        }
+        self.groups.loaded(highwater_host::now());
+        self.groups
+    }
+}
