@@ -16,7 +16,8 @@ pub trait Network: Send + Sync {
     fn bind<'a>(&'a self, host: &'a str, port: u16)
     -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
 
-    /// Resolves `host` anew and connects. It may never return, so callers set a timeout.
+    /// Resolves `host` anew, unless the name server is slow, and connects. It may never
+    /// return, so callers set a timeout.
     fn connect<'a>(
         &'a self,
         host: &'a str,

@@ -1,6 +1,7 @@
 //! The host of a real process.
 
 mod disk;
+mod names;
 mod network;
 
 use std::io;
@@ -15,7 +16,6 @@ use crate::{BoxFuture, Host, Lane, Scheduler};
 
 const DATA_BLOCKING_THREADS: usize = 16;
 
-/// Name lookups share these with Raft's disk, and can hang for seconds each.
 const CONTROL_BLOCKING_THREADS: usize = 32;
 
 /// The lanes' threads get about three times the CPU time of a thread that is this nice.

@@ -1,15 +1,21 @@
 //! The operating system's TCP.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::sleep;
 
+use super::names::SYSTEM_NAMES;
 use crate::{BoxFuture, Listener, Network, Stream};
 
 const BACKLOG: i32 = 1024;
+
+/// How long one of a name's addresses is tried alone. Probes allow only 200 ms in all.
+const HEAD_START: Duration = Duration::from_millis(40);
 
 /// Frees the connections of peers that vanished without a word.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
@@ -23,7 +29,8 @@ impl Network for Tcp {
         port: u16,
     ) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
         Box::pin(async move {
-            let listener = if host.is_empty() {
+            // As in Java, the IPv4 wildcard stands for both families.
+            let listener = if matches!(host, "" | "0.0.0.0") {
                 match listen((Ipv6Addr::UNSPECIFIED, port).into()) {
                     Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
                         listen((Ipv4Addr::UNSPECIFIED, port).into())?
@@ -32,10 +39,9 @@ impl Network for Tcp {
                 }
             } else {
                 // Java prefers IPv4, so that is where its clients look for a name.
-                let address = lookup_host((host, port))
-                    .await?
-                    .min_by_key(SocketAddr::is_ipv6);
-                listen(address.ok_or(io::ErrorKind::AddrNotAvailable)?)?
+                let addresses = SYSTEM_NAMES.addresses(host).await?;
+                let address = addresses.into_iter().min_by_key(IpAddr::is_ipv6);
+                listen((address.ok_or(io::ErrorKind::AddrNotAvailable)?, port).into())?
             };
             let port = listener.local_addr()?.port();
             Ok(Box::new(Bound { listener, port }) as Box<dyn Listener>)
@@ -47,7 +53,39 @@ impl Network for Tcp {
         host: &'a str,
         port: u16,
     ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        Box::pin(async move { Ok(tuned(TcpStream::connect((host, port)).await?)) })
+        Box::pin(async move {
+            let addresses = SYSTEM_NAMES.addresses(host).await?;
+            let connect = |address| TcpStream::connect(SocketAddr::new(address, port));
+            Ok(tuned(first_to_connect(addresses, connect).await?))
+        })
+    }
+}
+
+/// Starts on the next address when one fails or is slow, as RFC 8305 has it.
+async fn first_to_connect<T, F: Future<Output = io::Result<T>>>(
+    mut addresses: Vec<IpAddr>,
+    connect: impl Fn(IpAddr) -> F,
+) -> io::Result<T> {
+    // A whole family may be out of reach, so the other one comes second.
+    let is_other_family = |address: &IpAddr| address.is_ipv6() != addresses[0].is_ipv6();
+    if let Some(other) = addresses.iter().position(is_other_family) {
+        addresses[1..=other].rotate_right(1);
+    }
+
+    let mut untried = addresses.into_iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut last_error = io::ErrorKind::AddrNotAvailable.into();
+    loop {
+        attempts.extend(untried.next().map(&connect));
+        tokio::select! {
+            biased;
+            attempt = attempts.next() => match attempt {
+                Some(Ok(stream)) => return Ok(stream),
+                Some(Err(error)) => last_error = error,
+                None => return Err(last_error),
+            },
+            () = sleep(HEAD_START), if untried.len() > 0 => {}
+        }
     }
 }
 
@@ -88,5 +126,42 @@ impl Listener for Bound {
 
     fn port(&self) -> u16 {
         self.port
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::future::{pending, ready};
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn addresses() -> Vec<IpAddr> {
+        let written = ["::1", "::2", "::3", "127.0.0.1"];
+        written.map(|address| address.parse().unwrap()).into()
+    }
+
+    #[tokio::test]
+    async fn an_address_that_drops_packets_gives_way_to_the_other_family() {
+        let tried = Cell::new(0);
+        let connect = async |address: IpAddr| {
+            tried.set(tried.get() + 1);
+            if address.is_ipv6() {
+                pending::<()>().await;
+            }
+            Ok(address)
+        };
+        let connected = first_to_connect(addresses(), connect).await.unwrap();
+        assert_eq!((connected, tried.get()), (Ipv4Addr::LOCALHOST.into(), 2));
+    }
+
+    #[tokio::test]
+    async fn refusals_are_reported_without_a_wait() {
+        let refuse = |_| ready(Err::<(), _>(io::ErrorKind::ConnectionRefused.into()));
+        let outcome = first_to_connect(addresses(), refuse).now_or_never();
+        let error = outcome.unwrap().unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
     }
 }
