@@ -82,26 +82,26 @@ impl ControllerLink {
         }
     }
 
-    /// Makes one call on behalf of a client.
+    /// Asks a question on behalf of a client. A change goes through [`super::make_change`].
     pub async fn ask<C: ControlCall>(
         &self,
         call: &C,
         deadline: Instant,
     ) -> Result<C::Output, Refusal> {
-        let timed_out = |_| {
-            let message =
-                "No active controller answered in time. The request may still take effect.";
-            Err(Refusal::new(ErrorCode::RequestTimedOut, message))
-        };
         timeout_at(deadline, self.channel().call(call, DECISION_TIMEOUT))
             .await
-            .unwrap_or_else(timed_out)
+            .unwrap_or_else(|_| Err(timed_out()))
     }
 
     fn voter_after(&self, id: NodeId) -> NodeId {
         let later = self.voters.keys().find(|&&voter| voter > id);
         later.or(self.voters.keys().next()).copied().unwrap_or(id)
     }
+}
+
+pub(super) fn timed_out() -> Refusal {
+    let message = "No active controller answered in time. The request may still take effect.";
+    Refusal::new(ErrorCode::RequestTimedOut, message)
 }
 
 /// One caller's connection to whichever controller is active.

@@ -1,6 +1,8 @@
 //! Everything that a broker says to the controller, each on a connection of its own so
 //! that none waits behind another.
 
+mod changes;
+mod effects;
 mod link;
 mod membership;
 mod metadata;
@@ -8,6 +10,8 @@ mod producer_ids;
 mod proposals;
 mod topics;
 
+pub(crate) use changes::make_change;
+pub(crate) use effects::Effects;
 pub(crate) use link::ControllerLink;
 pub(crate) use membership::{Membership, keep_membership};
 pub(crate) use metadata::receive_metadata;

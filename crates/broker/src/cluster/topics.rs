@@ -10,11 +10,14 @@ use highwater_protocol::{ErrorCode, TopicId};
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::link::DECISION_TIMEOUT;
+use super::make_change;
 use crate::node::Node;
 
 /// A client whose topic finds no room here asks again.
 const WANTED_MAX: usize = 1000;
+
+/// After this a creation is left to the client's next request.
+const CREATION_TIMEOUT: Duration = Duration::from_secs(60);
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -26,26 +29,20 @@ pub(crate) fn want_topic(node: &Node, name: &str) {
 }
 
 pub(crate) async fn create_wanted_topics(node: Arc<Node>) {
-    let mut channel = node.controller.channel();
     let mut quiet_until = Instant::now();
     loop {
-        let names = node.wanted_topics.take().await.into_iter();
+        let names = Vec::from_iter(node.wanted_topics.take().await);
         let call = CreateTopics {
-            topics: names.map(|name| new_topic(&node, name)).collect(),
+            topics: (names.iter().map(|name| new_topic(&node, name.clone()))).collect(),
             validate_only: false,
         };
-        let Ok(decided) = channel.call(&call, DECISION_TIMEOUT).await else {
-            continue;
-        };
-        for (topic, result) in call.topics.iter().zip(decided.results) {
+        let (results, _) = make_change(&node, call, Instant::now() + CREATION_TIMEOUT).await;
+        for (name, result) in names.iter().zip(results) {
             if let Err(refusal) = result
                 && !refusal.is(ErrorCode::TopicAlreadyExists)
                 && Instant::now() >= quiet_until
             {
-                warn!(
-                    "cannot create topic {} automatically: {refusal}",
-                    topic.name
-                );
+                warn!("cannot create topic {name} automatically: {refusal}");
                 quiet_until = Instant::now() + WARNING_INTERVAL;
             }
         }

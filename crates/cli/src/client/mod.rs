@@ -154,7 +154,9 @@ impl Client {
         limit: Duration,
     ) -> Result<R::Response> {
         let mut link = self.take_link().await?;
-        let response = link.ask(request, limit).await?;
+        link.send(request)?;
+        let response = link.receive::<R>(limit).await;
+        let response = response.context("no answer came, and the change may still take effect")?;
         self.link = Some(link);
         Ok(response)
     }
@@ -166,7 +168,13 @@ impl Client {
         }
         let deadline = Instant::now() + OUTAGE_MAX;
         loop {
-            match self.ask_once(request, ANSWER_TIMEOUT).await {
+            let attempt = async {
+                let mut link = self.take_link().await?;
+                let response = link.ask(request, ANSWER_TIMEOUT).await?;
+                self.link = Some(link);
+                Ok(response)
+            };
+            match attempt.await {
                 Err(_) if Instant::now() < deadline => sleep(BACKOFF).await,
                 outcome => return outcome,
             }

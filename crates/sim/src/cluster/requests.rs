@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use highwater_protocol::batch::{BatchBuilder, Producer};
+use highwater_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use highwater_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -137,10 +138,27 @@ pub fn create_topic(
         .with_topics(vec![topic])
 }
 
+pub fn create_partitions(topic: &str, count: i32) -> CreatePartitionsRequest {
+    let more = CreatePartitionsTopic::default()
+        .with_name(text(topic).into())
+        .with_count(count)
+        .with_assignments(None);
+    CreatePartitionsRequest::default()
+        .with_timeout_ms(ADMIN_TIMEOUT_MS)
+        .with_topics(vec![more])
+}
+
 pub fn delete_topic(topic: TopicId) -> DeleteTopicsRequest {
     let topic = DeleteTopicState::default()
         .with_name(None)
         .with_topic_id(topic.0);
+    DeleteTopicsRequest::default()
+        .with_timeout_ms(ADMIN_TIMEOUT_MS)
+        .with_topics(vec![topic])
+}
+
+pub fn delete_topic_named(name: &str) -> DeleteTopicsRequest {
+    let topic = DeleteTopicState::default().with_name(Some(text(name).into()));
     DeleteTopicsRequest::default()
         .with_timeout_ms(ADMIN_TIMEOUT_MS)
         .with_topics(vec![topic])

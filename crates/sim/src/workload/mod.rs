@@ -129,6 +129,9 @@ impl Workload {
         if chance.one_in(2) {
             writers.push(host.spawn(actor(chance.pick(&[400, 1500])).operate()));
         }
+        if chance.one_in(3) {
+            writers.push(host.spawn(actor(2000).administer_through_lost_replies()));
+        }
         for broker in cluster.brokers() {
             readers.push(host.spawn(actor(200).consume(broker, !chance.one_in(3))));
         }

@@ -43,7 +43,7 @@ pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> De
                     .with_topic_id(id.0)
                     .with_name(Some(text(&name).into()));
             }
-            Err(refusal) => refusal,
+            Err(refusal) => in_clients_terms(refusal, &topic),
         };
         let is_unspeakable = refusal.is(ErrorCode::TopicDeletionDisabled)
             && context.version() < FIRST_VERSION_WITH_DISABLED_ERROR;
@@ -59,6 +59,17 @@ pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> De
             .with_error_message(refusal.message())
     });
     DeleteTopicsResponse::default().with_responses(answers.collect())
+}
+
+/// The controller is always asked by id.
+fn in_clients_terms(refusal: Refusal, topic: &DeleteTopicState) -> Refusal {
+    match &topic.name {
+        Some(name) if refusal.is(ErrorCode::UnknownTopicId) => Refusal::new(
+            ErrorCode::UnknownTopicOrPartition,
+            format!("There is no topic {:?}.", name.as_str()),
+        ),
+        _ => refusal,
+    }
 }
 
 /// A topic that is given once by name and once by id is a repeat too, and gets one answer.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use highwater_metadata::Version;
-use highwater_metadata::control::{ControlCall, Decided};
 use highwater_protocol::{Refusal, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::Context;
+use crate::cluster::{Effects, make_change};
 
 /// For a request that sets no timeout of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,28 +20,19 @@ pub(super) fn deadline(timeout_ms: i32) -> Instant {
 
 /// Sends the items that are not refused yet, and returns a result for every item. By
 /// then this broker's own metadata shows the change.
-pub(super) async fn decide<I, T, C>(
+pub(super) async fn decide<C: Effects>(
     context: &Context,
-    items: Vec<Result<I, Refusal>>,
-    call: impl FnOnce(Vec<I>) -> C,
+    items: Vec<Result<C::Item, Refusal>>,
+    call: impl FnOnce(Vec<C::Item>) -> C,
     deadline: Instant,
-) -> Vec<Result<T, Refusal>>
-where
-    C: ControlCall<Output = Decided<T>>,
-{
+) -> Vec<Result<C::Done, Refusal>> {
     let mut sent = Vec::new();
     let checked: Vec<_> = items
         .into_iter()
         .map(|item| item.map(|item| sent.push(item)))
         .collect();
-    let count = sent.len();
-    let results = match context.node.controller.ask(&call(sent), deadline).await {
-        Ok(Decided { version, results }) => {
-            catch_up(context, version, deadline).await;
-            results
-        }
-        Err(refusal) => (0..count).map(|_| Err(refusal.clone())).collect(),
-    };
+    let (results, version) = make_change(&context.node, call(sent), deadline).await;
+    catch_up(context, version, deadline).await;
     let mut results = results.into_iter();
     checked
         .into_iter()

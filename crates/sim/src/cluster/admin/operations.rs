@@ -14,7 +14,7 @@ const TIMEOUT_MS: i32 = 3000;
 
 impl Cluster {
     /// Without a target, it is a cancellation.
-    pub(crate) fn reassignment(
+    pub fn reassignment(
         &self,
         partition: PartitionId,
         target: Option<&[NodeId]>,
