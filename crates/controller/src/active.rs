@@ -1,6 +1,6 @@
 //! The one task that decides, proposes, awaits the commit and replies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -153,17 +153,21 @@ impl Core {
         let _search = self.host.spawn(probe::find_the_silent(self.clone(), now()));
 
         let mut last_turn = now();
+        let mut waiting = VecDeque::new();
         loop {
-            let mut batch = Vec::new();
-            tokio::select! {
-                biased;
-                _ = jobs.recv_many(&mut batch, JOBS_MAX) => {}
-                _ = timeout(TICK, self.bell.notified()) => {}
+            if waiting.is_empty() {
+                let mut batch = Vec::new();
+                tokio::select! {
+                    biased;
+                    _ = jobs.recv_many(&mut batch, JOBS_MAX) => {}
+                    _ = timeout(TICK, self.bell.notified()) => {}
+                }
+                waiting.extend(batch);
             }
             if *self.quorum.leadership().borrow() != term || !self.quorum.has_lease() {
                 return Err(NotLeader);
             }
-            self.take_turn(batch, &mut last_turn).await?;
+            self.take_turn(&mut waiting, &mut last_turn).await?;
         }
     }
 
@@ -192,7 +196,12 @@ impl Core {
         Ok(())
     }
 
-    async fn take_turn(&self, batch: Vec<Job>, last_turn: &mut Instant) -> Result<(), NotLeader> {
+    /// Makes one change. The jobs that follow an election are left waiting for the next.
+    async fn take_turn(
+        &self,
+        waiting: &mut VecDeque<Job>,
+        last_turn: &mut Instant,
+    ) -> Result<(), NotLeader> {
         let mut draft = Draft::new(&self.image(), self.file.clone());
         let replies: Vec<_> = self
             .with_sessions(|sessions| {
@@ -200,11 +209,14 @@ impl Core {
                 if now - before > 2 * TICK {
                     sessions.discount(now - before - TICK, now);
                 }
-                let replies = batch
-                    .into_iter()
-                    .map(|job| job(&mut draft, sessions))
-                    .collect();
                 sessions.reconcile(&mut draft, now);
+                let mut replies = Vec::new();
+                while !draft.has_elected()
+                    && let Some(job) = waiting.pop_front()
+                {
+                    replies.push(job(&mut draft, sessions));
+                }
+                sessions.review_leaders(&mut draft, now);
                 replies
             })
             .map_err(|_| NotLeader)?;

@@ -1,6 +1,6 @@
 //! Registers and unregisters brokers, and changes their states.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use highwater_metadata::control::{Register, Registered};
@@ -123,9 +123,16 @@ fn distrust(draft: &mut Draft, id: NodeId, lost_a_disk: bool) {
     });
 }
 
-/// Changes the states together, so that none of these brokers is elected on the way and
-/// all that leave an ISR at once can enter the ELR.
-pub(crate) fn change_states(draft: &mut Draft, changes: &[(NodeId, BrokerState, &str)]) {
+/// All the damaged replicas of each broker that has news of them.
+pub(crate) type Damage<'a> = BTreeMap<NodeId, &'a BTreeSet<PartitionId>>;
+
+/// Takes in new states and damage together, so that nobody is elected on the way only to
+/// be deposed, and all that leave an ISR at once can enter the ELR.
+pub(crate) fn change_states(
+    draft: &mut Draft,
+    changes: &[(NodeId, BrokerState, &str)],
+    damage: &Damage,
+) {
     for &(id, state, cause) in changes {
         draft.push(Record::BrokerState(id, state));
         let became = match state {
@@ -135,39 +142,51 @@ pub(crate) fn change_states(draft: &mut Draft, changes: &[(NodeId, BrokerState, 
         };
         draft.note(Subject::Cluster, format!("broker {id} {became}: {cause}"));
     }
+    let leaving = (changes.iter())
+        .filter(|(_, state, _)| *state != BrokerState::Active)
+        .map(|&(id, _, cause)| (id, cause));
+    let leaving: Vec<_> = leaving.collect();
+    if !damage.is_empty() {
+        record_damage(draft, damage, &leaving);
+    }
     if !changes.is_empty() {
         let brokers: Vec<_> = changes.iter().map(|&(id, ..)| id).collect();
-        let leaving = changes
-            .iter()
-            .filter(|(_, state, _)| *state != BrokerState::Active);
-        let causes = Causes::of(leaving.map(|&(id, _, cause)| (id, cause)));
-        draft.because(causes, |draft| settle_partitions_of(draft, &brokers));
+        draft.because(Causes::of(leaving), |draft| {
+            settle_partitions_of(draft, &brokers)
+        });
     }
 }
 
-/// Makes the metadata list as damaged exactly these of the broker's replicas.
-pub(crate) fn record_damage(draft: &mut Draft, broker: NodeId, damaged: &BTreeSet<PartitionId>) {
+fn record_damage(draft: &mut Draft, damage: &Damage, leaving: &[(NodeId, &str)]) {
     let image = draft.image().clone();
     for topic in image.topics() {
-        for (id, state) in topic
-            .partitions()
-            .filter(|(_, state)| state.replicas.contains(&broker))
-        {
-            let is_damaged = damaged.contains(&id);
-            if is_damaged != state.damaged.contains(&broker) {
-                let news = if is_damaged {
-                    "is damaged"
-                } else {
-                    "is sound again"
+        for (id, state) in topic.partitions() {
+            let was_damaged = |broker| state.damaged.contains(&broker);
+            let is_damaged = |broker| match damage.get(&broker) {
+                Some(damaged) => damaged.contains(&id),
+                None => was_damaged(broker),
+            };
+            let mut changed = state.replicas.clone();
+            changed.retain(|&broker| is_damaged(broker) != was_damaged(broker));
+            if changed.is_empty() {
+                continue;
+            }
+
+            for &broker in &changed {
+                let news = match is_damaged(broker) {
+                    true => "is damaged",
+                    false => "is sound again",
                 };
                 let subject = Subject::Partition(&topic.name, id.index);
                 draft.note(subject, format!("the replica on broker {broker} {news}"));
-                draft.because(Causes::of([(broker, "its replica is damaged")]), |draft| {
-                    draft.revise(id, |state, rules| {
-                        partition::mark_damage(state, broker, is_damaged, rules)
-                    });
-                });
             }
+            let damaged = changed.iter().map(|&id| (id, "its replica is damaged"));
+            let causes = Causes::of(leaving.iter().copied().chain(damaged));
+            draft.because(causes, |draft| {
+                draft.revise(id, |state, rules| {
+                    partition::mark_damage(state, is_damaged, rules)
+                });
+            });
         }
     }
 }

@@ -18,6 +18,7 @@ pub(crate) struct Draft {
     records: Vec<Record>,
     chronicle: Chronicle,
     causes: Causes,
+    has_elected: bool,
 }
 
 impl Draft {
@@ -28,6 +29,7 @@ impl Draft {
             records: Vec::new(),
             chronicle: Chronicle::after(image.history().totals()),
             causes: Causes::default(),
+            has_elected: false,
         }
     }
 
@@ -60,6 +62,11 @@ impl Draft {
 
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
+    }
+
+    /// Once this holds, whatever could depose a leader waits for the next change.
+    pub fn has_elected(&self) -> bool {
+        self.has_elected
     }
 
     /// The last record holds the change's events, if it has any.
@@ -156,23 +163,26 @@ impl Draft {
     }
 
     fn record_revision(&mut self, id: PartitionId, before: &PartitionState, revision: Revision) {
+        let Some(topic) = self.image.topic(id.topic) else {
+            return;
+        };
+        let min_isr = |state: &PartitionState| self.image.min_isr(topic, state);
         let Revision {
             mut state,
             election,
-        } = reassignment::complete_if_ready(revision);
+        } = reassignment::complete_if_ready(revision, min_isr);
         state.partition_epoch.0 += 1;
         let has_left = |id| !state.replicas.contains(id);
         if state.leader != before.leader || before.replicas.iter().any(has_left) {
             state.leader_epoch.0 += 1;
         }
-        if let Some(topic) = self.image.topic(id.topic) {
-            let min_isr = self.image.min_isr(topic, &state);
-            if let Some(text) = narrate::revision(before, &state, election, min_isr, &self.causes) {
-                let subject = Subject::Partition(&topic.name, id.index);
-                self.chronicle
-                    .note_revision(subject, &text, [before, &state], election);
-            }
+        let text = narrate::revision(before, &state, election, min_isr(&state), &self.causes);
+        if let Some(text) = text {
+            let subject = Subject::Partition(&topic.name, id.index);
+            self.chronicle
+                .note_revision(subject, &text, [before, &state], election);
         }
+        self.has_elected |= election.is_some();
         self.push(Record::Partition {
             id,
             state: Arc::new(state),

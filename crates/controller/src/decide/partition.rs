@@ -143,20 +143,13 @@ fn withdraw_damaged(state: &mut PartitionState, min_isr: usize) {
     }
 }
 
-/// Records whether a broker's replica is damaged.
+/// Records which replicas are damaged.
 pub(super) fn mark_damage(
     before: &PartitionState,
-    broker: NodeId,
-    is_damaged: bool,
+    is_damaged: impl Fn(NodeId) -> bool,
     rules: &Rules,
 ) -> Revision {
-    let damaged = select(before, |id| {
-        if id == broker {
-            is_damaged
-        } else {
-            before.damaged.contains(&id)
-        }
-    });
+    let damaged = select(before, is_damaged);
     settle(
         &PartitionState {
             damaged,

@@ -2,8 +2,9 @@
 //!
 //! New replicas join the assignment at once, and the ISR as any follower does. Only
 //! taking one away can cost records, and there are two ways to:
-//! - A reassignment completes when every replica of its target is in the ISR. They then
-//!   all hold every committed record, and are at least the minimum ISR.
+//! - A reassignment completes when the replicas that it adds are in the ISR, and the
+//!   target has at least the minimum ISR there. Those all hold every committed record.
+//!   One that lowers the replication factor waits for its whole target.
 //! - A replica that was being added is given up only if [`can_spare`] says so.
 //!
 //! Either way the leader epoch rises. That ends the leader's pending proposal and what it
@@ -117,14 +118,25 @@ fn counts_on(state: &PartitionState, replicas: &[NodeId]) -> bool {
 }
 
 /// Completes the reassignment if the revision allows that.
-pub(super) fn complete_if_ready(revision: Revision) -> Revision {
-    let state = &revision.state;
-    let is_in_sync = |id: NodeId| state.isr.contains(&id) && !state.damaged.contains(&id);
-    if !state.is_reassigning() || !state.target().all(is_in_sync) {
+pub(super) fn complete_if_ready(
+    revision: Revision,
+    min_isr: impl Fn(&PartitionState) -> usize,
+) -> Revision {
+    let moving = &revision.state;
+    if !moving.is_reassigning() {
         return revision;
     }
-    let mut state = with_replicas(state, state.target().collect());
-    state.adding.clear();
+    let mut state = with_replicas(moving, moving.target().collect());
+    let added = std::mem::take(&mut state.adding);
+
+    let shrinks = moving.adding.len() < moving.removing.len();
+    let awaited = if shrinks { &state.replicas } else { &added };
+    let is_in_sync = |id: &NodeId| state.isr.contains(id) && !state.damaged.contains(id);
+    let copies = state.replicas.iter().filter(|id| is_in_sync(id)).count();
+    let is_ready = awaited.iter().all(is_in_sync) && copies >= min_isr(&state);
+    if !is_ready {
+        return revision;
+    }
     partition::forget_eligibility(&mut state);
 
     let mut election = revision.election;

@@ -13,6 +13,9 @@ use super::{Draft, Subject, placement};
 /// Kafka's tools ask for the metadata log by this name.
 const RESERVED_NAME: &str = "__cluster_metadata";
 
+/// What file systems allow. A replica's directory is named `TOPIC-N`.
+const DIRECTORY_NAME_BYTES_MAX: usize = 255;
+
 pub(crate) fn create(
     draft: &mut Draft,
     new: &NewTopic,
@@ -71,6 +74,7 @@ pub(crate) fn add_partitions(
         return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
     }
     check_partition_count(draft, added)?;
+    check_directory_names(name, existing + added)?;
 
     let (image, factor) = (draft.image(), topic.partitions[0].target().count());
     let assignment = match &more.assignment {
@@ -156,6 +160,7 @@ fn assignment(draft: &Draft, new: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal
     match &new.layout {
         Layout::Assigned(assignment) => {
             check_partition_count(draft, assignment.len())?;
+            check_directory_names(&new.name, assignment.len())?;
             check_assignment(draft.image(), assignment, assignment[0].len())?;
             Ok(assignment.clone())
         }
@@ -175,6 +180,7 @@ fn assignment(draft: &Draft, new: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal
                 .unwrap_or_else(|| draft.setting(&keys::NUM_PARTITIONS))
                 .max(0) as usize;
             check_partition_count(draft, partitions)?;
+            check_directory_names(&new.name, partitions)?;
             placement::place(
                 draft.image(),
                 partitions,
@@ -204,6 +210,17 @@ fn check_partition_count(draft: &Draft, count: usize) -> Result<(), Refusal> {
     } else {
         Ok(())
     }
+}
+
+fn check_directory_names(topic: &str, partitions: usize) -> Result<(), Refusal> {
+    let last = partitions - 1;
+    if format!("{topic}-{last}").len() <= DIRECTORY_NAME_BYTES_MAX {
+        return Ok(());
+    }
+    let message = format!(
+        "The directory of partition {last} would have a name of over {DIRECTORY_NAME_BYTES_MAX} bytes. Use fewer partitions or a shorter topic name."
+    );
+    Err(Refusal::new(ErrorCode::InvalidPartitions, message))
 }
 
 /// Checks the replicas of partitions that are about to be created.

@@ -211,23 +211,19 @@ impl Sessions {
         }
     }
 
-    /// Brings the brokers' states in line with their sessions, and recovers what it can.
+    /// Brings the brokers' states in line with their sessions. A change begins with this,
+    /// so that none of its elections picks a broker that is known to be going.
     pub fn reconcile(&mut self, draft: &mut Draft, now: Instant) {
-        // Damage comes first, so that a returning broker is not elected in spite of it.
-        for (&id, session) in &mut self.sessions {
-            if let (true, Some(damaged)) = (
-                std::mem::take(&mut session.has_damage_news),
-                &session.damaged,
-            ) {
-                brokers::record_damage(draft, id, damaged);
-            }
-        }
         let image = draft.image();
         let changes: Vec<_> = image
             .brokers()
             .filter_map(|broker| self.change_for(image, broker, now))
             .collect();
-        brokers::change_states(draft, &changes);
+        let damage = self.sessions.iter_mut().filter_map(|(&id, session)| {
+            let has_news = std::mem::take(&mut session.has_damage_news);
+            Some((id, session.damaged.as_ref().filter(|_| has_news)?))
+        });
+        brokers::change_states(draft, &changes, &damage.collect());
         for (id, session) in &mut self.sessions {
             let is_draining = draft
                 .image()
@@ -241,8 +237,16 @@ impl Sessions {
                     .unwrap_or(if is_changed { version.next() } else { version });
             session.drained_at = is_draining.then_some(drained_at);
         }
-        self.replace_cut_off_leaders(draft, now);
-        self.balance_leaders(draft, now);
+    }
+
+    /// Holds the elections that no request and no change of a broker's state calls for.
+    pub fn review_leaders(&mut self, draft: &mut Draft, now: Instant) {
+        if !draft.has_elected() {
+            self.replace_cut_off_leaders(draft, now);
+        }
+        if !draft.has_elected() {
+            self.balance_leaders(draft, now);
+        }
         self.recover(draft, now);
     }
 

@@ -3,16 +3,19 @@
 use highwater_metadata::PartitionState;
 use highwater_protocol::NodeId;
 
-/// One change can elect a broker from outside the ISR and the ELR, and then depose it.
-/// That takes two epochs, and leaves it alone in the ELR.
 pub(super) fn elected(before: &PartitionState, after: &PartitionState) -> Option<NodeId> {
-    let epochs = after.leader_epoch.0 - before.leader_epoch.0;
-    let was_eligible = |id| before.isr.contains(&id) || before.elr.contains(&id);
-    match (after.leader, after.elr.as_slice()) {
-        (Some(leader), _) if epochs > 0 => Some(leader),
-        (None, &[deposed]) if epochs > 1 && !was_eligible(deposed) => Some(deposed),
-        _ => None,
-    }
+    after
+        .leader
+        .filter(|_| after.leader_epoch > before.leader_epoch)
+}
+
+/// Whether one change elected a leader and then deposed it. That spends a leader epoch
+/// which neither the old leader's going, the new one's coming nor a departure explains.
+pub(super) fn has_fleeting_leader(before: &PartitionState, after: &PartitionState) -> bool {
+    let has_departed = |id: &&NodeId| !after.replicas.contains(id);
+    let explained = [before.leader, after.leader].iter().flatten().count()
+        + before.replicas.iter().filter(has_departed).count();
+    after.leader_epoch.0 - before.leader_epoch.0 > explained.max(1) as i32
 }
 
 #[cfg(test)]
@@ -21,29 +24,24 @@ mod tests {
 
     use super::*;
 
-    fn state(epoch: i32, isr: &[i32], elr: &[i32]) -> PartitionState {
+    fn state(epoch: i32, leader: Option<i32>) -> PartitionState {
         PartitionState {
-            leader: isr.first().copied().map(NodeId),
+            leader: leader.map(NodeId),
             leader_epoch: LeaderEpoch(epoch),
-            isr: isr.iter().copied().map(NodeId).collect(),
-            elr: elr.iter().copied().map(NodeId).collect(),
             ..PartitionState::default()
         }
     }
 
     #[test]
-    fn a_leader_that_one_change_elects_and_deposes_was_elected() {
-        let before = state(0, &[1], &[2]);
-        assert_eq!(elected(&before, &state(1, &[3], &[])), Some(NodeId(3)));
-        assert_eq!(elected(&before, &state(2, &[], &[3])), Some(NodeId(3)));
+    fn a_leader_that_one_change_elects_and_deposes_is_noticed() {
+        assert!(has_fleeting_leader(&state(0, Some(1)), &state(2, None)));
+        assert!(has_fleeting_leader(&state(0, None), &state(2, None)));
+        assert!(has_fleeting_leader(&state(0, None), &state(2, Some(3))));
     }
 
     #[test]
-    fn no_other_way_into_the_elr_passes_for_an_election() {
-        let before = state(0, &[1], &[2]);
-        assert_eq!(elected(&before, &state(0, &[1], &[3])), None);
-        assert_eq!(elected(&before, &state(1, &[], &[3])), None);
-        assert_eq!(elected(&before, &state(2, &[], &[2])), None);
-        assert_eq!(elected(&before, &state(2, &[], &[1, 3])), None);
+    fn losing_a_leader_and_electing_another_is_no_fault() {
+        assert!(!has_fleeting_leader(&state(0, Some(1)), &state(1, None)));
+        assert!(!has_fleeting_leader(&state(0, Some(1)), &state(2, Some(3))));
     }
 }

@@ -15,7 +15,7 @@ use highwater_protocol::{LeaderEpoch, NodeId, Offset};
 use super::batch::{StoredBatch, batch_at, end_of};
 use super::cleanup::Cleanup;
 use super::committed::Committed;
-use super::election::elected;
+use super::election::{elected, has_fleeting_leader};
 use super::replica::Replica;
 use super::{Verdict, ensure};
 
@@ -127,6 +127,12 @@ impl Ledger {
                 .is_none_or(|leader| state.isr.contains(&leader)),
             "leader-in-isr",
             "{} is {state:?}",
+            self.name
+        );
+        ensure!(
+            !has_fleeting_leader(&before, state),
+            "elected-leader-outlasts-the-change",
+            "{} went from {before:?} to {state:?}",
             self.name
         );
 

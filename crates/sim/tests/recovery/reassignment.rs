@@ -157,3 +157,15 @@ fn a_broker_that_was_unregistered_while_frozen_joins_again_as_a_new_one() {
         assert_eq!(cluster.values_on_disk(A, orders), values);
     });
 }
+
+#[test]
+fn a_move_does_not_wait_for_a_stopped_replica_that_stays() {
+    Cluster::with_seed(1).brokers(4).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        cluster.stop(C).await;
+        let values = fill(&cluster, orders, 20).await;
+        cluster.reassign(orders, [D, B, C]).await;
+        assert_eq!(cluster.state(orders).isr, [D, B]);
+        assert_eq!(cluster.values_on_disk(D, orders), values);
+    });
+}

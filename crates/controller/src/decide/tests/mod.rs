@@ -95,7 +95,11 @@ impl Story {
 
     fn set(&mut self, brokers: &[i32], state: BrokerState) {
         let changes: Vec<_> = brokers.iter().map(|&id| (NodeId(id), state, "")).collect();
-        brokers::change_states(&mut self.draft, &changes);
+        brokers::change_states(&mut self.draft, &changes, &BTreeMap::new());
+    }
+
+    fn report_damage(&mut self, broker: NodeId, damaged: &BTreeSet<PartitionId>) {
+        brokers::change_states(&mut self.draft, &[], &[(broker, damaged)].into());
     }
 
     fn fence(&mut self, brokers: &[i32]) {
@@ -355,7 +359,7 @@ fn after_a_lost_disk_recovery_waits_for_every_replica() {
 fn a_damaged_replica_gives_way_to_a_sound_one_but_the_last_one_stays() {
     let mut story = Story::new();
     let mut damage = |broker| {
-        brokers::record_damage(&mut story.draft, NodeId(broker), &[orders()].into());
+        story.report_damage(NodeId(broker), &[orders()].into());
         story.shown()
     };
     assert_eq!(damage(1), "leader 2 isr [2, 3] elr [] last []");
@@ -367,7 +371,7 @@ fn a_damaged_replica_gives_way_to_a_sound_one_but_the_last_one_stays() {
 fn a_damaged_member_of_the_elr_is_not_elected_before_a_sound_one() {
     let mut story = Story::new();
     story.fence(&[3, 2, 1]);
-    brokers::record_damage(&mut story.draft, NodeId(1), &[orders()].into());
+    story.report_damage(NodeId(1), &[orders()].into());
     story.restart(1, Stop::Clean);
     assert_eq!(story.shown(), "leader -1 isr [] elr [2] last [1]");
 }
@@ -376,7 +380,7 @@ fn a_damaged_member_of_the_elr_is_not_elected_before_a_sound_one() {
 fn a_damaged_leader_gives_way_to_a_sound_member_of_the_elr_when_it_returns() {
     let mut story = Story::new();
     story.fence(&[3, 2]);
-    brokers::record_damage(&mut story.draft, NodeId(1), &[orders()].into());
+    story.report_damage(NodeId(1), &[orders()].into());
     assert_eq!(story.shown(), "leader 1 isr [1] elr [2] last []");
     story.restart(2, Stop::Clean);
     assert_eq!(story.shown(), "leader 2 isr [2] elr [] last [1]");
@@ -520,4 +524,45 @@ fn bad_topics_are_refused_with_kafkas_codes() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn damage_elects_no_broker_that_is_fenced_or_found_damaged_with_it() {
+    let damaged = BTreeSet::from([orders()]);
+    let fenced = [(NodeId(2), BrokerState::Fenced, "")];
+    for (changes, brokers) in [(&fenced[..], &[1][..]), (&[], &[1, 2])] {
+        let mut story = Story::new();
+        let damage = ids(brokers).into_iter().map(|id| (id, &damaged));
+        brokers::change_states(&mut story.draft, changes, &damage.collect());
+        assert_eq!(story.state().leader, Some(NodeId(3)));
+        assert_eq!(story.state().leader_epoch, LeaderEpoch(1));
+    }
+}
+
+#[test]
+fn a_partition_whose_directory_could_not_be_named_is_refused() {
+    let mut story = Story::with_racks(&[""]);
+    let name = "x".repeat(249);
+    let counts = |partitions| Layout::Counts {
+        partitions: Some(partitions),
+        replication_factor: Some(1),
+    };
+    let refusal = story.create(&name, counts(100_001)).unwrap_err();
+    assert!(refusal.to_string().contains("255 bytes"), "{refusal}");
+
+    story.create(&name, counts(1)).unwrap();
+    let mut grow_to = |count| {
+        let more = MorePartitions {
+            topic: name.clone(),
+            count,
+            assignment: None,
+        };
+        topics::add_partitions(&mut story.draft, &more, true)
+    };
+    assert!(
+        grow_to(100_001)
+            .unwrap_err()
+            .is(ErrorCode::InvalidPartitions)
+    );
+    grow_to(100_000).unwrap();
 }

@@ -31,18 +31,39 @@ impl Story {
 }
 
 #[test]
-fn a_move_completes_once_the_whole_target_is_in_sync_and_takes_the_leader_along() {
+fn a_move_completes_once_the_new_replicas_are_in_sync_and_takes_the_leader_along() {
     let mut story = Story::with_spares();
+    story.fence(&[3]);
+    story.reassign(&[4, 2, 3]);
+    assert_eq!(story.assignment(), "[4, 2, 3, 1] +[4] -[1]");
+    assert_eq!(story.state().leader_epoch, LeaderEpoch(0));
+
+    story.propose(&[1, 2, 4]);
+    assert_eq!(story.assignment(), "[4, 2, 3] +[] -[]");
+    assert_eq!(story.shown(), "leader 4 isr [4, 2] elr [] last []");
+}
+
+#[test]
+fn a_move_never_completes_below_the_minimum_isr() {
+    let mut story = Story::with_spares();
+    story.configure("min.insync.replicas", "3");
     story.fence(&[3]);
     story.reassign(&[4, 2, 3]);
     story.propose(&[1, 2, 4]);
     assert_eq!(story.assignment(), "[4, 2, 3, 1] +[4] -[1]");
-    assert_eq!(story.state().leader_epoch, LeaderEpoch(0));
 
     story.restart(3, Stop::Clean);
     story.propose(&[1, 2, 3, 4]);
-    assert_eq!(story.assignment(), "[4, 2, 3] +[] -[]");
     assert_eq!(story.shown(), "leader 4 isr [4, 2, 3] elr [] last []");
+}
+
+#[test]
+fn a_smaller_factor_waits_for_its_whole_target() {
+    let mut story = Story::with_spares();
+    story.configure("min.insync.replicas", "1");
+    story.fence(&[3]);
+    story.reassign(&[2, 3]);
+    assert_eq!(story.assignment(), "[2, 3, 1] +[] -[1]");
 }
 
 #[test]
@@ -94,10 +115,10 @@ fn a_damaged_replica_is_not_left_as_the_only_one() {
     let mut story = Story::with_spares();
     story.fence(&[2, 3]);
     story.restart(3, Stop::Crash);
-    brokers::record_damage(&mut story.draft, NodeId(1), &BTreeSet::from([orders()]));
+    story.report_damage(NodeId(1), &BTreeSet::from([orders()]));
     story.reassign(&[1]);
     assert_eq!(story.assignment(), "[1, 2, 3] +[] -[2, 3]");
-    brokers::record_damage(&mut story.draft, NodeId(1), &BTreeSet::new());
+    story.report_damage(NodeId(1), &BTreeSet::new());
     assert_eq!(story.assignment(), "[1] +[] -[]");
 }
 
@@ -162,7 +183,7 @@ fn bad_targets_are_refused() {
 fn a_move_off_the_only_copy_can_be_cancelled_when_that_is_damaged() {
     let mut story = Story::with_spares();
     story.reassign(&[1]);
-    brokers::record_damage(&mut story.draft, NodeId(1), &[orders()].into());
+    story.report_damage(NodeId(1), &[orders()].into());
     story.reassign(&[2]);
     story.cancel().unwrap();
     assert_eq!(story.assignment(), "[1] +[] -[]");
