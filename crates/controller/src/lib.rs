@@ -24,7 +24,7 @@ use std::sync::Arc;
 use highwater_host::{Host, Lane, Task};
 use highwater_metadata::Image;
 use highwater_metadata::settings::{Settings, keys};
-use highwater_protocol::{Endpoint, IncarnationId};
+use highwater_protocol::{Endpoint, FoundingId, IncarnationId};
 use highwater_rpc::{Budget, Intake, Limits};
 use tracing::info;
 
@@ -58,6 +58,17 @@ enum Fault {
     ClusterId { configured: String, found: String },
 }
 
+fn quorum_config(settings: &Settings, incarnation: IncarnationId) -> QuorumConfig {
+    QuorumConfig {
+        node: settings.node_id,
+        incarnation,
+        voters: settings.voters.clone(),
+        directory: settings.metadata_dir.join(DIRECTORY),
+        election_timeout: settings.get(&keys::ELECTION_TIMEOUT),
+        snapshot_entries: settings.get(&keys::SNAPSHOT_ENTRIES),
+    }
+}
+
 /// A running controller.
 pub struct Controller {
     core: Arc<Core>,
@@ -67,6 +78,19 @@ pub struct Controller {
 }
 
 impl Controller {
+    /// Fails where a start would refuse the directory, but changes nothing. Returns the
+    /// founding id of the directory's cluster, unless it is blank. It blocks.
+    pub fn inspect(host: &Host, settings: &Settings) -> Result<Option<FoundingId>, Error> {
+        let config = quorum_config(settings, IncarnationId::from_random(host.random()));
+        let inspected = quorum::inspect(&**host.disk(), &config).map_err(Fault::from)?;
+        match settings.cluster_id.clone().zip(inspected.cluster_id) {
+            Some((configured, found)) if configured != found => {
+                Err(Fault::ClusterId { configured, found }.into())
+            }
+            _ => Ok(inspected.founding),
+        }
+    }
+
     /// Binds the ports and opens the directory. It does not wait for the other voters.
     pub async fn start(host: Host, settings: Settings) -> Result<Self, Error> {
         let host = host.on(Lane::Control);
@@ -82,14 +106,7 @@ impl Controller {
             }
         }
         let incarnation = IncarnationId::from_random(host.random());
-        let config = QuorumConfig {
-            node: settings.node_id,
-            incarnation,
-            voters: settings.voters.clone(),
-            directory: settings.metadata_dir.join(DIRECTORY),
-            election_timeout: settings.get(&keys::ELECTION_TIMEOUT),
-            snapshot_entries: settings.get(&keys::SNAPSHOT_ENTRIES),
-        };
+        let config = quorum_config(&settings, incarnation);
         let quorum = Quorum::start(host.clone(), config).await?;
         let (core, jobs) = Core::new(host.clone(), &settings, incarnation, quorum);
 

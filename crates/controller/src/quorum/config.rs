@@ -58,6 +58,13 @@ impl QuorumConfig {
         self.election_timeout / 20
     }
 
+    /// The least room that the journal holds for a full disk: about that of the entries
+    /// between two snapshots.
+    pub(super) fn spare_bytes(&self) -> u64 {
+        const ENTRY_BYTES: u64 = 128;
+        (self.snapshot_entries.saturating_mul(ENTRY_BYTES)).clamp(64 << 10, 1 << 20)
+    }
+
     pub(super) fn check_voters(&self, charter: &Charter) -> Result<(), QuorumError> {
         let (founded, configured) = (charter.voter_ids(), self.voter_ids());
         if founded == configured {

@@ -79,6 +79,12 @@ impl Contents {
         records
     }
 
+    pub fn keep_if_latest(&mut self, snapshot: RaftSnapshot) {
+        if snapshot.meta.last_log_id.map(Into::into) >= self.snapshot_end() {
+            self.snapshot = Some(snapshot);
+        }
+    }
+
     pub fn purge(&mut self, last: Option<LogId>) {
         self.purged = self.purged.max(last);
         self.entries = self.entries.split_off(&LogId::index_after(last));

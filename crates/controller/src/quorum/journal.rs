@@ -9,6 +9,9 @@
 //! and what is unreadable after it is a torn tail that nobody relied on. Marks take the
 //! slots in turn, because writing one can tear as well.
 //!
+//! Zeros follow the records, and new records overwrite them. So the quorum goes on working
+//! on a disk that brokers have filled, and can commit the deletions that make room.
+//!
 //! Every call here blocks.
 
 use std::io;
@@ -28,6 +31,9 @@ const TEMPORARY_NAME: &str = "quorum.log.tmp";
 const LOCK_NAME: &str = ".lock";
 const SLOT_BYTES: usize = 512;
 pub(super) const RECORDS_AT: usize = 2 * SLOT_BYTES;
+
+/// Spare room grows with the metadata, as the largest changes do, up to this much more.
+const SPARE_GROWTH_MAX: u64 = 64 << 20;
 
 /// Stored by position. Add a variant at the end, and never change one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +92,9 @@ pub(super) struct Journal {
     path: PathBuf,
     file: Arc<dyn File>,
     end: u64,
+    /// The file's size. From `end` to here it is zeros.
+    size: u64,
+    spare_min: u64,
     next_slot: usize,
     _lock: DiskLock,
 }
@@ -100,17 +109,12 @@ impl Journal {
     ) -> Result<(Self, Vec<Record>), QuorumError> {
         disk.ensure_directory(directory)
             .map_err(QuorumError::disk("create the directory", directory))?;
-        let lock = disk.lock(&directory.join(LOCK_NAME)).map_err(|error| {
-            if error.kind() == io::ErrorKind::WouldBlock {
-                return QuorumError::Locked(directory.to_owned());
-            }
-            QuorumError::disk("lock the directory", directory)(error)
-        })?;
+        let lock = lock(&*disk, directory)?;
 
         let path = directory.join(FILE_NAME);
         let file = match disk.open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                write_file(&*disk, directory, &[Record::Owner(newcomer)])?.0
+                write_file(&*disk, directory, &[Record::Owner(newcomer)], 0)?.0
             }
             opened => opened.map_err(QuorumError::disk("open", &path))?,
         };
@@ -124,18 +128,43 @@ impl Journal {
             path,
             file,
             end: scan.marked as u64,
+            size: bytes.len() as u64,
+            spare_min: 0,
             next_slot: scan.next_slot,
             _lock: lock,
         };
         // A killed process leaves names and bytes that can be read but are not durable.
         // The bytes are written again, as the last sync of them may have failed.
         sync_directory(&*journal.disk, directory)?;
-        if scan.end < bytes.len() {
-            let cut = journal.file.truncate(scan.end as u64);
-            cut.map_err(QuorumError::disk("truncate", &journal.path))?;
+        if let Some(last_torn) = bytes[scan.end..].iter().rposition(|&byte| byte != 0) {
+            let zeros = vec![0; last_torn + 1];
+            let erased = journal.file.write_at(scan.end as u64, &zeros);
+            // A file system that copies on write may have no room even for that.
+            if erased.is_err() {
+                let cut = journal.file.truncate(scan.end as u64);
+                cut.map_err(QuorumError::disk("truncate", &journal.path))?;
+                journal.size = scan.end as u64;
+            }
         }
         journal.append_bytes(&bytes[scan.marked..scan.end], true)?;
         Ok((journal, scan.records))
+    }
+
+    /// Returns the directory's records, if it has a journal, and changes nothing.
+    pub fn read(
+        disk: &(dyn Disk + 'static),
+        directory: &Path,
+    ) -> Result<Option<Vec<Record>>, QuorumError> {
+        let has_lock_file = disk.open(&directory.join(LOCK_NAME)).is_ok();
+        let _lock = has_lock_file.then(|| lock(disk, directory)).transpose()?;
+        let path = directory.join(FILE_NAME);
+        let bytes = disk.read(&path).map_err(QuorumError::disk("read", &path))?;
+        (bytes.map(|bytes| Ok(scan(&bytes, directory)?.records))).transpose()
+    }
+
+    /// From the next write on, holds about this much space, or more, for later records.
+    pub fn keep_spare(&mut self, bytes: u64) {
+        self.spare_min = bytes;
     }
 
     /// Adds records, durably unless all of them may be lost.
@@ -148,14 +177,17 @@ impl Journal {
 
     /// Durably replaces every record. A crash leaves the old ones or the new.
     pub fn replace(&mut self, records: &[Record]) -> Result<(), WriteError> {
-        (self.file, self.end) = write_file(&*self.disk, &self.directory, records)?;
+        (self.file, self.end) = write_file(&*self.disk, &self.directory, records, self.spare_min)?;
+        self.size = self.end + spare_after(self.end, self.spare_min);
         Ok(())
     }
 
     fn append_bytes(&mut self, bytes: &[u8], must_sync: bool) -> Result<(), WriteError> {
         let end = self.end + bytes.len() as u64;
         written(self.file.write_at(self.end, bytes), &self.path)?;
+        self.size = self.size.max(end);
         if must_sync {
+            self.top_up(end)?;
             sync(&*self.file, &self.path)?;
             let position = (self.next_slot * SLOT_BYTES) as u64;
             written(self.file.write_at(position, &slot(end)), &self.path)?;
@@ -165,23 +197,62 @@ impl Journal {
         self.end = end;
         Ok(())
     }
+
+    /// Renews the spare room once half of it is used, as far as the disk has space.
+    fn top_up(&mut self, end: u64) -> Result<(), QuorumError> {
+        let spare = spare_after(end, self.spare_min);
+        if self.size >= end + spare / 2 {
+            return Ok(());
+        }
+        let zeros = vec![0; (end + spare - self.size) as usize];
+        match written(self.file.write_at(self.size, &zeros), &self.path) {
+            Ok(()) | Err(WriteError::Full(_)) => {}
+            Err(WriteError::Fatal(error)) => return Err(error),
+        }
+        self.size = (self.file.size()).map_err(QuorumError::disk("read", &self.path))?;
+        Ok(())
+    }
 }
 
+fn spare_after(end: u64, spare_min: u64) -> u64 {
+    match spare_min {
+        0 => 0,
+        _ => spare_min + (2 * end).min(SPARE_GROWTH_MAX),
+    }
+}
+
+fn lock(disk: &dyn Disk, directory: &Path) -> Result<DiskLock, QuorumError> {
+    disk.lock(&directory.join(LOCK_NAME)).map_err(|error| {
+        if error.kind() == io::ErrorKind::WouldBlock {
+            return QuorumError::Locked(directory.to_owned());
+        }
+        QuorumError::disk("lock the directory", directory)(error)
+    })
+}
+
+/// The new file takes the old one's place only together with its spare room.
 fn write_file(
     disk: &dyn Disk,
     directory: &Path,
     records: &[Record],
+    spare_min: u64,
 ) -> Result<(Arc<dyn File>, u64), WriteError> {
     let mut bytes = vec![0; RECORDS_AT];
     records.iter().for_each(|record| put(&mut bytes, record));
     let end = bytes.len() as u64;
     bytes[..RECORDS_AT].copy_from_slice(&slot(end).repeat(2));
+    let zeros = vec![0; spare_after(end, spare_min) as usize];
 
     let (temporary, path) = (directory.join(TEMPORARY_NAME), directory.join(FILE_NAME));
-    let file = written(disk.create(&temporary), &temporary)?;
-    written(file.write_at(0, &bytes), &temporary)?;
-    sync(&*file, &temporary)?;
-    written(disk.rename(&temporary, &path), &path)?;
+    let write = || {
+        let file = written(disk.create(&temporary), &temporary)?;
+        written(file.write_at(0, &bytes), &temporary)?;
+        written(file.write_at(end, &zeros), &temporary)?;
+        sync(&*file, &temporary)?;
+        written(disk.rename(&temporary, &path), &path)?;
+        Ok::<_, WriteError>(file)
+    };
+    let file = write().inspect_err(|_| drop(disk.remove_file(&temporary)))?;
     sync_directory(disk, directory)?;
     Ok((file, end))
 }

@@ -102,7 +102,7 @@ impl RaftStateMachine<Types> for Machine {
             meta: meta.clone(),
             snapshot: image,
         };
-        self.store.save_snapshot(snapshot.clone()).await?;
+        self.store.install_snapshot(snapshot.clone()).await?;
         self.restore(snapshot);
         info!("installed a snapshot from the quorum's leader, at metadata version {version}");
         Ok(())

@@ -17,6 +17,7 @@ mod format;
 mod founding;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod inspection;
 mod journal;
 mod machine;
 mod network;
@@ -48,6 +49,7 @@ use tokio::time::timeout;
 pub use self::config::QuorumConfig;
 use self::error::Failure;
 pub use self::error::{NotLeader, QuorumError};
+pub use self::inspection::inspect;
 use self::network::Network;
 use self::node::{Node, leads, log_end, silence};
 pub use self::published::Published;

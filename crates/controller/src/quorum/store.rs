@@ -43,33 +43,47 @@ impl OpenDirectory {
     }
 }
 
+/// Fails unless the records are this controller's.
+pub(super) fn recover(
+    records: Vec<Record>,
+    config: &QuorumConfig,
+) -> Result<Contents, QuorumError> {
+    let (directory, node) = (config.directory.clone(), config.node);
+    let contents = match Contents::recover(records) {
+        Ok(contents) => contents,
+        Err(cause) => return Err(QuorumError::Damaged { directory, cause }),
+    };
+    let owner = contents.owner.node;
+    if owner != node {
+        return Err(QuorumError::OtherNode {
+            directory,
+            owner,
+            node,
+        });
+    }
+    if let Some(charter) = &contents.charter {
+        config.check_voters(charter)?;
+    }
+    Ok(contents)
+}
+
 impl Store {
     pub async fn open(
         host: &Host,
         config: &QuorumConfig,
         failure: Failure,
     ) -> Result<(Self, OpenDirectory), QuorumError> {
-        let (disk, directory, node) = (host.disk().clone(), config.directory.clone(), config.node);
+        let (disk, owned) = (host.disk().clone(), config.clone());
         let newcomer = Member {
-            node,
+            node: config.node,
             directory: DirectoryId::from_random(host.random()),
         };
         let recovery = host.blocking(move || {
-            let (journal, records) = Journal::open(disk, &directory, newcomer)?;
-            match Contents::recover(records) {
-                Err(cause) => Err(QuorumError::Damaged { directory, cause }),
-                Ok(contents) if contents.owner.node != node => Err(QuorumError::OtherNode {
-                    directory,
-                    owner: contents.owner.node,
-                    node,
-                }),
-                Ok(contents) => Ok((journal, contents)),
-            }
+            let (journal, records) = Journal::open(disk, &owned.directory, newcomer)?;
+            Ok::<_, QuorumError>((journal, recover(records, &owned)?))
         });
-        let (journal, contents) = recovery.await?;
-        if let Some(charter) = &contents.charter {
-            config.check_voters(charter)?;
-        }
+        let (mut journal, contents) = recovery.await?;
+        journal.keep_spare(config.spare_bytes());
 
         let (queue, queued) = mpsc::channel(QUEUED_WRITES_MAX);
         let (stop, stopped) = oneshot::channel();
@@ -102,29 +116,44 @@ impl Store {
                 contents.entries.insert(id.index, Entry { id, payload });
             }
             contents.charter = Some(charter);
+            None
         })
         .await
     }
 
-    /// Durably keeps a snapshot, unless a later one arrived while it was being built.
+    /// Keeps a snapshot of this node's own log, unless a later one arrived while it was
+    /// being built. On a full disk the journal keeps the entries in its place.
     pub async fn save_snapshot(&self, snapshot: RaftSnapshot) -> io::Result<()> {
         self.replace(|contents| {
-            if snapshot.meta.last_log_id.map(Into::into) >= contents.snapshot_end() {
-                contents.snapshot = Some(snapshot);
-            }
+            contents.keep_if_latest(snapshot);
+            Some(Vec::new())
         })
         .await
     }
 
-    async fn replace(&self, edit: impl FnOnce(&mut Contents)) -> io::Result<()> {
+    /// Durably keeps a snapshot from the leader.
+    pub async fn install_snapshot(&self, snapshot: RaftSnapshot) -> io::Result<()> {
+        self.replace(|contents| {
+            contents.keep_if_latest(snapshot);
+            let checkpoint = contents.snapshot.as_ref()?.into();
+            Some(vec![Record::Checkpoint(checkpoint)])
+        })
+        .await
+    }
+
+    /// `edit` returns the records that would do in place of a new file, if any would.
+    async fn replace(
+        &self,
+        edit: impl FnOnce(&mut Contents) -> Option<Vec<Record>>,
+    ) -> io::Result<()> {
         let (caller, done) = oneshot::channel();
         let place = self.queue.reserve().await.map_err(closed)?;
         {
             let mut contents = self.contents();
-            edit(&mut contents);
+            let addition = edit(&mut contents);
             place.send(Write {
-                records: contents.records(),
-                replaces: true,
+                replacement: Some(contents.records()),
+                addition,
                 done: Done::Caller(caller),
             });
         }
@@ -139,8 +168,8 @@ impl Store {
             contents.replay(record.clone()).map_err(io::Error::other)?;
         }
         place.send(Write {
-            records,
-            replaces: false,
+            replacement: None,
+            addition: Some(records),
             done,
         });
         Ok(())
@@ -233,7 +262,7 @@ impl RaftLogStorage<Types> for Store {
         self.submit(vec![record], Done::Nobody).await
     }
 
-    /// The journal dropped these entries when it took the snapshot that covers them.
+    /// The journal drops these entries when it takes a snapshot that covers them.
     async fn purge(&mut self, last: RaftLogId) -> io::Result<()> {
         self.contents().purge(Some(last.into()));
         Ok(())

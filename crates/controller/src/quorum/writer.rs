@@ -17,10 +17,39 @@ pub(super) const QUEUED_WRITES_MAX: usize = 256;
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Write {
-    pub records: Vec<Record>,
-    /// The records stand in for all earlier ones.
-    pub replaces: bool,
+    /// Records that stand in for all earlier ones.
+    pub replacement: Option<Vec<Record>>,
+    /// Records to append. Beside a replacement, they serve if the disk has no room for that.
+    pub addition: Option<Vec<Record>>,
     pub done: Done,
+}
+
+/// Two ways to make the same writes durable. At least one is there.
+struct Batch {
+    replacement: Option<Vec<Record>>,
+    addition: Option<Vec<Record>>,
+}
+
+impl Batch {
+    fn add(&mut self, replacement: Option<Vec<Record>>, addition: Option<Vec<Record>>) {
+        if replacement.is_some() {
+            self.replacement = replacement;
+        } else if let Some(records) = &mut self.replacement {
+            records.extend(addition.iter().flatten().cloned());
+        }
+        self.addition = (self.addition.take().zip(addition)).map(|(mut records, more)| {
+            records.extend(more);
+            records
+        });
+    }
+
+    fn write_to(&self, journal: &mut Journal) -> Result<(), WriteError> {
+        let replaced = (self.replacement.as_ref()).map(|records| journal.replace(records));
+        match (replaced, &self.addition) {
+            (None | Some(Err(WriteError::Full(_))), Some(records)) => journal.append(records),
+            (replaced, _) => replaced.unwrap_or(Ok(())),
+        }
+    }
 }
 
 /// Who is told that a write is durable. If it fails, it is dropped untold.
@@ -41,23 +70,23 @@ impl Writer {
     /// Ends, releasing the directory, at the first failure or when told to stop.
     pub async fn run(mut self, mut journal: Journal) {
         loop {
-            let mut batch = Vec::new();
+            let mut writes = Vec::new();
             tokio::select! {
                 biased;
-                1.. = self.queue.recv_many(&mut batch, QUEUED_WRITES_MAX) => {}
+                1.. = self.queue.recv_many(&mut writes, QUEUED_WRITES_MAX) => {}
                 _ = &mut self.stop => return,
             }
 
-            let (mut records, mut replaces, mut waiters) = (Vec::new(), false, Vec::new());
-            for write in batch {
-                if write.replaces {
-                    records.clear();
-                    replaces = true;
-                }
-                records.extend(write.records);
+            let mut batch = Batch {
+                replacement: None,
+                addition: Some(Vec::new()),
+            };
+            let mut waiters = Vec::new();
+            for write in writes {
+                batch.add(write.replacement, write.addition);
                 waiters.push(write.done);
             }
-            journal = match self.write(journal, records, replaces).await {
+            journal = match self.write(journal, batch).await {
                 Ok(Some(journal)) => journal,
                 Ok(None) => return,
                 Err(error) => return self.failure.report(error),
@@ -77,21 +106,16 @@ impl Writer {
     async fn write(
         &mut self,
         mut journal: Journal,
-        mut records: Vec<Record>,
-        replaces: bool,
+        mut batch: Batch,
     ) -> Result<Option<Journal>, QuorumError> {
         let mut was_full = false;
         loop {
             let attempt = self.host.blocking(move || {
-                let result = if replaces {
-                    journal.replace(&records)
-                } else {
-                    journal.append(&records)
-                };
-                (journal, records, result)
+                let result = batch.write_to(&mut journal);
+                (journal, batch, result)
             });
             let result;
-            (journal, records, result) = attempt.await;
+            (journal, batch, result) = attempt.await;
             match result {
                 Ok(()) => break,
                 Err(WriteError::Fatal(error)) => return Err(error),

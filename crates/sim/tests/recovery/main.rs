@@ -2,7 +2,10 @@
 
 mod balance;
 mod damage;
+mod elections;
 mod failover;
+mod full_quorum;
+mod lost_replies;
 mod power;
 mod reassignment;
 mod restraint;

@@ -82,7 +82,7 @@ impl Directory {
 }
 
 #[tokio::test]
-async fn a_torn_tail_is_cut_and_the_log_goes_on() {
+async fn a_torn_tail_is_erased_and_the_log_goes_on() {
     let directory = Directory::with_entries(3);
     let (synced, longer) = (directory.bytes(), Directory::with_entries(4).bytes());
     for end in synced.len()..longer.len() {
@@ -91,7 +91,11 @@ async fn a_torn_tail_is_cut_and_the_log_goes_on() {
             directory.open_with(&torn).unwrap().last(),
             Some(&entry(1, 2))
         );
-        assert_eq!(directory.bytes().len(), synced.len());
+        assert!(
+            directory.bytes()[synced.len()..]
+                .iter()
+                .all(|&byte| byte == 0)
+        );
         directory.open().unwrap().0.append(&[entry(2, 3)]).unwrap();
         assert_eq!(directory.open().unwrap().1.last(), Some(&entry(2, 3)));
     }

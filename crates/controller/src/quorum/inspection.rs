@@ -1,0 +1,50 @@
+//! Reads a controller's directory before the start, and changes nothing.
+
+use highwater_host::Disk;
+use highwater_metadata::Record;
+use highwater_protocol::FoundingId;
+
+use super::contents::Contents;
+use super::format::Payload;
+use super::journal::Journal;
+use super::{QuorumConfig, QuorumError, store};
+
+/// The cluster that a directory belongs to, as far as it knows.
+#[derive(Default)]
+pub struct Inspected {
+    pub founding: Option<FoundingId>,
+    pub cluster_id: Option<String>,
+}
+
+/// Fails where [`super::Quorum::start`] would refuse the directory. It blocks.
+pub fn inspect(
+    disk: &(dyn Disk + 'static),
+    config: &QuorumConfig,
+) -> Result<Inspected, QuorumError> {
+    config.for_raft()?;
+    let Some(records) = Journal::read(disk, &config.directory)? else {
+        return Ok(Inspected::default());
+    };
+    let contents = store::recover(records, config)?;
+    Ok(Inspected {
+        founding: contents.charter.as_ref().map(|charter| charter.founding),
+        cluster_id: cluster_id(&contents),
+    })
+}
+
+fn cluster_id(contents: &Contents) -> Option<String> {
+    let entries = contents.entries.values();
+    let committed = entries.take_while(|entry| Some(entry.id) <= contents.committed);
+    let mut records = committed.flat_map(|entry| match &entry.payload {
+        Payload::Change(change) => &change.records[..],
+        Payload::Blank | Payload::Membership(_) => &[],
+    });
+    let snapshot = contents.snapshot.as_ref();
+    let cluster = (snapshot.and_then(|snapshot| snapshot.snapshot.cluster())).or_else(|| {
+        records.find_map(|record| match record {
+            Record::Founded(cluster) => Some(cluster),
+            _ => None,
+        })
+    });
+    cluster.map(|cluster| cluster.id.clone())
+}
