@@ -7,6 +7,8 @@ mod demo;
 mod elect;
 mod http;
 mod inspect;
+mod logging;
+mod preflight;
 mod produce;
 mod ready;
 mod report;

@@ -10,15 +10,11 @@ use highwater_controller::Controller;
 use highwater_host::{Host, Runtimes};
 use highwater_metadata::settings::{Loaded, Settings, Sources};
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
-use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::signals::StopSignals;
-use crate::{http, terminal};
+use crate::{http, logging, preflight, terminal};
 
-const LOG_VARIABLE: &str = "HIGHWATER_LOG";
 const FILE_BYTES_MAX: usize = 1 << 20;
 
 const EXAMPLES: &str = "\
@@ -41,8 +37,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    logging::start()?;
     abort_on_panic();
-    start_logging()?;
+    let outcome = run_node(arguments);
+    logging::report_suppressed();
+    // Writing the error directly would wait for a reader that may never come.
+    match &outcome {
+        Ok(()) => logging::finish(),
+        Err(error) => logging::finish_with_error("", format_args!("{error:#}")),
+    }
+    outcome.map_err(|_| anyhow!(terminal::AnsweredNo))
+}
+
+fn run_node(arguments: Arguments) -> Result<()> {
     raise_open_file_limit();
 
     let runtimes = Runtimes::start().context("cannot start the server's threads")?;
@@ -98,6 +105,7 @@ async fn serve(host: Host, settings: Settings, mut signals: StopSignals) -> Resu
 
 impl Roles {
     async fn start(&mut self, host: Host, settings: Settings) -> Result<()> {
+        preflight::check(&host, &settings).await?;
         if settings.is_controller {
             self.controller = Some(
                 Controller::start(host.clone(), settings.clone())
@@ -185,33 +193,13 @@ fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
 fn abort_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         let backtrace = std::backtrace::Backtrace::capture();
-        if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
-            let _ = io::Write::write_all(&mut io::stderr(), backtrace.to_string().as_bytes());
-        }
-        terminal::error(format_args!("Highwater has a bug: it {panic}"));
+        let backtrace = match backtrace.status() {
+            std::backtrace::BacktraceStatus::Captured => backtrace.to_string(),
+            _ => String::new(),
+        };
+        logging::finish_with_error(&backtrace, format_args!("Highwater has a bug: it {panic}"));
         std::process::abort();
     }));
-}
-
-fn start_logging() -> Result<()> {
-    let level = match std::env::var(LOG_VARIABLE) {
-        Ok(level) if !level.is_empty() => (level.parse()).map_err(|_| {
-            anyhow!("{LOG_VARIABLE} must be off, error, warn, info, debug or trace, not {level:?}")
-        })?,
-        _ => LevelFilter::INFO,
-    };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(terminal::takes_colour(&io::stderr()))
-        .with_target(false)
-        // It would report a closed stderr on stderr, and panic.
-        .log_internal_errors(false);
-    // Naming only our own crates leaves openraft's events off.
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(Targets::new().with_target("highwater", level))
-        .init();
-    Ok(())
 }
 
 /// A node works within any limit, so it is no failure if the system refuses.

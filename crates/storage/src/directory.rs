@@ -20,14 +20,14 @@ use crate::files::PooledFile;
 use crate::{Flush, Log, Start, Storage, StorageError};
 
 pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
-const LOCK_FILE: &str = ".lock";
-const IDENTITY_FILE: &str = "highwater.identity";
-const MANIFEST_FILE: &str = "highwater.manifest";
-const CLEAN_STOP_FILE: &str = "highwater.clean-stop";
+pub(crate) const LOCK_FILE: &str = ".lock";
+pub(crate) const IDENTITY_FILE: &str = "highwater.identity";
+pub(crate) const MANIFEST_FILE: &str = "highwater.manifest";
+pub(crate) const CLEAN_STOP_FILE: &str = "highwater.clean-stop";
 const PROBE_FILE: &str = "highwater.probe";
 const RESERVE_FILE: &str = "highwater.reserve";
 const PULSE_FILE: &str = "highwater.pulse";
-const KAFKA_IDENTITY_FILE: &str = "meta.properties";
+pub(crate) const KAFKA_IDENTITY_FILE: &str = "meta.properties";
 const SET_ASIDE_DIRECTORY: &str = "set-aside";
 const DELETED_DIRECTORY: &str = "deleted";
 
@@ -35,10 +35,10 @@ const DELETED_DIRECTORY: &str = "deleted";
 const PROBE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Identity {
-    node: NodeId,
+pub(crate) struct Identity {
+    pub node: NodeId,
     directory: DirectoryId,
-    founding: Option<FoundingId>,
+    pub founding: Option<FoundingId>,
 }
 
 impl Sealed for Identity {
@@ -58,7 +58,7 @@ pub struct Listed {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Manifest(Vec<Listed>);
+pub(crate) struct Manifest(Vec<Listed>);
 
 impl Sealed for Manifest {
     const MAGIC: [u8; 4] = *b"HWMF";
@@ -67,7 +67,7 @@ impl Sealed for Manifest {
 
 /// The incarnations whose writes are all on disk.
 #[derive(Serialize, Deserialize)]
-struct CleanStop(Vec<IncarnationId>);
+pub(crate) struct CleanStop(Vec<IncarnationId>);
 
 impl Sealed for CleanStop {
     const MAGIC: [u8; 4] = *b"HWCS";

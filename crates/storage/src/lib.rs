@@ -15,6 +15,7 @@ mod error;
 mod extent;
 mod files;
 mod index;
+mod inspection;
 mod log;
 mod producers;
 mod scanner;
@@ -27,6 +28,7 @@ use highwater_host::Disk;
 
 pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName};
 pub use error::StorageError;
+pub use inspection::{inspect_log_directories, refuse_kafkas_directory};
 pub use log::{
     Batches, CleaningRules, ColdRead, Compacted, Compaction, CopyError, DataSync, Expired, Flush,
     Log, LogSettings, Mended, Mending, Origin, Read, Replacement, Retention, Scrub, Scrubbed, Span,

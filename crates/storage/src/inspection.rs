@@ -1,0 +1,116 @@
+//! Reads a node's directories before the start, and changes nothing. All of this blocks.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use highwater_host::{Disk, DiskLock, Entry};
+use highwater_protocol::sealed::{Sealed, UnsealError, unseal};
+use highwater_protocol::{FoundingId, NodeId};
+
+use crate::StorageError;
+use crate::directory::{
+    CLEAN_STOP_FILE, CleanStop, IDENTITY_FILE, Identity, KAFKA_IDENTITY_FILE, LOCK_FILE,
+    MANIFEST_FILE, Manifest, PARTITION_METADATA_FILE,
+};
+use crate::error::At;
+
+type AnyDisk = dyn Disk + 'static;
+
+/// Fails if `path` is a directory of Apache Kafka's, in which nothing may be written.
+pub fn refuse_kafkas_directory(disk: &AnyDisk, path: &Path) -> Result<(), StorageError> {
+    let entries = list(disk, path)?;
+    if has(&entries, KAFKA_IDENTITY_FILE) && !has(&entries, IDENTITY_FILE) {
+        let cause = "it belongs to an Apache Kafka cluster";
+        return Err(StorageError::unusable(path, cause));
+    }
+    Ok(())
+}
+
+/// Fails where a broker would refuse these as its `log.dirs`. Returns the founding id of
+/// their cluster, with a directory that has it, unless they are all blank.
+pub fn inspect_log_directories<'a>(
+    disk: &AnyDisk,
+    paths: &'a [PathBuf],
+    node: NodeId,
+) -> Result<Option<(FoundingId, &'a Path)>, StorageError> {
+    let (mut cluster, mut locks, mut replicas) = (None, Vec::new(), BTreeMap::new());
+    for path in paths {
+        refuse_kafkas_directory(disk, path)?;
+        let entries = list(disk, path)?;
+        // Locking would create the file.
+        if has(&entries, LOCK_FILE) {
+            locks.push(lock(disk, path)?);
+        }
+        if let Some(founding) = founding(disk, path, node)? {
+            let (first, other) = *cluster.get_or_insert((founding, path.as_path()));
+            if first != founding {
+                let cause = format!("it and {other:?} belong to different clusters");
+                return Err(StorageError::unusable(path, cause));
+            }
+        }
+        load::<Manifest>(disk, &path.join(MANIFEST_FILE))?;
+        load::<CleanStop>(disk, &path.join(CLEAN_STOP_FILE))?;
+
+        for Entry { name, .. } in entries.into_iter().filter(|entry| entry.is_directory) {
+            let topic = |path: &Path| {
+                let file = path.join(&name).join(PARTITION_METADATA_FILE);
+                disk.read(&file).ok().flatten().filter(|id| !id.is_empty())
+            };
+            if let Some(other) = replicas.insert(name.clone(), path)
+                && topic(path).is_some_and(|id| Some(id) == topic(other))
+            {
+                let cause =
+                    format!("it and {other:?} both hold a replica of {name}; move one away");
+                return Err(StorageError::unusable(path, cause));
+            }
+        }
+    }
+    Ok(cluster)
+}
+
+fn founding(disk: &AnyDisk, path: &Path, node: NodeId) -> Result<Option<FoundingId>, StorageError> {
+    let file = path.join(IDENTITY_FILE);
+    match load::<Identity>(disk, &file)? {
+        None => Ok(None),
+        Some(Err(error)) => Err(StorageError::unusable(&file, error)),
+        Some(Ok(identity)) if identity.node == node => Ok(identity.founding),
+        Some(Ok(Identity { node: owner, .. })) => {
+            let cause = format!("it belongs to node {owner}, and node.id is {node}");
+            Err(StorageError::unusable(path, cause))
+        }
+    }
+}
+
+fn lock(disk: &AnyDisk, path: &Path) -> Result<DiskLock, StorageError> {
+    match disk.lock(&path.join(LOCK_FILE)) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(StorageError::unusable(
+            path,
+            "another process has it locked",
+        )),
+        result => result.at("lock", path),
+    }
+}
+
+/// A file from a later release is an error.
+fn load<T: Sealed>(
+    disk: &AnyDisk,
+    path: &Path,
+) -> Result<Option<Result<T, UnsealError>>, StorageError> {
+    let bytes = disk.read(path).at("read", path)?;
+    match bytes.map(|bytes| unseal(&bytes)) {
+        Some(Err(error @ UnsealError::Version(_))) => Err(StorageError::unusable(path, error)),
+        loaded => Ok(loaded),
+    }
+}
+
+fn list(disk: &AnyDisk, path: &Path) -> Result<Vec<Entry>, StorageError> {
+    match disk.list(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        result => result.at("list", path),
+    }
+}
+
+fn has(entries: &[Entry], name: &str) -> bool {
+    entries.iter().any(|entry| entry.name == name)
+}
