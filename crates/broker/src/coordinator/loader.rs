@@ -5,7 +5,6 @@
 //! skipped, and the log says so.
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,7 +34,7 @@ pub(super) async fn load(
 ) -> Groups {
     let partition = &log.partition;
     let mut replay = Replay {
-        partition: partition.clone(),
+        partition: partition.to_string(),
         groups: node.coordinator.new_shard(),
         skips: 0,
     };
@@ -99,7 +98,7 @@ fn explain_block(partition: &Partition, offset: Offset) {
 }
 
 struct Replay {
-    partition: Arc<Partition>,
+    partition: String,
     groups: Groups,
     skips: usize,
 }
@@ -155,5 +154,71 @@ impl Replay {
         }
         self.groups.loaded(highwater_host::now());
         self.groups
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_groups::GroupSettings;
+    use highwater_protocol::batch::{BatchBuilder, HEADER_BYTES};
+    use highwater_protocol::messages::ListGroupsRequest;
+
+    use super::*;
+
+    const CODEC_AT: usize = 22;
+
+    fn settings() -> GroupSettings {
+        let long = Duration::from_secs(600);
+        GroupSettings {
+            session_timeout_min: long,
+            session_timeout_max: long,
+            initial_rebalance_delay: long,
+            group_size_max: 1,
+            offset_metadata_bytes_max: 0,
+            offsets_retention: long,
+            retention_check_interval: long,
+            consumer_session_timeout: long,
+            consumer_heartbeat_interval: long,
+            consumer_group_size_max: 1,
+            assignors: Vec::new(),
+            upgrades: false,
+            downgrades: false,
+        }
+    }
+
+    /// Holds a record of an empty classic group, whose id is one letter.
+    fn batch_of_group(letter: u8) -> Vec<u8> {
+        let mut builder = BatchBuilder::new(0);
+        builder.push(Some(&[0, 2, 0, 1, letter]), Some(&[0; 16]));
+        builder.finish(None).to_vec()
+    }
+
+    #[test]
+    fn whatever_makes_no_sense_is_counted_and_the_rest_is_loaded() {
+        let [
+            mut unknown_codec,
+            mut overlong_record,
+            mut unknown_key,
+            sound,
+            mut cut,
+        ] = b"abcde".map(batch_of_group);
+        unknown_codec[CODEC_AT] = 7;
+        overlong_record[HEADER_BYTES] = 0x7e;
+        unknown_key[HEADER_BYTES + 6] = 99;
+        cut.pop();
+        let log = [unknown_codec, overlong_record, unknown_key, sound, cut].concat();
+
+        let replay = Replay {
+            partition: "__consumer_offsets-0".into(),
+            groups: Groups::new(settings()),
+            skips: 0,
+        };
+        let replay = replay.of(&[log.into()]);
+        assert_eq!(replay.skips, 4);
+        let listed = replay.finish().list(&ListGroupsRequest::default());
+        assert_eq!(
+            Vec::from_iter(listed.iter().map(|group| group.group_id.as_str())),
+            ["d"]
+        );
     }
 }

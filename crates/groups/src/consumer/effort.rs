@@ -49,7 +49,8 @@ impl ConsumerGroup {
             (_, Some(member)) if !wants_the_same(&member.profile, request) => false,
             (_, Some(_)) if !may_assign => true,
             (_, Some(_)) => {
-                !(state.is_assigning() || state.is_unverified)
+                !state.is_assigning()
+                    && (!state.is_unverified || are_few(self.items()))
                     && state.topics.hash_if_cheap(moment.image) == Some(state.epoch.topics_hash)
             }
         }

@@ -58,8 +58,16 @@ impl Topics {
         if self.as_of == Some(image.version()) {
             return Some(self.hash.cast_signed());
         }
-        let is_cheap = self.pattern_count() == 0 && are_few([self.named.keys().len()]);
+        let is_cheap = are_few([self.named.keys().len()])
+            && (self.pattern_count() == 0 || self.are_matches_known(image));
         is_cheap.then(|| self.hash_in(image).cast_signed())
+    }
+
+    /// Does not look if there are many topics.
+    fn are_matches_known(&self, image: &Image) -> bool {
+        self.matched.len() == self.pattern_count()
+            && are_few(image.topics().map(|_| 1 + self.matched.len()))
+            && self.tried_on == hash_of_ids(image)
     }
 
     /// Catches up with the metadata, and returns a hash of the topics' ids and sizes.
@@ -83,7 +91,7 @@ impl Topics {
             return;
         }
         // Most changes of the metadata leave the names as they were.
-        let all = hash(image.topics().map(|topic| (topic.id, 0)));
+        let all = hash_of_ids(image);
         if all != self.tried_on {
             (self.matched, self.tried_on) = (OrdMap::new(), all);
         }
@@ -128,6 +136,10 @@ fn names_matching(pattern: &str, image: &Image) -> BTreeSet<StrBytes> {
     let names = image.topics().map(|topic| &*topic.name);
     let matching = names.filter(|name| regex.is_match(name.as_bytes()));
     matching.map(text).collect()
+}
+
+fn hash_of_ids(image: &Image) -> u64 {
+    hash(image.topics().map(|topic| (topic.id, 0)))
 }
 
 /// FNV-1a. The result is stored, so it must not depend on the build.

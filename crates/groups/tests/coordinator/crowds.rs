@@ -156,6 +156,8 @@ fn matching_and_assigning_are_long_and_an_ordinary_heartbeat_is_brief() {
     assert!(!broker.is_heartbeat_brief(&bob));
     bob.beat(&mut broker);
     assert!(broker.is_heartbeat_brief(&bob));
+    broker.set_topic("another", 3, 5);
+    assert!(broker.is_heartbeat_brief(&bob));
 }
 
 #[test]
