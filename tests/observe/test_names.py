@@ -6,6 +6,7 @@ import re
 from selenium.webdriver import Chrome
 
 from harness import web
+from harness.cluster import Settings
 from harness.lab import Lab
 from harness.rdkafka import commit_offset
 from observe.browser import sees, texts
@@ -17,7 +18,10 @@ GROUPS = ["plain", "a b", "a\rb", "a\nb", "a\x1bb", "a\x9bb", "a\u202eb", LONG +
 
 
 def test_names_are_shown_short_harmless_and_distinct(lab: Lab, browser: Chrome) -> None:
-    settings = {"offsets.topic.num.partitions": 1, "broker.rack": r"left\u202e" + "r" * 200}
+    settings: Settings = {
+        "offsets.topic.num.partitions": 1,
+        "broker.rack": r"left\u202e" + "r" * 200,
+    }
     watched = Watched(lab, brokers=1, settings=settings)
     watched.create("orders", "1")
     for group in GROUPS:

@@ -49,7 +49,8 @@ def test_what_is_sought_comes_first_and_is_counted(
 
 def test_an_update_keeps_the_focus_and_the_selection(degraded: Watched, browser: Chrome) -> None:
     browser.get(degraded.cluster.urls[101])
-    sees(browser, "#partitions", "wallets-0")
+    browser.find_element(value="topic").send_keys("wallet")
+    sees(browser, "#partitions article:only-child", "wallets-0")
     browser.find_element("css selector", "#statuses button:nth-child(2)").send_keys(Keys.ENTER)
     sees(browser, "#statuses [aria-pressed=true]:focus", "below-minimum")
     browser.execute_script("""getSelection().selectAllChildren([...document.querySelectorAll("h3")]
@@ -57,13 +58,13 @@ def test_an_update_keeps_the_focus_and_the_selection(degraded: Watched, browser:
 
     # This puts another card before the selected one.
     try:
-        degraded.text("topics", "create", "accounts", "--replica-assignment", "1:2")
-        degraded.write("accounts", "x", acks="1")
-        sees(browser, "#partitions article:first-child", "accounts-0", "1 record written")
+        degraded.text("topics", "create", "old-wallets", "--replica-assignment", "1:2")
+        degraded.write("old-wallets", "x", acks="1")
+        sees(browser, "#partitions article:first-child", "old-wallets-0", "1 record written")
         assert browser.execute_script("return String(getSelection())").startswith("wallets-0")
-        assert texts(browser, "#statuses :focus") == ["✕ below-minimum 34"]
+        assert texts(browser, "#statuses :focus") == ["✕ below-minimum 2"]
     finally:
-        degraded.text("topics", "delete", "accounts")
+        degraded.text("topics", "delete", "old-wallets")
 
 
 def test_nothing_overflows_on_a_phone(degraded: Watched, browser: Chrome) -> None:
@@ -78,7 +79,7 @@ def test_nothing_overflows_on_a_phone(degraded: Watched, browser: Chrome) -> Non
 
 def test_a_hidden_tab_is_not_a_silent_node(degraded: Watched, browser: Chrome) -> None:
     browser.get(degraded.cluster.urls[101])
-    sees(browser, "#partitions", "wallets-0")
+    sees(browser, "#partitions", "orders-0")
     # Hides the tab while its clocks jump a minute, and tells whether the banner ever showed.
     was_stale = browser.execute_async_script("""
         const done = arguments[0], banner = document.getElementById("stale");
@@ -90,7 +91,8 @@ def test_a_hidden_tab_is_not_a_silent_node(degraded: Watched, browser: Chrome) -
           clock.now = () => now() + 60000;
         }
         let wasShown = false;
-        new MutationObserver(() => (wasShown ||= !banner.hidden)).observe(banner, { attributes: true });
+        const observer = new MutationObserver(() => (wasShown ||= !banner.hidden));
+        observer.observe(banner, { attributes: true });
         pause(2500).then(() => done(wasShown));""")
     assert not was_stale
 

@@ -216,7 +216,7 @@ pub(crate) async fn condition(node: Arc<Node>) -> Condition {
         full.map(|directory| directory.path().display().to_string())
             .collect()
     });
-    condition.full_directories = timeout(PATIENCE / 2, full).await.unwrap_or_default();
+    condition.full_directories = timeout(PATIENCE / 2, full).await.ok();
     condition
 }
 

@@ -25,8 +25,8 @@ pub struct Condition {
     pub is_disk_hung: bool,
     /// A write has failed, and no test write has succeeded since.
     pub cannot_write: bool,
-    /// The log directories whose file systems have no space left.
-    pub full_directories: Vec<String>,
+    /// The log directories whose file systems have no space left, if the disks told in time.
+    pub full_directories: Option<Vec<String>>,
     /// Where it serves HTTP.
     pub http_listener: Option<Endpoint>,
 }

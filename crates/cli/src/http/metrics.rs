@@ -40,12 +40,13 @@ pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<Str
             "1 while a disk hangs or refuses writes",
             broker.disk_fault().is_some().into(),
         );
-        let full = broker.condition().await.full_directories;
-        metrics.gauge(
-            "full_log_directories",
-            "Log directories with no space left",
-            full.len() as i64,
-        );
+        if let Some(full) = broker.condition().await.full_directories {
+            metrics.gauge(
+                "full_log_directories",
+                "Log directories with no space left",
+                full.len() as i64,
+            );
+        }
         let lags = async {
             tokio::join!(
                 broker.replicas(),

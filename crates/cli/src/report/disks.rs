@@ -18,12 +18,15 @@ named! {
 
 impl DiskState {
     pub(super) fn of(condition: Option<&Condition>) -> Self {
-        match condition {
+        let Some(condition) = condition else {
+            return Self::Unknown;
+        };
+        match condition.full_directories.as_deref() {
+            _ if condition.is_disk_hung => Self::Hangs,
+            Some([_, ..]) => Self::Full,
+            _ if condition.cannot_write => Self::RefusesWrites,
+            Some([]) => Self::Ok,
             None => Self::Unknown,
-            Some(condition) if condition.is_disk_hung => Self::Hangs,
-            Some(condition) if !condition.full_directories.is_empty() => Self::Full,
-            Some(condition) if condition.cannot_write => Self::RefusesWrites,
-            Some(_) => Self::Ok,
         }
     }
 }
@@ -32,7 +35,10 @@ pub(super) fn problem(broker: NodeId, condition: &Condition) -> Option<String> {
     let (fault, remedy) = match DiskState::of(Some(condition)) {
         DiskState::Ok | DiskState::Unknown => return None,
         DiskState::Full => (
-            format!("is full, at {}", condition.full_directories.join(" and ")),
+            format!(
+                "is full, at {}",
+                condition.full_directories.as_ref()?.join(" and ")
+            ),
             "Enlarge it, delete a topic, or lower a topic's retention.ms or retention.bytes.",
         ),
         DiskState::RefusesWrites => (
