@@ -98,7 +98,7 @@ impl Surveyor {
                 ))
             }
         };
-        let answers = join_all(image.brokers().map(|broker| ask(broker))).await;
+        let answers = join_all(image.brokers().map(ask)).await;
         answers.into_iter().flatten().collect()
     }
 
