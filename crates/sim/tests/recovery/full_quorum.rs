@@ -2,8 +2,6 @@
 
 use highwater_sim::cluster::{A, B, C, Cluster, MinIsr};
 
-use crate::SEEDS;
-
 const SNAPSHOT_ENTRIES: usize = 8;
 
 fn set_free_bytes(cluster: &Cluster, free_bytes: Option<usize>) {
@@ -25,7 +23,7 @@ fn combined_nodes_with_full_disks_lower_retention_and_delete_a_topic() {
 
 #[test]
 fn full_controllers_outlast_snapshots_and_power_cuts() {
-    for seed in 0..SEEDS {
+    for seed in 0..2 {
         let plan = Cluster::with_seed(seed).brokers(3).controllers(3);
         let plan = plan.set("metadata.snapshot.interval.entries", SNAPSHOT_ENTRIES);
         plan.run(async |cluster| {

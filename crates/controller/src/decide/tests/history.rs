@@ -32,7 +32,7 @@ impl Story {
 
     fn lose(&mut self, broker: i32) {
         let change = (NodeId(broker), BrokerState::Fenced, "it is gone");
-        brokers::change_states(&mut self.draft, &[change]);
+        brokers::change_states(&mut self.draft, &[change], &BTreeMap::new());
     }
 }
 
