@@ -8,7 +8,7 @@ use highwater_host::{Task, now};
 use highwater_metadata::Broker;
 use highwater_metadata::control::*;
 use highwater_protocol::messages::ApiKey;
-use highwater_protocol::{Call, Hello, Refusal, Request, WireError, apis};
+use highwater_protocol::{Call, Header, Hello, Refusal, Request, WireError, apis};
 use highwater_rpc::{Reply, Service};
 use tokio::time::timeout;
 
@@ -55,6 +55,14 @@ impl Service for Api {
             hello: None,
             beating: None,
         }
+    }
+
+    fn is_peer(&self, caller: &Caller) -> bool {
+        caller.hello.is_some_and(|hello| hello.node.is_some())
+    }
+
+    fn is_served_when_full(&self, request: &Request) -> bool {
+        Header::is_call_key(request.header.key)
     }
 
     fn handle(&self, caller: &mut Caller, request: Request) -> Result<Reply, WireError> {

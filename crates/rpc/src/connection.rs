@@ -25,7 +25,8 @@ use crate::inbox::{BUFFER_BYTES, Inbox, Preview};
 use crate::intake::Step;
 use crate::outbox::Outbox;
 use crate::pace::{Pace, STALL_MAX};
-use crate::{Answer, Exchange, Lease, Limits, Reply, Service};
+use crate::seats::Seat;
+use crate::{Answer, Exchange, Intake, Lease, Limits, Progress, Reply, Service};
 
 /// Decoding takes several times a request's size, except for Produce.
 const ORDINARY_REQUEST_BYTES_MAX: usize = 8 << 20;
@@ -41,6 +42,19 @@ const REQUESTS_PER_TURN: usize = 32;
 
 /// Costly requests end a turn sooner.
 const TURN_MAX: Duration = Duration::from_millis(5);
+
+/// How long the requests that a peer sent before it left may wait for an earlier answer.
+const LINGER_MAX: Duration = Duration::from_secs(1);
+
+/// A connection that a listener has just accepted.
+pub(crate) struct Accepted {
+    pub stream: Box<dyn Stream>,
+    pub address: SocketAddr,
+    pub seat: Seat,
+    pub limits: Limits,
+    /// Replaces `limits.requests` if the other end turns out to be a node of the cluster.
+    pub peer_requests: Intake,
+}
 
 #[derive(Debug, thiserror::Error)]
 enum Closed {
@@ -64,12 +78,16 @@ enum Receiving {
     Body(usize),
     /// Held back until the answers in front of it allow.
     Whole(BytesMut),
+    /// The service is at work on it elsewhere.
+    Deferred(BoxFuture<'static, Result<Reply, WireError>>, Exchange),
     Ended,
 }
 
 struct Served<S: Service> {
     stream: Box<dyn Stream>,
+    seat: Seat,
     limits: Limits,
+    peer_requests: Option<Intake>,
     service: Arc<S>,
     session: S::Session,
     inbox: Inbox,
@@ -87,19 +105,32 @@ struct Served<S: Service> {
     sending_pace: Pace,
     last_active: Instant,
     watchdog: Pin<Box<Sleep>>,
+    /// When the peer was seen to have left, behind a request that is held back.
+    left_at: Option<Instant>,
+    /// An answer has been given up, so no later one may be sent.
+    is_abandoned: bool,
     /// Why to close, once the outbox is written.
     closing: Option<Closed>,
 }
 
-pub(crate) async fn run<S: Service>(
-    stream: Box<dyn Stream>,
-    peer: SocketAddr,
-    limits: Limits,
-    service: Arc<S>,
-) {
+impl<S: Service> Drop for Served<S> {
+    fn drop(&mut self) {
+        self.seat.leave();
+    }
+}
+
+pub(crate) async fn run<S: Service>(accepted: Accepted, service: Arc<S>) {
+    let Accepted {
+        stream,
+        address,
+        seat,
+        limits,
+        peer_requests,
+    } = accepted;
     let mut served = Served {
         stream,
-        session: service.connect(peer),
+        peer_requests: Some(peer_requests),
+        session: service.connect(address),
         service,
         inbox: Inbox::default(),
         receiving: Receiving::Start,
@@ -113,8 +144,11 @@ pub(crate) async fn run<S: Service>(
         response_charges: Vec::new(),
         sending_pace: Pace::start(),
         last_active: Instant::now(),
-        watchdog: Box::pin(sleep(limits.idle_max)),
+        watchdog: Box::pin(sleep(seat.idle_max(limits.idle_max))),
+        seat,
         limits,
+        left_at: None,
+        is_abandoned: false,
         closing: None,
     };
     let closed = poll_fn(|context| {
@@ -126,9 +160,9 @@ pub(crate) async fn run<S: Service>(
     match closed.await {
         Closed::Finished => {}
         Closed::Io(error) if error.kind() != io::ErrorKind::InvalidData => {
-            debug!("lost the connection from {peer}: {error}");
+            debug!("lost the connection from {address}: {error}");
         }
-        cause => warn!("closed the connection from {peer}: {cause}"),
+        cause => warn!("closed the connection from {address}: {cause}"),
     }
 }
 
@@ -137,6 +171,7 @@ impl<S: Service> Served<S> {
     fn turn(&mut self, context: &mut Context<'_>) -> Result<(), Closed> {
         let (mut handled, started) = (0, Instant::now());
         loop {
+            self.collect_deferred(context);
             self.collect_answers(context);
             if let Poll::Ready(Err(cause)) = self.poll_receive(context) {
                 self.stop_receiving();
@@ -159,6 +194,10 @@ impl<S: Service> Served<S> {
                 // Unlike a plain wake, this lets the thread look at other sockets first.
                 let _ = pin!(yield_now()).poll(context);
             }
+            if self.is_held_back() && self.left_at.is_none() {
+                let ended = self.inbox.poll_end(&mut *self.stream, context);
+                self.left_at = ended.is_ready().then(Instant::now);
+            }
             return self.watch(context);
         }
     }
@@ -177,6 +216,15 @@ impl<S: Service> Served<S> {
                 Poll::Ready(Ok(()))
             }
             result => Poll::Ready(result),
+        }
+    }
+
+    fn collect_deferred(&mut self, context: &mut Context<'_>) {
+        if let Receiving::Deferred(handling, exchange) = &mut self.receiving
+            && let Poll::Ready(reply) = handling.as_mut().poll(context)
+        {
+            let exchange = *exchange;
+            self.queue_reply(reply, exchange);
         }
     }
 
@@ -201,6 +249,7 @@ impl<S: Service> Served<S> {
                 self.sending_pace = Pace::start();
             }
             match answer {
+                Answer::Send(_) | Answer::SendLeased(..) if self.is_abandoned => {}
                 Answer::Send(frame) => {
                     if frame.size() > BACKLOG_BYTES_MAX {
                         let charge = self.limits.responses.charge(frame.size());
@@ -255,7 +304,9 @@ impl<S: Service> Served<S> {
                         Receiving::Whole(self.inbox.take_message())
                     }
                 }
-                Receiving::Whole(_) | Receiving::Ended => return Poll::Ready(Ok(())),
+                Receiving::Whole(_) | Receiving::Deferred(..) | Receiving::Ended => {
+                    return Poll::Ready(Ok(()));
+                }
             };
         }
     }
@@ -268,6 +319,9 @@ impl<S: Service> Served<S> {
         }
         if size > limit {
             return Err(Closed::TooLarge { size, limit });
+        }
+        if size > BUFFER_BYTES && !self.seat.try_as_client() {
+            return Err(Closed::Finished);
         }
         // A peer that has sent little more than a size gets no lease for it.
         (self.request_size, self.request_key) = (size, key);
@@ -299,6 +353,14 @@ impl<S: Service> Served<S> {
         !is_behind_barrier
             && self.replies.len() < PIPELINE_DEPTH_MAX
             && self.outbox.size() < BACKLOG_BYTES_MAX
+            && (self.replies.is_empty() || self.service.may_pipeline(&self.session))
+    }
+
+    /// Whether a request waits for the answers in front of it, so that nothing is read.
+    fn is_held_back(&self) -> bool {
+        matches!(self.receiving, Receiving::Whole(_))
+            && !self.replies.is_empty()
+            && !self.can_handle()
     }
 
     fn handle_received(&mut self) -> bool {
@@ -309,7 +371,6 @@ impl<S: Service> Served<S> {
             return false;
         };
         let message = std::mem::take(message);
-        self.receiving = Receiving::Start;
 
         let exchange = Exchange {
             key: self.request_key,
@@ -317,19 +378,46 @@ impl<S: Service> Served<S> {
             response_bytes: 0,
             began: highwater_host::now(),
         };
-        let reply = Request::parse(message)
-            .and_then(|request| self.service.handle(&mut self.session, request));
+        match Request::parse(message).and_then(|request| self.begin(request)) {
+            Ok(Progress::Deferred(handling)) => {
+                self.receiving = Receiving::Deferred(handling, exchange);
+            }
+            Ok(Progress::Handled(reply)) => self.queue_reply(Ok(reply), exchange),
+            Err(error) => self.queue_reply(Err(error), exchange),
+        }
+        true
+    }
+
+    fn begin(&mut self, request: Request) -> Result<Progress, WireError> {
+        if !self.seat.try_as_client() {
+            if !self.service.is_served_when_full(&request) {
+                return Ok(Progress::Handled(Reply::Now(Answer::Close)));
+            }
+            self.seat.stay_as_operator();
+        }
+        let progress = self.service.begin(&mut self.session, request);
+        let is_peer = self.service.is_peer(&self.session);
+        if let Some(requests) = self.peer_requests.take_if(|_| is_peer) {
+            self.limits.requests = requests;
+            self.seat.try_as_peer();
+        }
+        progress
+    }
+
+    fn queue_reply(&mut self, reply: Result<Reply, WireError>, exchange: Exchange) {
+        self.receiving = Receiving::Start;
         self.request_leases.clear();
         let reply = reply.unwrap_or_else(|error| Reply::Now(Answer::Fail(error)));
         self.replies.push_back((reply, exchange));
-        true
     }
 
     /// Closes a connection that is idle, or that sits on memory which others need.
     fn watch(&mut self, context: &mut Context<'_>) -> Result<(), Closed> {
-        // Waiting for room is not the peer's fault.
-        let holds_request =
-            !self.request_leases.is_empty() && !matches!(self.receiving, Receiving::Room(_));
+        // Waiting for room, or for the service, is not the peer's fault.
+        let is_deferred = matches!(self.receiving, Receiving::Deferred(..));
+        let holds_request = !self.request_leases.is_empty()
+            && !is_deferred
+            && !matches!(self.receiving, Receiving::Room(_));
         let holds_response = !self.response_leases.is_empty() || !self.response_charges.is_empty();
         let requests = self.limits.requests.budget(self.request_size);
         let directions = [
@@ -337,8 +425,14 @@ impl<S: Service> Served<S> {
             (holds_response, &self.sending_pace, &self.limits.responses),
         ];
         let holds_lease = holds_request || holds_response;
-        if holds_lease && self.watchdog.deadline() > Instant::now() + STALL_MAX {
-            self.watchdog.as_mut().reset(Instant::now() + STALL_MAX);
+        let is_held_back = self.is_held_back();
+        let give_up_at = self.left_at.filter(|_| is_held_back);
+        let give_up_at = give_up_at.map(|left_at| left_at + LINGER_MAX);
+        let check_at = holds_lease.then(|| Instant::now() + STALL_MAX);
+        for due in [give_up_at, check_at].into_iter().flatten() {
+            if self.watchdog.deadline() > due {
+                self.watchdog.as_mut().reset(due);
+            }
         }
 
         while self.watchdog.as_mut().poll(context).is_ready() {
@@ -348,10 +442,19 @@ impl<S: Service> Served<S> {
                     return Err(Closed::Stalled);
                 }
             }
-            if !self.replies.is_empty() && self.outbox.size() == 0 {
+            if give_up_at.is_some_and(|due| now >= due) {
+                // What it sent last may need no answer, as a write with acks=0 does not.
+                self.replies.clear();
+                self.is_abandoned = true;
+                context.waker().wake_by_ref();
+                return Ok(());
+            }
+            // A wait for us is no idleness, as long as we would see the peer leave.
+            let awaits_answer = !self.replies.is_empty() && self.outbox.size() == 0;
+            if is_deferred || (awaits_answer && !is_held_back) {
                 self.last_active = now;
             }
-            let idle_at = self.last_active + self.limits.idle_max;
+            let idle_at = self.last_active + self.seat.idle_max(self.limits.idle_max);
             if now >= idle_at {
                 return Err(Closed::Finished);
             }
@@ -360,6 +463,7 @@ impl<S: Service> Served<S> {
             } else {
                 idle_at
             };
+            let next = give_up_at.map_or(next, |due| due.min(next));
             self.watchdog.as_mut().reset(next);
         }
         Ok(())

@@ -99,6 +99,24 @@ impl Inbox {
         Poll::Ready(Ok(()))
     }
 
+    /// Resolves when the stream ends, if that comes before the buffer is full. What is read
+    /// on the way is kept.
+    pub fn poll_end(&mut self, stream: &mut dyn Stream, context: &mut Context<'_>) -> Poll<()> {
+        while self.buffer.len() < BUFFER_BYTES {
+            let room = BUFFER_BYTES - self.buffer.len();
+            self.buffer.reserve(room);
+            let read = ready!(poll_read(
+                stream,
+                context,
+                &mut (&mut self.buffer).limit(room)
+            ));
+            if matches!(read, Ok(0) | Err(_)) {
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
+    }
+
     /// How much of the previewed message has been received.
     pub fn received(&self) -> usize {
         self.message.as_ref().map_or(0, Vec::len)

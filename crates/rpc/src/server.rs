@@ -4,14 +4,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_host::{BoxFuture, Host, Listener, Task};
+use highwater_host::{BoxFuture, Host, Listener};
 use highwater_protocol::{Frame, Request, WireError};
 use tracing::warn;
 
+use crate::seats::{Connections, Seats};
 use crate::{Budget, Intake, Lease, connection};
 
 /// After a failed accept, such as for want of descriptors, another would fail at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The cluster's own nodes may have one descriptor in this many, beyond the clients' limit.
+const DESCRIPTORS_PER_PEER: usize = 32;
+
+/// The memory for peers' arriving requests, which clients cannot take.
+const PEER_INTAKE_BYTES: usize = 32 << 20;
 
 /// Handles the requests of many connections.
 pub trait Service: Send + Sync + 'static {
@@ -25,6 +32,54 @@ pub trait Service: Send + Sync + 'static {
 
     /// Called when a request's answer is ready to leave.
     fn answered(&self, _: &Self::Session, _: Exchange) {}
+
+    /// What the connection calls. A service that has costly requests overrides it, to
+    /// handle those away from the connection's thread.
+    fn begin(&self, session: &mut Self::Session, request: Request) -> Result<Progress, WireError> {
+        self.handle(session, request).map(Progress::Handled)
+    }
+
+    /// Whether another request may be handled while earlier ones await their answers.
+    fn may_pipeline(&self, _: &Self::Session) -> bool {
+        true
+    }
+
+    /// Whether the other end has shown itself to be one of the cluster's nodes. Clients
+    /// cannot take a peer's connection or its memory.
+    fn is_peer(&self, _: &Self::Session) -> bool {
+        false
+    }
+
+    /// Whether a request is served even on a connection beyond the limit, as a peer's
+    /// greeting and an operator's commands are.
+    fn is_served_when_full(&self, _: &Request) -> bool {
+        false
+    }
+}
+
+/// How far the handling of a request has come.
+#[non_exhaustive]
+pub enum Progress {
+    Handled(Reply),
+    /// It has yet to have its effect. Until then the connection handles no other request,
+    /// keeps this one's memory on lease, and is not closed because its peer has left.
+    Deferred(BoxFuture<'static, Result<Reply, WireError>>),
+}
+
+impl Progress {
+    /// The same as one reply, which overlaps with nothing if the request was deferred.
+    pub fn into_reply(self) -> Reply {
+        match self {
+            Self::Handled(reply) => reply,
+            Self::Deferred(handling) => Reply::later(async {
+                match handling.await {
+                    Ok(Reply::Now(answer)) => answer,
+                    Ok(Reply::Later(answer) | Reply::Overlapped(answer)) => answer.await,
+                    Err(error) => Answer::Fail(error),
+                }
+            }),
+        }
+    }
 }
 
 /// One request and its answer.
@@ -77,6 +132,7 @@ impl From<Result<Frame, WireError>> for Answer {
 /// What the connections of one listener may take.
 #[derive(Clone, Debug)]
 pub struct Limits {
+    /// For clients. Peers and operators are let in beyond it.
     pub connections_max: usize,
     pub request_bytes_max: usize,
     /// How long a connection may go without a request while it awaits no answer.
@@ -95,7 +151,10 @@ pub async fn serve<S: Service>(
     service: S,
 ) {
     let service = Arc::new(service);
-    let mut connections: Vec<Task<()>> = Vec::new();
+    let peers_max = host.disk().descriptor_limit() / DESCRIPTORS_PER_PEER;
+    let seats = Seats::new(limits.connections_max, peers_max);
+    let peer_requests = Intake::new(PEER_INTAKE_BYTES);
+    let mut connections = Connections::default();
     let mut is_refusing = false;
     loop {
         let (stream, peer) = match listener.accept().await {
@@ -110,23 +169,22 @@ pub async fn serve<S: Service>(
             }
         };
 
-        if connections.len() >= connections.capacity().min(limits.connections_max) {
-            connections.retain(|connection| !connection.is_finished());
-        }
-        let was_refusing = is_refusing;
-        is_refusing = connections.len() >= limits.connections_max;
-        if !is_refusing {
-            connections.push(host.spawn(connection::run(
-                stream,
-                peer,
-                limits.clone(),
-                service.clone(),
-            )));
-        } else if !was_refusing {
+        let seat = seats.take();
+        let was_refusing = std::mem::replace(&mut is_refusing, seat.is_guest());
+        if is_refusing && !was_refusing {
             let (port, limit) = (listener.port(), limits.connections_max);
             warn!(
-                "refusing connections: port {port} has {limit}, as many as max.connections and the limit on open files allow"
+                "refusing connections from clients: port {port} has {limit}, as many as max.connections and the limit on open files allow"
             );
         }
+        let accepted = connection::Accepted {
+            stream,
+            address: peer,
+            seat: seat.clone(),
+            limits: limits.clone(),
+            peer_requests: peer_requests.clone(),
+        };
+        let task = host.spawn(connection::run(accepted, service.clone()));
+        connections.add(seat, task).await;
     }
 }

@@ -189,6 +189,43 @@ fn only_a_connection_that_awaits_nothing_is_closed_as_idle() {
 }
 
 #[test]
+fn a_client_that_leaves_behind_a_parked_request_frees_its_connection() {
+    for_seeds(async |world, client| {
+        let limits = Limits {
+            connections_max: 1,
+            ..limits()
+        };
+        let handled = start(&world, limits).await;
+        let requests = [
+            frame(Manner::Parked(1000 * SECOND), "a"),
+            frame(Manner::Silent, "b"),
+        ];
+        drop(send(&client, &requests.concat()).await);
+        sleep(2 * SECOND).await;
+        assert_echoes(&mut open(&client).await, "c").await;
+        assert_eq!(*handled.lock(), ["a", "b", "c"]);
+    });
+}
+
+#[test]
+fn a_connection_whose_end_cannot_be_seen_is_closed_as_idle() {
+    for_seeds(async |world, client| {
+        let limits = Limits {
+            idle_max: 10 * SECOND,
+            ..limits()
+        };
+        start(&world, limits).await;
+        let requests = [
+            frame(Manner::Parked(1000 * SECOND), "a"),
+            frame(Manner::Now, "b").repeat(2000),
+        ];
+        let mut stream = send(&client, &requests.concat()).await;
+        assert!(!is_closed_within(9 * SECOND, &mut stream).await);
+        assert!(is_closed_within(2 * SECOND, &mut stream).await);
+    });
+}
+
+#[test]
 fn many_stalled_frames_delay_no_request_by_more_than_moments() {
     const LARGE: usize = 20 << 20;
     World::run(1, async |world| {

@@ -1,0 +1,159 @@
+//! Who may keep a connection to a listener.
+//!
+//! Clients have `connections_max` seats, and the cluster's own nodes have others. Nothing
+//! tells the two apart before the first request, so a connection that finds the clients'
+//! seats taken is let in as a guest. A node then moves to a seat of its own, an operator's
+//! command stays a guest, and anyone else is closed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::Task;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until};
+
+const GUESTS_MAX: usize = 16;
+
+/// How long a guest is safe from newer ones. Its first request is usually there already.
+const GUEST_STAY_MIN: Duration = Duration::from_millis(10);
+
+const SILENT_GUEST_IDLE_MAX: Duration = Duration::from_millis(500);
+const OPERATOR_IDLE_MAX: Duration = Duration::from_secs(10);
+
+/// The free seats of one listener.
+#[derive(Clone)]
+pub(crate) struct Seats {
+    clients: Arc<Semaphore>,
+    peers: Arc<Semaphore>,
+}
+
+enum Held {
+    Silent,
+    Operator,
+    Client(#[expect(dead_code, reason = "held until dropped")] OwnedSemaphorePermit),
+    Peer(#[expect(dead_code, reason = "held until dropped")] OwnedSemaphorePermit),
+}
+
+/// One connection's right to stay. Its clones are the same seat.
+#[derive(Clone)]
+pub(crate) struct Seat {
+    free: Seats,
+    held: Arc<Mutex<Held>>,
+}
+
+impl Seats {
+    pub fn new(clients: usize, peers: usize) -> Self {
+        let seats = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
+        Self {
+            clients: seats(clients),
+            peers: seats(peers),
+        }
+    }
+
+    /// A client's seat if one is free, and otherwise a guest's.
+    pub fn take(&self) -> Seat {
+        let seat = Seat {
+            free: self.clone(),
+            held: Arc::new(Mutex::new(Held::Silent)),
+        };
+        seat.try_as_client();
+        seat
+    }
+}
+
+impl Seat {
+    pub fn is_guest(&self) -> bool {
+        matches!(*self.held.lock(), Held::Silent | Held::Operator)
+    }
+
+    /// Gives a guest a client's seat, if one is free. Returns whether it is no guest now.
+    pub fn try_as_client(&self) -> bool {
+        if self.is_guest()
+            && let Ok(permit) = self.free.clients.clone().try_acquire_owned()
+        {
+            *self.held.lock() = Held::Client(permit);
+        }
+        !self.is_guest()
+    }
+
+    /// Moves to a peer's seat, if one is free.
+    pub fn try_as_peer(&self) {
+        if let Ok(permit) = self.free.peers.clone().try_acquire_owned() {
+            *self.held.lock() = Held::Peer(permit);
+        }
+    }
+
+    /// Lets a guest stay for an operator's requests.
+    pub fn stay_as_operator(&self) {
+        *self.held.lock() = Held::Operator;
+    }
+
+    pub fn idle_max(&self, configured: Duration) -> Duration {
+        match *self.held.lock() {
+            Held::Silent => configured.min(SILENT_GUEST_IDLE_MAX),
+            Held::Operator => configured.min(OPERATOR_IDLE_MAX),
+            Held::Client(_) | Held::Peer(_) => configured,
+        }
+    }
+
+    /// Frees the seat, whatever clones remain.
+    pub fn leave(&self) {
+        *self.held.lock() = Held::Silent;
+    }
+}
+
+struct Guest {
+    seat: Seat,
+    arrived: Instant,
+    task: Task<()>,
+}
+
+/// The tasks of a listener's connections. Dropping it closes them all.
+#[derive(Default)]
+pub(crate) struct Connections {
+    seated: Vec<Task<()>>,
+    /// The oldest first.
+    guests: VecDeque<Guest>,
+}
+
+impl Connections {
+    pub async fn add(&mut self, seat: Seat, task: Task<()>) {
+        if self.seated.len() == self.seated.capacity() {
+            self.seated.retain(|task| !task.is_finished());
+        }
+        if !seat.is_guest() {
+            return self.seated.push(task);
+        }
+        let arrived = Instant::now();
+        self.guests.push_back(Guest {
+            seat,
+            arrived,
+            task,
+        });
+        while let Some(position) = self.guest_to_close() {
+            let safe_until = self.guests[position].arrived + GUEST_STAY_MIN;
+            if Instant::now() < safe_until {
+                sleep_until(safe_until).await;
+            } else {
+                self.guests.remove(position);
+            }
+        }
+    }
+
+    /// If there are too many: the oldest that has said nothing, other than the newest, or
+    /// else the oldest.
+    fn guest_to_close(&mut self) -> Option<usize> {
+        for guest in std::mem::take(&mut self.guests) {
+            if !guest.seat.is_guest() {
+                self.seated.push(guest.task);
+            } else if !guest.task.is_finished() {
+                self.guests.push_back(guest);
+            }
+        }
+        let is_silent = |guest: &Guest| matches!(*guest.seat.held.lock(), Held::Silent);
+        let silent = self.guests.iter().take(GUESTS_MAX).position(is_silent);
+        (self.guests.len() > GUESTS_MAX).then_some(silent.unwrap_or(0))
+    }
+}
