@@ -7,6 +7,7 @@
 //! | `replicas` | turns metadata into local replicas and their roles |
 //! | `partition` | one replica under its lock |
 //! | `fetch`, `fetcher` | the leader's and the follower's end of Fetch |
+//! | `client_reads` | keeps clients to half of the threads that read the disk |
 //! | `realign` | cuts or restarts a follower's log that does not fit its leader's |
 //! | `throttle` | the rate at which replicas catch up |
 //! | `cleaner` | compaction |
@@ -21,6 +22,7 @@
 
 mod api;
 mod cleaner;
+mod client_reads;
 mod cluster;
 mod coordinator;
 mod fetch;

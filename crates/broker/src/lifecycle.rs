@@ -66,9 +66,11 @@ impl Broker {
             requests: Intake::new(queued_bytes_max),
             responses: Budget::new(queued_bytes_max),
         };
+        let waiting_replies = Budget::new(queued_bytes_max / 4);
+        let api = Api::new(node.clone(), limits.responses.clone(), waiting_replies);
         let serve = |(socket, (name, advertised)): (_, &(String, _))| {
             info!("broker {} listens on {name}://{advertised}", node.id);
-            let api = Api::new(node.clone(), name, limits.responses.clone());
+            let api = api.on_listener(name);
             node.host.spawn(highwater_rpc::serve(
                 node.host.clone(),
                 socket,
@@ -169,6 +171,7 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         meter: Default::default(),
         surveys: Semaphore::new(SURVEYS_AT_ONCE_MAX),
         looking: Arc::default(),
+        client_reads: Default::default(),
         slow_reads: Arc::default(),
         reads_by_rack: settings.get(&keys::REPLICA_SELECTOR) == keys::RACK_AWARE_SELECTOR,
         leader_throttle: Default::default(),

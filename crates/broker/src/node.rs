@@ -10,13 +10,14 @@ use highwater_metadata::Image;
 use highwater_metadata::settings::Settings;
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{
-    Call, ErrorCode, Hello, Identity, IncarnationId, NodeId, PartitionId, WireError,
+    Call, Endpoint, ErrorCode, Hello, Identity, IncarnationId, NodeId, PartitionId, WireError,
 };
 use highwater_rpc::{Connection, RpcError};
 use highwater_storage::LogDirectory;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Semaphore, watch};
 
+use crate::client_reads::ClientReads;
 use crate::cluster::{ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::fetch::SlowReads;
@@ -46,6 +47,7 @@ pub(crate) struct Node {
     pub surveys: Semaphore,
     /// Held by [`Self::look`].
     pub looking: Arc<Mutex<()>>,
+    pub client_reads: ClientReads,
     pub slow_reads: Arc<SlowReads>,
     /// Whether consumers may read from a follower in their rack.
     pub reads_by_rack: bool,
@@ -95,20 +97,25 @@ impl Node {
         }
     }
 
-    /// Connects to another broker's inter-broker listener, from the lane of `host`.
+    /// The address of another broker's inter-broker listener.
+    pub fn endpoint_of(&self, peer: NodeId) -> Result<Endpoint, WireError> {
+        let image = self.received.borrow().clone();
+        let listener = &self.settings.inter_broker_listener;
+        let broker = image.broker(peer);
+        let endpoint = broker.and_then(|broker| broker.registration.endpoint(listener));
+        endpoint
+            .cloned()
+            .ok_or_else(|| WireError::new(format!("it has no listener named {listener}")))
+    }
+
+    /// Connects to another broker, from the lane of `host`.
     pub async fn connect(
         &self,
         host: &Host,
         peer: NodeId,
         limit: Duration,
     ) -> Result<Connection, RpcError> {
-        let image = self.received.borrow().clone();
-        let listener = &self.settings.inter_broker_listener;
-        let endpoint = image
-            .broker(peer)
-            .and_then(|broker| broker.registration.endpoint(listener));
-        let endpoint = endpoint
-            .ok_or_else(|| WireError::new(format!("it has no listener named {listener}")))?;
+        let endpoint = &self.endpoint_of(peer)?;
         let hello = Hello {
             node: Some(peer),
             founding: self.controller.founding(),

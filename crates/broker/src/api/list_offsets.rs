@@ -93,9 +93,12 @@ async fn look_up(
                 let found = match search {
                     None => Some(None),
                     Some(search) => {
-                        partition
-                            .read_disk(&context.node.host, move || search.run())
-                            .await?
+                        let turn = context.node.client_reads.turn_to_search().await;
+                        let run = move || {
+                            let _turn = turn;
+                            search.run()
+                        };
+                        partition.read_disk(&context.node.host, run).await?
                     }
                 };
                 if let Some(found) = found {

@@ -13,17 +13,20 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod operators;
 mod produce;
+mod scheduling;
 mod setbacks;
 mod view;
+mod waiting;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use highwater_host::CpuShare;
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::survey::Inspect;
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
-use highwater_rpc::{Answer, Budget, Exchange, Reply, Service};
+use highwater_rpc::{Answer, Budget, Exchange, Progress, Reply, Service};
 use parking_lot::Mutex;
 
 use crate::cleaner::CleanedUntil;
@@ -32,23 +35,34 @@ use crate::realign::ReadOrigin;
 use crate::repair::ReadBatches;
 use crate::survey;
 use bounds::Bounded;
+use scheduling::{Handling, Scheduler, estimate_cost};
 use setbacks::Setbacks;
 use view::View;
+use waiting::WaitingReplies;
+
+/// The client id of Highwater's own commands.
+const COMMAND_CLIENT_ID: &str = "highwater";
 
 /// The service behind one listener.
+#[derive(Clone)]
 pub(crate) struct Api {
     node: Arc<Node>,
     listener: Arc<str>,
+    scheduler: Arc<Scheduler>,
     responses: Budget,
+    waiting_replies: Budget,
 }
 
-/// What is known about one connection.
+/// What is known about one connection. A clone goes with a request to the compute threads.
+#[derive(Clone)]
 pub(crate) struct Client {
     /// As Kafka shows it: a slash and the address.
     host: Arc<str>,
     /// Whether it has shown itself to be a node of this cluster that meant to reach us.
     is_peer: bool,
-    setbacks: Setbacks,
+    cpu_share: CpuShare,
+    waiting_replies: WaitingReplies,
+    setbacks: Arc<Mutex<Setbacks>>,
     fetch_session: Arc<Mutex<Option<crate::fetch::Session>>>,
 }
 
@@ -68,11 +82,22 @@ impl Context {
 }
 
 impl Api {
-    pub fn new(node: Arc<Node>, listener: &str, responses: Budget) -> Self {
+    /// The service behind the inter-broker listener, and the model for the others.
+    pub fn new(node: Arc<Node>, responses: Budget, waiting_replies: Budget) -> Self {
         Self {
+            listener: node.settings.inter_broker_listener.as_str().into(),
+            scheduler: Arc::new(Scheduler::new(node.host.clone())),
             node,
-            listener: listener.into(),
             responses,
+            waiting_replies,
+        }
+    }
+
+    /// The service behind another listener. The two share their budgets.
+    pub fn on_listener(&self, name: &str) -> Self {
+        Self {
+            listener: name.into(),
+            ..self.clone()
         }
     }
 
@@ -87,8 +112,8 @@ impl Api {
         Ok(Reply::now(header.encode_reply::<Hello>(&me)))
     }
 
-    /// The calls that only this cluster's nodes make.
-    fn answer_peer(&self, request: Request) -> Result<Reply, WireError> {
+    /// What this cluster's brokers ask of each other. None of it waits behind clients' work.
+    fn answer_peer(&self, client: &Client, mut request: Request) -> Result<Reply, WireError> {
         let (header, node) = (request.header, &self.node);
         match header.key {
             ReadBatches::KEY => {
@@ -117,53 +142,25 @@ impl Api {
                 let offsets = request.decode_call::<CleanedUntil>()?.answer(node);
                 Ok(Reply::now(header.encode_reply::<CleanedUntil>(&offsets)))
             }
+            _ if header.api() == Some(ApiKey::Fetch) && apis::serves(apis::BROKER, &header) => {
+                let context = self.context(client, &mut request);
+                fetch::handle(context, client, bounds::decode(request)?, &self.responses)
+            }
             _ => Err(apis::not_served(&header)),
         }
     }
-}
 
-impl Service for Api {
-    type Session = Client;
-
-    fn connect(&self, peer: SocketAddr) -> Client {
-        Client {
-            host: format!("/{}", peer.ip()).into(),
-            is_peer: false,
-            setbacks: Setbacks::default(),
-            fetch_session: Arc::default(),
-        }
-    }
-
-    fn handle(&self, client: &mut Client, mut request: Request) -> Result<Reply, WireError> {
+    fn answer_client(&self, client: &Client, mut request: Request) -> Result<Handling, WireError> {
         let header = request.header;
-        if header.key == Hello::KEY {
-            return self.greet(client, request);
-        }
-        if client.is_peer && header.api().is_none() {
-            return self.answer_peer(request);
-        }
-        // A client does better to try another broker than to wait for this one.
-        if !self.node.is_ready() && !client.is_peer {
-            return Ok(Reply::Now(Answer::Close));
-        }
         if Header::is_call_key(header.key) {
-            return operators::handle(self.node.clone(), request);
+            return operators::handle(self.node.clone(), request).map(Handling::Done);
         }
         let api = header
             .api()
             .filter(|&api| api == ApiKey::ApiVersions || apis::serves(apis::BROKER, &header));
-        let context = Context {
-            node: self.node.clone(),
-            view: View {
-                image: self.node.image(),
-                listener: self.listener.clone(),
-            },
-            header,
-            client_id: std::mem::take(&mut request.client_id),
-            client_host: client.host.clone(),
-        };
-        match api {
-            Some(ApiKey::Produce) => produce::handle(context, &mut client.setbacks, request),
+        let context = self.context(client, &mut request);
+        let reply = match api {
+            Some(ApiKey::Produce) => return produce::handle(context, client, request),
             Some(ApiKey::Fetch) => {
                 fetch::handle(context, client, bounds::decode(request)?, &self.responses)
             }
@@ -182,7 +179,78 @@ impl Service for Api {
             Some(api) if groups::APIS.contains(&api) => groups::handle(api, context, request),
             Some(api) => admin::handle(api, context, request),
             None => Err(apis::not_served(&header)),
+        };
+        reply.map(Handling::Done)
+    }
+
+    fn context(&self, client: &Client, request: &mut Request) -> Context {
+        Context {
+            node: self.node.clone(),
+            view: View {
+                image: self.node.image(),
+                listener: self.listener.clone(),
+            },
+            header: request.header,
+            client_id: std::mem::take(&mut request.client_id),
+            client_host: client.host.clone(),
         }
+    }
+}
+
+impl Service for Api {
+    type Session = Client;
+
+    fn connect(&self, peer: SocketAddr) -> Client {
+        Client {
+            host: format!("/{}", peer.ip()).into(),
+            is_peer: false,
+            cpu_share: CpuShare::default(),
+            waiting_replies: WaitingReplies::new(self.waiting_replies.clone()),
+            setbacks: Arc::default(),
+            fetch_session: Arc::default(),
+        }
+    }
+
+    fn handle(&self, client: &mut Client, request: Request) -> Result<Reply, WireError> {
+        self.begin(client, request).map(Progress::into_reply)
+    }
+
+    fn begin(&self, client: &mut Client, request: Request) -> Result<Progress, WireError> {
+        if request.header.key == Hello::KEY {
+            return self.greet(client, request).map(Progress::Handled);
+        }
+        if client.is_peer {
+            return self.answer_peer(client, request).map(Progress::Handled);
+        }
+        // A client does better to try another broker than to wait for this one.
+        if !self.node.is_ready() {
+            return Ok(Progress::Handled(Reply::Now(Answer::Close)));
+        }
+
+        let (cost, share) = (
+            estimate_cost(&request, &self.node.image()),
+            &client.cpu_share,
+        );
+        if self.scheduler.may_run_inline(cost) {
+            return (self.scheduler).run_inline(share, || self.answer_client(client, request));
+        }
+        let (api, client) = (self.clone(), client.clone());
+        let answer = move || api.answer_client(&client, request);
+        Ok(self.scheduler.defer(share, cost, answer))
+    }
+
+    fn may_pipeline(&self, client: &Client) -> bool {
+        client.waiting_replies.has_room()
+    }
+
+    fn is_peer(&self, client: &Client) -> bool {
+        client.is_peer
+    }
+
+    fn is_served_when_full(&self, request: &Request) -> bool {
+        let moves_records = matches!(request.header.api(), Some(ApiKey::Produce | ApiKey::Fetch));
+        Header::is_call_key(request.header.key)
+            || (request.client_id == COMMAND_CLIENT_ID && !moves_records)
     }
 
     fn answered(&self, client: &Client, exchange: Exchange) {

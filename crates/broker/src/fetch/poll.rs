@@ -153,11 +153,12 @@ impl Filling<'_> {
         let planned: usize = cold.iter().map(|(_, read)| read.bytes_max()).sum();
         self.lease_for(self.bytes + planned.min(room)).await;
 
-        let _reading = match self.session.reader {
-            Reader::Follower(follower, _) => Some(self.node.slow_reads.begin(follower)),
-            Reader::Consumer => None,
+        let (_reading, turn) = match self.session.reader {
+            Reader::Follower(follower, _) => (Some(self.node.slow_reads.begin(follower)), None),
+            Reader::Consumer => (None, self.node.client_reads.turn_to_fetch().await),
         };
         let reads = self.node.host.blocking(move || {
+            let _turn = turn;
             let run = |(number, mut read): Cold| {
                 read.limit(room);
                 let batches = read.run();

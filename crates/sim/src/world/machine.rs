@@ -224,6 +224,20 @@ impl Scheduler for Threads {
         self.process.spawn(lane, Box::pin(task));
     }
 
+    /// Other clients' work is usually done soon, and now and then takes long.
+    fn spawn_compute(&self, work: Box<dyn FnOnce() + Send>) {
+        let delay = {
+            let chance = &mut self.machine.0.state.lock().chance;
+            let longest_ms = if chance.one_in(20) { 50 } else { 1 };
+            chance.millis(0..=longest_ms)
+        };
+        let task = async move {
+            sleep(delay).await;
+            work();
+        };
+        self.process.spawn(Lane::Data, Box::pin(task));
+    }
+
     fn wall_clock_ms(&self) -> i64 {
         let hardware = &self.machine.0;
         let elapsed_ms = hardware.recorder.elapsed().as_millis() as i64;

@@ -1,0 +1,229 @@
+//! Decides which thread a client's request is handled on.
+//!
+//! The data lane's threads also serve followers and probes. So they handle only requests that
+//! are known to be cheap, and those for only half of their time. Everything else goes to the
+//! compute threads, where the clients take turns.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use highwater_host::{BoxFuture, CpuShare, Host, now};
+use highwater_metadata::Image;
+use highwater_protocol::messages::ApiKey;
+use highwater_protocol::{Request, WireError};
+use highwater_rpc::{Answer, Progress, Reply};
+
+use super::groups;
+
+/// Decoding a request takes time in proportion to its size, and Produce's the least.
+const CHEAP_REQUEST_BYTES_MAX: usize = 16 << 10;
+const CHEAP_PRODUCE_BYTES_MAX: usize = 8 << 20;
+
+/// The largest cluster that is cheap to describe.
+const CHEAP_METADATA_PARTITIONS_MAX: usize = 500;
+
+/// How far the clients may run ahead of their half of the data lane's time.
+const BURST_MAX: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cost {
+    Cheap,
+    Unknown,
+    High,
+}
+
+/// An API that is not named here counts as one that may be costly.
+pub(super) fn estimate_cost(request: &Request, image: &Image) -> Cost {
+    use ApiKey::*;
+
+    match request.header.api() {
+        Some(Produce) if request.size() <= CHEAP_PRODUCE_BYTES_MAX => Cost::Cheap,
+        _ if request.size() > CHEAP_REQUEST_BYTES_MAX => Cost::High,
+        Some(ApiVersions | Fetch | FindCoordinator | InitProducerId) => Cost::Cheap,
+        Some(ListOffsets | OffsetForLeaderEpoch) => Cost::Cheap,
+        Some(Metadata) if image.partition_count() <= CHEAP_METADATA_PARTITIONS_MAX => Cost::Cheap,
+        // The coordinator moves its own long steps to the compute threads.
+        Some(api) if groups::APIS.contains(&api) => Cost::Cheap,
+        _ => Cost::Unknown,
+    }
+}
+
+/// What a handler made of a request.
+pub(super) enum Handling {
+    Done(Reply),
+    /// It turned out to be costly, and this is the rest of the work.
+    Unfinished(Box<dyn FnOnce() -> Reply + Send>),
+}
+
+/// Shared by all the listeners of a broker.
+pub(crate) struct Scheduler {
+    host: Host,
+    allowance: Allowance,
+}
+
+impl Scheduler {
+    pub fn new(host: Host) -> Self {
+        let allowance = Allowance::new(host.data_threads(), now());
+        Self { host, allowance }
+    }
+
+    pub(super) fn may_run_inline(&self, cost: Cost) -> bool {
+        cost == Cost::Cheap && self.allowance.has_time(now())
+    }
+
+    /// Handles a request on the calling thread, as far as that is cheap.
+    pub(super) fn run_inline(
+        self: &Arc<Self>,
+        share: &CpuShare,
+        handle: impl FnOnce() -> Result<Handling, WireError>,
+    ) -> Result<Progress, WireError> {
+        Ok(match self.charged(handle)? {
+            Handling::Done(reply) => Progress::Handled(self.schedule(reply, share, Cost::Cheap)),
+            Handling::Unfinished(rest) => {
+                let finishing = self.finish(share, rest);
+                Progress::Deferred(Box::pin(async { Ok(finishing.await) }))
+            }
+        })
+    }
+
+    /// Handles a request on the compute threads.
+    pub(super) fn defer(
+        self: &Arc<Self>,
+        share: &CpuShare,
+        cost: Cost,
+        handle: impl FnOnce() -> Result<Handling, WireError> + Send + 'static,
+    ) -> Progress {
+        if cost == Cost::High {
+            share.expect_costly();
+        }
+        let handling = self.host.compute(share, handle);
+        let (scheduler, share) = (self.clone(), share.clone());
+        Progress::Deferred(Box::pin(async move {
+            Ok(match handling.await? {
+                Handling::Done(reply) => scheduler.schedule(reply, &share, cost),
+                Handling::Unfinished(rest) => scheduler.finish(&share, rest).await,
+            })
+        }))
+    }
+
+    fn finish(
+        &self,
+        share: &CpuShare,
+        rest: Box<dyn FnOnce() -> Reply + Send>,
+    ) -> impl Future<Output = Reply> + use<> {
+        share.expect_costly();
+        self.host.compute(share, rest)
+    }
+
+    /// The work that a reply has yet to do is placed by the same rules as its request.
+    fn schedule(self: &Arc<Self>, reply: Reply, share: &CpuShare, cost: Cost) -> Reply {
+        match reply {
+            Reply::Later(answer) => Reply::later(self.clone().drive(answer, share.clone(), cost)),
+            reply => reply,
+        }
+    }
+
+    async fn drive(
+        self: Arc<Self>,
+        mut answer: BoxFuture<'static, Answer>,
+        share: CpuShare,
+        cost: Cost,
+    ) -> Answer {
+        // A cheap request takes its first step at once, so it has its effect even if its
+        // client leaves without waiting.
+        let mut is_first_step = cost == Cost::Cheap;
+        let answered_inline = poll_fn(|context| {
+            if std::mem::take(&mut is_first_step) || self.may_run_inline(cost) {
+                self.charged(|| answer.as_mut().poll(context)).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
+        });
+        match answered_inline.await {
+            Some(answer) => answer,
+            None => self.host.compute_future(&share, answer).await,
+        }
+    }
+
+    fn charged<T>(&self, work: impl FnOnce() -> T) -> T {
+        let began = now();
+        let result = work();
+        self.allowance.charge(began, now());
+        result
+    }
+}
+
+/// Half of the time of so many threads.
+struct Allowance {
+    threads: u32,
+    origin: Instant,
+    /// When the time that has been spent will have been earned, in nanoseconds from `origin`.
+    paid_off_at_ns: AtomicU64,
+}
+
+impl Allowance {
+    fn new(threads: usize, now: Instant) -> Self {
+        Self {
+            threads: threads.max(1) as u32,
+            origin: now,
+            paid_off_at_ns: AtomicU64::new(0),
+        }
+    }
+
+    fn has_time(&self, now: Instant) -> bool {
+        self.paid_off_at_ns.load(Ordering::Relaxed) <= self.nanos(now + BURST_MAX)
+    }
+
+    /// A thread that the disk or a pause held up runs up only a small debt.
+    fn charge(&self, began: Instant, ended: Instant) {
+        let price = (2 * (ended - began) / self.threads).as_nanos() as u64;
+        let (earliest, latest) = (self.nanos(began), self.nanos(ended + 2 * BURST_MAX));
+        let add = |due: u64| Some((due.max(earliest) + price).min(latest));
+        let _ = (self.paid_off_at_ns).fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+    }
+
+    fn nanos(&self, time: Instant) -> u64 {
+        (time - self.origin).as_nanos() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLISECOND: Duration = Duration::from_millis(1);
+
+    /// How many of 10,000 milliseconds each of `busy` threads gets, if it asks for them all.
+    fn granted(threads: usize, busy: usize) -> usize {
+        let start = Instant::now();
+        let allowance = Allowance::new(threads, start);
+        let ask = |tick: &u32| {
+            let now = start + *tick * MILLISECOND;
+            let has_time = allowance.has_time(now);
+            if has_time {
+                (0..busy).for_each(|_| allowance.charge(now, now + MILLISECOND));
+            }
+            has_time
+        };
+        (0..10_000).filter(ask).count()
+    }
+
+    #[test]
+    fn clients_get_half_of_the_data_lane_and_no_more() {
+        assert_eq!(granted(8, 4), 10_000);
+        assert!((5_000..5_100).contains(&granted(8, 8)));
+        assert!((5_000..5_100).contains(&granted(1, 1)));
+    }
+
+    #[test]
+    fn a_long_pause_is_soon_forgiven() {
+        let start = Instant::now();
+        let (allowance, resumed) = (Allowance::new(1, start), start + 9_000 * MILLISECOND);
+        allowance.charge(start, resumed);
+        assert!(!allowance.has_time(resumed));
+        assert!(allowance.has_time(resumed + BURST_MAX));
+    }
+}
