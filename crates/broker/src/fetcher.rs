@@ -186,7 +186,7 @@ impl<'a> Fetcher<'a> {
         let due = moved
             .map(|followed| &followed.partition)
             .filter(|partition| partition.syncs_each_write());
-        syncer::sync(self.node, due.cloned().collect()).await;
+        syncer::sync_copied(self.node, due.cloned().collect()).await;
     }
 
     /// Ends the rest of those whose time has come.

@@ -200,7 +200,8 @@ impl Member<'_> {
         } else if !is_caught_up {
             Wish::Fence
         } else if self.node.health.is_disk_hung() {
-            Wish::Withdraw
+            let is_active = self.node.received.borrow().is_active(self.node.id);
+            self.node.health.hung_disk_wish(is_active)
         } else if self.node.signals.cannot_write() {
             Wish::Drain
         } else {

@@ -5,13 +5,14 @@ mod disks;
 mod peers;
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use highwater_host::now;
+use highwater_metadata::control::Wish;
 use highwater_protocol::NodeId;
 use parking_lot::Mutex;
 
+use disks::DiskState;
 pub(crate) use disks::watch_disks;
 pub(crate) use peers::watch_peers;
 
@@ -21,7 +22,7 @@ const CHECKS: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Health {
-    is_disk_hung: AtomicBool,
+    disk: Mutex<DiskState>,
     unreachable: Mutex<BTreeSet<NodeId>>,
     /// When each sync that a write waits for began.
     syncs: Mutex<Vec<Instant>>,
@@ -41,7 +42,17 @@ impl Drop for WatchedSync<'_> {
 
 impl Health {
     pub fn is_disk_hung(&self) -> bool {
-        self.is_disk_hung.load(Ordering::Relaxed)
+        *self.disk.lock() != DiskState::Prompt
+    }
+
+    /// What to ask of the controller while a disk hangs. It leaves a broker that withdraws the
+    /// partitions that cannot do without it, and takes them all from one that drains.
+    pub fn hung_disk_wish(&self, is_active: bool) -> Wish {
+        if is_active && *self.disk.lock() == DiskState::Dead {
+            Wish::Drain
+        } else {
+            Wish::Withdraw
+        }
     }
 
     pub fn unreachable(&self) -> BTreeSet<NodeId> {

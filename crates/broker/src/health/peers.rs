@@ -1,6 +1,11 @@
 //! Notices the brokers that this one cannot reach.
+//!
+//! An overloaded broker may answer late, but its kernel still accepts connections. So a peer
+//! counts as unreachable only if a new connection fails too, or once it has been silent for
+//! as long as a follower may lag.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +14,7 @@ use highwater_host::{Host, Lane, Task};
 use highwater_metadata::settings::keys;
 use highwater_protocol::{BrokerEpoch, Hello, NodeId};
 use highwater_rpc::{Connection, RpcError};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::CHECKS;
@@ -43,29 +48,73 @@ pub(crate) async fn watch_peers(node: Arc<Node>) {
     }
 }
 
-async fn watch_peer(node: Arc<Node>, host: Host, peer: NodeId, interval: Duration) {
-    let mut connection = None;
-    let mut misses = 0;
-    loop {
-        let mut asking = pin!(ask(
-            &node,
-            &host,
-            peer,
-            connection.take(),
-            interval * CHECKS
-        ));
-        let answer = loop {
-            match timeout(interval, &mut asking).await {
-                Ok(answer) => break answer,
-                Err(_) => misses += 1,
-            }
-            set_unreachable(&node, peer, misses >= CHECKS);
-        };
-        misses = if answer.is_ok() { 0 } else { misses + 1 };
-        set_unreachable(&node, peer, misses >= CHECKS);
-        connection = answer.ok();
-        sleep(interval).await;
+/// The checks in a row that a peer has not answered.
+#[derive(Default)]
+struct Silence {
+    checks: u32,
+    /// How many of them had passed when it last accepted a connection.
+    accepted_after: u32,
+}
+
+impl Silence {
+    fn is_unreachable(&self, checks_max: u32) -> bool {
+        self.checks - self.accepted_after >= CHECKS || self.checks >= checks_max.max(CHECKS)
     }
+}
+
+async fn watch_peer(node: Arc<Node>, host: Host, peer: NodeId, interval: Duration) {
+    let busy_max = node.settings.get(&keys::REPLICA_LAG_MAX);
+    let checks_max = busy_max.div_duration_f64(interval) as u32;
+    let limit = interval * CHECKS;
+    let (mut connection, mut silence) = (None, Silence::default());
+    loop {
+        let mut asking = pin!(ask(&node, &host, peer, connection.take(), limit));
+        let mut knocking = None;
+        let answer = loop {
+            tokio::select! {
+                biased;
+                answer = &mut asking => break answer,
+                is_accepted = outcome(&mut knocking) => {
+                    knocking = None;
+                    if is_accepted {
+                        silence.accepted_after = silence.checks;
+                    }
+                    continue;
+                }
+                () = sleep(interval) => silence.checks += 1,
+            }
+            set_unreachable(&node, peer, silence.is_unreachable(checks_max));
+            knocking.get_or_insert_with(|| host.spawn(knock(node.clone(), peer, limit)));
+        };
+        match &answer {
+            Ok(_) => silence = Silence::default(),
+            Err(_) => silence.checks += 1,
+        }
+        // It is there, and had no room for the connection.
+        if matches!(answer, Err(RpcError::Closed)) {
+            silence.accepted_after = silence.checks;
+        }
+        set_unreachable(&node, peer, silence.is_unreachable(checks_max));
+        if !matches!(answer, Err(RpcError::TimedOut(_))) {
+            sleep(interval).await;
+        }
+        connection = answer.ok();
+    }
+}
+
+async fn outcome(knocking: &mut Option<Task<bool>>) -> bool {
+    match knocking {
+        Some(knock) => knock.await,
+        None => pending().await,
+    }
+}
+
+/// Whether the peer's address accepts a connection.
+async fn knock(node: Arc<Node>, peer: NodeId, limit: Duration) -> bool {
+    let Ok(endpoint) = node.endpoint_of(peer) else {
+        return false;
+    };
+    Connection::open(&node.host, &endpoint, limit).await.is_ok()
 }
 
 async fn ask(

@@ -41,6 +41,11 @@ impl Partition {
         self.settings.read().flush_messages == 1
     }
 
+    /// Whether producers wait for this replica's syncs.
+    pub fn is_sync_awaited(&self, image: &Image) -> bool {
+        self.syncs_each_write() && self.is_in_isr(image)
+    }
+
     /// How much of this replica's log counts towards a commit.
     pub(super) fn durable_end(&self, log: &Log) -> Offset {
         if self.syncs_each_write() {

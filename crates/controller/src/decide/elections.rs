@@ -1,21 +1,14 @@
-//! Elections that no broker's death calls for: an operator's, the return of preferred
-//! leaders, and the replacement of a leader that its followers cannot reach.
+//! Elections that no fault calls for: an operator's, and the return of preferred leaders.
 
-use std::cell::{Cell, RefCell};
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::cell::Cell;
 
 use highwater_metadata::PartitionState;
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
+use super::Draft;
 use super::narrate::Causes;
 use super::partition::{self, Rules};
 use super::recovery::{Logs, most_complete};
-use super::{Draft, Subject};
-
-/// A leader must be within reach of enough replicas for this many copies, whatever the
-/// minimum ISR, if another could be.
-const COPIES_MIN: usize = 2;
 
 const BALANCED_AT_ONCE_MAX: usize = 1000;
 
@@ -96,48 +89,4 @@ pub(crate) fn balance_leaders(
         draft.revise_all(balance)
     });
     room.get() == 0
-}
-
-/// Replaces each leader that too few replicas reach, if another eligible replica is
-/// reached by enough. Since that one then is, a lasting fault moves a partition once.
-pub(crate) fn replace_cut_off_leaders(
-    draft: &mut Draft,
-    is_cut_off: impl Fn(NodeId) -> bool,
-    reaches: impl Fn(NodeId, NodeId) -> bool,
-) {
-    let replaced = RefCell::new(BTreeSet::new());
-    let replace = |state: &PartitionState, rules: &Rules| {
-        let leader = state.leader.filter(|&leader| is_cut_off(leader))?;
-        let follows = |id: NodeId, head: NodeId| {
-            id == head || (id != leader && rules.image.is_active(id) && reaches(id, head))
-        };
-        let copies = |head| {
-            state
-                .replicas
-                .iter()
-                .filter(|&&id| follows(id, head))
-                .count()
-        };
-        let wanted = rules.min_isr.max(COPIES_MIN);
-        if copies(leader) >= wanted {
-            return None;
-        }
-        let eligible = state.isr.iter().chain(&state.elr).copied();
-        let able = eligible.filter(|&id| {
-            rules.image.is_active(id) && !state.damaged.contains(&id) && copies(id) >= wanted
-        });
-        let successor = able.min_by_key(|&id| (!state.isr.contains(&id), Reverse(copies(id))))?;
-        replaced.borrow_mut().insert(leader);
-        Some(partition::hand_over(
-            state,
-            successor,
-            |id| follows(id, successor),
-            rules,
-        ))
-    };
-    let causes = Causes::general("too few followers reached the leader");
-    draft.because(causes, |draft| draft.revise_all(replace));
-    for leader in replaced.into_inner() {
-        draft.note(Subject::Cluster, format!("broker {leader} cannot be reached by enough of its followers, and is replaced as their leader"));
-    }
 }

@@ -14,6 +14,7 @@ mod partition;
 mod placement;
 pub(crate) mod reassignment;
 pub(crate) mod recovery;
+pub(crate) mod remedies;
 #[cfg(test)]
 mod tests;
 pub(crate) mod topics;

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use highwater_metadata::Configs;
 use highwater_metadata::control::Wish;
 use highwater_metadata::settings::keys;
+use highwater_metadata::{BrokerState, Configs, Image};
 use highwater_protocol::NodeId;
 
 use super::Sessions;
-use crate::decide::{Draft, elections};
+use crate::decide::{Draft, elections, remedies};
 
 /// A broker that has just woken from a pause gets this long to answer its peers again.
 const STEADY_MIN: Duration = Duration::from_millis(1500);
@@ -24,7 +24,7 @@ pub(super) fn next_balance(file: &Configs, now: Instant) -> Option<Instant> {
 impl Sessions {
     /// A broker counts as cut off only if it went on reaching the controller meanwhile.
     /// One that is frozen or gone is left to its session, however long that is set.
-    pub(super) fn replace_cut_off_leaders(&self, draft: &mut Draft, now: Instant) {
+    pub(super) fn replace_cut_off_leaders(&mut self, draft: &mut Draft, now: Instant) {
         let reports = self
             .sessions
             .values()
@@ -48,8 +48,52 @@ impl Sessions {
                     .get(&from)
                     .is_some_and(|session| !session.unreachable.contains_key(&to))
             };
-            elections::replace_cut_off_leaders(draft, |id| cut_off.contains(&id), reaches);
+            let may_move = |id| self.backoff.try_move(id, now);
+            remedies::replace_cut_off_leaders(draft, &cut_off, reaches, may_move);
         }
+    }
+
+    /// Takes out of `changes` the fencing of each broker whose disk hangs and that some
+    /// partition cannot do without.
+    pub(super) fn spare_indispensable(
+        &self,
+        image: &Image,
+        changes: &mut Vec<(NodeId, BrokerState, &str)>,
+        now: Instant,
+    ) {
+        let withdraws = |&id: &NodeId| self.wishes(id, Wish::Withdraw, now);
+        let deactivated = changes.iter().filter(|(id, ..)| image.is_active(*id));
+        let (withdrawing, mut leaving): (Vec<_>, Vec<_>) =
+            deactivated.map(|&(id, ..)| id).partition(withdraws);
+        let mut spared = Vec::new();
+        for id in withdrawing {
+            if remedies::is_indispensable(image, id, &leaving) {
+                spared.push(id);
+            } else {
+                leaving.push(id);
+            }
+        }
+        changes.retain(|(id, ..)| !spared.contains(id));
+    }
+
+    /// Takes what can be spared from the brokers whose disks hang and that were not fenced.
+    pub(super) fn relieve_hung_brokers(&mut self, draft: &mut Draft, now: Instant) {
+        let active_with = |wish| -> Vec<NodeId> {
+            let ids = self.sessions.keys().copied();
+            ids.filter(|&id| self.wishes(id, wish, now) && draft.image().is_active(id))
+                .collect()
+        };
+        let (hung, well) = (active_with(Wish::Withdraw), active_with(Wish::Serve));
+        for broker in hung {
+            if !well.is_empty() && !draft.has_elected() {
+                remedies::relieve(draft, broker, &well, |id| self.backoff.try_move(id, now));
+            }
+        }
+    }
+
+    fn wishes(&self, id: NodeId, wish: Wish, now: Instant) -> bool {
+        let session = self.sessions.get(&id);
+        session.is_some_and(|session| session.is_live(now) && session.wish == Some(wish))
     }
 
     /// A preferred replica gets its partition back only if it is well and its whole ISR

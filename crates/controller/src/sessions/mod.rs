@@ -1,6 +1,7 @@
 //! What the active controller knows about the brokers' processes, and the changes that
 //! this calls for. It lives in memory only. Time is passed in.
 
+mod backoff;
 mod leaders;
 mod observers;
 mod recovery;
@@ -15,6 +16,7 @@ use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
 use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 
 use crate::decide::{Draft, brokers};
+use backoff::Backoff;
 use recovery::Recovery;
 
 /// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
@@ -25,6 +27,7 @@ pub(crate) struct Sessions {
     sessions: BTreeMap<NodeId, Session>,
     recoveries: BTreeMap<PartitionId, Recovery>,
     balance_at: Option<Instant>,
+    backoff: Backoff,
 }
 
 struct Session {
@@ -65,6 +68,7 @@ impl Sessions {
             file,
             sessions: BTreeMap::new(),
             recoveries: BTreeMap::new(),
+            backoff: Backoff::default(),
         };
         for broker in image.brokers().filter(|broker| !broker.is_fenced()) {
             sessions.renew(broker, now);
@@ -215,10 +219,11 @@ impl Sessions {
     /// so that none of its elections picks a broker that is known to be going.
     pub fn reconcile(&mut self, draft: &mut Draft, now: Instant) {
         let image = draft.image();
-        let changes: Vec<_> = image
+        let mut changes: Vec<_> = image
             .brokers()
             .filter_map(|broker| self.change_for(image, broker, now))
             .collect();
+        self.spare_indispensable(image, &mut changes, now);
         let damage = self.sessions.iter_mut().filter_map(|(&id, session)| {
             let has_news = std::mem::take(&mut session.has_damage_news);
             Some((id, session.damaged.as_ref().filter(|_| has_news)?))
@@ -241,6 +246,8 @@ impl Sessions {
 
     /// Holds the elections that no request and no change of a broker's state calls for.
     pub fn review_leaders(&mut self, draft: &mut Draft, now: Instant) {
+        self.backoff.forget_old_moves(now);
+        self.relieve_hung_brokers(draft, now);
         if !draft.has_elected() {
             self.replace_cut_off_leaders(draft, now);
         }

@@ -6,6 +6,7 @@ mod elections;
 mod failover;
 mod full_quorum;
 mod lost_replies;
+mod overload;
 mod power;
 mod reassignment;
 mod restraint;

@@ -392,7 +392,8 @@ fn a_leader_is_replaced_once_when_too_few_reach_it_and_another_does_better() {
     let mut cut = |links: &[(i32, i32)]| {
         let reaches =
             |a: NodeId, b: NodeId| !links.contains(&(a.0, b.0)) && !links.contains(&(b.0, a.0));
-        elections::replace_cut_off_leaders(&mut story.draft, |_| true, reaches);
+        let cut_off = [1, 2, 3].map(NodeId).into();
+        remedies::replace_cut_off_leaders(&mut story.draft, &cut_off, reaches, |_| true);
         story.shown()
     };
     assert_eq!(cut(&[(1, 2)]), "leader 1 isr [1, 2, 3] elr [] last []");
@@ -402,6 +403,22 @@ fn a_leader_is_replaced_once_when_too_few_reach_it_and_another_does_better() {
     );
     assert_eq!(cut(&[(1, 2), (1, 3)]), "leader 2 isr [2, 3] elr [] last []");
     assert_eq!(cut(&[(1, 2), (1, 3)]), "leader 2 isr [2, 3] elr [] last []");
+}
+
+#[test]
+fn followers_alone_cannot_have_a_partition_taken_below_its_minimum() {
+    let mut story = Story::new();
+    story.fence(&[3]);
+    story.restart(3, Stop::Clean);
+    let mut replace = |reaches: fn(NodeId, NodeId) -> bool| {
+        let cut_off = [NodeId(1)].into();
+        remedies::replace_cut_off_leaders(&mut story.draft, &cut_off, reaches, |_| true);
+        story.shown()
+    };
+    let busy = replace(|_, to| to != NodeId(1));
+    assert_eq!(busy, "leader 1 isr [1, 2] elr [] last []");
+    let cut_off = replace(|from, to| ![from, to].contains(&NodeId(1)));
+    assert_eq!(cut_off, "leader 2 isr [2] elr [1] last []");
 }
 
 #[test]
