@@ -6,7 +6,6 @@ Each writer fills a topic, deletes it and starts another, which bounds the use o
 
 import argparse
 import itertools
-import re
 import signal
 import sys
 import tempfile
@@ -18,11 +17,11 @@ from pathlib import Path
 
 from confluent_kafka import KafkaError, Message, Producer
 
-from harness import REPOSITORY
+from harness import REPOSITORY, changes
 from harness.processes import ProcessCluster
 from harness.rdkafka import create_topic, delete_topic
 from harness.systems import Highwater
-from harness.waiting import PATIENCE_S, wait_for
+from harness.waiting import PATIENCE_S
 
 RECORD_BYTES = (1024, 16 * 1024, 128 * 1024)
 """One writer for each."""
@@ -31,9 +30,6 @@ PARTITIONS = 6
 TOPIC_BYTES = 800 * 10**6
 DISK_BYTES_MAX = 14 * 10**9
 REPORT_INTERVAL_S = 15
-
-_FENCING = re.compile(r"broker \d+.* is fenced")
-_PARTITION_CHANGE = re.compile(r"steady-.*ISR \[")
 
 
 class Load:
@@ -74,11 +70,6 @@ class Load:
                 left -= 1
                 self.written_bytes[len(value)] += len(value)
         assert producer.flush(PATIENCE_S) == 0, f"writes to {topic} were not acknowledged"
-
-
-def controller_lines(cluster: ProcessCluster, pattern: re.Pattern[str]) -> list[str]:
-    logs = (cluster.nodes[controller].log() for controller in cluster.controllers)
-    return [line for log in logs for line in log.splitlines() if pattern.search(line)]
 
 
 def disk_bytes(directory: Path) -> int:
@@ -130,14 +121,6 @@ def saturate(cluster: ProcessCluster, directory: Path, seconds: int) -> None:
         writer.result()
 
 
-def assert_changes_are_noticed(cluster: ProcessCluster) -> None:
-    """Silence in the logs means something only while these patterns match what is logged."""
-    create_topic(cluster, "steady-proof")
-    cluster.kill(cluster.brokers[0])
-    wait_for("a kill to be logged as a fencing", lambda: controller_lines(cluster, _FENCING))
-    wait_for("an ISR change to be logged", lambda: controller_lines(cluster, _PARTITION_CHANGE))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench steady", description=__doc__)
     parser.add_argument("--seconds", type=int, default=600)
@@ -153,13 +136,12 @@ def main() -> None:
         with closing(ProcessCluster(Highwater(), logs, disks=disks)) as cluster:
             cluster.start_all()
             saturate(cluster, Path(data), options.seconds)
-            fencings = controller_lines(cluster, _FENCING)
-            changes = controller_lines(cluster, _PARTITION_CHANGE)
-            assert_changes_are_noticed(cluster)
+            fencings, moves = changes.fencings(cluster), changes.partition_changes(cluster)
+            changes.assert_changes_are_noticed(cluster)
 
-    print(f"{len(fencings)} fencings, {len(changes)} changes of leader or ISR")
-    if fencings or changes:
-        sys.exit("\n".join(["FAILED", *sorted(fencings + changes)[:20]]))
+    print(f"{len(fencings)} fencings, {len(moves)} changes of leader or ISR")
+    if fencings or moves:
+        sys.exit("\n".join(["FAILED", *sorted(fencings + moves)[:20]]))
     print("PASSED")
 
 

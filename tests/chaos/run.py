@@ -2,6 +2,9 @@
 network partitions, rolling restarts and disk damage. Then it drains the topic with fresh clients,
 compares the replicas byte for byte, and checks the history for anomalies. It also fails if a node
 exits by itself or panics, if the cluster does not recover, or if it makes too little progress.
+
+With --overload it injects no fault. Crowds of clients ask for more than the brokers can give, and
+any fencing, or change of leader or ISR, fails the run.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from pathlib import Path
 from chaos import history
 from chaos.history import Recorder
 from chaos.nemesis import Nemesis
+from chaos.overload import run_overloaded
 from chaos.verdict import await_identical_replicas, drain, judge, listed
 from chaos.workload import CLIENT_HOSTS, PARTITIONS, TOPIC, Workload
 from harness import REPOSITORY
@@ -105,13 +109,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--seconds", type=int, default=300, help="how long to inject faults")
     parser.add_argument("--seed", type=int, default=random.randrange(2**32))
+    parser.add_argument("--overload", action="store_true", help="load in place of faults")
     parser.add_argument("--check", type=Path, metavar="HISTORY", help="only check this file")
     options = parser.parse_args()
 
     if options.check:
         problems = judge(history.read(options.check))
     else:
-        isolate_or_skip()
+        if not options.overload:
+            isolate_or_skip()
         # Unwind as on Ctrl-C, so that no node outlives the run.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         (runs := REPOSITORY / "target/chaos").mkdir(parents=True, exist_ok=True)
@@ -122,7 +128,9 @@ def main() -> None:
         )
 
         started = time.monotonic()
-        problems = run(directory, options.seconds, options.seed)
+        problems = (run_overloaded if options.overload else run)(
+            directory, options.seconds, options.seed
+        )
         print(f"CPU: {sum(os.times()[:4]) / (time.monotonic() - started):.2f} cores")
         problems += judge(history.read(directory / "history.jsonl"))
         if not problems:

@@ -104,15 +104,19 @@ def bomb(codec: str) -> bytes:
             return batch(bytes.fromhex("28b52ffd0058") + run * 32_000 + last_run, 4)
 
 
-def produce(topic: str, batches: Sequence[tuple[int, bytes]], acks: int = -1) -> bytes:
+def produce(
+    topic: str, batches: Sequence[tuple[int, bytes]], acks: int = -1, timeout_ms: int = 10_000
+) -> bytes:
     partitions = array(int32(index) + int32(len(data)) + data for index, data in batches)
-    body = NULL_STRING + struct.pack(">hi", acks, 10_000) + array([string(topic) + partitions])
+    body = NULL_STRING + struct.pack(">hi", acks, timeout_ms) + array([string(topic) + partitions])
     return frame(Key.PRODUCE, 7, body)
 
 
-def fetch(topic: str, partitions: Iterable[int], offset: int = 0, each_max: int = MIB) -> bytes:
+def fetch(
+    topic: str, partitions: Iterable[int], offset: int = 0, each_max: int = MIB, wait_ms: int = 100
+) -> bytes:
     asked = array(struct.pack(">iqi", index, offset, each_max) for index in partitions)
-    limits = struct.pack(">iiiib", -1, 100, 1, 2**31 - 1, 0)
+    limits = struct.pack(">iiiib", -1, wait_ms, 1, 2**31 - 1, 0)
     return frame(Key.FETCH, 4, limits + array([string(topic) + asked]))
 
 
