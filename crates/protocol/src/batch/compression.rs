@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
 use bytes::Buf;
+use flate2::bufread::{GzDecoder, MultiGzDecoder};
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
-use super::BatchError;
+use super::{BatchError, lz4};
 
 /// The most that one batch may decompress to.
 pub const INFLATED_BYTES_MAX: usize = 128 << 20;
@@ -16,6 +17,13 @@ const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
 const XERIAL_HEADER_BYTES: usize = XERIAL_MAGIC.len() + XERIAL_VERSIONS.len();
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
+
+/// Snappy's densest element makes 64 bytes of 3.
+const SNAPPY_RATIO_MAX: usize = 22;
+
+/// Producers send one gzip member or zstd frame. Each costs a fresh decoder, whatever it
+/// holds, and thousands of empty members overflow the stack of Java's consumer.
+const FRAMES_MAX: usize = 64;
 
 const UNREADABLE: BatchError = BatchError::Invalid("its records do not decompress");
 
@@ -35,18 +43,39 @@ impl Compression {
         codec.ok_or(BatchError::Invalid("its compression codec is unknown"))
     }
 
+    /// Takes only what every consumer can read. It stops within a block of `limit`.
     pub(super) fn inflate(self, body: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, BatchError> {
         let plain = match self {
             Self::None => return Ok(Cow::Borrowed(body)),
-            Self::Gzip => read_all(flate2::bufread::MultiGzDecoder::new(body), body, limit),
+            Self::Gzip => inflate_frames(body, limit, inflate_gzip_member),
             Self::Snappy => inflate_snappy(body, limit),
-            Self::Lz4 => read_all(FrameDecoder::new(body), body, limit),
-            Self::Zstd => {
-                let decoder = zstd::Decoder::with_buffer(body).map_err(|_| UNREADABLE)?;
-                read_all(decoder, body, limit)
-            }
+            Self::Lz4 => lz4::inflate(body, limit),
+            Self::Zstd => inflate_frames(body, limit, inflate_zstd_frame),
         };
         plain.map(Cow::Owned)
+    }
+
+    /// A log may also hold forms that earlier releases took from producers.
+    pub(super) fn inflate_stored(
+        self,
+        body: &[u8],
+        limit: usize,
+    ) -> Result<Cow<'_, [u8]>, BatchError> {
+        let refusal = match self.inflate(body, limit) {
+            Err(refusal @ BatchError::Invalid(_)) => refusal,
+            inflated => return inflated,
+        };
+        let mut plain = Vec::new();
+        match self {
+            Self::Gzip => read_all(MultiGzDecoder::new(body), &mut plain, limit)?,
+            Self::Lz4 => read_all(FrameDecoder::new(body), &mut plain, limit)?,
+            Self::Zstd => {
+                let decoder = zstd::Decoder::with_buffer(body).map_err(|_| UNREADABLE)?;
+                read_all(decoder, &mut plain, limit)?
+            }
+            Self::None | Self::Snappy => return Err(refusal),
+        }
+        Ok(Cow::Owned(plain))
     }
 
     /// Appends `plain` to `output`, in the form that Java's producer sends.
@@ -78,12 +107,51 @@ impl Compression {
     }
 }
 
-fn read_all(decoder: impl Read, body: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
+/// `inflate_one` takes a frame off the front of the body, and appends what it holds.
+fn inflate_frames(
+    mut body: &[u8],
+    limit: usize,
+    inflate_one: fn(&mut &[u8], &mut Vec<u8>, usize) -> Result<(), BatchError>,
+) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::with_capacity((body.len() * 4).min(limit));
-    let mut bounded = decoder.take(limit as u64);
-    bounded.read_to_end(&mut plain).map_err(|_| UNREADABLE)?;
+    for _ in 0..FRAMES_MAX {
+        inflate_one(&mut body, &mut plain, limit)?;
+        if body.is_empty() {
+            return Ok(plain);
+        }
+    }
+    Err(BatchError::Invalid(
+        "its records are compressed in more than 64 separate pieces",
+    ))
+}
+
+fn inflate_gzip_member(
+    body: &mut &[u8],
+    plain: &mut Vec<u8>,
+    limit: usize,
+) -> Result<(), BatchError> {
+    read_all(GzDecoder::new(body), plain, limit)
+}
+
+fn inflate_zstd_frame(
+    body: &mut &[u8],
+    plain: &mut Vec<u8>,
+    limit: usize,
+) -> Result<(), BatchError> {
+    let size = zstd::zstd_safe::find_frame_compressed_size(body).map_err(|_| UNREADABLE)?;
+    let frame = body.split_off(..size).ok_or(UNREADABLE)?;
+    // Given a whole frame at once, zstd may ignore its window, which consumers do not.
+    let (front, back) = frame.split_at(size.saturating_sub(1));
+    let decoder = zstd::Decoder::with_buffer(Read::chain(front, back));
+    read_all(decoder.map_err(|_| UNREADABLE)?, plain, limit)
+}
+
+/// Appends to `plain`, which may grow to `limit`.
+fn read_all(decoder: impl Read, plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {
+    let mut bounded = decoder.take((limit - plain.len()) as u64);
+    bounded.read_to_end(plain).map_err(|_| UNREADABLE)?;
     match bounded.into_inner().read(&mut [0]) {
-        Ok(0) => Ok(plain),
+        Ok(0) => Ok(()),
         Ok(_) => Err(BatchError::InflatesTooFar(limit)),
         Err(_) => Err(UNREADABLE),
     }
@@ -96,6 +164,9 @@ fn inflate_snappy(body: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
         let end = start + snap::raw::decompress_len(block).map_err(|_| UNREADABLE)?;
         if end > limit {
             return Err(BatchError::InflatesTooFar(limit));
+        }
+        if end - start > block.len() * SNAPPY_RATIO_MAX {
+            return Err(UNREADABLE);
         }
         plain.resize(end, 0);
         let inflated = snap::raw::Decoder::new().decompress(block, &mut plain[start..]);

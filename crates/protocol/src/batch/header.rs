@@ -1,6 +1,9 @@
 //! The 61 bytes in front of a batch's records.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
+use crc_fast::{CrcAlgorithm, Digest};
 use serde::{Deserialize, Serialize};
 
 use super::{BatchError, Compression, crc32c};
@@ -132,6 +135,20 @@ impl BatchHeader {
         fields.put_i32(producer.sequence);
         fields.put_i32(self.record_count);
         write_checksum(batch);
+    }
+
+    /// Verifies the checksum of a batch that is too long to hold at once. `read` gives
+    /// the bytes in a range of it, which is never longer than `piece_bytes`.
+    pub fn verify_in_pieces<E>(
+        &self,
+        piece_bytes: usize,
+        mut read: impl FnMut(Range<usize>) -> Result<Vec<u8>, E>,
+    ) -> Result<bool, E> {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        for start in (ATTRIBUTES_AT..self.size).step_by(piece_bytes) {
+            digest.update(&read(start..self.size.min(start + piece_bytes))?);
+        }
+        Ok(digest.finalize() == u64::from(self.crc))
     }
 
     /// Whether compaction has removed any of its records.

@@ -3,6 +3,7 @@
 mod builder;
 mod compression;
 mod header;
+mod lz4;
 mod records;
 mod thin;
 mod validate;
@@ -80,11 +81,15 @@ impl<'a> Batch<'a> {
 
     /// Decompresses the records, if they need it, to at most `inflated_bytes_max` bytes.
     pub fn records(&self, inflated_bytes_max: usize) -> Result<Records<'a>, BatchError> {
-        let body = &self.bytes[HEADER_BYTES..];
-        let plain = self
-            .header
-            .compression()?
-            .inflate(body, inflated_bytes_max)?;
+        let (codec, body) = (self.header.compression()?, &self.bytes[HEADER_BYTES..]);
+        let plain = codec.inflate_stored(body, inflated_bytes_max)?;
+        Ok(Records::new(self.header, plain))
+    }
+
+    /// As `records`, but only if they are in a form that a producer may send.
+    fn produced_records(&self, inflated_bytes_max: usize) -> Result<Records<'a>, BatchError> {
+        let (codec, body) = (self.header.compression()?, &self.bytes[HEADER_BYTES..]);
+        let plain = codec.inflate(body, inflated_bytes_max)?;
         Ok(Records::new(self.header, plain))
     }
 }

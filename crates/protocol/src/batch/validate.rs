@@ -118,7 +118,9 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 fn check_records(batch: &Batch, rules: &Rules, budget: &mut usize) -> Result<i64, BatchError> {
     // A batch that fails to inflate may have cost all that it was allowed.
     let limit = INFLATED_BYTES_MAX.min(*budget);
-    let records = batch.records(limit).inspect_err(|_| *budget -= limit)?;
+    let records = batch
+        .produced_records(limit)
+        .inspect_err(|_| *budget -= limit)?;
     *budget -= records.inflated_bytes();
 
     let checks_time = rules.log_append_time.is_none();

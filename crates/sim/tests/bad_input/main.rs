@@ -5,6 +5,7 @@
 //! otherwise tells whether the product accepted it.
 
 mod batches;
+mod codecs;
 mod logs;
 mod requests;
 
