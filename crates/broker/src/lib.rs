@@ -27,6 +27,7 @@ mod cluster;
 mod coordinator;
 mod fetch;
 mod fetcher;
+mod give_up;
 mod health;
 mod lifecycle;
 mod monitor;
@@ -48,6 +49,7 @@ use std::path::PathBuf;
 use highwater_protocol::{Endpoint, Refusal};
 use highwater_storage::StorageError;
 
+pub use give_up::{FindLosses, GiveUp, Loss, Losses};
 pub use lifecycle::Broker;
 pub use monitor::{GroupLag, Monitor};
 pub use survey::Surveyor;

@@ -172,6 +172,7 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         surveys: Semaphore::new(SURVEYS_AT_ONCE_MAX),
         looking: Arc::default(),
         client_reads: Default::default(),
+        giving_up: Arc::default(),
         slow_reads: Arc::default(),
         reads_by_rack: settings.get(&keys::REPLICA_SELECTOR) == keys::RACK_AWARE_SELECTOR,
         leader_throttle: Default::default(),

@@ -48,6 +48,8 @@ pub(crate) struct Node {
     /// Held by [`Self::look`].
     pub looking: Arc<Mutex<()>>,
     pub client_reads: ClientReads,
+    /// Held to look for lost records or to give them up, which reads whole segments.
+    pub giving_up: Arc<Mutex<()>>,
     pub slow_reads: Arc<SlowReads>,
     /// Whether consumers may read from a follower in their rack.
     pub reads_by_rack: bool,

@@ -102,9 +102,12 @@ pub(crate) async fn repair_logs(node: Arc<Node>) {
                     Ok(Repair::Done) => {
                         info!("{partition}: the segment at offset {base} is repaired")
                     }
+                    Ok(Repair::Needless) => info!(
+                        "{partition}: the segment at offset {base} has no damage now; it reads as sound, or the damaged part is no longer in the log"
+                    ),
                     Ok(Repair::Lacks(offset)) if may_complain && node.is_ready() => {
                         error!(
-                            "{partition}: no other replica within reach has the damaged batch at offset {offset}; serving the rest, and trying again"
+                            "{partition}: no other replica within reach has the damaged batch at offset {offset}; serving the rest, and trying again; if none will, see highwater give-up"
                         );
                         quiet_until = Instant::now() + COMPLAINT_INTERVAL;
                     }
@@ -118,8 +121,10 @@ pub(crate) async fn repair_logs(node: Arc<Node>) {
     }
 }
 
-enum Repair {
+pub(crate) enum Repair {
     Done,
+    /// No damage was found, so nothing was brought back.
+    Needless,
     /// No peer could supply the batch at this offset.
     Lacks(Offset),
     Postponed,
@@ -181,8 +186,13 @@ async fn repair_segment(
         let offset = match step? {
             Scrubbed::Sound(_) => continue,
             Scrubbed::Finished => {
-                let (_, cleared) = node.work_on(scrub, |scrub| scrub.clear_mark()).await;
-                return cleared.map(|()| Repair::Done);
+                let (scrub, cleared) = node.work_on(scrub, |scrub| scrub.clear_mark()).await;
+                cleared?;
+                return Ok(if scrub.is_patched() {
+                    Repair::Done
+                } else {
+                    Repair::Needless
+                });
             }
             Scrubbed::Damaged(offset) => offset,
         };
@@ -208,7 +218,7 @@ async fn repair_segment(
     }
 }
 
-async fn mend(
+pub(crate) async fn mend(
     node: &Node,
     partition: &Arc<Partition>,
     mut mending: Mending,

@@ -5,6 +5,7 @@ mod cluster;
 mod consume;
 mod demo;
 mod elect;
+mod give_up;
 mod http;
 mod inspect;
 mod logging;
@@ -71,6 +72,8 @@ enum Command {
     Groups(groups::Arguments),
     /// Give an offline partition a leader without waiting for its missing replicas
     Elect(elect::Arguments),
+    /// Give up damaged records that no replica has intact, after showing what is lost
+    GiveUp(give_up::Arguments),
     /// Exit with 0 if a node is ready, as a health check
     Ready(ready::Arguments),
     /// Show what acks and min.insync.replicas do when brokers stop
@@ -95,6 +98,7 @@ fn main() -> ExitCode {
         Command::Demo(arguments) => block_on(demo::run(arguments)),
         Command::Completions { shell } => print_completions(shell),
         Command::Elect(arguments) => block_on(elect::run(arguments)),
+        Command::GiveUp(arguments) => block_on(give_up::run(arguments)),
         Command::Ready(arguments) => block_on(ready::run(arguments)),
     };
     match outcome {

@@ -1,21 +1,21 @@
 //! Finds the sound batches that a damaged header hides.
 //!
 //! A record's value can look like a batch, so the file is never searched for one. The
-//! walk goes only where a damaged batch's own length leads.
+//! walk goes only where a damaged batch's own length leads, or else the index.
+
+use std::sync::Arc;
 
 use bytes::Buf;
 use highwater_protocol::Offset;
-use highwater_protocol::batch::{Batch, BatchHeader, HEADER_BYTES};
+use highwater_protocol::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::StorageError;
-use crate::scanner::{SEEK_WINDOW, Scanner};
-use crate::segment::Segment;
+use crate::files::PooledFile;
+use crate::scanner::{SCAN_WINDOW, SEEK_WINDOW, Scanner};
+use crate::segment::{Place, Segment};
 
 /// Where a batch has its length, which counts the bytes after it.
-const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
-
-/// A batch's position in its file, and its base offset.
-type Place = (u64, Offset);
+pub(crate) const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
 
 impl Segment {
     /// As `seek`, but it steps over damaged batches that end by `offset`.
@@ -33,21 +33,27 @@ impl Segment {
                 }
             }
 
-            scanner = self.scan_at(place);
+            scanner = self.scan_at(place, SEEK_WINDOW);
             match take_next(&mut scanner) {
                 Ok(Some(end)) if end <= offset => {}
-                Ok(_) => return Ok(self.scan_at(place)),
-                Err(damage) => match self.after_damaged(place)? {
-                    Some(next) if next.1 <= offset => scanner = self.scan_at(next),
+                Ok(_) => return Ok(self.scan_at(place, SEEK_WINDOW)),
+                Err(damage) => match self.next_findable(place)? {
+                    Some(next) if next.1 <= offset => scanner = self.scan_at(next, SEEK_WINDOW),
                     _ => return Err(damage),
                 },
             }
         }
     }
 
-    fn scan_at(&self, (position, base): Place) -> Scanner {
-        let bytes = position..self.extent.size;
-        Scanner::new(self.file.clone(), bytes, base, SEEK_WINDOW)
+    /// The first batch after a damaged one that can be found, if any can.
+    pub fn next_findable(&self, damaged: Place) -> Result<Option<Place>, StorageError> {
+        match self.after_damaged(damaged) {
+            Ok(Some(next)) => Ok(Some(next)),
+            Err(error) if !error.is_damage() => Err(error),
+            _ => Ok(self
+                .next_indexed(damaged.0)?
+                .filter(|next| next.1 > damaged.1)),
+        }
     }
 
     /// `None` unless the damaged batch's length is intact, or is all that is wrong with
@@ -59,9 +65,9 @@ impl Segment {
         };
         let corrected = (0..u32::BITS).map(|bit| stored ^ (1 << bit));
         for length in corrected.chain([stored]) {
-            let next = position + LENGTH_FIELD.end as u64 + u64::from(length);
+            let next = after(position, length);
             if let Some(next_base) = self.confirmed_base(next)?.filter(|&next| next > base)
-                && (length == stored || self.is_sound_with(position, length)?)
+                && (length == stored || is_sound_with(&self.file, position, length)?)
             {
                 return Ok(Some((next, next_base)));
             }
@@ -89,15 +95,28 @@ impl Segment {
         }
         Ok(BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?).ok())
     }
+}
 
-    fn is_sound_with(&self, position: u64, length: u32) -> Result<bool, StorageError> {
-        let size = LENGTH_FIELD.end + length as usize;
-        let mut bytes = self.file.read_at(position, size)?;
-        if let Some(field) = bytes.get_mut(LENGTH_FIELD) {
-            field.copy_from_slice(&length.to_be_bytes());
-        }
-        Ok(Batch::first(&bytes).is_ok_and(|batch| batch.verify().is_ok()))
+/// Where the batch at `position` ends if it has this length.
+pub(crate) fn after(position: u64, length: u32) -> u64 {
+    position + LENGTH_FIELD.end as u64 + u64::from(length)
+}
+
+/// Whether the checksum of the batch at `position` matches if it has this length.
+pub(crate) fn is_sound_with(
+    file: &Arc<PooledFile>,
+    position: u64,
+    length: u32,
+) -> Result<bool, StorageError> {
+    let mut front = file.read_at(position, HEADER_BYTES)?;
+    if let Some(field) = front.get_mut(LENGTH_FIELD) {
+        field.copy_from_slice(&length.to_be_bytes());
     }
+    BatchHeader::parse(&front).map_or(Ok(false), |header| {
+        header.verify_in_pieces(SCAN_WINDOW, |piece| {
+            file.read_at(position + piece.start as u64, piece.len())
+        })
+    })
 }
 
 /// Verifies the next batch, if there is one, and returns where it ends.

@@ -226,11 +226,12 @@ impl LogDirectory {
             let entry = entry.as_ref();
             let had_state = entry.is_some_and(|entry| entry.has_saved_state);
             let start = entry.map(|entry| entry.log_start).unwrap_or_default();
-            let (log, has_lost_state) = Log::recover(&self.storage, &path, had_state, start)?;
+            let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
+            let (log, has_lost_state) =
+                Log::recover(&self.storage, &path, had_state, start, checkpoint)?;
             has_lost_a_log |= has_lost_state;
             is_intact &= entry.is_none_or(|entry| entry.log_end == log.end());
             log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
-            let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
             let high_watermark = checkpoint.clamp(log.start(), log.end());
             replicas.push(Found {
                 id,

@@ -86,6 +86,18 @@ impl<const N: usize> Index<N> {
         Ok((low, found))
     }
 
+    /// The first entry for which `is_before` does not hold.
+    pub fn first_after(
+        &self,
+        is_before: impl Fn(&[u8; N]) -> bool,
+    ) -> Result<Option<[u8; N]>, StorageError> {
+        let (count, _) = self.search(is_before)?;
+        match count.checked_sub(self.written) {
+            Some(in_memory) => Ok(self.pending.get(in_memory).copied()),
+            None => Ok(self.file.read_at((count * N) as u64, N)?.try_into().ok()),
+        }
+    }
+
     /// Keeps the first `count` entries. The file is cut by [`Self::shrink_file`].
     pub fn truncate(&mut self, count: usize) {
         self.pending.truncate(count.saturating_sub(self.written));

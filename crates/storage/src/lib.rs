@@ -8,6 +8,7 @@
 //! For slower work it hands out a job, such as a [`ColdRead`] or a [`Flush`], to be run
 //! on a thread that may block.
 
+mod aside;
 mod bypass;
 mod directory;
 mod epochs;
@@ -30,9 +31,9 @@ pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName};
 pub use error::StorageError;
 pub use inspection::{inspect_log_directories, refuse_kafkas_directory};
 pub use log::{
-    Batches, CleaningRules, ColdRead, Compacted, Compaction, CopyError, DataSync, Expired, Flush,
-    Log, LogSettings, Mended, Mending, Origin, Read, Replacement, Retention, Scrub, Scrubbed, Span,
-    Start, TimeSearch, Timestamped,
+    Batches, CleaningRules, ColdRead, Compacted, Compaction, CopyError, DamagedSegment, DataSync,
+    Expired, Flush, Hole, Log, LogSettings, Mended, Mending, Origin, Read, Replacement, Retention,
+    Scrub, Scrubbed, Span, Start, TimeSearch, Timestamped,
 };
 pub use producers::{SequenceError, Written};
 

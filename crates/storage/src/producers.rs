@@ -204,6 +204,13 @@ impl Producers {
         })
     }
 
+    /// What an empty batch names that stands for batches of unknown producers. A replica
+    /// that copies it then allows for a gap in the sequence of each.
+    pub fn any_of_them(&self) -> Option<Producer> {
+        let highest = self.histories.last_key_value();
+        highest.map(|(&id, _)| Producer::forgotten(id))
+    }
+
     /// The producer that a rewritten batch names. One that has expired loses its sequence
     /// number, or a replica that copies the log could take an old batch for its last.
     pub fn as_rewritten(&self, producer: Producer) -> Producer {

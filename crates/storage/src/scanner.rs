@@ -7,6 +7,7 @@ use highwater_protocol::Offset;
 use highwater_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
 
 use crate::StorageError;
+use crate::bypass::{LENGTH_FIELD, after, is_sound_with};
 use crate::epochs::Epochs;
 use crate::files::PooledFile;
 
@@ -22,6 +23,8 @@ pub(crate) struct Scanner {
     end: u64,
     /// The offset that the next batch must start at, which its checksum does not cover.
     offset: Offset,
+    /// The offset at which the last batch must end, if that is known.
+    end_offset: Option<Offset>,
     window: usize,
     /// The file's bytes from `position` on.
     ahead: Bytes,
@@ -43,6 +46,7 @@ impl Scanner {
             position,
             end,
             offset,
+            end_offset: None,
             window,
             ahead,
             epochs: None,
@@ -52,6 +56,13 @@ impl Scanner {
     pub fn expecting(self, epochs: &Epochs) -> Self {
         Self {
             epochs: Some(epochs.clone()),
+            ..self
+        }
+    }
+
+    pub fn ending_at(self, end: Offset) -> Self {
+        Self {
+            end_offset: Some(end),
             ..self
         }
     }
@@ -71,7 +82,10 @@ impl Scanner {
     /// The next batch's header, or `None` at the end.
     pub fn peek(&mut self) -> Result<Option<BatchHeader>, StorageError> {
         if self.position >= self.end {
-            return Ok(None);
+            return match self.end_offset.filter(|&end| end != self.offset) {
+                Some(end) => Err(self.damaged(format!("its batches do not end at offset {end}"))),
+                None => Ok(None),
+            };
         }
         self.fill(HEADER_BYTES)?;
         let header = BatchHeader::parse(&self.ahead).map_err(|error| self.damaged(error))?;
@@ -96,6 +110,7 @@ impl Scanner {
 
     /// Reads and verifies the batch that was peeked, and moves past it.
     pub fn take(&mut self, header: &BatchHeader) -> Result<Bytes, StorageError> {
+        self.check_length(header)?;
         self.fill(header.size)?;
         let verified = Batch::first(&self.ahead).and_then(|batch| batch.verify());
         verified.map_err(|error| self.damaged(error))?;
@@ -114,6 +129,7 @@ impl Scanner {
     /// As `take`, for as many batches as fit in one window and end by `until`, and at
     /// least the one that was peeked. Damage further on is left for the next call.
     pub fn take_run(&mut self, first: &BatchHeader, until: Offset) -> Result<Bytes, StorageError> {
+        self.check_length(first)?;
         let length = self.window.max(first.size);
         self.fill(length)?;
         let run = self.ahead.slice(..length.min(self.ahead.len()));
@@ -126,6 +142,39 @@ impl Scanner {
             size += header.size;
         }
         Ok(run.slice(..size))
+    }
+
+    /// No checksum covers a length, so a long one is not believed with memory until the
+    /// next header or a piecewise reading bears it out.
+    fn check_length(&self, header: &BatchHeader) -> Result<(), StorageError> {
+        let stored = (header.size - LENGTH_FIELD.end) as u32;
+        if header.size <= SCAN_WINDOW.max(self.window).max(self.ahead.len())
+            || self.is_followed_at(header, stored)?
+        {
+            return Ok(());
+        }
+        // One flipped bit is the likely cause, and is found without reading that far.
+        let shorter = (0..u32::BITS).map(|bit| stored & !(1 << bit));
+        for length in shorter.filter(|&length| length != stored) {
+            if self.is_followed_at(header, length)?
+                && is_sound_with(&self.file, self.position, length)?
+            {
+                return Err(self.damaged("the batch's length is wrong"));
+            }
+        }
+        if !is_sound_with(&self.file, self.position, stored)? {
+            return Err(self.damaged("the batch's length or its content is wrong"));
+        }
+        Ok(())
+    }
+
+    /// Whether the offsets go on where the batch that was peeked would end with `length`.
+    fn is_followed_at(&self, header: &BatchHeader, length: u32) -> Result<bool, StorageError> {
+        let (next, end) = (after(self.position, length), header.end_offset());
+        if next >= self.end {
+            return Ok(next == self.end && self.end_offset == Some(end));
+        }
+        Ok(self.file.read_at(next, size_of::<i64>())? == end.0.to_be_bytes())
     }
 
     fn fill(&mut self, length: usize) -> Result<(), StorageError> {

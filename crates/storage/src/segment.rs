@@ -16,6 +16,9 @@ use crate::{Storage, StorageError};
 /// Between a file's own name and its revision, while it is being written as a replacement.
 const STAGED_INFIX: &str = ".staged-";
 
+/// A batch's position in its file, and its base offset.
+pub(crate) type Place = (u64, Offset);
+
 /// A clone reads the segment as it was, unless the log is truncated.
 #[derive(Clone)]
 pub(crate) struct Segment {
@@ -179,12 +182,12 @@ impl Segment {
     }
 
     pub fn scan(&self, window: usize) -> Scanner {
-        Scanner::new(
-            self.file.clone(),
-            0..self.extent.size,
-            self.extent.base,
-            window,
-        )
+        self.scan_at((0, self.extent.base), window)
+    }
+
+    pub fn scan_at(&self, (position, base): Place, window: usize) -> Scanner {
+        let bytes = position..self.extent.size;
+        Scanner::new(self.file.clone(), bytes, base, window).ending_at(self.extent.end)
     }
 
     /// A scanner at the batch that holds `offset`, or at the end.
@@ -206,22 +209,39 @@ impl Segment {
             .offsets
             .search(|entry| self.offset_in(entry) <= offset)
             .unwrap_or_default();
-        if let Some(entry) = entry {
-            let position = u64::from((&entry[4..]).get_u32());
-            if let Ok(header) = BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?)
-                && header.end_offset() == self.offset_in(&entry) + 1
-                && position < self.extent.size
-            {
-                let bytes = position..self.extent.size;
-                return Ok(Scanner::new(
-                    self.file.clone(),
-                    bytes,
-                    header.base_offset,
-                    SEEK_WINDOW,
-                ));
+        let place = entry.map(|entry| self.indexed_place(&entry)).transpose()?;
+        Ok(self.scan_at(
+            place.flatten().unwrap_or((0, self.extent.base)),
+            SEEK_WINDOW,
+        ))
+    }
+
+    /// The first batch beyond `position` that the index leads to.
+    pub fn next_indexed(&self, mut position: u64) -> Result<Option<Place>, StorageError> {
+        // A file that is cut short has nothing for the later entries to lead to.
+        let size = self.file.size()?.unwrap_or(0);
+        let is_passed = |entry: &[u8; 8], position| position_in(entry) <= position;
+        while let Ok(Some(entry)) = self.offsets.first_after(|entry| is_passed(entry, position))
+            && (position + 1..size).contains(&position_in(&entry))
+        {
+            match self.indexed_place(&entry) {
+                Ok(Some(place)) => return Ok(Some(place)),
+                Err(error) if !error.is_damage() => return Err(error),
+                _ => position = position_in(&entry),
             }
         }
-        Ok(self.scan(SEEK_WINDOW))
+        Ok(None)
+    }
+
+    fn indexed_place(&self, entry: &[u8; 8]) -> Result<Option<Place>, StorageError> {
+        let position = position_in(entry);
+        let header = BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?).ok();
+        let agrees = |header: &BatchHeader| {
+            header.end_offset() == self.offset_in(entry) + 1 && position < self.extent.size
+        };
+        Ok(header
+            .filter(agrees)
+            .map(|header| (position, header.base_offset)))
     }
 
     /// A scanner at or before the first batch with a timestamp of at least `timestamp`.
@@ -282,4 +302,8 @@ impl Segment {
         self.times.truncate(time_entries);
         Ok(())
     }
+}
+
+fn position_in(entry: &[u8; 8]) -> u64 {
+    u64::from((&entry[4..]).get_u32())
 }

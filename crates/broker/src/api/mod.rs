@@ -30,6 +30,7 @@ use highwater_rpc::{Answer, Budget, Exchange, Progress, Reply, Service};
 use parking_lot::Mutex;
 
 use crate::cleaner::CleanedUntil;
+use crate::give_up::ListHoldings;
 use crate::node::Node;
 use crate::realign::ReadOrigin;
 use crate::repair::ReadBatches;
@@ -120,6 +121,12 @@ impl Api {
                 let batches = request.decode_call::<ReadBatches>()?.answer(node.clone());
                 Ok(Reply::later(async move {
                     header.encode_reply::<ReadBatches>(&batches.await)
+                }))
+            }
+            ListHoldings::KEY => {
+                let holdings = request.decode_call::<ListHoldings>()?.answer(node.clone());
+                Ok(Reply::later(async move {
+                    header.encode_reply::<ListHoldings>(&holdings.await)
                 }))
             }
             ReadOrigin::KEY => {

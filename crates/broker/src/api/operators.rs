@@ -10,6 +10,7 @@ use highwater_protocol::{Call, Request, WireError, apis};
 use highwater_rpc::Reply;
 use tokio::time::timeout;
 
+use crate::give_up::{FindLosses, GiveUp};
 use crate::node::Node;
 use crate::survey::Surveyor;
 
@@ -36,6 +37,18 @@ pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireErr
             let survey = survey_conditions(node, request.decode_call()?);
             Ok(Reply::later(async move {
                 header.encode_reply::<SurveyConditions>(&survey.await)
+            }))
+        }
+        FindLosses::KEY => {
+            let losses = request.decode_call::<FindLosses>()?.answer(node);
+            Ok(Reply::later(async move {
+                header.encode_reply::<FindLosses>(&losses.await)
+            }))
+        }
+        GiveUp::KEY => {
+            let outcome = request.decode_call::<GiveUp>()?.answer(node);
+            Ok(Reply::later(async move {
+                header.encode_reply::<GiveUp>(&outcome.await)
             }))
         }
         ReadHistory::KEY => {

@@ -179,6 +179,15 @@ impl Filling<'_> {
         let Some(slot) = self.session.slots.get_mut(&number) else {
             return;
         };
+        // A consumer gets an empty batch only by itself, and so in its next response.
+        if self.session.reader == Reader::Consumer
+            && batches
+                .as_ref()
+                .is_ok_and(|read| slot.would_add_empty(read))
+        {
+            self.is_urgent = true;
+            return;
+        }
         let size = batches.as_ref().map_or(0, |batches| batches.size);
         if slot.is_throttled() {
             self.node.leader_throttle.charge(size);

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use highwater_metadata::Image;
+use highwater_protocol::batch::BatchHeader;
 use highwater_protocol::fetch::FetchedPartition;
 use highwater_protocol::messages::fetch_request::FetchPartition;
 use highwater_protocol::produce::TopicRef;
@@ -171,6 +173,16 @@ impl Slot {
             Ok(batches) => share.batches.extend(batches),
             Err(error) => share.bounds = Err(error),
         }
+    }
+
+    /// Whether `batches` would add an empty batch to those that the share holds.
+    pub fn would_add_empty(&self, batches: &Batches) -> bool {
+        let is_empty =
+            |run: &Bytes| BatchHeader::parse(run).is_ok_and(|first| first.record_count == 0);
+        self.share
+            .as_ref()
+            .is_some_and(|share| share.batches.size > 0)
+            && batches.buffers.first().is_some_and(is_empty)
     }
 
     /// Whether the last read left batches that the reader may have.

@@ -1,8 +1,10 @@
 //! A partition's side of finding and repairing damage, in any role.
 
+use std::ops::Range;
+
 use highwater_host::Host;
 use highwater_protocol::{ErrorCode, Offset};
-use highwater_storage::{Mending, Read, Scrub, Span, StorageError};
+use highwater_storage::{DamagedSegment, Mending, Read, Scrub, Span, StorageError};
 use tracing::error;
 
 use super::Partition;
@@ -57,6 +59,16 @@ impl Partition {
             self.common.signals.checkpoint.notify_one();
         }
         planned
+    }
+
+    pub fn damaged_segment(&self, base: Offset) -> Option<DamagedSegment> {
+        self.replica.lock().log.as_ref()?.damaged_segment(base)
+    }
+
+    /// The offsets that its segments span.
+    pub fn offsets(&self) -> Option<Range<Offset>> {
+        let replica = self.replica.lock();
+        replica.log.as_ref().map(|log| log.base()..log.end())
     }
 
     /// Starts on the first segment whose base offset is at least `base`.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use highwater_protocol::batch::BatchHeader;
 use highwater_protocol::messages::FetchRequest;
 use highwater_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use highwater_protocol::messages::fetch_response::PartitionData;
@@ -205,6 +206,12 @@ fn check_continuity(
                 .windows(2)
                 .all(|pair| follows(pair[0].end_offset(), pair[1].base_offset)),
         "reads-are-consecutive",
+        "a fetch from offset {asked} gave {headers:?}"
+    );
+    let is_empty = |pair: &[BatchHeader]| pair.iter().all(|header| header.record_count == 0);
+    ensure!(
+        !headers.windows(2).any(is_empty),
+        "no-two-empty-batches-in-a-row",
         "a fetch from offset {asked} gave {headers:?}"
     );
     Ok(())

@@ -5,11 +5,13 @@ mod damage;
 mod elections;
 mod failover;
 mod full_quorum;
+mod give_up;
 mod lost_replies;
 mod overload;
 mod power;
 mod reassignment;
 mod restraint;
+mod storage;
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! Makes logs durable up to where they stood, and records that in `log.state`.
 
 use std::io::ErrorKind;
+use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::{Storage, StorageError};
 
 const STAGED_FILE: &str = "log.state.staged";
 
-/// From this many logs on, one sync of the file system is cheaper than one per file.
+/// From this many logs on, it pays to have the file system write them all at once first.
 const BULK_LOGS_MIN: usize = 64;
 
 /// The work of syncing one log. Only one flush of a log may run at a time.
@@ -28,9 +29,12 @@ pub struct Flush {
 }
 
 impl Log {
-    /// Whether a segment that is no longer written to awaits its sync.
+    /// Whether a segment that is no longer written to awaits its sync, or a damaged one
+    /// does. Recovery is sure to keep what follows damage only if `log.state` covers it.
     pub fn has_unsynced_segment(&self) -> bool {
-        self.synced_end() < self.active().extent.base
+        let (synced_end, active) = (self.synced_end(), self.active().extent);
+        synced_end < active.base
+            || (synced_end < active.end && self.shared.damaged.lock().contains(&active.base))
     }
 
     pub fn is_synced(&self) -> bool {
@@ -83,30 +87,30 @@ impl Flush {
         if flushes.is_empty() {
             return Ok(());
         }
-        let sync_in_bulk = || {
+        // `syncfs` only makes the syncs after it cheap. It proves nothing, since it does not
+        // reach a FUSE server, and reports no error before Linux 5.8.
+        let write_in_bulk = || {
             if flushes.len() < BULK_LOGS_MIN {
-                return Ok(false);
+                return Ok(());
             }
             match storage.disk().sync_file_system(root) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
-                result => result.synced(root).map(|()| true),
+                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
+                result => result.synced(root),
             }
         };
 
         // No `log.state` may become durable before all that it describes.
         flushes.iter().try_for_each(Self::stage)?;
-        if !sync_in_bulk()? {
-            flushes
-                .iter()
-                .try_for_each(|flush| flush.unless_void(flush.sync_files()))?;
-            storage.disk().sync_directory(root).synced(root)?;
-        }
+        let written = write_in_bulk();
+        let synced = flushes
+            .iter()
+            .map(|flush| flush.unless_void(flush.sync_files()));
+        run_through(once(written).chain(synced))?;
+        storage.disk().sync_directory(root).synced(root)?;
+
         flushes.iter().try_for_each(Self::publish)?;
-        if !sync_in_bulk()? {
-            let mut published = flushes.iter().filter(|flush| flush.state.is_some());
-            published.try_for_each(|flush| flush.unless_void(flush.shared.sync_directory()))?;
-        }
-        Ok(())
+        let mut published = flushes.iter().filter(|flush| flush.state.is_some());
+        published.try_for_each(|flush| flush.unless_void(flush.shared.sync_directory()))
     }
 
     fn staged_path(&self) -> PathBuf {
@@ -130,7 +134,7 @@ impl Flush {
     }
 
     fn sync_files(&self) -> Result<(), StorageError> {
-        self.files.iter().try_for_each(|file| file.sync())?;
+        run_through(self.files.iter().map(|file| file.sync()))?;
         if self.state.is_some() {
             self.shared.storage.files.file(self.staged_path()).sync()?;
         }
@@ -159,4 +163,12 @@ impl Flush {
             result => result,
         }
     }
+}
+
+/// Goes on after a failure, because only a file's own failed sync drops the cached pages
+/// that the disk lacks. A failed sync outranks any other error.
+fn run_through(syncs: impl Iterator<Item = Result<(), StorageError>>) -> Result<(), StorageError> {
+    let errors = syncs.filter_map(Result::err);
+    let gravest = errors.min_by_key(|error| !error.is_failed_sync());
+    gravest.map_or(Ok(()), Err)
 }

@@ -4,9 +4,11 @@
 //! and it may lack those before the log's start. Batches still begin and end where the
 //! producers' did, and only an empty one can span several of those.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use highwater_protocol::Offset;
-use highwater_protocol::batch::{Batch, batches};
+use highwater_protocol::batch::{Batch, Producer, batches};
 
 use super::read::View;
 use super::{Log, Replacement};
@@ -27,6 +29,11 @@ pub struct Mending {
     start: Offset,
     /// Up to here no records are sought.
     given_up_until: Offset,
+    /// The offsets that it may do without, though they are not deleted.
+    may_lose: Vec<Range<Offset>>,
+    /// Those of them that it is about to leave empty.
+    losing: Option<Range<Offset>>,
+    lost_producer: Option<Producer>,
     index_interval: u64,
     replacement: Option<Box<Replacement>>,
 }
@@ -47,6 +54,9 @@ impl Log {
             view: self.view(&self.segments[number]),
             start: self.start.min(extent.end),
             given_up_until: base,
+            may_lose: Vec::new(),
+            losing: None,
+            lost_producer: self.producers.any_of_them(),
             index_interval: self.settings.index_interval_bytes,
             replacement: None,
         }))
@@ -73,8 +83,11 @@ impl Mending {
         }
 
         let wanted = next.max(self.given_up_until);
-        if wanted == view.segment.extent.end {
-            skip_to(view, replacement, wanted)?;
+        if let Some(lost) = self.losing.take() {
+            let end = lost.end.min(view.segment.extent.end);
+            skip_to(view, replacement, end, self.lost_producer)?;
+        } else if wanted == view.segment.extent.end {
+            skip_to(view, replacement, wanted, None)?;
         } else {
             take_in(view, replacement, offered, wanted)?;
             if replacement.end() == next {
@@ -94,10 +107,17 @@ impl Mending {
     }
 
     /// Call when no peer has what it wants. Returns whether it can go on regardless,
-    /// because those records are deleted.
+    /// because those records are deleted or their loss is allowed.
     pub fn do_without(&mut self, wanted: Offset) -> bool {
         self.given_up_until = self.start;
-        wanted < self.start
+        let mut allowed = self.may_lose.iter();
+        self.losing = allowed.find(|lost| lost.contains(&wanted)).cloned();
+        wanted < self.start || self.losing.is_some()
+    }
+
+    /// Lets it leave these offsets empty, if no peer has them when it gets there.
+    pub fn allow_loss(&mut self, offsets: Vec<Range<Offset>>) {
+        self.may_lose = offsets;
     }
 
     /// Call when it is given up.
@@ -141,7 +161,7 @@ fn take_in(
         if !belongs {
             break;
         }
-        skip_to(view, replacement, base)?;
+        skip_to(view, replacement, base, None)?;
         if is_inside {
             replacement.push(bytes)?;
         } else {
@@ -153,14 +173,19 @@ fn take_in(
 }
 
 /// Leaves no records before `end`, and every epoch as it was.
-fn skip_to(view: &View, replacement: &mut Replacement, end: Offset) -> Result<(), StorageError> {
+fn skip_to(
+    view: &View,
+    replacement: &mut Replacement,
+    end: Offset,
+    producer: Option<Producer>,
+) -> Result<(), StorageError> {
     while replacement.end() < end {
         let next = replacement.end();
         let until = view
             .epochs
             .next_start(next)
             .map_or(end, |start| start.min(end));
-        replacement.skip_to(until, view.epochs.at(next).unwrap_or_default(), None)?;
+        replacement.skip_to(until, view.epochs.at(next).unwrap_or_default(), producer)?;
     }
     Ok(())
 }

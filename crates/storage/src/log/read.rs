@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use highwater_protocol::Offset;
+use highwater_protocol::batch::batches;
 
 use super::Log;
 use super::state::Shared;
@@ -55,6 +56,22 @@ impl Batches {
         } else {
             self.buffers.extend(later.buffers);
         }
+    }
+
+    /// Keeps the batches that have records, or else the last batch.
+    fn without_empty_ones(self) -> Self {
+        let all = || self.buffers.iter().flat_map(|run| batches(run)).flatten();
+        if all().all(|batch| batch.header.record_count > 0) {
+            return self;
+        }
+        let with_records = all().filter(|batch| batch.header.record_count > 0);
+        let mut kept: Vec<_> = with_records.map(|batch| batch.bytes).collect();
+        if kept.is_empty() {
+            kept.extend(all().last().map(|batch| batch.bytes));
+        }
+        let mut served = Self::none(self.next);
+        served.push(kept.concat().into(), self.next);
+        served
     }
 
     pub(crate) fn push(&mut self, batches: Bytes, next: Offset) {
@@ -135,8 +152,9 @@ impl Log {
         }
     }
 
-    /// As `read`, but it starts at the first batch that has a record, if there is any.
-    /// Some consumers never get past an answer that has only empty batches.
+    /// As `read`, but without empty batches, unless no record follows: then it gives the
+    /// last of them alone. KafkaJS never gets past an answer that has only empty batches,
+    /// and kafka-go panics on two in a row.
     pub fn read_records(&self, span: Span) -> Read {
         let mut read = self.read(span);
         if let Read::Cold(cold) = &mut read
@@ -215,7 +233,11 @@ impl ColdRead {
         if self.span.bytes_max == 0 && !self.span.at_least_one {
             return view.confirm(Ok(Batches::none(self.span.from)));
         }
-        view.confirm(view.scan_from(from, |scanner| self.take_batches(scanner)))
+        let read = view.confirm(view.scan_from(from, |scanner| self.take_batches(scanner)))?;
+        Ok(match self.onward {
+            Some(_) => read.map(Batches::without_empty_ones),
+            None => read,
+        })
     }
 
     fn take_batches(&self, mut scanner: Scanner) -> Result<Batches, StorageError> {

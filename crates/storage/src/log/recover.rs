@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use highwater_protocol::Offset;
+use highwater_protocol::batch::HEADER_BYTES;
 use highwater_protocol::sealed::{UnsealError, unseal};
-use tracing::{error, info};
+use tracing::{error, warn};
 
+use super::salvage::{BadBatch, is_epoch_too_high};
 use super::state::{STATE_FILE, State};
 use super::{Expired, Log, Start};
 use crate::error::At;
@@ -14,29 +16,32 @@ use crate::segment::Segment;
 use crate::{Storage, StorageError};
 
 impl Log {
-    /// Trusts the log as far as `log.state` goes, verifies each batch beyond, and cuts it
-    /// at the first bad one. Also returns whether `log.state` is lost, and with it the
-    /// knowledge of how long the log should be.
+    /// Trusts the log as far as `log.state` goes, and verifies each batch beyond. It is cut
+    /// at the first one that is torn or cannot be placed, and what is cut is kept aside.
+    /// Also returns whether `log.state` is lost, and with it the knowledge of how long the
+    /// log should be. `committed` is the high watermark that was last saved.
     pub(crate) fn recover(
         storage: &Storage,
         path: &Path,
         had_state: bool,
         start: Start,
+        committed: Offset,
     ) -> Result<(Self, bool), StorageError> {
         let state_path = path.join(STATE_FILE);
         let saved = storage.disk().read(&state_path).at("read", &state_path)?;
         let fault = match saved.map(|bytes| unseal::<State>(&bytes)) {
             None if had_state => format!("{STATE_FILE} is missing"),
-            None => return Self::replay(storage, path, start, false).map(|log| (log, false)),
+            None => return Self::replay(storage, path, start, committed).map(|log| (log, false)),
             Some(Err(error @ UnsealError::Version(_))) => {
                 return Err(StorageError::unusable(&state_path, error));
             }
             Some(Ok(state)) if state.is_possible() => {
-                return Self::resume(storage, path, state, start).map(|log| (log, false));
+                return Self::resume(storage, path, state, start, committed)
+                    .map(|log| (log, false));
             }
             Some(_) => format!("{STATE_FILE} is damaged"),
         };
-        let log = Self::rebuild(storage, path, start)?;
+        let log = Self::rebuild(storage, path, start, committed)?;
         error!(
             "{path:?} is damaged: {fault}; it has valid records up to offset {}",
             log.end()
@@ -49,6 +54,7 @@ impl Log {
         path: &Path,
         state: State,
         start: Start,
+        committed: Offset,
     ) -> Result<Self, StorageError> {
         let (synced_end, count) = (state.end, state.segments.len());
         let mut log = Self::from_state(storage, path, state, Some(synced_end));
@@ -60,7 +66,7 @@ impl Log {
         };
         let expired = log.segments.partition_point(is_expired);
         (expired..count).try_for_each(|number| log.check_segment(number))?;
-        log.read_on(&bases, false)?;
+        log.read_on(&bases, committed)?;
         log.restore_start(start);
         // Only a full disk refuses, and that must not stop the start.
         let _ = log.roll_if_expired();
@@ -128,9 +134,14 @@ impl Log {
         Ok(bases)
     }
 
-    /// Reads the whole log, keeps aside what it cannot use, and replaces `log.state`.
-    fn rebuild(storage: &Storage, path: &Path, start: Start) -> Result<Self, StorageError> {
-        let log = Self::replay(storage, path, start, true)?;
+    /// Reads the whole log, and replaces `log.state`.
+    fn rebuild(
+        storage: &Storage,
+        path: &Path,
+        start: Start,
+        committed: Offset,
+    ) -> Result<Self, StorageError> {
+        let log = Self::replay(storage, path, start, committed)?;
         log.shared.write_state(&State::empty(log.base()))?;
         Ok(log)
     }
@@ -140,7 +151,7 @@ impl Log {
         storage: &Storage,
         path: &Path,
         start: Start,
-        keep_rest: bool,
+        committed: Offset,
     ) -> Result<Self, StorageError> {
         let blank = |base| Self::from_state(storage, path, State::empty(base), None);
         let bases = blank(Offset(0)).settle_staged_files()?;
@@ -150,23 +161,17 @@ impl Log {
             log.active().file.create()?;
             storage.disk().sync_directory(path).synced(path)?;
         }
-        log.read_on(&bases, keep_rest)?;
+        log.read_on(&bases, committed)?;
         log.restore_start(start);
         Ok(log)
     }
 
     /// Takes in the batches that follow the known end, and disposes of all else.
-    fn read_on(&mut self, bases: &[Offset], keep_rest: bool) -> Result<(), StorageError> {
-        let shared = self.shared.clone();
-        let (disk, path) = (shared.storage.disk(), &shared.path);
+    fn read_on(&mut self, bases: &[Offset], committed: Offset) -> Result<(), StorageError> {
         loop {
             self.active().shrink_indexes()?;
-            if let Some(fault) = self.read_active_segment()? {
-                info!("cutting the log at offset {}: {fault}", self.end());
-                if keep_rest {
-                    self.copy_rest_aside()?;
-                }
-                self.active().cut_file()?;
+            while let Some(fault) = self.read_active_segment()? {
+                self.pass_or_cut(fault, bases, committed)?;
             }
             if self.active().extent.size == 0 || bases.binary_search(&self.end()).is_err() {
                 break;
@@ -175,21 +180,74 @@ impl Log {
         }
 
         self.durable_end = self.end();
+        if self.end() < committed {
+            let (path, end) = (&self.shared.path, self.end());
+            warn!(
+                "{path:?} ends at offset {end}, below its saved high watermark {committed}; the records between are lost unless another replica has them"
+            );
+        }
+        self.dispose_of_unreachable(bases)
+    }
 
+    /// Deals with a bad batch at the end of what is known of the active segment.
+    fn pass_or_cut(
+        &mut self,
+        fault: StorageError,
+        bases: &[Offset],
+        committed: Offset,
+    ) -> Result<(), StorageError> {
+        let (file, extent) = (self.active().file.clone(), self.active().extent);
+        let bad = BadBatch {
+            file: &file,
+            rest: extent.size..file.size()?.unwrap_or(0),
+            base: extent.end,
+            epoch_before: self.last_epoch().unwrap_or_default(),
+            timestamp_before: extent.max_timestamp,
+            committed,
+            bases,
+        };
+        if let Some(header) = bad.stand_in()? {
+            self.observe(&header);
+            let _ = self.shared.inspect::<()>(self.active(), Err(fault));
+            return Ok(());
+        }
+
+        let cutting = format!("cutting the log at offset {}: {fault}", extent.end);
+        if bad.rest.end - bad.rest.start < HEADER_BYTES as u64 {
+            warn!("{cutting}");
+            return self.active().cut_file();
+        }
+        match self.shared.storage.copy_aside(&file, bad.rest.clone()) {
+            Ok(copy) => warn!("{cutting}; what is cut is kept in {copy:?}"),
+            // A full disk must not stop the start for the sake of a torn write.
+            Err(error @ StorageError::Io { .. })
+                if extent.end >= committed && bad.looks_torn()? =>
+            {
+                warn!("{cutting}; no copy of this torn write is kept: {error}")
+            }
+            Err(error) => return Err(error),
+        }
+        self.active().cut_file()
+    }
+
+    /// Removes the segments that were deleted or replaced, and keeps aside those that lie
+    /// beyond a gap.
+    fn dispose_of_unreachable(&self, bases: &[Offset]) -> Result<(), StorageError> {
+        let (storage, path) = (&self.shared.storage, &self.shared.path);
         let is_unknown =
             |&&base: &&Offset| self.segments[self.segment_of(base)].extent.base != base;
         let unknown = bases.iter().filter(is_unknown);
         let unreachable: Vec<_> = unknown.map(|&base| self.segment_at(base)).collect();
         for segment in unreachable.iter().rev() {
-            if keep_rest {
-                let from = segment.file.path();
-                disk.rename(from, &self.aside_path(from)?)
-                    .at("rename", from)?;
+            let is_superseded = segment.extent.base < self.synced_end();
+            if !is_superseded && segment.file.size()? > Some(0) {
+                let copy = storage.move_aside(&segment.file)?;
+                warn!("a segment that does not continue its log is kept as {copy:?}");
             }
             segment.remove_files()?;
         }
         if !unreachable.is_empty() {
-            disk.sync_directory(path).synced(path)?;
+            storage.disk().sync_directory(path).synced(path)?;
         }
         Ok(())
     }
@@ -198,13 +256,14 @@ impl Log {
     fn read_active_segment(&mut self) -> Result<Option<StorageError>, StorageError> {
         let (file, extent) = (self.active().file.clone(), self.active().extent);
         let rest = extent.size..file.size()?.unwrap_or(0);
-        let mut scanner = Scanner::new(file, rest, extent.end, SCAN_WINDOW);
+        let mut scanner = Scanner::new(file.clone(), rest, extent.end, SCAN_WINDOW);
         let mut read_batches = || {
             while let Some(header) = scanner.peek()? {
-                if header.leader_epoch < self.last_epoch().unwrap_or_default() {
-                    return Err(
-                        scanner.damaged("the batch's leader epoch is older than the one before")
-                    );
+                let (epoch, before) = (header.leader_epoch, self.last_epoch().unwrap_or_default());
+                if epoch < before
+                    || (epoch > before && is_epoch_too_high(&file, scanner.position(), &header)?)
+                {
+                    return Err(scanner.damaged("the batch's leader epoch is out of order"));
                 }
                 scanner.take(&header)?;
                 self.observe(&header);
@@ -214,45 +273,6 @@ impl Log {
         match read_batches() {
             Err(fault @ StorageError::Damaged { .. }) => Ok(Some(fault)),
             result => result.map(|()| None),
-        }
-    }
-
-    /// Saves the bytes that are about to be cut from the active segment.
-    fn copy_rest_aside(&self) -> Result<(), StorageError> {
-        let (file, start) = (&self.active().file, self.active().extent.size);
-        let copy = self
-            .shared
-            .storage
-            .files
-            .file(self.aside_path(file.path())?);
-        copy.create()?;
-        for position in (start..file.size()?.unwrap_or(0)).step_by(SCAN_WINDOW) {
-            copy.write_at(position - start, &file.read_at(position, SCAN_WINDOW)?)?;
-        }
-        copy.sync()?;
-        self.shared
-            .storage
-            .disk()
-            .sync_directory(&self.shared.path)
-            .synced(&self.shared.path)
-    }
-
-    /// A name beside `file` that nothing has yet.
-    fn aside_path(&self, file: &Path) -> Result<std::path::PathBuf, StorageError> {
-        let mut attempt = 1;
-        loop {
-            let path = file.with_added_extension(format!("damaged-{attempt}"));
-            if self
-                .shared
-                .storage
-                .files
-                .file(path.clone())
-                .size()?
-                .is_none()
-            {
-                return Ok(path);
-            }
-            attempt += 1;
         }
     }
 }

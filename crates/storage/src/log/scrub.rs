@@ -11,7 +11,7 @@ use highwater_protocol::batch::batches;
 use super::Log;
 use super::read::View;
 use crate::StorageError;
-use crate::scanner::{SCAN_WINDOW, Scanner};
+use crate::scanner::SCAN_WINDOW;
 
 /// A pass through one segment as it stood. Its methods block.
 pub struct Scrub {
@@ -57,6 +57,11 @@ impl Scrub {
         !self.view.segment.extent.is_thinned
     }
 
+    /// Whether any of a peer's batches have been written in place.
+    pub fn is_patched(&self) -> bool {
+        self.is_patched
+    }
+
     /// Verifies the next stretch. Damage marks the segment, and stops the pass at that
     /// batch until it is patched.
     pub fn step(&mut self) -> Result<Scrubbed, StorageError> {
@@ -77,9 +82,8 @@ impl Scrub {
             segment.file.close();
             segment.file.open()?;
         }
-        let rest = self.position..segment.extent.size;
-        let mut scanner = Scanner::new(segment.file.clone(), rest, self.offset, window)
-            .expecting(&self.view.epochs);
+        let scanner = segment.scan_at((self.position, self.offset), window);
+        let mut scanner = scanner.expecting(&self.view.epochs);
         let Some(first) = scanner.peek()? else {
             return Ok(None);
         };
@@ -118,9 +122,10 @@ impl Scrub {
         }
         if segment.file.size()?.is_none() {
             segment.file.create()?;
+            self.is_patched = true;
         }
         segment.file.write_at(self.position, &records[..size])?;
-        self.is_patched = true;
+        self.is_patched |= size > 0;
         Ok(())
     }
 

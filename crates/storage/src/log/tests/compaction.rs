@@ -186,6 +186,42 @@ fn a_consumer_gets_the_next_record_from_any_offset_however_little_it_asks_for() 
 }
 
 #[test]
+fn a_consumer_is_served_records_alone_or_else_one_empty_batch() {
+    let mut fixture = Fixture::with_batches(0);
+    let record = |offset| batch(offset, 0).stamp(Offset(offset), LeaderEpoch(2)).1;
+    let empty = |base, epoch| empty_batch(Offset(base)..Offset(base + 1), LeaderEpoch(epoch), None);
+    let stored = [
+        record(0).to_vec(),
+        empty(2, 2),
+        empty(3, 2),
+        record(4).to_vec(),
+        empty(6, 3),
+        empty(7, 4),
+        empty(8, 5),
+    ];
+    fixture.log.copy(&stored.concat(), LeaderEpoch(5)).unwrap();
+    let served = |from| {
+        let span = Span {
+            from: Offset(from),
+            until: Offset(9),
+            bytes_max: 1 << 20,
+            at_least_one: true,
+        };
+        let Read::Cold(read) = fixture.log.read_records(span) else {
+            panic!("the tail is empty")
+        };
+        let read = read.run().unwrap().unwrap();
+        assert_eq!(read.size, read.buffers.concat().len());
+        read.buffers.concat()
+    };
+
+    assert_eq!(served(0), [record(0), record(4)].concat());
+    assert_eq!(served(2), record(4));
+    assert_eq!(served(6), empty(8, 5));
+    assert_eq!(fixture.bytes(), stored.concat());
+}
+
+#[test]
 fn nothing_is_displaced_by_a_record_that_is_uncommitted_unsynced_or_too_young() {
     let reference = Fixture::with_keys(200);
     let (before, third) = (reference.records(), reference.log.segments[2].extent);

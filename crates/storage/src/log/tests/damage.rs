@@ -29,7 +29,7 @@ impl Fixture {
     }
 
     /// The one batch that holds `offset`.
-    fn read_from_disk(&self, offset: i64) -> Result<Vec<u8>, StorageError> {
+    pub(super) fn read_from_disk(&self, offset: i64) -> Result<Vec<u8>, StorageError> {
         let span = Span {
             from: Offset(offset),
             until: self.log.end(),
@@ -121,6 +121,31 @@ fn a_flipped_bit_hides_no_batch_but_its_own() {
             }
         }
     }
+}
+
+#[test]
+fn a_damaged_length_that_leads_to_the_files_end_is_damage() {
+    let fixture = Fixture::without_index_entries().with_stored_batches(4);
+    let path = &fixture.files(".log")[0];
+    let mut content = fs::read(path).unwrap();
+    let length = content.len() as u32 - 12;
+    content[8..12].copy_from_slice(&length.to_be_bytes());
+    fs::write(path, content).unwrap();
+
+    assert!(fixture.read_from_disk(4).is_err());
+    assert_eq!(fixture.log.damaged_segments(), [Offset(0)]);
+}
+
+#[test]
+fn a_ruined_header_hides_nothing_from_the_next_indexed_batch_on() {
+    let fixture = Fixture::with_batches(0).with_stored_batches(10);
+    let path = &fixture.files(".log")[0];
+    let mut content = fs::read(path).unwrap();
+    content[..30].fill(0x55);
+    fs::write(path, content).unwrap();
+
+    let is_readable = |offset: &i64| fixture.read_from_disk(*offset).is_ok();
+    assert!((0..20).filter(is_readable).eq(6..20));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod compaction;
 mod damage;
 mod model;
 mod retention;
+mod salvage;
 
 use std::fs;
 use std::path::PathBuf;
@@ -99,9 +100,13 @@ impl Fixture {
     }
 
     fn write_manifest(&self) {
+        self.write_manifest_at(Offset(0));
+    }
+
+    fn write_manifest_at(&self, high_watermark: Offset) {
         let listed = Listed {
             id: id(),
-            high_watermark: Offset(0),
+            high_watermark,
             log_start: self.log.listed_start(),
             log_end: self.log.end(),
             has_saved_state: self.log.has_saved_state(),

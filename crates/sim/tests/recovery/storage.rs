@@ -1,0 +1,172 @@
+//! Logs alone, on a disk that is watched.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use highwater_host::{Disk, DiskLock, Entry, File};
+use highwater_protocol::batch::{BatchBuilder, Rules, ValidBatch};
+use highwater_protocol::{DirectoryId, LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
+use highwater_sim::world::SimDisk;
+use highwater_storage::{Log, LogDirectory, Read, ReplicaName, Span, Storage};
+
+const SEGMENT: &str = "/data/orders-0/00000000000000000000.log";
+const MIB: usize = 1 << 20;
+
+#[derive(Default)]
+struct Reads {
+    longest: AtomicUsize,
+    total: AtomicUsize,
+}
+
+/// A disk whose `syncfs` does nothing, as under FUSE, and whose reads are measured.
+struct Watched<T: ?Sized>(Arc<T>, Arc<Reads>);
+
+impl Disk for Watched<dyn Disk> {
+    fn sync_file_system(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(Watched(self.0.open(path)?, self.1.clone())))
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(Watched(self.0.create(path)?, self.1.clone())))
+    }
+
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        self.0.create_directory(path)
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<Entry>> {
+        self.0.list(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.0.remove_file(path)
+    }
+
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        self.0.remove_directory(path)
+    }
+
+    fn sync_directory(&self, path: &Path) -> io::Result<()> {
+        self.0.sync_directory(path)
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<DiskLock> {
+        self.0.lock(path)
+    }
+
+    fn descriptor_limit(&self) -> usize {
+        self.0.descriptor_limit()
+    }
+}
+
+impl File for Watched<dyn File> {
+    fn read_at(&self, position: u64, length: usize) -> io::Result<Vec<u8>> {
+        self.1.longest.fetch_max(length, Ordering::Relaxed);
+        self.1.total.fetch_add(length, Ordering::Relaxed);
+        self.0.read_at(position, length)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.0.size()
+    }
+
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_at(position, bytes)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.0.truncate(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+}
+
+fn lock(disk: &SimDisk) -> (LogDirectory, Arc<Reads>) {
+    let reads = Arc::<Reads>::default();
+    let watched = Watched::<dyn Disk>(disk.mount(), reads.clone());
+    let storage = Storage::new(Arc::new(watched), 16, 0);
+    let fresh_id = DirectoryId::from_random(1);
+    let directory = LogDirectory::lock(&storage, Path::new("/data"), NodeId(1), fresh_id);
+    (directory.unwrap(), reads)
+}
+
+/// A log with one batch for each of `sizes`, whose value is that long.
+fn write_log(directory: &LogDirectory, index: i32, sizes: &[usize]) -> Log {
+    let topic = TopicId::from_random(1);
+    let (topic, id) = ("orders", PartitionId { topic, index });
+    let mut log = directory.create(ReplicaName { topic, id }).unwrap();
+    for &size in sizes {
+        let mut builder = BatchBuilder::new(0);
+        builder.push(None, Some(&vec![7; size]));
+        let batch = ValidBatch::new(builder.finish(None), &Rules::default(), &mut 0).unwrap();
+        log.append(batch, LeaderEpoch(0), log.end(), 0).unwrap();
+    }
+    log
+}
+
+/// The size of the batch at `offset`, if it can be read.
+fn read(log: &Log, offset: i64) -> Option<usize> {
+    let span = Span {
+        from: Offset(offset),
+        until: log.end(),
+        bytes_max: 1,
+        at_least_one: true,
+    };
+    let Read::Cold(read) = log.read(span) else {
+        panic!("the batch is in memory")
+    };
+    Some(read.run().ok()??.size)
+}
+
+#[test]
+fn a_flush_of_many_logs_does_not_rest_on_syncfs() {
+    let disk = SimDisk::new(0);
+    let (directory, _) = lock(&disk);
+    let flush = |index| write_log(&directory, index, &[10]).plan_flush().unwrap();
+    let flushes: Vec<_> = (0..100).map(flush).collect();
+    directory.flush(&flushes).unwrap();
+    disk.cut_power_losing_all();
+
+    let replicas = lock(&disk).0.open().unwrap().replicas;
+    let is_whole = |log: &Log| log.end() == Offset(1) && log.is_synced();
+    let whole = replicas.iter().filter(|found| is_whole(&found.log));
+    assert_eq!(whole.count(), 100);
+}
+
+#[test]
+fn a_damaged_length_does_not_decide_how_much_memory_a_read_takes() {
+    // The length is bytes 8 to 11. Its bit 23 stands for 8 MiB, and bit 22 for 4 MiB.
+    for (bits, total_max) in [(&[9 * 8 + 7][..], MIB), (&[9 * 8 + 7, 9 * 8 + 6], 64 * MIB)] {
+        let disk = SimDisk::new(0);
+        let (directory, reads) = lock(&disk);
+        let log = write_log(&directory, 0, &[10, 13 * MIB, 10, 10]);
+        for &bit in bits {
+            disk.flip_bit(SEGMENT, bit).unwrap();
+        }
+
+        assert_eq!(read(&log, 0), None);
+        assert!(reads.longest.load(Ordering::Relaxed) <= MIB);
+        assert!(reads.total.load(Ordering::Relaxed) <= total_max);
+    }
+}
+
+#[test]
+fn a_long_batch_is_served_though_the_next_one_is_damaged() {
+    let disk = SimDisk::new(0);
+    let log = write_log(&lock(&disk).0, 0, &[3 * MIB, 10]);
+    let size = read(&log, 0).unwrap();
+    disk.flip_bit(SEGMENT, size as u64 * 8).unwrap();
+    assert_eq!((read(&log, 0), read(&log, 1)), (Some(size), None));
+}
