@@ -87,3 +87,9 @@ CLIENTS = [
 ]
 
 each_client = pytest.mark.parametrize("client", CLIENTS, ids=str)
+
+# It has no idempotent producer and reads from no follower, so it takes only the tests of records.
+KAFKA_GO = Client("kafka-go", [_GO, "kafka-go"], ("go",), rebalancing=("eager",))
+RECORD_CLIENTS = [*CLIENTS, KAFKA_GO]
+
+each_record_client = pytest.mark.parametrize("client", RECORD_CLIENTS, ids=str)

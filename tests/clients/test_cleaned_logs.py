@@ -5,12 +5,13 @@ from itertools import pairwise
 
 import pytest
 
-from clients.catalogue import Client, each_client
+from clients.catalogue import Client, each_record_client
 from clients.stage import SETTINGS, Record, Stage, numbered
 from harness import segments
 from harness.cluster import Cluster, Settings
 from harness.lab import Lab
 from harness.rdkafka import Writer, commit_offset, create_partition, delete_records
+from harness.state import wait_for_full_isr, wait_for_live_leaders
 from harness.waiting import wait_for
 
 REPLICAS = [1, 2, 3]
@@ -74,7 +75,7 @@ def compacted(cluster: Cluster) -> list[Record]:
     [(0, 1), (INSIDE_THE_LONGEST_GAP, 1 << 20)],
     ids=["tiny fetches", "large fetches from a gap"],
 )
-@each_client
+@each_record_client
 def test_a_compacted_log_is_read_to_its_end(
     module_lab: Lab,
     stage: Stage,
@@ -116,7 +117,7 @@ def segmented(cluster: Cluster) -> list[Record]:
     return [Record(0, 0, "a"), *numbered(["b", "old", "c", "d"], 2)]
 
 
-@each_client
+@each_record_client
 def test_reading_goes_on_past_a_segment_whose_end_was_compacted_away(
     stage: Stage, segmented: list[Record], client: Client
 ) -> None:
@@ -149,7 +150,7 @@ def starts(cluster: Cluster) -> dict[str, int]:
     [("expired", 2), ("deleted", None)],
     ids=["commit lost to retention", "new group after DeleteRecords"],
 )
-@each_client
+@each_record_client
 def test_reading_begins_where_the_log_now_starts(
     stage: Stage, starts: dict[str, int], client: Client, log: str, commit: int | None
 ) -> None:
@@ -159,3 +160,38 @@ def test_reading_begins_where_the_log_now_starts(
 
     with stage.reader(client, log, group=group) as reader:
         assert reader.read_through(len(VALUES) - 1) == numbered(VALUES[start:], start)
+
+
+@pytest.fixture(scope="module")
+def across_epochs(cluster: Cluster) -> list[Record]:
+    """What is left of the topic "epochs", where a key was overwritten across a change of leader."""
+    configs = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0", "segment.ms": "1000"}
+    create_partition(cluster, "epochs", REPLICAS, configs)
+
+    def write(*keys: str) -> None:
+        writer = Writer(cluster, "epochs", {"enable.idempotence": "false"})
+        for key in keys:
+            writer.send([key], key=key)
+            writer.assert_all_written()
+
+    write("cold", "hot")
+    cluster.stop(REPLICAS[0])
+    wait_for_live_leaders(cluster, "epochs")
+    cluster.start(REPLICAS[0])
+    wait_for_full_isr(cluster, "epochs")
+    write("hot", "other", "hot", "end")
+
+    def record_counts() -> list[list[int]]:
+        logs = (segments.batches(cluster.replica(broker, "epochs")) for broker in REPLICAS)
+        return [[batch.record_count for batch in log] for log in logs]
+
+    wait_for("compaction", record_counts, lambda counts: counts == [[1, 0, 0, 1, 1, 1]] * 3)
+    return [Record(0, 0, "cold"), *numbered(["other", "hot", "end"], 3)]
+
+
+@each_record_client
+def test_reading_goes_on_past_the_empty_batches_of_two_leader_epochs(
+    stage: Stage, across_epochs: list[Record], client: Client
+) -> None:
+    with stage.reader(client, "epochs", group=f"{client}-epochs") as reader:
+        assert reader.read_through(across_epochs[-1].offset) == across_epochs

@@ -2,14 +2,16 @@
 
 import pytest
 
-from clients.catalogue import CLIENTS, Client, each_client
+from clients.catalogue import RECORD_CLIENTS, Client, each_record_client
 from clients.stage import Stage, numbered
 from harness import segments
 from harness.rdkafka import Writer, committed_offset, create_topic
 from harness.state import wait_for_full_isr
 
 
-@pytest.mark.parametrize("client", [each for each in CLIENTS if each.creates_topics], ids=str)
+@pytest.mark.parametrize(
+    "client", [each for each in RECORD_CLIENTS if each.creates_topics], ids=str
+)
 def test_a_topic_is_created(stage: Stage, client: Client) -> None:
     topic = f"created-{client}"
 
@@ -18,7 +20,7 @@ def test_a_topic_is_created(stage: Stage, client: Client) -> None:
     assert [len(state.replicas) for state in wait_for_full_isr(stage.cluster, topic)] == [3, 3]
 
 
-@each_client
+@each_record_client
 def test_every_codec_is_stored_as_sent_and_read_back(stage: Stage, client: Client) -> None:
     cluster, topic = stage.cluster, f"codecs-{client}"
     create_topic(cluster, topic)
@@ -39,7 +41,7 @@ def test_every_codec_is_stored_as_sent_and_read_back(stage: Stage, client: Clien
         assert reader.read_through(len(written) - 1) == numbered(written)
 
 
-@each_client
+@each_record_client
 def test_a_group_resumes_from_its_commit(stage: Stage, client: Client) -> None:
     cluster, topic = stage.cluster, f"resumed-{client}"
     create_topic(cluster, topic)

@@ -1,4 +1,4 @@
-// The drivers for franz-go and sarama, in one program so that they are linked once.
+// The drivers for franz-go, kafka-go and sarama, in one program so that they are linked once.
 // The first argument names the client. See ../README.md for the rest.
 package main
 
@@ -43,6 +43,7 @@ func main() {
 	to := target{brokers: strings.Split(os.Args[3], ","), topic: os.Args[4]}
 	chosen := map[string]driver{
 		"franz-go":   franzDriver{to},
+		"kafka-go":   kafkaGoDriver{to},
 		"sarama":     saramaDriver{target: to},
 		"sarama-1.0": saramaDriver{target: to, release: "1.0.0"},
 	}[client]
