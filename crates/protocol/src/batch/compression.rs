@@ -23,7 +23,7 @@ const SNAPPY_RATIO_MAX: usize = 22;
 
 /// Producers send one gzip member or zstd frame. Each costs a fresh decoder, whatever it
 /// holds, and thousands of empty members overflow the stack of Java's consumer.
-const FRAMES_MAX: usize = 64;
+const FRAMES_MAX: usize = 256;
 
 const UNREADABLE: BatchError = BatchError::Invalid("its records do not decompress");
 
@@ -121,7 +121,7 @@ fn inflate_frames(
         }
     }
     Err(BatchError::Invalid(
-        "its records are compressed in more than 64 separate pieces",
+        "its records are compressed in more than 256 separate pieces",
     ))
 }
 
