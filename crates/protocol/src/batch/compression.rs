@@ -111,7 +111,7 @@ impl Compression {
 fn inflate_frames(
     mut body: &[u8],
     limit: usize,
-    inflate_one: fn(&mut &[u8], &mut Vec<u8>, usize) -> Result<(), BatchError>,
+    inflate_one: impl Fn(&mut &[u8], &mut Vec<u8>, usize) -> Result<(), BatchError>,
 ) -> Result<Vec<u8>, BatchError> {
     let mut plain = Vec::with_capacity((body.len() * 4).min(limit));
     for _ in 0..FRAMES_MAX {
