@@ -1,8 +1,8 @@
 //! Decides whose long CPU work runs next.
 //!
-//! Jobs are sorted into classes by what their client's recent jobs cost. The classes share
-//! the CPU time equally, and within one the clients take turns. So a cheap job waits for the
-//! jobs that are running, and not for the hundreds of costly ones that are queued.
+//! A job is judged by what its client's recent jobs cost. Cheap ones have threads of their own,
+//! so they never wait for a costly one. Costly ones are sorted into classes, which share the CPU
+//! time equally, and within a class the clients take turns.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,8 +10,19 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// The costs at which the second and the third class begin.
-const CLASS_BOUNDS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(16)];
+const CHEAP_COST_MAX: Duration = Duration::from_millis(4);
+
+/// The costs at which the second and the third class of costly jobs begin.
+const CLASS_BOUNDS: [Duration; 2] = [Duration::from_millis(16), Duration::from_millis(128)];
+
+/// Which threads a job runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CpuPool {
+    Cheap,
+    /// These have a lower priority.
+    Costly,
+}
 
 /// One client's account with [`Host::compute`](crate::Host::compute).
 #[derive(Clone, Debug, Default)]
@@ -23,13 +34,21 @@ impl CpuShare {
     /// Keeps a job that is known to be costly from passing for a cheap one.
     pub fn expect_costly(&self) {
         let mut expected = self.expected_cost.lock();
-        *expected = CLASS_BOUNDS[0].max(*expected);
+        *expected = CHEAP_COST_MAX.max(*expected);
     }
 
     /// One cheap job does not make up for a costly one.
-    fn record(&self, cost: Duration) {
+    pub(crate) fn record(&self, cost: Duration) {
         let mut expected = self.expected_cost.lock();
         *expected = cost.max(*expected / 2);
+    }
+
+    pub(crate) fn pool(&self) -> CpuPool {
+        if *self.expected_cost.lock() < CHEAP_COST_MAX {
+            CpuPool::Cheap
+        } else {
+            CpuPool::Costly
+        }
     }
 
     fn class(&self) -> usize {
@@ -101,9 +120,7 @@ mod tests {
 
         fn add(&mut self, cost_us: u64) -> usize {
             let share = CpuShare::default();
-            if cost_us >= 1000 {
-                share.expect_costly();
-            }
+            share.record(Duration::from_micros(cost_us));
             self.clients.push((share, cost_us));
             self.submit(self.clients.len() - 1);
             self.clients.len() - 1
@@ -128,23 +145,35 @@ mod tests {
     }
 
     #[test]
-    fn a_cheap_job_does_not_wait_for_the_costly_ones_that_are_queued() {
-        let mut clients = Clients::new();
-        (0..600).for_each(|_| _ = clients.add(30_000));
-        let cheap = clients.add(50);
-
-        let order: Vec<_> = (0..500_000).map(|_| clients.step()).collect();
-        let waits = order.split(|&client| client == cheap).map(<[_]>::len);
-        assert!(waits.max() <= Some(2), "one job of each other class");
+    fn a_client_returns_to_the_cheap_threads_only_after_several_cheap_jobs() {
+        let share = CpuShare::default();
+        assert_eq!(share.pool(), CpuPool::Cheap);
+        share.record(Duration::from_millis(30));
+        let pools = [(); 3].map(|()| {
+            share.record(Duration::ZERO);
+            share.pool()
+        });
+        assert_eq!(pools, [CpuPool::Costly, CpuPool::Costly, CpuPool::Cheap]);
     }
 
     #[test]
-    fn cheap_jobs_leave_the_costly_ones_half_of_the_time() {
+    fn a_shorter_job_does_not_wait_for_the_longer_ones_that_are_queued() {
         let mut clients = Clients::new();
-        (0..600).for_each(|_| _ = clients.add(100));
-        let costly = clients.add(100_000);
+        (0..600).for_each(|_| _ = clients.add(30_000));
+        let shorter = clients.add(5_000);
 
-        let turns = (0..100_000).filter(|_| clients.step() == costly).count();
+        let order: Vec<_> = (0..10_000).map(|_| clients.step()).collect();
+        let waits = order.split(|&client| client == shorter).map(<[_]>::len);
+        assert_eq!(waits.max(), Some(1));
+    }
+
+    #[test]
+    fn shorter_jobs_leave_the_longer_ones_half_of_the_time() {
+        let mut clients = Clients::new();
+        (0..600).for_each(|_| _ = clients.add(5_000));
+        let longer = clients.add(500_000);
+
+        let turns = (0..10_100).filter(|_| clients.step() == longer).count();
         assert!((99..=101).contains(&turns), "{turns}");
     }
 }

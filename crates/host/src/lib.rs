@@ -14,13 +14,13 @@ use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
 use cpu::FairQueue;
 
-pub use cpu::CpuShare;
+pub use cpu::{CpuPool, CpuShare};
 pub use disk::{Disk, DiskLock, Entry, File};
 pub use network::{Listener, Network, Stream};
 pub use real::{RealDisk, Runtimes};
@@ -46,8 +46,13 @@ pub trait Scheduler: Send + Sync {
     fn spawn_blocking(&self, lane: Lane, work: Box<dyn FnOnce() + Send>);
 
     /// Runs `work`, which keeps a core busy, where it holds up neither lane.
-    fn spawn_compute(&self, work: Box<dyn FnOnce() + Send>) {
+    fn spawn_compute(&self, _: CpuPool, work: Box<dyn FnOnce() + Send>) {
         self.spawn(Lane::Data, Box::pin(async move { work() }));
+    }
+
+    /// The CPU time that the calling thread has used.
+    fn thread_cpu_time(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// How many threads the data lane has.
@@ -146,7 +151,7 @@ impl Host {
         task
     }
 
-    /// Queues long CPU work for threads of a lower priority, which the clients share fairly.
+    /// Queues CPU work for the compute threads, which the clients share fairly.
     /// The work is skipped if its handle is dropped before its turn comes.
     pub fn compute<T, F>(&self, share: &CpuShare, work: F) -> Task<T>
     where
@@ -154,15 +159,24 @@ impl Host {
         F: FnOnce() -> T + Send + 'static,
     {
         let (task, run) = Task::wrap_queued(work);
-        self.cpu_jobs.push(share, Box::new(run));
-        let jobs = self.cpu_jobs.clone();
-        self.scheduler.spawn_compute(Box::new(move || {
-            jobs.run_next(|job| {
-                let began = now();
-                job();
-                now() - began
-            });
-        }));
+        let (pool, scheduler) = (share.pool(), self.scheduler.clone());
+        let cost_of = move |job: Box<dyn FnOnce() + Send>| {
+            let before = scheduler.thread_cpu_time();
+            job();
+            scheduler.thread_cpu_time() - before
+        };
+        let work: Box<dyn FnOnce() + Send> = match pool {
+            CpuPool::Cheap => {
+                let share = share.clone();
+                Box::new(move || share.record(cost_of(Box::new(run))))
+            }
+            CpuPool::Costly => {
+                let jobs = self.cpu_jobs.clone();
+                jobs.push(share, Box::new(run));
+                Box::new(move || jobs.run_next(cost_of))
+            }
+        };
+        self.scheduler.spawn_compute(pool, work);
         task
     }
 

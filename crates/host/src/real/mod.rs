@@ -6,13 +6,14 @@ mod network;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 pub use disk::RealDisk;
 
-use crate::{BoxFuture, Host, Lane, Scheduler};
+use crate::{BoxFuture, CpuPool, Host, Lane, Scheduler};
 
 const DATA_BLOCKING_THREADS: usize = 16;
 
@@ -20,14 +21,15 @@ const CONTROL_BLOCKING_THREADS: usize = 32;
 
 /// The lanes' threads get about three times the CPU time of a thread that is this nice.
 #[cfg(target_os = "linux")]
-const COMPUTE_NICENESS: i32 = 5;
+const COSTLY_NICENESS: i32 = 5;
 
 /// The threads of a server.
 pub struct Runtimes {
     data: Runtime,
     control: Runtime,
-    /// Only its blocking threads are used.
-    compute: Runtime,
+    /// Of these two, only the blocking threads are used.
+    cheap: Runtime,
+    costly: Runtime,
 }
 
 impl Runtimes {
@@ -43,15 +45,21 @@ impl Runtimes {
             .max_blocking_threads(CONTROL_BLOCKING_THREADS)
             .enable_all()
             .build()?;
-        let compute = Builder::new_current_thread()
+        let cores = data.metrics().num_workers();
+        let cheap = Builder::new_current_thread()
             .thread_name("compute")
-            .max_blocking_threads(data.metrics().num_workers())
+            .max_blocking_threads(cores)
+            .build()?;
+        let costly = Builder::new_current_thread()
+            .thread_name("compute-costly")
+            .max_blocking_threads(cores)
             .on_thread_start(lower_thread_priority)
             .build()?;
         Ok(Self {
             data,
             control,
-            compute,
+            cheap,
+            costly,
         })
     }
 
@@ -59,16 +67,17 @@ impl Runtimes {
         real_host(Threads {
             data: self.data.handle().clone(),
             control: self.control.handle().clone(),
-            compute: self.compute.handle().clone(),
+            cheap: self.cheap.handle().clone(),
+            costly: self.costly.handle().clone(),
         })
     }
 
     /// Runs `main` on the calling thread, then abandons whatever still runs.
     pub fn run<T>(self, main: impl Future<Output = T>) -> T {
         let result = self.control.block_on(main);
-        self.data.shutdown_background();
-        self.control.shutdown_background();
-        self.compute.shutdown_background();
+        for runtime in [self.data, self.control, self.cheap, self.costly] {
+            runtime.shutdown_background();
+        }
         result
     }
 }
@@ -76,7 +85,7 @@ impl Runtimes {
 /// Outside Linux, niceness belongs to the whole process.
 fn lower_thread_priority() {
     #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(COMPUTE_NICENESS);
+    let _ = rustix::process::nice(COSTLY_NICENESS);
 }
 
 impl Host {
@@ -85,7 +94,8 @@ impl Host {
         real_host(Threads {
             data: Handle::current(),
             control: Handle::current(),
-            compute: Handle::current(),
+            cheap: Handle::current(),
+            costly: Handle::current(),
         })
     }
 }
@@ -98,7 +108,8 @@ fn real_host(threads: Threads) -> Host {
 struct Threads {
     data: Handle,
     control: Handle,
-    compute: Handle,
+    cheap: Handle,
+    costly: Handle,
 }
 
 impl Threads {
@@ -119,13 +130,21 @@ impl Scheduler for Threads {
         self.runtime(lane).spawn_blocking(work);
     }
 
-    fn spawn_compute(&self, work: Box<dyn FnOnce() + Send>) {
+    fn spawn_compute(&self, pool: CpuPool, work: Box<dyn FnOnce() + Send>) {
+        let threads = match pool {
+            CpuPool::Cheap => &self.cheap,
+            CpuPool::Costly => &self.costly,
+        };
         let data = self.data.clone();
-        self.compute.spawn_blocking(move || {
+        threads.spawn_blocking(move || {
             // The work's timers and sockets belong to the data lane.
             let _entered = data.enter();
             work();
         });
+    }
+
+    fn thread_cpu_time(&self) -> Duration {
+        Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
     }
 
     fn data_threads(&self) -> usize {

@@ -195,9 +195,9 @@ catalogue! {
          it to replica.lag.time.max.ms. Not a Kafka setting."
         .default("1000");
     LEADER_ISOLATION_MAX: Duration = "leader.isolation.time.max.ms", Long(0),
-        "How long a broker goes without an answer from another before it tells the controller, \
-         which replaces a leader that too few replicas reach. 0 turns that off. Not a Kafka \
-         setting."
+        "How long a broker can neither get an answer from another nor connect to it before it tells \
+         the controller, which replaces a leader that too few replicas reach. 0 turns that off. \
+         Not a Kafka setting."
         .default("2000");
     DISK_STALL_MAX: Duration = "log.dir.stall.time.max.ms", Long(0),
         "How long a disk may hang before its broker gives up its partitions. 0 turns that off. \
@@ -223,7 +223,7 @@ catalogue! {
          default."
         .default("268435456");
     CONNECTIONS_MAX: usize = "max.connections", Int(0),
-        "The most connections per listener. The limit on open files caps it too."
+        "The most connections of clients per listener. The limit on open files caps it too."
         .default(INT_MAX);
     CONNECTION_IDLE_MAX: Duration = "connections.max.idle.ms", Long(-1),
         "How long an idle connection stays open. -1 means no limit."

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use highwater_host::{BoxFuture, Host, Lane, Scheduler};
+use highwater_host::{BoxFuture, CpuPool, Host, Lane, Scheduler};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -225,7 +225,7 @@ impl Scheduler for Threads {
     }
 
     /// Other clients' work is usually done soon, and now and then takes long.
-    fn spawn_compute(&self, work: Box<dyn FnOnce() + Send>) {
+    fn spawn_compute(&self, _: CpuPool, work: Box<dyn FnOnce() + Send>) {
         let delay = {
             let chance = &mut self.machine.0.state.lock().chance;
             let longest_ms = if chance.one_in(20) { 50 } else { 1 };
