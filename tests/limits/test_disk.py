@@ -3,8 +3,9 @@
 import itertools
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -129,3 +130,36 @@ def test_a_shorter_retention_frees_a_disk_that_its_only_segment_has_filled(
         run([highwater_binary(), *shorten, "--bootstrap-server", cluster.bootstrap])
         wait_for("space", lambda: shutil.disk_usage(small_disk).free, lambda free: free > 10 * MIB)
         assert write(500_000) == (Error.NONE, written)
+
+
+def test_deleting_a_topic_frees_a_disk_that_has_no_inodes_left(
+    small_disk: Path, tmp_path: Path
+) -> None:
+    run(["mount", "-o", "remount,nr_inodes=200", small_disk])
+    settings = {"replica.high.watermark.checkpoint.interval.ms": 200}
+    cluster = ProcessCluster(
+        CappedHighwater(), tmp_path, brokers=1, settings=settings, disks={1: small_disk}
+    )
+    with closing(cluster):
+        cluster.start_all()
+        create_topic(cluster.bootstrap, "old", partitions=10)
+        data = cluster.processes[1].data
+        wait_for("the reserve", (data / "highwater.reserve").exists, bool)
+        manifest = data / "highwater.manifest"
+        wait_for("the topic in the manifest", lambda: manifest.stat().st_size, lambda n: n > 160)
+        # Where the trash cannot be made, a replica is removed in place and needs no manifest.
+        (data / "deleted").mkdir(exist_ok=True)
+
+        def take_inodes() -> int:
+            with suppress(OSError):
+                tempfile.mkdtemp(dir=small_disk)
+            return os.statvfs(small_disk).f_ffree
+
+        while take_inodes():
+            pass
+        # As if an earlier deletion had spent it.
+        (data / "highwater.reserve").rename(small_disk / "spent")
+        run(
+            [highwater_binary(), "topics", "delete", "old", "--bootstrap-server", cluster.bootstrap]
+        )
+        wait_for("inodes", lambda: os.statvfs(small_disk).f_ffree, lambda free: free >= 20)

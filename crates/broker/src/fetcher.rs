@@ -27,6 +27,9 @@ use crate::syncer;
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How soon a follower looks whether its new start is on disk, to tell the leader.
+const SAVED_START_PAUSE: Duration = Duration::from_millis(20);
+
 /// Failures this many in a row outlast any failover, and are worth a warning.
 const FAILURES_TO_WARN: u32 = 8;
 
@@ -221,6 +224,10 @@ impl<'a> Fetcher<'a> {
                 self.rest(id);
                 continue;
             };
+            if position.is_start_unsaved {
+                self.resting
+                    .insert((Instant::now() + SAVED_START_PAUSE, id));
+            }
             let asked = FetchPartition::default()
                 .with_partition(id.index)
                 .with_current_leader_epoch(position.leader_epoch.0)

@@ -5,6 +5,8 @@
 //! | `lifecycle` | start and stop |
 //! | `cluster` | everything said to the controller |
 //! | `replicas` | turns metadata into local replicas and their roles |
+//! | `seen` | notices metadata that has gone back, and proves that a replica may be deleted |
+//! | `set_aside` | lists the replicas that could not be proved so |
 //! | `partition` | one replica under its lock |
 //! | `fetch`, `fetcher` | the leader's and the follower's end of Fetch |
 //! | `client_reads` | keeps clients to half of the threads that read the disk |
@@ -36,6 +38,8 @@ mod partition;
 mod realign;
 mod repair;
 mod replicas;
+mod seen;
+mod set_aside;
 mod signals;
 mod strain;
 mod survey;
@@ -50,8 +54,10 @@ use highwater_protocol::{Endpoint, Refusal};
 use highwater_storage::StorageError;
 
 pub use give_up::{FindLosses, GiveUp, Loss, Losses};
+pub use highwater_storage::SetAside;
 pub use lifecycle::Broker;
 pub use monitor::{GroupLag, Monitor};
+pub use set_aside::ListSetAside;
 pub use survey::Surveyor;
 
 /// Why a broker cannot start or go on. It prints as one line.
@@ -76,6 +82,10 @@ enum Fault {
     DuplicateReplica(String),
     #[error("the controller refused this broker: {0}")]
     Refused(Refusal),
+    #[error(
+        "the controllers' metadata is older than what this broker has seen, as if they were restored from a copy; put their latest files back if you can, and start the broker again"
+    )]
+    MetadataWentBack,
     #[error("the broker stopped after a disk failure, so its next start will recover its logs")]
     NotFlushed,
 }

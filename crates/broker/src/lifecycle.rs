@@ -301,7 +301,8 @@ fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
     }
     node.membership
         .set_intact_since(intact_since.unwrap_or_default());
-    Ok(())
+    crate::set_aside::warn_of_any(node);
+    Ok(crate::seen::load(node)?)
 }
 
 fn close(node: &Node) -> Result<(), Fault> {
@@ -321,6 +322,7 @@ fn close(node: &Node) -> Result<(), Fault> {
     let close_directory = |directory| -> Result<(), Fault> {
         upkeep::flush(node, directory, |log| !log.is_synced())?;
         directory.write_manifest(upkeep::listing(node, directory))?;
+        crate::seen::save(node, directory, &mut 0);
         // A sync that was already under way may have failed meanwhile.
         check_health()?;
         Ok(directory.mark_clean(intact_since.clone())?)

@@ -53,6 +53,13 @@ impl Unfit {
             diverging,
         } = self;
         let signals = node.signals.clone();
+        // After the metadata went back, this may be the only copy of what the leader lacks.
+        if node.membership.seen.lock().is_in_doubt(partition.id)
+            && !can_be_elected(node, partition.id)
+        {
+            signals.displaced.add(partition.id);
+            return Ok(false);
+        }
         if let Some(diverging) = diverging {
             let truncate = move || {
                 let is_cut = partition.truncate(asked, diverging);
@@ -70,13 +77,24 @@ impl Unfit {
             return Ok(false);
         };
         let restart = move || {
-            let restarted = partition.restart(asked, origin);
-            restarted
-                .map_err(|error| signals.write_failed(error))
-                .is_ok()
+            let is_restarted = !signals.cannot_write()
+                && partition
+                    .restart(asked, origin)
+                    .map_err(|error| signals.write_failed(error))
+                    .is_ok();
+            if !is_restarted {
+                partition.give_up_records(asked);
+            }
+            is_restarted
         };
         Ok(restructure(node, restart).await)
     }
+}
+
+fn can_be_elected(node: &Node, id: PartitionId) -> bool {
+    let image = node.image();
+    let state = image.partition(id);
+    state.is_some_and(|state| state.isr.contains(&node.id) || state.elr.contains(&node.id))
 }
 
 async fn restructure(node: &Node, work: impl FnOnce() -> bool + Send + 'static) -> bool {

@@ -11,16 +11,18 @@ use highwater_metadata::control::LogReport;
 use highwater_metadata::settings::{Throttles, TopicSettings};
 use highwater_metadata::{Image, PartitionState, Topic};
 use highwater_protocol::{BrokerEpoch, NodeId, Offset, PartitionId};
-use highwater_storage::{Found, ReplicaName};
-use tokio::time::timeout;
-use tracing::info;
+use highwater_storage::{Found, Log, LogDirectory, ReplicaName};
+use tokio::time::{Instant, sleep_until};
+use tracing::{error, info, warn};
 
 use crate::fetcher::{self, Assignment};
 use crate::node::Node;
 use crate::partition::{Common, Partition};
+use crate::{Fault, seen};
 
-/// How soon a replica that could not be created is tried again.
-const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// How soon the replicas that could not be created are tried again, at first and at last.
+const RETRY_PAUSE_MIN: Duration = Duration::from_millis(500);
+const RETRY_PAUSE_MAX: Duration = Duration::from_secs(16);
 
 /// How many of a log's epochs the controller gets for comparing it with others.
 const REPORTED_EPOCHS: usize = 32;
@@ -31,6 +33,10 @@ pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
         node: node.clone(),
         common,
         settled: None,
+        missing: BTreeSet::new(),
+        retry_at: Instant::now(),
+        retry_pause: RETRY_PAUSE_MIN,
+        displaced: BTreeSet::new(),
         following: BTreeMap::new(),
         fetchers: BTreeMap::new(),
         reports: BTreeMap::new(),
@@ -47,6 +53,10 @@ pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
             continue;
         };
 
+        if !node.membership.seen.lock().is_continued_by(&image, node.id) {
+            return node.signals.fail(Fault::MetadataWentBack);
+        }
+
         let restructuring = node.restructuring.clone().lock_owned().await;
         let applied = node.host.blocking(move || {
             let _restructuring = restructuring;
@@ -55,10 +65,11 @@ pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
         });
         replicas = applied.await;
 
-        if replicas.settled.is_some() {
-            let _ = received.changed().await;
-        } else {
-            let _ = timeout(RETRY_INTERVAL, received.changed()).await;
+        tokio::select! {
+            biased;
+            _ = received.changed() => {}
+            displaced = node.signals.displaced.take() => replicas.displaced = displaced,
+            () = sleep_until(replicas.retry_at), if !replicas.missing.is_empty() => {}
         }
     }
 }
@@ -66,8 +77,15 @@ pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
 struct Replicas {
     node: Arc<Node>,
     common: Arc<Common>,
-    /// The last image, if all of it took effect. Only what differs from it needs a look.
+    /// The last image. Only what differs from it needs a look.
     settled: Option<Arc<Image>>,
+    /// The replicas that could not be created. They count as damaged, so the controller
+    /// does without them and the broker's other replicas are left in peace.
+    missing: BTreeSet<PartitionId>,
+    retry_at: Instant,
+    retry_pause: Duration,
+    /// The replicas in doubt that their leaders' logs would cut.
+    displaced: BTreeSet<PartitionId>,
     following: BTreeMap<NodeId, Assignment>,
     fetchers: BTreeMap<NodeId, (BrokerEpoch, Assignment, Task<()>)>,
     reports: BTreeMap<PartitionId, LogReport>,
@@ -76,7 +94,18 @@ struct Replicas {
 impl Replicas {
     fn apply(&mut self, image: &Arc<Image>, epoch: BrokerEpoch) {
         let previous = self.settled.take();
-        let changed = changed_partitions(&self.node, previous.as_deref(), image);
+        let is_first = previous.is_none();
+        let mut changed = changed_partitions(&self.node, previous.as_deref(), image);
+        let is_retry = self.missing.is_empty() || Instant::now() >= self.retry_at;
+        if is_retry || is_first {
+            changed.extend(&self.missing);
+        }
+        changed.extend(self.set_aside_displaced(image));
+        self.node
+            .membership
+            .seen
+            .lock()
+            .advance(image, self.node.id);
 
         // Removal comes first, since a new topic may need an old one's name.
         let is_assigned = |id: &PartitionId| {
@@ -85,23 +114,38 @@ impl Replicas {
                 .is_some_and(|state| state.replicas.contains(&self.node.id))
         };
         let (assigned, unassigned): (Vec<_>, Vec<_>) = changed.into_iter().partition(is_assigned);
-        unassigned.into_iter().for_each(|id| self.remove(id));
+        unassigned.into_iter().for_each(|id| self.remove(image, id));
 
-        let mut is_settled = true;
+        let count_before = self.node.partitions.read().len();
         for ids in assigned.chunk_by(|a, b| a.topic == b.topic) {
             let Some(topic) = image.topic(ids[0].topic) else {
                 continue;
             };
-            let settings = TopicSettings::resolve(
+            let mut settings = TopicSettings::resolve(
                 &topic.configs,
                 image.configs(),
                 &self.node.settings.explicit,
             );
+            let seen = &self.node.membership.seen;
+            if seen.lock().ease_retention(topic.id, &mut settings) && is_first {
+                warn!(
+                    "{}: the restored metadata would remove records that later settings kept; those hold until the topic's retention is changed",
+                    topic.name
+                );
+            }
             for &id in ids {
-                is_settled &= self.assume(image, topic, id, &settings);
+                self.assume(image, topic, id, &settings);
             }
         }
-        self.settled = is_settled.then(|| image.clone());
+        self.settled = Some(image.clone());
+        if is_retry {
+            self.plan_retry();
+        }
+        self.node.membership.seen.lock().prune();
+        // A new replica takes no record before a kill would leave proof of whose it is.
+        if self.node.partitions.read().len() > count_before {
+            seen::note(&self.node);
+        }
 
         let node = self.node.clone();
         let own = image.broker_configs(node.id);
@@ -126,6 +170,42 @@ impl Replicas {
         if node.membership.record_applied(epoch, self.reports.values()) {
             node.signals.heartbeat.notify_one();
         }
+        seen::note(&node);
+        if is_first
+            && node
+                .directories
+                .iter()
+                .any(|directory| directory.has_trash())
+        {
+            node.signals.checkpoint.notify_one();
+        }
+    }
+
+    fn plan_retry(&mut self) {
+        if self.missing.is_empty() {
+            self.retry_pause = RETRY_PAUSE_MIN;
+        } else {
+            self.retry_at = Instant::now() + self.retry_pause;
+            self.retry_pause = RETRY_PAUSE_MAX.min(2 * self.retry_pause);
+        }
+    }
+
+    /// Returns the partitions that need a new replica.
+    fn set_aside_displaced(&mut self, image: &Image) -> BTreeSet<PartitionId> {
+        let mut displaced = std::mem::take(&mut self.displaced);
+        let me = self.node.id;
+        displaced.retain(|&id| {
+            self.node.membership.seen.lock().is_in_doubt(id)
+                && image
+                    .partition(id)
+                    .is_some_and(|state| !state.isr.contains(&me))
+        });
+        for &id in &displaced {
+            self.remove(image, id);
+            // They would go on with the replica that is gone.
+            self.fetchers.clear();
+        }
+        displaced
     }
 
     /// Serves nothing while another process holds the broker's id.
@@ -140,32 +220,32 @@ impl Replicas {
         self.settled = None;
     }
 
-    /// Returns false if the replica does not exist and could not be created.
-    fn assume(
-        &mut self,
-        image: &Image,
-        topic: &Topic,
-        id: PartitionId,
-        settings: &TopicSettings,
-    ) -> bool {
+    fn assume(&mut self, image: &Image, topic: &Topic, id: PartitionId, settings: &TopicSettings) {
         let Some(state) = topic.partition(id.index) else {
-            return true;
+            return;
         };
         self.forget(id);
         let is_stale = |partition: Arc<Partition>| partition.may_have_been_unassigned(state);
         if settings.compacts && self.node.partition(id).is_some_and(is_stale) {
-            self.remove(id);
+            self.remove(image, id);
         }
         let partition = self
             .node
             .partition(id)
             .or_else(|| self.create(topic, id, settings));
         let Some(partition) = partition else {
-            return false;
+            return;
         };
         partition.assume(image, state, image.min_isr(topic, state), settings);
         self.track(&partition, state);
-        true
+
+        // A log with epochs that the metadata has yet to reach would lose a comparison of logs.
+        let is_in_sync = state.isr.contains(&self.node.id)
+            && partition
+                .latest_epochs(1)
+                .iter()
+                .all(|last| last.epoch <= state.leader_epoch);
+        self.node.membership.seen.lock().place(id, is_in_sync);
     }
 
     fn track(&mut self, partition: &Partition, state: &PartitionState) {
@@ -197,24 +277,25 @@ impl Replicas {
     }
 
     fn create(
-        &self,
+        &mut self,
         topic: &Topic,
         id: PartitionId,
         settings: &TopicSettings,
     ) -> Option<Arc<Partition>> {
-        // Each replica holds a reference to its directory, so this finds the emptiest.
-        let directory = self
-            .node
-            .directories
-            .iter()
-            .min_by_key(|directory| Arc::strong_count(directory))?;
-        let created = directory.create(ReplicaName {
-            topic: &topic.name,
-            id,
-        });
-        let log = created
-            .map_err(|error| self.node.signals.write_failed(error))
-            .ok()?;
+        let (directory, log) = match self.create_log(topic, id) {
+            Ok(created) => created,
+            Err(cause) => {
+                if self.missing.insert(id) {
+                    error!(
+                        "{}-{}: cannot create the replica, and will try again: {cause}",
+                        topic.name, id.index
+                    );
+                    self.node.signals.set_damaged(id, true);
+                }
+                return None;
+            }
+        };
+        self.missing.remove(&id);
         let found = Found {
             id,
             topic: topic.name.to_string(),
@@ -222,31 +303,69 @@ impl Replicas {
             high_watermark: Offset(0),
             is_listed: true,
         };
-        let partition = Partition::new(
-            self.common.clone(),
-            directory.clone(),
-            found,
-            settings.clone(),
-        );
+        let partition = Partition::new(self.common.clone(), directory, found, settings.clone());
         self.node.partitions.write().insert(id, partition.clone());
         Some(partition)
     }
 
-    fn remove(&mut self, id: PartitionId) {
+    /// Tries each directory, the emptiest first.
+    fn create_log(
+        &self,
+        topic: &Topic,
+        id: PartitionId,
+    ) -> Result<(Arc<LogDirectory>, Log), String> {
+        let mut cause = "a disk is full".to_owned();
+        // It would use up the room that deleting needs.
+        if self.node.signals.cannot_write() {
+            return Err(cause);
+        }
+        // Each replica holds a reference to its directory.
+        let mut directories: Vec<_> = self.node.directories.iter().collect();
+        directories.sort_by_cached_key(|directory| Arc::strong_count(directory));
+        for directory in directories {
+            match directory.create(ReplicaName {
+                topic: &topic.name,
+                id,
+            }) {
+                Ok(log) => return Ok((directory.clone(), log)),
+                Err(error) if error.is_failed_sync() => self.node.signals.write_failed(error),
+                Err(error) => cause = error.to_string(),
+            }
+        }
+        Err(cause)
+    }
+
+    /// Deletes the replica if there is proof that it may, and otherwise sets it aside.
+    fn remove(&mut self, image: &Image, id: PartitionId) {
         self.forget(id);
+        if self.missing.remove(&id) {
+            self.node.signals.set_damaged(id, false);
+        }
         let Some(partition) = self.node.partitions.write().remove(&id) else {
             return;
         };
-        let removed = match partition.remove() {
-            Some((log, true)) => {
-                info!("{partition}: deleting the replica");
-                self.node.signals.checkpoint.notify_one();
-                partition.directory.delete(log, id)
-            }
-            Some((log, false)) => partition
-                .directory
-                .set_aside(log, "the cluster has no such replica on this broker"),
-            None => Ok(()),
+        let Some((log, was_placed)) = partition.remove() else {
+            return;
+        };
+
+        let mut seen = self.node.membership.seen.lock();
+        let is_proved = seen.proves_removal(image, id)
+            || (was_placed
+                && seen.history_proves_removal(image, self.node.id, id, &partition.topic));
+        let doubt = if seen.is_in_doubt(id) {
+            "the controllers' metadata went back to a time before some of its records"
+        } else {
+            "the cluster has no such replica on this broker, and nothing shows that it was deleted or moved"
+        };
+        seen.forget(id);
+        drop(seen);
+
+        self.node.signals.checkpoint.notify_one();
+        let removed = if is_proved {
+            info!("{partition}: deleting the replica");
+            partition.directory.delete(log, id)
+        } else {
+            partition.directory.set_aside(log, doubt)
         };
         if let Err(error) = removed {
             self.node.signals.write_failed(error);

@@ -1,6 +1,7 @@
 //! How the data path asks the broker's background tasks for something.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
 
 use highwater_protocol::PartitionId;
 use highwater_storage::StorageError;
@@ -59,12 +60,16 @@ pub(crate) struct Signals {
     pub syncs: WorkSet<PartitionId>,
     /// The partitions that the next review may have work for. Idle ones cost it nothing.
     pub restless: WorkSet<PartitionId>,
-    /// The replicas with damaged files.
+    /// The replicas that are to be set aside and copied anew.
+    pub displaced: WorkSet<PartitionId>,
+    /// The replicas with damaged files, or with none because they cannot be created.
     pub damaged: watch::Sender<BTreeSet<PartitionId>>,
     /// Brings the next heartbeat forward.
     pub heartbeat: Notify,
     /// Brings the next checkpoint forward.
     pub checkpoint: Notify,
+    /// Whether the last checkpoint failed.
+    pub lacks_checkpoint: AtomicBool,
     cannot_write: watch::Sender<bool>,
     has_failed: watch::Sender<bool>,
     fault: Mutex<Option<Fault>>,

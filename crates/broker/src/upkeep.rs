@@ -1,6 +1,7 @@
 //! The broker's periodic work. One timer serves all partitions.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use highwater_metadata::settings::keys;
@@ -10,9 +11,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::node::Node;
 use crate::partition::Partition;
+use crate::seen;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A disk that fails again within this time is left alone for twice as long as before.
+const RELAPSE_WINDOW: Duration = Duration::from_secs(60);
+const RESUME_DELAY_MAX: Duration = Duration::from_secs(32);
 
 /// A broker that is restarted because its disk is full should not wait a whole interval.
 const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
@@ -60,10 +66,17 @@ pub(crate) async fn expire_logs(node: Arc<Node>) {
     }
 }
 
+/// What a directory's files are known to hold.
+#[derive(Clone, Default)]
+struct Written {
+    listing: Option<Vec<Listed>>,
+    seen_revision: u64,
+}
+
 /// Syncs full segments, records watermarks and starts, and frees the space of what is deleted.
 pub(crate) async fn checkpoint(node: Arc<Node>) {
     let interval = node.settings.get(&keys::CHECKPOINT_INTERVAL);
-    let mut written = vec![None; node.directories.len()];
+    let mut written = vec![Written::default(); node.directories.len()];
     loop {
         let _ = timeout(interval, node.signals.checkpoint.notified()).await;
         let flushing = node.flushing.clone().lock_owned().await;
@@ -77,25 +90,26 @@ pub(crate) async fn checkpoint(node: Arc<Node>) {
                 .map(|directory| listing(&shared, directory))
                 .collect();
             drop(restructuring);
+            let mut has_failed = false;
             for ((directory, listing), written) in
                 shared.directories.iter().zip(listings).zip(&mut written)
             {
-                let checkpointed = match checkpoint_directory(&shared, directory, listing, written)
-                {
-                    Err(error) if !error.is_failed_sync() => {
-                        shared.signals.write_failed(error);
-                        make_room(&shared, directory)
-                    }
-                    checkpointed => checkpointed,
-                };
-                match checkpointed {
-                    Err(error) => shared.signals.write_failed(error),
-                    Ok(()) if !shared.signals.cannot_write() && !directory.has_trash() => {
-                        directory.keep_reserve()
-                    }
-                    Ok(()) => {}
+                if let Err(error) = checkpoint_directory(&shared, directory, listing, written) {
+                    has_failed = true;
+                    shared.signals.write_failed(error);
+                }
+                if shared.signals.has_failed() {
+                    break;
+                } else if shared.signals.cannot_write() {
+                    make_room(&shared, directory);
+                } else {
+                    directory.keep_reserve();
                 }
             }
+            shared
+                .signals
+                .lacks_checkpoint
+                .store(has_failed, Ordering::Relaxed);
             written
         });
         written = round.await;
@@ -106,9 +120,9 @@ fn checkpoint_directory(
     node: &Node,
     directory: &Arc<LogDirectory>,
     listing: Vec<Listed>,
-    written: &mut Option<Vec<Listed>>,
+    written: &mut Written,
 ) -> Result<(), StorageError> {
-    let listed = if written.as_ref() == Some(&listing) {
+    let listed = if written.listing.as_ref() == Some(&listing) {
         Ok(())
     } else {
         let _timed = node.strain.time();
@@ -128,46 +142,74 @@ fn checkpoint_directory(
             partition.remove_expired(entry.log_start)?;
         }
     }
-    listed?;
-    *written = Some(listing);
+    written.listing = listed.is_ok().then_some(listing);
     directory.empty_trash()?;
+    listed?;
+    seen::save(node, directory, &mut written.seen_revision);
     flush(node, directory, Log::has_unsynced_segment)
 }
 
-/// Deleting takes a little space first. The reserve is spent only when there is something
-/// to delete, since appends would use it up.
-fn make_room(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), StorageError> {
-    let mut partitions = partitions_in(node, directory);
-    partitions.retain(|partition| partition.must_sync_to_delete());
-    if partitions.is_empty() && !directory.has_trash() {
-        return Ok(());
+/// Deleting a segment can take a little room first: for its successor, and for `log.state`.
+/// The reserve is spent on nothing else, and each log gives back room for the next.
+fn make_room(node: &Node, directory: &Arc<LogDirectory>) {
+    for partition in partitions_in(node, directory) {
+        if !partition.needs_room_to_delete() {
+            continue;
+        }
+        directory.release_reserve();
+        match partition.delete_expired_now() {
+            Ok(()) => node.signals.checkpoint.notify_one(),
+            Err(error) => node.signals.write_failed(error),
+        }
     }
-    directory.release_reserve();
-    for partition in partitions {
-        let flush = partition.plan_flush(|_| true).transpose()?;
-        directory.flush(flush.as_slice())?;
-    }
-    Ok(())
 }
 
 /// After a failed write, finds out when the disks take writes again.
 pub(crate) async fn probe_disks(node: Arc<Node>) {
+    let (mut delay, mut resumed_at) = (PROBE_INTERVAL, None::<Instant>);
     loop {
         node.signals.until_cannot_write().await;
-        sleep(PROBE_INTERVAL).await;
-        let directories = node.directories.clone();
-        if node
-            .host
-            .blocking(move || {
-                directories
-                    .iter()
-                    .all(|directory| directory.probe().is_ok())
-            })
-            .await
-        {
-            node.signals.writes_resumed();
+        delay = match resumed_at {
+            Some(resumed_at) if resumed_at.elapsed() < RELAPSE_WINDOW => {
+                RESUME_DELAY_MAX.min(2 * delay)
+            }
+            _ => PROBE_INTERVAL,
+        };
+        sleep(delay).await;
+        while !takes_writes(&node).await {
+            sleep(PROBE_INTERVAL).await;
         }
+        node.signals.writes_resumed();
+        resumed_at = Some(Instant::now());
     }
+}
+
+async fn takes_writes(node: &Arc<Node>) -> bool {
+    // A probe must not take the room that a deletion has just been given.
+    let flushing = node.flushing.clone().lock_owned().await;
+    let shared = node.clone();
+    let probing = node.host.blocking(move || {
+        let _flushing = flushing;
+        let (signals, directories) = (&shared.signals, &shared.directories);
+        let have_room = || {
+            directories
+                .iter()
+                .all(|directory| directory.probe().is_ok())
+        };
+        if !have_room() {
+            return false;
+        }
+        if signals.lacks_checkpoint.load(Ordering::Relaxed) {
+            signals.checkpoint.notify_one();
+            return false;
+        }
+        // Followers would fill the disk again before a checkpoint restored the reserve.
+        directories
+            .iter()
+            .for_each(|directory| directory.keep_reserve());
+        have_room()
+    });
+    probing.await
 }
 
 fn partitions_in(node: &Node, directory: &Arc<LogDirectory>) -> Vec<Arc<Partition>> {

@@ -25,7 +25,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use inspect::{can_stop, events, explain, groups, health};
+use inspect::{can_stop, events, explain, groups, health, set_aside};
 
 /// The system's allocator gives each large message fresh pages, which the kernel must zero.
 #[global_allocator]
@@ -70,6 +70,8 @@ enum Command {
     CanStop(can_stop::Arguments),
     /// List consumer groups and their lag
     Groups(groups::Arguments),
+    /// List the replicas that brokers have set aside, and why
+    SetAside(set_aside::Arguments),
     /// Give an offline partition a leader without waiting for its missing replicas
     Elect(elect::Arguments),
     /// Give up damaged records that no replica has intact, after showing what is lost
@@ -95,6 +97,7 @@ fn main() -> ExitCode {
         Command::Health(arguments) => block_on(health::run(arguments)),
         Command::CanStop(arguments) => block_on(can_stop::run(arguments)),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
+        Command::SetAside(arguments) => block_on(set_aside::run(arguments)),
         Command::Demo(arguments) => block_on(demo::run(arguments)),
         Command::Completions { shell } => print_completions(shell),
         Command::Elect(arguments) => block_on(elect::run(arguments)),

@@ -1,6 +1,10 @@
 //! One of a broker's `log.dirs`: whose it is, which replicas it holds, and how it was
 //! last stopped. All of this blocks.
 
+mod aside;
+mod room;
+mod trash;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -18,21 +22,18 @@ use tracing::warn;
 use crate::error::At;
 use crate::files::PooledFile;
 use crate::{Flush, Log, Start, Storage, StorageError};
+pub use aside::SetAside;
+use trash::Census;
 
 pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
 pub(crate) const LOCK_FILE: &str = ".lock";
 pub(crate) const IDENTITY_FILE: &str = "highwater.identity";
 pub(crate) const MANIFEST_FILE: &str = "highwater.manifest";
 pub(crate) const CLEAN_STOP_FILE: &str = "highwater.clean-stop";
-const PROBE_FILE: &str = "highwater.probe";
-const RESERVE_FILE: &str = "highwater.reserve";
+const SEEN_FILE: &str = "highwater.seen";
+const SEEN_LATELY_FILE: &str = "highwater.seen-lately";
 const PULSE_FILE: &str = "highwater.pulse";
 pub(crate) const KAFKA_IDENTITY_FILE: &str = "meta.properties";
-const SET_ASIDE_DIRECTORY: &str = "set-aside";
-const DELETED_DIRECTORY: &str = "deleted";
-
-/// A disk counts as writable again once it takes this much. As much is kept in reserve.
-const PROBE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -103,6 +104,7 @@ pub struct LogDirectory {
     identity: Mutex<Identity>,
     fresh_id: DirectoryId,
     pulse: Arc<PooledFile>,
+    census: Mutex<Census>,
     _lock: DiskLock,
 }
 
@@ -133,6 +135,7 @@ impl LogDirectory {
             }),
             fresh_id,
             pulse: storage.files.file(path.join(PULSE_FILE)),
+            census: Mutex::default(),
             _lock: lock,
         };
 
@@ -206,22 +209,21 @@ impl LogDirectory {
         let listed = manifest.unwrap_or_default().0.into_iter();
         let mut listed: BTreeMap<_, _> = listed.map(|entry| (entry.id, entry)).collect();
 
+        self.census.lock().listed = listed.keys().copied().collect();
+        self.ensure_trash();
+
         let mut replicas = Vec::new();
         let mut has_lost_a_log = false;
         for entry in disk.list(&self.path).at("list", &self.path)? {
-            let name = entry.name.rsplit_once('-').filter(|_| entry.is_directory);
-            let Some((topic, Ok(index))) = name.map(|(topic, index)| (topic, index.parse())) else {
+            let path = self.path.join(&entry.name);
+            let Some((topic, _)) = parse_replica_name(&path).filter(|_| entry.is_directory) else {
                 continue;
             };
-            let path = self.path.join(&entry.name);
-            let Some(topic_id) = self.read_topic_id(&path)? else {
+            let Some(id) = self.identify(&path)? else {
                 self.set_aside_path(&path, "it does not say which topic it belongs to")?;
                 continue;
             };
-            let id = PartitionId {
-                topic: topic_id,
-                index,
-            };
+            self.census.lock().present.insert(id);
             let entry = listed.remove(&id);
             let entry = entry.as_ref();
             let had_state = entry.is_some_and(|entry| entry.has_saved_state);
@@ -241,15 +243,9 @@ impl LogDirectory {
                 is_listed: entry.is_some(),
             });
         }
-        let trash = disk
-            .list(&self.path.join(DELETED_DIRECTORY))
-            .unwrap_or_default();
-        let is_deleted = |id: &PartitionId| {
-            trash
-                .binary_search_by(|entry| entry.name.cmp(&trash_name(*id)))
-                .is_ok()
-        };
-        for id in listed.keys().filter(|id| !is_deleted(id)) {
+        let mut missing: Vec<_> = listed.into_keys().collect();
+        self.excuse_deleted(&mut missing);
+        for id in missing {
             warn!(
                 "{:?} has lost its replica of partition {} of the topic with id {}",
                 self.path, id.index, id.topic
@@ -276,7 +272,7 @@ impl LogDirectory {
         })
     }
 
-    fn read_topic_id(&self, replica: &Path) -> Result<Option<TopicId>, StorageError> {
+    fn identify(&self, replica: &Path) -> Result<Option<PartitionId>, StorageError> {
         let path = replica.join(PARTITION_METADATA_FILE);
         let content = self
             .storage
@@ -285,9 +281,11 @@ impl LogDirectory {
             .at("read", &path)?
             .unwrap_or_default();
         let content = String::from_utf8_lossy(&content);
-        Ok(content
+        let topic: Option<TopicId> = content
             .lines()
-            .find_map(|line| line.strip_prefix("topic_id: ")?.parse().ok()))
+            .find_map(|line| line.strip_prefix("topic_id: ")?.parse().ok());
+        let name = topic.zip(parse_replica_name(replica));
+        Ok(name.map(|(topic, (_, index))| PartitionId { topic, index }))
     }
 
     pub fn create(&self, name: ReplicaName) -> Result<Log, StorageError> {
@@ -318,52 +316,10 @@ impl LogDirectory {
             .and_then(|()| Log::create(&self.storage, &path));
         if log.is_err() {
             let _ = disk.remove_directory(&path);
+        } else {
+            self.census.lock().present.insert(name.id);
         }
         log
-    }
-
-    /// Frees the replica's name at once. [`Self::empty_trash`] frees its space.
-    pub fn delete(&self, log: Log, id: PartitionId) -> Result<(), StorageError> {
-        let (disk, path) = (self.storage.disk(), log.retire());
-        let trash = self.path.join(DELETED_DIRECTORY);
-        let _ = disk.create_directory(&trash);
-        let moved = disk.rename(&path, &trash.join(trash_name(id)));
-        moved
-            .or_else(|_| disk.remove_directory(&path))
-            .at("remove", &path)
-    }
-
-    /// Call after writing a manifest that no longer lists what was deleted.
-    pub fn empty_trash(&self) -> Result<(), StorageError> {
-        let (disk, trash) = (self.storage.disk(), self.path.join(DELETED_DIRECTORY));
-        let entries = match disk.list(&trash) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            result => result.at("list", &trash)?,
-        };
-        let mut paths = entries.iter().map(|entry| trash.join(&entry.name));
-        paths.try_for_each(|path| disk.remove_directory(&path).at("remove", &path))
-    }
-
-    /// Moves a replica out of the way, for an operator to look at.
-    pub fn set_aside(&self, log: Log, reason: &str) -> Result<(), StorageError> {
-        self.set_aside_path(&log.retire(), reason)
-    }
-
-    fn set_aside_path(&self, path: &Path, reason: &str) -> Result<(), StorageError> {
-        let (disk, aside) = (self.storage.disk(), self.path.join(SET_ASIDE_DIRECTORY));
-        disk.ensure_directory(&aside).at("create", &aside)?;
-        let taken = disk.list(&aside).at("list", &aside)?;
-        let last = taken
-            .iter()
-            .filter_map(|entry| entry.name.parse::<u64>().ok())
-            .max();
-        let slot = aside.join(last.map_or(1, |last| last + 1).to_string());
-        disk.ensure_directory(&slot).at("create", &slot)?;
-        disk.rename(path, &slot.join(path.file_name().unwrap_or_default()))
-            .at("move", path)?;
-        warn!("moved {path:?} into {slot:?}: {reason}");
-        disk.sync_directory(&slot).synced(&slot)?;
-        disk.sync_directory(&self.path).synced(&self.path)
     }
 
     /// Runs flushes of this directory's logs.
@@ -372,7 +328,33 @@ impl LogDirectory {
     }
 
     pub fn write_manifest(&self, replicas: Vec<Listed>) -> Result<(), StorageError> {
-        self.store(MANIFEST_FILE, &Manifest(replicas))
+        let ids: Vec<_> = replicas.iter().map(|replica| replica.id).collect();
+        // After a failure, the disk may have either manifest.
+        self.census.lock().listed.extend(&ids);
+        self.store(MANIFEST_FILE, &Manifest(replicas))?;
+        self.census.lock().listed = ids.into_iter().collect();
+        Ok(())
+    }
+
+    /// The broker's durable record of the metadata and its latest note, where they are sound.
+    pub fn load_seen<T: Sealed>(&self) -> Result<Vec<T>, StorageError> {
+        let copies = [self.load(SEEN_FILE)?, self.load(SEEN_LATELY_FILE)?];
+        Ok(copies.into_iter().flatten().flatten().collect())
+    }
+
+    pub fn save_seen(&self, seen: &impl Sealed) -> Result<(), StorageError> {
+        self.store(SEEN_FILE, seen)
+    }
+
+    /// Replaces the note if the disk has room. It survives a kill, but perhaps no power cut.
+    pub fn note_seen(&self, news: &impl Sealed) {
+        let (disk, path) = (self.storage.disk(), self.path.join(SEEN_LATELY_FILE));
+        let staged = path.with_added_extension("tmp");
+        let _ = disk
+            .create(&staged)
+            .and_then(|file| file.write_at(0, &seal(news)))
+            .and_then(|()| disk.rename(&staged, &path))
+            .or_else(|_| disk.remove_file(&staged));
     }
 
     /// The last write of a process, after every log is flushed and the manifest written.
@@ -394,41 +376,6 @@ impl LogDirectory {
             .map(|file| file.write_at(0, &[0]));
     }
 
-    /// Finds out whether the disk takes writes.
-    pub fn probe(&self) -> Result<(), StorageError> {
-        let file = self.storage.files.file(self.path.join(PROBE_FILE));
-        file.create()?;
-        let written = file.write_at(0, &vec![0; PROBE_BYTES]);
-        file.remove().and(written)
-    }
-
-    /// Holds back the space that deleting takes, in case the disk fills up.
-    pub fn keep_reserve(&self) {
-        let file = self.storage.files.file(self.path.join(RESERVE_FILE));
-        if file
-            .size()
-            .is_ok_and(|size| size < Some(PROBE_BYTES as u64))
-        {
-            let written = file
-                .create()
-                .and_then(|_| file.write_at(0, &vec![0; PROBE_BYTES]));
-            let _ = written.or_else(|_| file.remove());
-        }
-    }
-
-    pub fn release_reserve(&self) {
-        let _ = self
-            .storage
-            .files
-            .file(self.path.join(RESERVE_FILE))
-            .remove();
-    }
-
-    pub fn has_trash(&self) -> bool {
-        let entries = self.storage.disk().list(&self.path.join(DELETED_DIRECTORY));
-        entries.is_ok_and(|entries| !entries.is_empty())
-    }
-
     /// A file from a later release is an error here. What damage means is up to the caller.
     fn load<T: Sealed>(&self, name: &str) -> Result<Option<Result<T, UnsealError>>, StorageError> {
         let path = self.path.join(name);
@@ -448,6 +395,8 @@ impl LogDirectory {
     }
 }
 
-fn trash_name(id: PartitionId) -> String {
-    format!("{}-{}", id.topic, id.index)
+/// The topic and the partition that a replica's directory is named for.
+fn parse_replica_name(replica: &Path) -> Option<(&str, i32)> {
+    let (topic, index) = replica.file_name()?.to_str()?.rsplit_once('-')?;
+    Some((topic, index.parse().ok()?))
 }

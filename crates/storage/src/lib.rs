@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use highwater_host::Disk;
 
-pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName};
+pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName, SetAside};
 pub use error::StorageError;
 pub use inspection::{inspect_log_directories, refuse_kafkas_directory};
 pub use log::{

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use crate::give_up::{FindLosses, GiveUp};
 use crate::node::Node;
+use crate::set_aside::{self, ListSetAside};
 use crate::survey::Surveyor;
 
 const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -57,6 +58,9 @@ pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireErr
                 header.encode_reply::<ReadHistory>(&page.await)
             }))
         }
+        ListSetAside::KEY => Ok(Reply::later(async move {
+            header.encode_reply::<ListSetAside>(&set_aside::answer(node).await)
+        })),
         _ => Err(apis::not_served(&header)),
     }
 }

@@ -10,11 +10,13 @@ use highwater_protocol::{BrokerEpoch, ErrorCode, IncarnationId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::link::{CallError, Channel, DECISION_TIMEOUT};
+use super::metadata::confirmed_image;
 use crate::Fault;
 use crate::node::Node;
+use crate::seen::{ROLLBACK_SETTING, Seen};
 
 /// How often a stopping broker asks whether it may go.
 const LEAVING_INTERVAL: Duration = Duration::from_millis(10);
@@ -33,6 +35,8 @@ const INTACT_INCARNATIONS_MAX: usize = 16;
 #[derive(Default)]
 pub(crate) struct Membership {
     pub epoch: watch::Sender<Option<BrokerEpoch>>,
+    /// Never held while the disk is used.
+    pub seen: Mutex<Seen>,
     state: Mutex<State>,
     is_released: watch::Sender<bool>,
 }
@@ -88,12 +92,19 @@ impl Membership {
     }
 }
 
-pub(crate) async fn keep_membership(node: Arc<Node>, registration: Registration) {
+pub(crate) async fn keep_membership(node: Arc<Node>, mut registration: Registration) {
     let mut member = Member {
         node: &node,
         channel: node.controller.channel(),
         heard_at: Instant::now(),
     };
+    if let Err(fault) = member.check_metadata().await {
+        return node.signals.fail(fault);
+    }
+    if let Some(rollback_ms) = node.membership.seen.lock().rollback_ms() {
+        let settings = &mut registration.settings;
+        settings.insert(ROLLBACK_SETTING.to_owned(), rollback_ms.to_string());
+    }
     loop {
         match member.register(&registration).await {
             Ok(epoch) => member.beat(epoch).await,
@@ -110,6 +121,37 @@ struct Member<'a> {
 }
 
 impl Member<'_> {
+    /// Finds out whether the metadata has gone back while the broker was down.
+    async fn check_metadata(&mut self) -> Result<(), Fault> {
+        let node = self.node;
+        let seen = &node.membership.seen;
+        let Some(version) = seen.lock().bookmark().map(|bookmark| bookmark.version) else {
+            return Ok(());
+        };
+        let image = loop {
+            match confirmed_image(&mut self.channel).await {
+                Ok(image) => break image,
+                Err(CallError::Refused(refusal)) => return Err(Fault::Refused(refusal)),
+                Err(_) if node.controller.is_foreign() => return Err(self.foreign_directory()),
+                Err(error) => self.complain(&error),
+            }
+        };
+        if seen.lock().is_continued_by(&image, node.id) {
+            return Ok(());
+        }
+
+        error!(
+            "the controllers' metadata is older than what this broker has seen, as if they were restored from a copy: their version {} does not continue version {version}; replicas that it lacks or would cut are set aside, and `highwater set-aside` lists them",
+            image.version()
+        );
+        let held: Vec<_> = node.partitions.read().keys().copied().collect();
+        let now_ms = node.host.wall_clock_ms();
+        seen.lock().go_back(&image, node.id, &held, now_ms);
+        // The ISRs and ELRs of that metadata prove nothing, so the logs have to be compared.
+        node.membership.set_intact_since(Vec::new());
+        Ok(())
+    }
+
     async fn register(&mut self, registration: &Registration) -> Result<BrokerEpoch, Fault> {
         let node = self.node;
         let call = Register {

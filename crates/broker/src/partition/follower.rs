@@ -3,19 +3,28 @@
 //! A response counts only if the leader epoch and the log are still as they were when it
 //! was asked for. An older one could cut or replace committed records.
 
+use std::time::Duration;
+
 use highwater_metadata::Image;
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 use highwater_replication::truncation_point;
 use highwater_storage::{CopyError, Log, Origin, StorageError};
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Partition, Replica, Role};
+
+/// How often a follower whose disk is full asks for its leader's start.
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 
 /// What a follower tells its leader in a fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Position {
     pub leader_epoch: LeaderEpoch,
+    /// As a crash would leave it, since the leader takes this for a promise.
     pub log_start: Offset,
+    /// Whether a later start is on its way to the disk.
+    pub is_start_unsaved: bool,
     pub log_end: Offset,
     pub last_epoch: Option<LeaderEpoch>,
 }
@@ -28,10 +37,18 @@ impl Replica {
             .filter(|_| matches!(self.role, Role::Follower))?;
         Some(Position {
             leader_epoch: self.leader_epoch,
-            log_start: log.start(),
+            log_start: self.listed_start,
+            is_start_unsaved: self.listed_start < log.start(),
             log_end: log.end(),
             last_epoch: log.last_epoch(),
         })
+    }
+
+    /// Whether an answer to a fetch from `asked` still applies. The start has no bearing on that.
+    fn is_at(&self, asked: Position) -> bool {
+        let end =
+            |position: Position| (position.leader_epoch, position.log_end, position.last_epoch);
+        self.position().map(end) == Some(end(asked))
     }
 }
 
@@ -42,6 +59,12 @@ impl Partition {
         let log = replica.log.as_ref()?;
         if replica.first_sync.is_awaited(log) {
             self.common.signals.syncs.add(self.id);
+            return None;
+        }
+        if replica
+            .rests_until
+            .is_some_and(|until| until > Instant::now())
+        {
             return None;
         }
         let is_durable = self.durable_end(log) == log.end();
@@ -59,10 +82,15 @@ impl Partition {
         leader_start: Offset,
     ) -> Result<Option<Position>, CopyError> {
         let replica = &mut *self.replica.lock();
-        if replica.position() == Some(asked)
+        if replica.is_at(asked)
             && let Some(log) = &mut replica.log
         {
-            log.copy(records, asked.leader_epoch)?;
+            // A full disk takes the leader's start all the same, which is what empties it.
+            // Records would use up the room that deleting needs.
+            let is_refused = !records.is_empty() && self.common.signals.cannot_write();
+            if !is_refused {
+                log.copy(records, asked.leader_epoch)?;
+            }
             if !self.syncs_each_write() {
                 self.sync_if_due(log);
             }
@@ -75,6 +103,10 @@ impl Partition {
                 replica.watchers.watermark_rose();
             }
             self.advance_start(replica, leader_start);
+            if is_refused {
+                replica.rests_until = Some(Instant::now() + FULL_DISK_PAUSE);
+                return Ok(None);
+            }
         }
         Ok(replica.position())
     }
@@ -110,16 +142,26 @@ impl Partition {
         restarted
     }
 
+    /// Deletes all records of a log that ends before the leader's begins. Unlike a restart,
+    /// that works on a full disk.
+    pub fn give_up_records(&self, asked: Position) {
+        let replica = &mut *self.replica.lock();
+        if replica.is_at(asked) {
+            replica.high_watermark = asked.log_end;
+            self.advance_start(replica, asked.log_end);
+        }
+    }
+
     fn take_log(&self, asked: Position) -> Option<Log> {
         let mut replica = self.replica.lock();
-        let is_current = replica.position() == Some(asked);
+        let is_current = replica.is_at(asked);
         replica.log.take_if(|_| is_current)
     }
 
     fn put_back(&self, log: Log) {
         let mut replica = self.replica.lock();
         replica.high_watermark = replica.high_watermark.clamp(log.start(), log.end());
-        replica.listed_start = replica.listed_start.min(log.start());
+        replica.listed_start = replica.listed_start.clamp(log.base(), log.start());
         replica.log = Some(log);
         drop(replica);
         self.report_damage();

@@ -21,18 +21,22 @@ pub(super) struct Leader {
     pub awaiting_sync: Waiters,
     /// Requests to delete records.
     pub awaiting_deletion: Waiters,
-    /// Where the followers' logs start, for those that have deleted anything.
+    /// Where the followers' logs start on disk, for those that have deleted anything.
     pub follower_starts: BTreeMap<NodeId, Offset>,
+    /// No deletion beyond this has been acknowledged, by this leader or an earlier one. A
+    /// follower joins the ISR only once its own start on disk has reached it.
+    pub deleted_until: Offset,
 }
 
 impl Leader {
-    pub fn new(rules: Leadership) -> Self {
+    pub fn new(rules: Leadership, log_start: Offset) -> Self {
         Self {
             rules,
             awaiting_commit: Waiters::default(),
             awaiting_sync: Waiters::default(),
             awaiting_deletion: Waiters::default(),
             follower_starts: BTreeMap::new(),
+            deleted_until: log_start,
         }
     }
 
@@ -148,7 +152,7 @@ impl Partition {
         if let Ok((log, leader)) = replica.as_leader(None) {
             self.review_as_leader(image, log, leader, allowance);
             replica.publish_watermark();
-            replica.publish_deletions(image);
+            replica.publish_deletions(image, self.id);
         }
         replica.is_restless = false;
         if !self.is_at_rest(replica) {

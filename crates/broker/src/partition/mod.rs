@@ -25,6 +25,7 @@ use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionEpoch, 
 use highwater_replication::Leadership;
 use highwater_storage::{Flush, Found, Listed, Log, LogDirectory, LogSettings, StorageError};
 use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
 
 pub(crate) use damage::DiskRead;
 pub(crate) use follower::Position;
@@ -78,6 +79,8 @@ struct Replica {
     /// The log's start as the manifest has it.
     listed_start: Offset,
     first_sync: FirstSync,
+    /// When a follower whose disk is full fetches again.
+    rests_until: Option<Instant>,
     /// Whether it is listed for the next review.
     is_restless: bool,
     watchers: Watchers,
@@ -109,6 +112,7 @@ impl Partition {
             high_watermark: found.high_watermark,
             is_placed: found.is_listed,
             first_sync: FirstSync::Unneeded,
+            rests_until: None,
             is_restless: false,
             watchers: Watchers::new(common.reads_by_rack),
         };
@@ -168,7 +172,7 @@ impl Partition {
                     Role::Leader(leader) if leader.rules.epoch().0 + 1 == state.leader_epoch.0 => {
                         Leader { rules, ..*leader }
                     }
-                    _ => Leader::new(rules),
+                    _ => Leader::new(rules, log.start()),
                 };
                 replica.change_role(Role::Leader(Box::new(leader)));
             }

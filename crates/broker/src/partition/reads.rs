@@ -145,13 +145,18 @@ impl Partition {
                     broker_epoch,
                     offset: request.offset,
                 };
+                let may_be_in_sync = request.log_start.max(Offset(0)) >= leader.deleted_until
+                    || rules.isr().contains(&follower);
                 if request.is_progress
+                    && may_be_in_sync
                     && self.standing(image, log, |standing| rules.record_fetch(fetch, standing))
                 {
                     self.common.signals.proposals.add(self.id);
                 }
                 if request.log_start > Offset(0) {
                     leader.follower_starts.insert(follower, request.log_start);
+                } else {
+                    leader.follower_starts.remove(&follower);
                 }
                 let allowance = request.allowance.filter(|_| {
                     let throttled = &self.settings.read().leader_throttled;
@@ -169,7 +174,7 @@ impl Partition {
         };
         let read = Ok(request.read(log, until));
         replica.publish_watermark();
-        replica.publish_deletions(image);
+        replica.publish_deletions(image, self.id);
         Ok(ReadOutcome {
             high_watermark: replica.high_watermark,
             log_start,

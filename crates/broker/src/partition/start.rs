@@ -4,31 +4,36 @@
 //! Neither passes the watermark that the replica knows.
 
 use highwater_metadata::Image;
-use highwater_protocol::{ErrorCode, Offset};
+use highwater_protocol::{ErrorCode, Offset, PartitionId};
 use highwater_storage::{Log, Retention, Start, StorageError};
 use tracing::info;
 
 use super::{Commit, Partition, Replica, Role};
 
 impl Replica {
-    /// The lowest start of this log on disk and of those on the other running brokers.
-    fn low_watermark(&self, image: &Image) -> Option<Offset> {
+    /// The lowest start on disk of this replica, of those on running brokers, and of those
+    /// that are down and can be elected.
+    fn low_watermark(&self, image: &Image, id: PartitionId) -> Option<Offset> {
         let Role::Leader(leader) = &self.role else {
             return None;
         };
+        let elr = image.partition(id).map_or(&[][..], |state| &state.elr);
         let followers = leader.rules.follower_ends().map(|(id, _)| id);
         let starts = followers
-            .filter(|&id| image.is_active(id))
+            .filter(|id| {
+                image.is_active(*id) || elr.contains(id) || leader.rules.isr().contains(id)
+            })
             .map(|id| leader.follower_starts.get(&id).copied().unwrap_or_default());
         Some(starts.fold(self.listed_start, Ord::min))
     }
 
     /// Answers the requests to delete records that every replica has carried out.
-    pub(super) fn publish_deletions(&mut self, image: &Image) {
+    pub(super) fn publish_deletions(&mut self, image: &Image, id: PartitionId) {
         if matches!(&self.role, Role::Leader(leader) if !leader.awaiting_deletion.is_empty())
-            && let Some(low_watermark) = self.low_watermark(image)
+            && let Some(low_watermark) = self.low_watermark(image, id)
             && let Role::Leader(leader) = &mut self.role
         {
+            leader.deleted_until = leader.deleted_until.max(low_watermark);
             leader.awaiting_deletion.release(low_watermark);
         }
     }
@@ -97,12 +102,10 @@ impl Partition {
         if self.advance_start(replica, offset) {
             info!("{self}: deleting the records before offset {offset}, on request");
         }
-        let low_watermark = replica.low_watermark(image).unwrap_or_default();
-        Ok(replica
-            .as_leader(None)?
-            .1
-            .awaiting_deletion
-            .add(offset, low_watermark))
+        let low_watermark = replica.low_watermark(image, self.id).unwrap_or_default();
+        let leader = replica.as_leader(None)?.1;
+        leader.deleted_until = leader.deleted_until.max(low_watermark);
+        Ok(leader.awaiting_deletion.add(offset, low_watermark))
     }
 
     pub fn start(&self) -> Offset {
@@ -114,23 +117,37 @@ impl Partition {
     }
 
     pub fn low_watermark(&self, image: &Image) -> Result<Offset, ErrorCode> {
-        let low_watermark = self.replica.lock().low_watermark(image);
-        low_watermark.ok_or(ErrorCode::NotLeaderOrFollower)
+        let replica = &mut *self.replica.lock();
+        let low_watermark = replica.low_watermark(image, self.id).unwrap_or_default();
+        // A replica that has come back since the answer may be lower, and cannot be elected.
+        Ok(low_watermark.max(replica.as_leader(None)?.1.deleted_until))
     }
 
     /// Call once the manifest has this start.
     pub fn record_listing(&self, image: &Image, listed: Start) {
         let mut replica = self.replica.lock();
-        replica.listed_start = listed.offset();
-        replica.publish_deletions(image);
+        // The log may have been emptied since it was listed.
+        if let Some(log) = &replica.log {
+            replica.listed_start = listed.offset().clamp(log.base(), log.start());
+        }
+        replica.publish_deletions(image, self.id);
     }
 
-    pub fn must_sync_to_delete(&self) -> bool {
+    pub fn needs_room_to_delete(&self) -> bool {
         let replica = self.replica.lock();
-        replica
-            .log
-            .as_ref()
-            .is_some_and(Log::has_unsynced_expired_segment)
+        replica.log.as_ref().is_some_and(Log::needs_room_to_delete)
+    }
+
+    /// Deletes all segments before the log's start, without waiting for a manifest. Blocks,
+    /// and needs the flushing lock.
+    pub fn delete_expired_now(&self) -> Result<(), StorageError> {
+        let flush = self.replica.lock().log.as_mut().map(|log| {
+            log.roll_if_expired()?;
+            log.plan_flush()
+        });
+        self.directory.flush(flush.transpose()?.as_slice())?;
+        let start = self.replica.lock().log.as_ref().map(Log::listed_start);
+        start.map_or(Ok(()), |start| self.remove_expired(start))
     }
 
     /// Deletes the segments before this start. Blocks, and needs the flushing lock.

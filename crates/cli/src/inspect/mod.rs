@@ -5,3 +5,4 @@ pub mod events;
 pub mod explain;
 pub mod groups;
 pub mod health;
+pub mod set_aside;

@@ -34,6 +34,8 @@ pub struct Floor {
     claimed: (LeaderEpoch, Offset),
     /// The answer to the lookup of the highest epoch.
     looked_up: (LeaderEpoch, Offset),
+    /// How far deletions had been acknowledged.
+    deleted_until: Offset,
 }
 
 /// What has been claimed since the last election that was allowed to lose data.
@@ -59,6 +61,10 @@ pub(super) struct Ledger {
     /// The lowest minimum ISR since the ISR last met the minimum of its time.
     copies_min: usize,
     history: History,
+    /// How far deletions have been acknowledged since the last election that was not clean.
+    deleted_until: Offset,
+    /// The epoch that this election began.
+    clean_since: LeaderEpoch,
     pub cleanup: Cleanup,
     /// What has been seen at each offset in each epoch, on any disk, before compaction.
     written: BTreeMap<(LeaderEpoch, Offset), StoredBatch>,
@@ -79,6 +85,8 @@ impl Ledger {
             suspects: BTreeMap::new(),
             copies_min: min_isr,
             history: History::default(),
+            deleted_until: Offset(0),
+            clean_since: LeaderEpoch::default(),
             cleanup: Cleanup::default(),
             written: BTreeMap::new(),
         }
@@ -147,6 +155,9 @@ impl Ledger {
             Some(Election::MostCompleteLog) => self.losers.len() >= self.copies_min,
             _ => false,
         };
+        if election.is_some_and(Election::may_lose_data) {
+            (self.deleted_until, self.clean_since) = (Offset(0), state.leader_epoch);
+        }
         if may_lose {
             self.history = History {
                 since: Some(state.leader_epoch),
@@ -278,7 +289,25 @@ impl Ledger {
         Floor {
             claimed: (self.state.leader_epoch, self.history.watermark),
             looked_up: self.history.looked_up,
+            deleted_until: self.deleted_until,
         }
+    }
+
+    pub fn deleted(&mut self, epoch: LeaderEpoch, until: Offset) {
+        if epoch >= self.clean_since {
+            self.deleted_until = self.deleted_until.max(until);
+        }
+    }
+
+    pub fn looked_up_start(&self, floor: Floor, start: Offset) -> Verdict {
+        ensure!(
+            start >= floor.deleted_until.min(self.deleted_until),
+            "deleted-records-stay-deleted",
+            "{} starts at offset {start}, and a client was told that all before {} is deleted",
+            self.name,
+            floor.deleted_until
+        );
+        Ok(())
     }
 
     pub fn looked_up(&mut self, floor: Floor, epoch: LeaderEpoch, latest: Offset) -> Verdict {

@@ -101,6 +101,13 @@ impl Checker {
         self.ledgers.get(&partition).is_some_and(Ledger::is_intact)
     }
 
+    /// The controllers have gone back to an old copy, which voids every promise so far.
+    pub fn forget_metadata(&mut self) {
+        self.image = Arc::default();
+        self.images.clear();
+        self.ledgers.clear();
+    }
+
     /// Returns the number of the node's new process.
     pub fn boots(&mut self, node: NodeId) -> u64 {
         self.collect_losses();
@@ -308,6 +315,24 @@ impl Checker {
         if let Some(ledger) = self.ledgers.get_mut(&partition) {
             ledger.cleanup.allow_deletion(until);
         }
+    }
+
+    /// A broker has acknowledged the deletion of the records before `until`. Call with the
+    /// leader epoch from before the request was sent.
+    pub fn deleted(&mut self, partition: PartitionId, epoch: LeaderEpoch, until: Offset) {
+        if let Some(ledger) = self.ledgers.get_mut(&partition) {
+            ledger.deleted(epoch, until);
+        }
+    }
+
+    /// The leader of the floor's epoch, or a later one, has told where the log starts.
+    pub fn looked_up_start(
+        &mut self,
+        partition: PartitionId,
+        floor: Floor,
+        start: Offset,
+    ) -> Verdict {
+        self.with_ledger(partition, |ledger| ledger.looked_up_start(floor, start))
     }
 
     /// Call before a lookup of the latest offset is sent.

@@ -123,10 +123,19 @@ impl Client {
         partition: PartitionId,
     ) -> Result<Offset, ClientError> {
         let topic = self.cluster.topic_name(partition);
-        let request = requests::list_offset(&topic, partition.index, requests::EARLIEST_TIMESTAMP);
+        let mut request =
+            requests::list_offset(&topic, partition.index, requests::EARLIEST_TIMESTAMP);
+        // A deposed leader cannot know of later deletions.
+        request.topics[0].partitions[0].current_leader_epoch =
+            self.cluster.state(partition).leader_epoch.0;
+        let floor = self.cluster.checker().floor(partition);
         let response = self.request(broker, &request).await?;
         let answer = &response.topics[0].partitions[0];
-        ClientError::check(answer.error_code).map(|()| Offset(answer.offset))
+        ClientError::check(answer.error_code)?;
+        let start = Offset(answer.offset);
+        self.cluster
+            .check(|checker| checker.looked_up_start(partition, floor, start));
+        Ok(start)
     }
 
     /// Returns the lowest start of any running replica.
@@ -139,9 +148,15 @@ impl Client {
         self.cluster.checker().allow_deletion(partition, until);
         let topic = self.cluster.topic_name(partition);
         let request = requests::delete_records(&topic, partition.index, until);
+        let epoch = self.cluster.state(partition).leader_epoch;
         let response = self.request(broker, &request).await?;
         let answer = &response.topics[0].partitions[0];
-        ClientError::check(answer.error_code).map(|()| Offset(answer.low_watermark))
+        ClientError::check(answer.error_code)?;
+        // A deposed leader may answer for a history that an unclean election has ended.
+        if self.cluster.state(partition).leader == Some(broker) {
+            self.cluster.checker().deleted(partition, epoch, until);
+        }
+        Ok(Offset(answer.low_watermark))
     }
 }
 

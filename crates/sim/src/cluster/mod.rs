@@ -16,6 +16,7 @@
 //! [`Cluster::request`] and [`Cluster::connect`].
 
 mod admin;
+mod backup;
 mod client;
 mod faults;
 mod node;
@@ -25,6 +26,7 @@ pub mod requests;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,11 +39,14 @@ use tokio::time::sleep;
 
 pub use crate::check::Damage;
 pub use admin::MinIsr;
+pub use backup::Backup;
 pub use client::{Client, ClientError};
 pub use plan::Plan;
 pub use requests::Acks;
 
-use crate::check::{Checker, Elected, Replica, StoredBatch, Verdict, replica_directory};
+use crate::check::{
+    Checker, DATA_DIRECTORY, Elected, Replica, StoredBatch, Verdict, replica_directory,
+};
 use crate::world::{Machine, Options, SimNetwork, World};
 use node::Node;
 
@@ -218,6 +223,17 @@ impl Cluster {
         self.batches(broker, partition)
             .iter()
             .flat_map(StoredBatch::values)
+            .collect()
+    }
+
+    /// The segments that hold anything, at or under `path` of a broker's log directory.
+    pub fn segments(&self, broker: NodeId, path: &str) -> Vec<PathBuf> {
+        let directory = Path::new(DATA_DIRECTORY).join(path);
+        let files = self.machine(broker).disk().files(directory).into_iter();
+        files
+            .filter(|(path, status)| status.size > 0 && path.extension() == Some("log".as_ref()))
+            .map(|(path, _)| path)
+            .filter(|path| !path.ends_with("quorum.log"))
             .collect()
     }
 

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::draw_replicas;
 use super::nemesis::Nemesis;
-use crate::cluster::Damage;
+use crate::cluster::{Damage, requests};
 
 pub(super) struct Fault {
     pub name: &'static str,
@@ -49,6 +49,8 @@ pub(super) const FAULTS: &[Fault] = faults! {
     2 delay_controllers,
     2 break_connections,
     2 fill_disk,
+    1 run_out_of_inodes,
+    2 kill_amid_topic_changes,
     2 slow_disk,
     1 hang_disk,
     2 fail_sync,
@@ -351,6 +353,41 @@ fn fill_disk(nemesis: &mut Nemesis) -> Option<()> {
             .note(format!("node {node} has disk space again"));
         cluster.machine(node).disk().set_free_bytes(None);
     });
+    Some(())
+}
+
+fn run_out_of_inodes(nemesis: &mut Nemesis) -> Option<()> {
+    let (node, free) = (nemesis.victim()?, nemesis.chance.pick(&[0, 1, 2, 5]));
+    let cluster = &nemesis.cluster;
+    cluster
+        .world()
+        .note(format!("node {node} has {free} inodes left"));
+    cluster.machine(node).disk().set_free_inodes(Some(free));
+    nemesis.later(move |cluster| cluster.machine(node).disk().set_free_inodes(None));
+    Some(())
+}
+
+/// Creates a few topics on a broker and deletes them, while it is about to be killed.
+fn kill_amid_topic_changes(nemesis: &mut Nemesis) -> Option<()> {
+    nemesis.targets.first()?;
+    let broker = nemesis.any_running(nemesis.cluster.brokers())?;
+    for name in ["brief-a", "brief-b", "brief-c"] {
+        let (cluster, lifetime) = (nemesis.cluster.clone(), nemesis.chance.millis(0..=300));
+        let live_briefly = async move {
+            let creation = requests::create_topic(name, &[vec![broker]], &[]);
+            let _ = cluster.request(broker, &creation).await;
+            sleep(lifetime).await;
+            let topic = cluster.image().topic_named(name).map(|topic| topic.id);
+            if let Some(topic) = topic {
+                let _ = cluster
+                    .request(broker, &requests::delete_topic(topic))
+                    .await;
+            }
+        };
+        nemesis.cluster.host().spawn(live_briefly).detach();
+    }
+    let operations = draw_operations(nemesis);
+    nemesis.cluster.machine(broker).kill_after(operations);
     Some(())
 }
 

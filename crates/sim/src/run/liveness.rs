@@ -1,5 +1,7 @@
 //! What a cluster must get done in bounded time, once all of it or a core of it is healthy.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use highwater_metadata::{Image, PartitionState};
@@ -8,6 +10,7 @@ use tokio::time::sleep;
 
 use super::draw_replicas;
 use super::nemesis::Nemesis;
+use crate::check::DATA_DIRECTORY;
 use crate::cluster::{Acks, Cluster, requests};
 use crate::workload::Workload;
 
@@ -111,6 +114,8 @@ pub(super) async fn recover_fully(nemesis: &mut Nemesis, workload: &mut Workload
     workload.stop_writing();
     let moved = until(async || are_replicas_in_place(&cluster));
     keeping_up(&cluster, &nodes, "every reassignment to complete", moved).await;
+    let freed = until(async || is_deleted_data_gone(&cluster));
+    keeping_up(&cluster, &nodes, "deleted topics' space to be freed", freed).await;
     for &partition in &nemesis.targets {
         let end = cluster.latest_offset(partition).await;
         let topic = cluster.topic_name(partition);
@@ -215,6 +220,23 @@ fn are_replicas_in_place(cluster: &Cluster) -> bool {
             |&broker| cluster.has_replica(broker, id) == state.replicas.contains(&broker);
         !state.is_reassigning() && brokers.iter().all(is_right)
     })
+}
+
+/// Whether every segment outside `set-aside/` belongs to a topic that exists. A power cut
+/// can leave a new replica without proof of whose it is, which sets it aside.
+fn is_deleted_data_gone(cluster: &Cluster) -> bool {
+    let image = cluster.image();
+    let is_wanted = |path: &PathBuf| {
+        let top = path
+            .strip_prefix(DATA_DIRECTORY)
+            .ok()
+            .and_then(|path| path.iter().next());
+        let top = top.and_then(OsStr::to_str).unwrap_or_default();
+        let topic = top.rsplit_once('-').map(|(topic, _)| topic);
+        top == "set-aside" || topic.is_some_and(|topic| image.topic_named(topic).is_some())
+    };
+    let mut brokers = cluster.brokers().into_iter();
+    brokers.all(|broker| cluster.segments(broker, "").iter().all(is_wanted))
 }
 
 /// Whether only a replica outside the core may hold all that is committed.

@@ -136,6 +136,7 @@ impl Nemesis {
             let machine = cluster.machine(node);
             machine.disk().disarm();
             machine.disk().set_free_bytes(None);
+            machine.disk().set_free_inodes(None);
             machine.restore_disk();
             machine.resume();
         }

@@ -13,6 +13,8 @@ impl Actor {
         while !topic.configs.contains_key("cleanup.policy") {
             self.pause().await;
             let leader = self.find_leader(partition).await.leader;
+            // The checker holds the answer against the deletions so far.
+            let _ = self.client.earliest_offset(leader, partition).await;
             let Ok(latest) = self.client.latest_offset(leader, partition).await else {
                 continue;
             };

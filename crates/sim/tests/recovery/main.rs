@@ -2,8 +2,10 @@
 
 mod balance;
 mod damage;
+mod deletion;
 mod elections;
 mod failover;
+mod full_disk;
 mod full_quorum;
 mod give_up;
 mod lost_replies;
@@ -11,6 +13,7 @@ mod overload;
 mod power;
 mod reassignment;
 mod restraint;
+mod rollback;
 mod storage;
 
 use std::time::Duration;

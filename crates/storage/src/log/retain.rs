@@ -130,9 +130,18 @@ impl Log {
         self.segments[self.segment_of(self.start)].extent.base > self.synced_end()
     }
 
+    /// Whether a segment that could be deleted has to be closed or synced first.
+    pub fn needs_room_to_delete(&self) -> bool {
+        self.is_last_segment_expired() || self.has_unsynced_expired_segment()
+    }
+
+    fn is_last_segment_expired(&self) -> bool {
+        self.start == self.end() && self.active().extent.size > 0
+    }
+
     /// Starts a new segment if all in the last one is deleted, so that it can go too.
     pub fn roll_if_expired(&mut self) -> Result<(), StorageError> {
-        if self.start == self.end() && self.active().extent.size > 0 {
+        if self.is_last_segment_expired() {
             self.roll()?;
         }
         Ok(())

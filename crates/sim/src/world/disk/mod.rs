@@ -153,6 +153,13 @@ impl SimDisk {
         self.volume.lock().free_bytes = free_bytes;
     }
 
+    /// Limits how many more files and directories can be created, or lifts the limit.
+    /// Removal gives inodes back.
+    pub fn set_free_inodes(&self, free_inodes: Option<usize>) {
+        let mut volume = self.volume.lock();
+        volume.inodes_max = free_inodes.map(|free| volume.inodes() + free);
+    }
+
     /// Ends the process, and removes everything.
     pub fn wipe(&self) {
         self.kill();

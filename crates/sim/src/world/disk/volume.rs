@@ -31,6 +31,8 @@ pub(super) struct Volume {
     pub fuse: Option<Fuse>,
     pub failing_sync: Option<watch::Sender<Option<Loss>>>,
     pub free_bytes: Option<usize>,
+    /// How many files and directories there may be.
+    pub inodes_max: Option<usize>,
     /// The ids of the locked files.
     pub locks: BTreeSet<u64>,
     /// Whether the next power cut keeps nothing that was unsynced.
@@ -52,6 +54,7 @@ impl Volume {
             fuse: None,
             failing_sync: None,
             free_bytes: None,
+            inodes_max: None,
             locks: BTreeSet::new(),
             loses_all_next: false,
             lost: Loss::default(),
@@ -111,11 +114,15 @@ impl Volume {
         self.tree.files(Path::new("/"))
     }
 
+    pub fn inodes(&self) -> usize {
+        self.tree.walk(Path::new("/")).map_or(0, |all| all.len())
+    }
+
     fn require_space(&self) -> io::Result<()> {
-        match self.free_bytes {
-            Some(0) => Err(ErrorKind::StorageFull.into()),
-            _ => Ok(()),
+        if self.free_bytes == Some(0) || self.inodes_max.is_some_and(|max| self.inodes() >= max) {
+            return Err(ErrorKind::StorageFull.into());
         }
+        Ok(())
     }
 
     fn account(&mut self, old_size: usize, new_size: usize) {

@@ -1,0 +1,44 @@
+//! Shows operators the replicas that a broker has set aside.
+
+use std::sync::Arc;
+
+use highwater_protocol::Call;
+use highwater_storage::{SetAside, StorageError};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::node::Node;
+
+/// Asks a broker for its own. The reply's error says why it cannot tell.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ListSetAside;
+
+impl Call for ListSetAside {
+    const KEY: i16 = 10_020;
+    type Reply = Result<Vec<SetAside>, String>;
+}
+
+pub(crate) async fn answer(node: Arc<Node>) -> Result<Vec<SetAside>, String> {
+    node.look(list).await.map_err(|error| error.to_string())
+}
+
+/// Blocks.
+pub(crate) fn warn_of_any(node: &Node) {
+    let replicas = list(node).unwrap_or_default();
+    if !replicas.is_empty() {
+        let bytes: u64 = replicas.iter().map(|replica| replica.bytes).sum();
+        warn!(
+            "{} replica(s) of {bytes} bytes are set aside, and stay until someone removes them; `highwater set-aside` lists them",
+            replicas.len()
+        );
+    }
+}
+
+fn list(node: &Node) -> Result<Vec<SetAside>, StorageError> {
+    let mut replicas = Vec::new();
+    for directory in &node.directories {
+        replicas.extend(directory.list_set_aside()?);
+    }
+    Ok(replicas)
+}

@@ -1,0 +1,143 @@
+//! Deleting data heals a disk that has no bytes or no inodes left, and one replica's
+//! trouble costs the others nothing.
+
+use highwater_protocol::{NodeId, Offset, PartitionId};
+use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, Plan, requests};
+use highwater_sim::world::SimDisk;
+use tokio::time::sleep;
+
+use crate::{fill, seconds};
+
+const SHORTAGES: [fn(&SimDisk); 2] = [
+    |disk| disk.set_free_bytes(Some(0)),
+    |disk| disk.set_free_inodes(Some(0)),
+];
+
+/// Together they take more bytes and inodes than a disk needs to count as writable.
+const LARGE_RECORDS: i64 = 12;
+
+fn plan() -> Plan {
+    Cluster::with_seed(0)
+        .set("log.segment.bytes", 400_000)
+        .set("log.retention.check.interval.ms", 500)
+}
+
+async fn write_large(cluster: &Cluster, partition: PartitionId, count: i64) {
+    for _ in 0..count {
+        let value = "x".repeat(300_000);
+        cluster.produce(partition, &value, Acks::All).await.unwrap();
+    }
+}
+
+/// A partition whose follower, B, has run short and has left the ISR for that.
+async fn fill_follower(cluster: &Cluster, shortage: fn(&SimDisk)) -> PartitionId {
+    let orders = cluster.create_partition([A, B], MinIsr(1)).await;
+    write_large(cluster, orders, LARGE_RECORDS).await;
+    sleep(seconds(6.0)).await;
+    shortage(cluster.machine(B).disk());
+    write_large(cluster, orders, 2).await;
+    wait_for_activity(cluster, B, false).await;
+    orders
+}
+
+async fn wait_for_activity(cluster: &Cluster, broker: NodeId, is_active: bool) {
+    let what = format!("broker {broker} to be active: {is_active}");
+    let holds =
+        |image: &highwater_metadata::Image| (image.is_active(broker) == is_active).then_some(());
+    cluster.wait_for_image(&what, holds).await;
+}
+
+async fn assert_healed(cluster: &Cluster) {
+    wait_for_activity(cluster, B, true).await;
+    let fresh = cluster.create_partition([A, B], MinIsr(2)).await;
+    fill(cluster, fresh, 3).await;
+    sleep(seconds(10.0)).await;
+    assert!(cluster.image().is_active(B));
+    assert!(cluster.segments(B, "").len() <= 3);
+}
+
+#[test]
+fn deleting_records_heals_a_follower() {
+    for shortage in SHORTAGES {
+        for until in [LARGE_RECORDS, LARGE_RECORDS + 2] {
+            plan().run(async |cluster| {
+                let orders = fill_follower(&cluster, shortage).await;
+                let deleted = cluster
+                    .client()
+                    .delete_records(A, orders, Offset(until))
+                    .await;
+                assert_eq!(deleted, Ok(Offset(until)));
+                assert_healed(&cluster).await;
+                cluster.wait_for_isr(orders, [A, B]).await;
+            });
+        }
+    }
+}
+
+#[test]
+fn a_shorter_retention_heals_a_follower() {
+    for shortage in SHORTAGES {
+        plan().run(async |cluster| {
+            let orders = fill_follower(&cluster, shortage).await;
+            cluster.set_topic_config(orders, "retention.ms", "1").await;
+            assert_healed(&cluster).await;
+        });
+    }
+}
+
+#[test]
+fn deleting_the_topic_heals_a_follower() {
+    for shortage in SHORTAGES {
+        plan().run(async |cluster| {
+            let orders = fill_follower(&cluster, shortage).await;
+            cluster.delete_topic_of(orders).await;
+            assert_healed(&cluster).await;
+        });
+    }
+}
+
+#[test]
+fn a_broker_without_inodes_for_a_replica_does_not_come_and_go() {
+    for free_inodes in 0..3 {
+        plan().run(async |cluster| {
+            let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+            sleep(seconds(6.0)).await;
+            cluster.machine(B).disk().set_free_inodes(Some(free_inodes));
+            let late = cluster.create_topic("late", &[vec![B, A]], &[]).await[0];
+            sleep(seconds(30.0)).await;
+            assert!(cluster.state(orders).partition_epoch.0 <= 1);
+            fill(&cluster, late, 1).await;
+
+            cluster.machine(B).disk().set_free_inodes(None);
+            cluster.wait_for_isr(late, [A, B]).await;
+            cluster.wait_for_isr(orders, [A, B, C]).await;
+        });
+    }
+}
+
+#[test]
+fn a_replica_that_cannot_be_created_costs_the_others_nothing() {
+    plan().run(async |cluster| {
+        let orders = cluster.create_partition([B, A, C], MinIsr(2)).await;
+        let disk = cluster.machine(B).disk().mount();
+        // A file has its name, and another keeps that from being set aside.
+        for name in ["/data/late-0", "/data/set-aside"] {
+            disk.replace(name.as_ref(), b"in the way").unwrap();
+        }
+        let creation = requests::create_topic("late", &[vec![B, A]], &[]);
+        cluster.request(A, &creation).await.unwrap();
+        sleep(seconds(30.0)).await;
+        assert_eq!(cluster.state(orders).partition_epoch.0, 0);
+        let (late, _) = cluster
+            .image()
+            .topic_named("late")
+            .unwrap()
+            .partitions()
+            .next()
+            .unwrap();
+        fill(&cluster, late, 1).await;
+
+        disk.remove_file("/data/late-0".as_ref()).unwrap();
+        cluster.wait_for_isr(late, [A, B]).await;
+    });
+}
