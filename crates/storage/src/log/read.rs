@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use highwater_protocol::Offset;
-use highwater_protocol::batch::batches;
+use highwater_protocol::batch::{Batch, batches};
 
 use super::Log;
 use super::state::Shared;
@@ -16,6 +16,9 @@ use crate::StorageError;
 use crate::epochs::Epochs;
 use crate::scanner::Scanner;
 use crate::segment::Segment;
+
+/// A batch that decompresses to more is served without a look at its records.
+const INSPECTED_BYTES_MAX: usize = 4 << 20;
 
 /// What to read. Both offsets lie within the log.
 #[derive(Clone, Copy, Debug)]
@@ -219,12 +222,13 @@ impl ColdRead {
     /// Where the first readable batch with a record starts, if it is in this segment.
     fn first_record(&self, mut scanner: Scanner) -> Result<Option<Offset>, StorageError> {
         while let Some(header) = scanner.peek()? {
-            if header.record_count > 0 {
-                let is_readable = header.end_offset() <= self.span.until;
-                return Ok(is_readable.then_some(header.base_offset.max(self.span.from)));
+            let from = header.base_offset.max(self.span.from);
+            let may_be_spent =
+                header.record_count == 0 || (header.is_thinned() && from > header.base_offset);
+            // Only its checksum shows that it has nothing left.
+            if !may_be_spent || has_record_from(&scanner.take(&header)?, from) {
+                return Ok((header.end_offset() <= self.span.until).then_some(from));
             }
-            // Only its checksum shows that it is empty.
-            scanner.take(&header)?;
         }
         Ok(None)
     }
@@ -260,4 +264,16 @@ impl ColdRead {
         }
         Ok(batches)
     }
+}
+
+/// True in doubt. kafka-go never gets past a compressed batch whose last records are
+/// compacted away, if it is served that batch again.
+fn has_record_from(batch: &[u8], offset: Offset) -> bool {
+    let records = Batch::first(batch).and_then(|batch| batch.records(INSPECTED_BYTES_MAX));
+    records.map_or(true, |records| {
+        records
+            .iter()
+            .flatten()
+            .any(|record| record.offset >= offset)
+    })
 }
