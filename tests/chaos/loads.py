@@ -1,22 +1,26 @@
 """Crowds of clients that ask for more than a broker can give. Each runs in a process of its own:
 
-    python -m chaos.loads NAME SECONDS ADDRESS
+    python -m chaos.loads NAME ADDRESS
 
-It prints how many answers it got, and fails if it got none.
+It goes on until it has had an answer and its standard input has ended, and then prints how many
+answers it got.
 """
 
 import asyncio
 import os
 import resource
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from confluent_kafka import Consumer
 
+from harness.waiting import wait_for
 from limits import messages
 from limits.messages import NULL_ARRAY, Key
 
@@ -30,7 +34,15 @@ _GZIP = 1
 _CONSUMERS = 200
 
 
-async def _ask_again_and_again(address: str, request: bytes, answers: list[int]) -> None:
+@dataclass
+class Tally:
+    answers: int = 0
+
+    def count(self, *_: object) -> None:
+        self.answers += 1
+
+
+async def _ask_again_and_again(address: str, request: bytes, tally: Tally) -> None:
     host, port = address.rsplit(":", 1)
     while True:
         with suppress(OSError, asyncio.IncompleteReadError):
@@ -39,23 +51,21 @@ async def _ask_again_and_again(address: str, request: bytes, answers: list[int])
                 while True:
                     writer.write(request)
                     await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
-                    answers[0] += 1
+                    tally.count()
             finally:
                 writer.close()
         await asyncio.sleep(0.2)
 
 
-def _crowd(connections: int, request: Callable[[], bytes], seconds: float, address: str) -> int:
+def _crowd(connections: int, request: Callable[[], bytes], address: str, tally: Tally) -> None:
     """Keeps one request in flight on each connection, and reconnects if it is closed."""
-    answers, frame = [0], request()
+    frame = request()
 
     async def run() -> None:
-        clients = (_ask_again_and_again(address, frame, answers) for _ in range(connections))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*clients), seconds)
+        clients = (_ask_again_and_again(address, frame, tally) for _ in range(connections))
+        await asyncio.gather(*clients)
 
     asyncio.run(run())
-    return answers[0]
 
 
 def _inflating() -> bytes:
@@ -81,9 +91,8 @@ def _idle_fetch() -> bytes:
     return messages.fetch(MANY_TOPICS[0], [0], wait_ms=2000)
 
 
-def _joins(seconds: float, address: str) -> int:
+def _joins(address: str, tally: Tally) -> None:
     """Consumers of one group, which all subscribe to one pattern. Counts their assignments."""
-    deadline, assignments = time.monotonic() + seconds, []
     settings = {
         "bootstrap.servers": address,
         "group.id": f"crowd-{os.getpid()}",
@@ -92,19 +101,14 @@ def _joins(seconds: float, address: str) -> int:
     }
     consumers = [Consumer(dict(settings)) for _ in range(_CONSUMERS)]
     for consumer in consumers:
-        consumer.subscribe(["^many-.*"], on_assign=lambda _, given: assignments.append(given))
-    while time.monotonic() < deadline:
+        consumer.subscribe(["^many-.*"], on_assign=tally.count)
+    while True:
         for consumer in consumers:
             consumer.poll(0)
         time.sleep(0.1)
-    # The consumers must outlive this call, since closing each would take long.
-    _LEFT_RUNNING.extend(consumers)
-    return len(assignments)
 
 
-_LEFT_RUNNING: list[Consumer] = []
-
-LOADS: dict[str, Callable[[float, str], int]] = {
+LOADS: dict[str, Callable[[str, Tally], None]] = {
     "inflating": partial(_crowd, 600, _inflating),
     "too-large": partial(_crowd, 60, _too_large),
     "joins": _joins,
@@ -115,12 +119,16 @@ LOADS: dict[str, Callable[[float, str], int]] = {
 
 
 def main() -> None:
-    name, seconds, address = sys.argv[1:]
+    name, address = sys.argv[1:]
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    answers = LOADS[name](float(seconds), address)
-    print(answers, flush=True)
-    os._exit(not answers)
+    tally = Tally()
+    crowd = threading.Thread(target=LOADS[name], args=(address, tally), daemon=True)
+    crowd.start()
+    sys.stdin.read()
+    wait_for("an answer", lambda: tally.answers)
+    print(tally.answers, flush=True)
+    os._exit(not crowd.is_alive())  # An ordinary exit would wait for each consumer to leave.
 
 
 if __name__ == "__main__":

@@ -51,11 +51,12 @@ def _overload_with(
 ) -> str:
     """Returns how many answers each load got."""
     address = cluster.nodes[TARGET].address
+    ends_at = time.monotonic() + seconds
     with ExitStack() as stack:
         loads = {}
         for name in names:
             loads[name] = Child(
-                [sys.executable, "-m", "chaos.loads", name, str(seconds), address],
+                [sys.executable, "-m", "chaos.loads", name, address],
                 stdout=directory / f"{name}.out",
                 stderr=directory / f"{name}.err",
                 variables={"PYTHONPATH": str(REPOSITORY / "tests")},
@@ -68,8 +69,10 @@ def _overload_with(
             run([highwater_binary(), *words, "--bootstrap-server", address])
         workload.await_writes_since(time.monotonic())
 
+        time.sleep(max(ends_at - time.monotonic(), 0))
         for name, load in loads.items():
-            assert load.wait(seconds + PATIENCE_S) == 0, f"{name} got no answer; see {load.stderr}"
+            load.end_input()
+            assert load.wait(2 * PATIENCE_S) == 0, f"{name} failed; see {load.stderr}"
     return ", ".join(
         f"{name} {load.stdout.read_text().split()[-1]}" for name, load in loads.items()
     )

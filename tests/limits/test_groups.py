@@ -64,8 +64,8 @@ def form_classic_group(
 
 @pytest.mark.parametrize(
     ("size", "subscription", "assignment"),
-    [(300, 400 * 30, 100), (1, 100, 2_000_000)],
-    ids=["300 members that name 400 topics", "an assignment of 2 MB"],
+    [(300, 400 * 30, 100), (1, 100, 2_000_000), (10, 100, 1_000_000)],
+    ids=["300 members that name 400 topics", "an assignment of 2 MB", "10 MB of assignments"],
 )
 def test_a_large_classic_group_is_stored(
     coordinator: ProcessNode, size: int, subscription: int, assignment: int

@@ -31,6 +31,9 @@ use crate::{Answer, Exchange, Intake, Lease, Limits, Progress, Reply, Service};
 /// Decoding takes several times a request's size, except for Produce.
 const ORDINARY_REQUEST_BYTES_MAX: usize = 8 << 20;
 
+/// A group's leader sends every member's assignment at once.
+const SYNC_GROUP_BYTES_MAX: usize = 64 << 20;
+
 /// The most requests of one connection that await their answers.
 const PIPELINE_DEPTH_MAX: usize = 128;
 
@@ -313,10 +316,15 @@ impl<S: Service> Served<S> {
 
     fn admit(&mut self, preview: Preview) -> Result<Receiving, Closed> {
         let Preview { size, key } = preview;
-        let mut limit = self.limits.request_bytes_max;
-        if key != ApiKey::Produce as i16 && !Header::is_call_key(key) {
-            limit = limit.min(ORDINARY_REQUEST_BYTES_MAX);
-        }
+        let limit = self
+            .limits
+            .request_bytes_max
+            .min(match ApiKey::try_from(key) {
+                _ if Header::is_call_key(key) => usize::MAX,
+                Ok(ApiKey::Produce) => usize::MAX,
+                Ok(ApiKey::SyncGroup) => SYNC_GROUP_BYTES_MAX,
+                _ => ORDINARY_REQUEST_BYTES_MAX,
+            });
         if size > limit {
             return Err(Closed::TooLarge { size, limit });
         }

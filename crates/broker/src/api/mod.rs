@@ -74,6 +74,7 @@ struct Context {
     header: Header,
     client_id: String,
     client_host: Arc<str>,
+    cpu_share: CpuShare,
 }
 
 impl Context {
@@ -200,6 +201,7 @@ impl Api {
             header: request.header,
             client_id: std::mem::take(&mut request.client_id),
             client_host: client.host.clone(),
+            cpu_share: client.cpu_share.clone(),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_groups::{Assignor, Event, GroupSettings, Response, Shard, partition_for};
-use highwater_host::{CpuShare, Task};
+use highwater_host::Task;
 use highwater_metadata::settings::{Settings, keys};
 use highwater_metadata::{Image, OFFSETS_TOPIC};
 use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
@@ -32,8 +32,6 @@ pub(crate) struct Coordinator {
     settings: GroupSettings,
     assignment_interval: Duration,
     commit_timeout: Duration,
-    /// Is charged for decoding large requests and encoding large responses.
-    pub coding: CpuShare,
     led: Mutex<BTreeMap<PartitionId, Running>>,
 }
 
@@ -67,7 +65,6 @@ impl Coordinator {
             assignment_interval: settings
                 .get(&keys::CONSUMER_ASSIGNMENT_INTERVAL)
                 .min(CHECK_INTERVAL_MAX),
-            coding: CpuShare::default(),
             commit_timeout: settings.get(&keys::OFFSETS_COMMIT_TIMEOUT),
             led: Mutex::default(),
         }

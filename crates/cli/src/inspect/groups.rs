@@ -88,8 +88,12 @@ pub async fn run(Arguments { group: only, query }: Arguments) -> Result<()> {
         group.lag = group.partitions.iter().map(|position| position.lag).sum();
     }
 
-    let is_whole = (report.partitions.iter())
-        .all(|partition| &*partition.topic != OFFSETS_TOPIC || partition.status != Status::Offline);
+    // A coordinator that cannot read its partition lists none of its groups.
+    let is_whole = report.partitions.iter().all(|partition| {
+        let is_readable =
+            partition.status != Status::Offline && partition.give_up_command.is_none();
+        &*partition.topic != OFFSETS_TOPIC || is_readable
+    });
     match (&only, &groups[..]) {
         (Some(name), []) if is_whole => bail!("group {} does not exist", untrusted::name(name)),
         _ if query.json => print_json(&json!({ "groups": groups }))?,
@@ -97,7 +101,7 @@ pub async fn run(Arguments { group: only, query }: Arguments) -> Result<()> {
         _ => print(summary(&groups))?,
     }
     if !is_whole && (only.is_none() || groups.is_empty()) {
-        bail!("groups may be missing, since partitions of {OFFSETS_TOPIC} are offline");
+        bail!("groups may be missing, since partitions of {OFFSETS_TOPIC} are offline or damaged");
     }
     Ok(())
 }

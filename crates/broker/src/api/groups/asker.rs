@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use highwater_groups::{Event, Journal, Moment, Response};
 use highwater_protocol::messages::GroupId;
 use highwater_protocol::{ErrorCode, Request, WireError};
-use highwater_rpc::{Answer, Reply};
+use highwater_rpc::Reply;
 use tokio::sync::oneshot;
 
 use crate::api::Context;
 use crate::api::bounds::{self, Bounded};
 use crate::coordinator::{Groups, Led};
 
-/// A larger request is decoded and handled on a compute thread.
+/// A larger request makes a long step.
 const SMALL_REQUEST_BYTES_MAX: usize = 64 << 10;
 
 /// One step on behalf of a request.
@@ -36,7 +36,7 @@ pub(super) struct Asker {
     took_long: AtomicBool,
 }
 
-/// Decodes, answers and encodes, each away from the connection's thread if it is long work.
+/// Answers a request, and encodes the response on a compute thread if it may be large.
 pub(super) fn serve<R, F>(
     context: Context,
     request: Request,
@@ -53,28 +53,22 @@ where
         is_large,
         took_long: AtomicBool::new(is_large),
     });
-    Ok(Reply::Later(Box::pin(async move {
-        let request = match asker.code(|| bounds::decode(request)).await {
-            Ok(request) => Arc::new(request),
-            Err(error) => return Answer::Fail(error),
-        };
-        let (header, response) = (asker.context.header, answer(asker.clone(), request).await);
-        let encoded = asker.code(move || header.encode_response(&response)).await;
-        encoded.map_or_else(Answer::Fail, Answer::Send)
-    })))
+    let request = Arc::new(bounds::decode(request)?);
+    Ok(Reply::later(async move {
+        let response = answer(asker.clone(), request).await;
+        let (context, header) = (&asker.context, asker.context.header);
+        let encode = move || header.encode_response(&response);
+        if asker.took_long.load(Ordering::Relaxed) {
+            context.node.host.compute(&context.cpu_share, encode).await
+        } else {
+            encode()
+        }
+    }))
 }
 
 impl Asker {
     pub fn version(&self) -> i16 {
         self.context.version()
-    }
-
-    async fn code<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        if !self.took_long.load(Ordering::Relaxed) {
-            return work();
-        }
-        let node = &self.context.node;
-        node.host.compute(&node.coordinator.coding, work).await
     }
 
     pub fn shard(&self, group_id: &str) -> Result<Arc<Led>, ErrorCode> {

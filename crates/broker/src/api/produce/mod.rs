@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use highwater_host::CpuShare;
 use highwater_metadata::OFFSETS_TOPIC;
 use highwater_metadata::settings::TopicSettings;
 use highwater_protocol::batch::{BatchHeader, Compression, Rules, ValidBatch};
@@ -53,7 +52,6 @@ const BYTES_PER_EXPLANATION: usize = 512;
 struct Appending {
     context: Context,
     setbacks: Arc<Mutex<Setbacks>>,
-    cpu_share: CpuShare,
     waiting: Waiting,
     acks: i16,
     timeout: Duration,
@@ -120,7 +118,6 @@ impl Appending {
         Ok(Self {
             context,
             setbacks: client.setbacks.clone(),
-            cpu_share: client.cpu_share.clone(),
             waiting,
             acks: produce.acks,
             timeout: Duration::from_millis(produce.timeout_ms.max(0) as u64),
@@ -286,9 +283,9 @@ impl Appending {
             let answer = if self.batch_count <= CHEAP_BATCHES_MAX {
                 respond(&context, outcomes)
             } else {
-                let host = context.node.host.clone();
+                let (host, share) = (context.node.host.clone(), context.cpu_share.clone());
                 let responding = move || respond(&context, outcomes);
-                host.compute(&self.cpu_share, responding).await
+                host.compute(&share, responding).await
             };
             drop(self.waiting);
             answer
