@@ -119,8 +119,15 @@ class SlowSyncs(Highwater):
 
     def command(self, properties: Path) -> Command:
         segment = properties.parent / f"data/slow-0/{0:020}.log"
-        delay = ["-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_enter=4s", "-P", segment]
-        log = ["-o", properties.with_name("syncs.log")]
+        delay: Command = [
+            "-e",
+            "trace=fdatasync",
+            "-e",
+            "inject=fdatasync:delay_enter=4s",
+            "-P",
+            segment,
+        ]
+        log: Command = ["-o", properties.with_name("syncs.log")]
         return ["strace", "-D", "-f", "--seccomp-bpf", *log, *delay, *super().command(properties)]
 
 

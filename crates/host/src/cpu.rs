@@ -31,10 +31,10 @@ pub struct CpuShare {
 }
 
 impl CpuShare {
-    /// Keeps a job that is known to be costly from passing for a cheap one.
-    pub fn expect_costly(&self) {
-        let mut expected = self.expected_cost.lock();
-        *expected = CHEAP_COST_MAX.max(*expected);
+    /// For work that counts as costly until it has been seen to be cheap.
+    pub fn presumed_costly() -> Self {
+        let expected_cost = Arc::new(Mutex::new(CHEAP_COST_MAX));
+        Self { expected_cost }
     }
 
     /// One cheap job does not make up for a costly one.

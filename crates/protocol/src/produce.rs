@@ -34,6 +34,14 @@ pub enum TopicRef {
 }
 
 impl Produce {
+    /// Whether the request has `acks=0` and no transactional id, without decoding the rest.
+    pub fn is_unacknowledged(request: &Request) -> bool {
+        let is_flexible = request.header.style().flexible;
+        let null_id: &[u8] = if is_flexible { &[0] } else { &[0xff, 0xff] };
+        let rest = request.body.strip_prefix(null_id);
+        rest.is_some_and(|rest| rest.starts_with(&0_i16.to_be_bytes()))
+    }
+
     pub fn decode(request: Request) -> Result<Self, WireError> {
         let style = request.header.style();
         let mut body = request.body;
@@ -108,6 +116,11 @@ mod tests {
             let message = header.encode_request(&request).unwrap().into_message();
             let decode = |message: &[u8]| Request::parse(message.into()).and_then(Produce::decode);
 
+            for acks in [-1, 0, 1] {
+                let frame = header.encode_request(&request.clone().with_acks(acks));
+                let parsed = Request::parse(frame.unwrap().into_message()[..].into()).unwrap();
+                assert_eq!(Produce::is_unacknowledged(&parsed), acks == 0);
+            }
             let produce = decode(&message).unwrap();
             let expected = match version {
                 13.. => TopicRef::Id(id),

@@ -46,8 +46,8 @@ const REQUESTS_PER_TURN: usize = 32;
 /// Costly requests end a turn sooner.
 const TURN_MAX: Duration = Duration::from_millis(5);
 
-/// How long the requests that a peer sent before it left may wait for an earlier answer.
-const LINGER_MAX: Duration = Duration::from_secs(1);
+/// How long the requests that a peer sent before it left may wait.
+const LINGER_MAX: Duration = Duration::from_millis(250);
 
 /// A connection that a listener has just accepted.
 pub(crate) struct Accepted {
@@ -98,6 +98,7 @@ struct Served<S: Service> {
     /// Of the request that is being received.
     request_size: usize,
     request_key: i16,
+    request_outlives_client: bool,
     request_leases: Vec<Lease>,
     receiving_pace: Pace,
     replies: VecDeque<(Reply, Exchange)>,
@@ -139,6 +140,7 @@ pub(crate) async fn run<S: Service>(accepted: Accepted, service: Arc<S>) {
         receiving: Receiving::Start,
         request_size: 0,
         request_key: 0,
+        request_outlives_client: true,
         request_leases: Vec::new(),
         receiving_pace: Pace::start(),
         replies: VecDeque::new(),
@@ -364,11 +366,23 @@ impl<S: Service> Served<S> {
             && (self.replies.is_empty() || self.service.may_pipeline(&self.session))
     }
 
-    /// Whether a request waits for the answers in front of it, so that nothing is read.
+    /// Whether nothing is read because of a wait that should end if the peer leaves.
     fn is_held_back(&self) -> bool {
-        matches!(self.receiving, Receiving::Whole(_))
-            && !self.replies.is_empty()
-            && !self.can_handle()
+        match self.receiving {
+            Receiving::Whole(_) => !self.replies.is_empty() && !self.can_handle(),
+            Receiving::Deferred(..) => !self.request_outlives_client,
+            _ => false,
+        }
+    }
+
+    /// Gives up what waits. The peer's later requests may need no answer, and are still read.
+    fn abandon(&mut self) {
+        self.is_abandoned = true;
+        self.replies.clear();
+        if matches!(self.receiving, Receiving::Deferred(..)) {
+            self.receiving = Receiving::Start;
+            self.request_leases.clear();
+        }
     }
 
     fn handle_received(&mut self) -> bool {
@@ -402,6 +416,10 @@ impl<S: Service> Served<S> {
                 return Ok(Progress::Handled(Reply::Now(Answer::Close)));
             }
             self.seat.stay_as_operator();
+        }
+        self.request_outlives_client = self.service.outlives_client(&request);
+        if self.is_abandoned && !self.request_outlives_client {
+            return Ok(Progress::Handled(Reply::Now(Answer::Nothing)));
         }
         let progress = self.service.begin(&mut self.session, request);
         let is_peer = self.service.is_peer(&self.session);
@@ -451,9 +469,7 @@ impl<S: Service> Served<S> {
                 }
             }
             if give_up_at.is_some_and(|due| now >= due) {
-                // What it sent last may need no answer, as a write with acks=0 does not.
-                self.replies.clear();
-                self.is_abandoned = true;
+                self.abandon();
                 context.waker().wake_by_ref();
                 return Ok(());
             }

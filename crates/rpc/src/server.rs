@@ -39,6 +39,11 @@ pub trait Service: Send + Sync + 'static {
         self.handle(session, request).map(Progress::Handled)
     }
 
+    /// Whether a request that has had to wait is still handled once its client has left.
+    fn outlives_client(&self, _: &Request) -> bool {
+        true
+    }
+
     /// Whether another request may be handled while earlier ones await their answers.
     fn may_pipeline(&self, _: &Self::Session) -> bool {
         true
@@ -62,7 +67,7 @@ pub trait Service: Send + Sync + 'static {
 pub enum Progress {
     Handled(Reply),
     /// It has yet to have its effect. Until then the connection handles no other request,
-    /// keeps this one's memory on lease, and is not closed because its peer has left.
+    /// and keeps this one's memory on lease.
     Deferred(BoxFuture<'static, Result<Reply, WireError>>),
 }
 

@@ -25,6 +25,7 @@ use highwater_host::CpuShare;
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::survey::Inspect;
 use highwater_protocol::messages::ApiKey;
+use highwater_protocol::produce::Produce;
 use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
 use highwater_rpc::{Answer, Budget, Exchange, Progress, Reply, Service};
 use parking_lot::Mutex;
@@ -36,7 +37,7 @@ use crate::realign::ReadOrigin;
 use crate::repair::ReadBatches;
 use crate::survey;
 use bounds::Bounded;
-use scheduling::{Handling, Scheduler, estimate_cost};
+use scheduling::{CpuShares, Handling, Scheduler, estimate_cost};
 use setbacks::Setbacks;
 use view::View;
 use waiting::WaitingReplies;
@@ -61,7 +62,7 @@ pub(crate) struct Client {
     host: Arc<str>,
     /// Whether it has shown itself to be a node of this cluster that meant to reach us.
     is_peer: bool,
-    cpu_share: CpuShare,
+    cpu_shares: CpuShares,
     waiting_replies: WaitingReplies,
     setbacks: Arc<Mutex<Setbacks>>,
     fetch_session: Arc<Mutex<Option<crate::fetch::Session>>>,
@@ -74,6 +75,7 @@ struct Context {
     header: Header,
     client_id: String,
     client_host: Arc<str>,
+    /// For work that is likely to be costly, such as encoding a large response.
     cpu_share: CpuShare,
 }
 
@@ -201,7 +203,7 @@ impl Api {
             header: request.header,
             client_id: std::mem::take(&mut request.client_id),
             client_host: client.host.clone(),
-            cpu_share: client.cpu_share.clone(),
+            cpu_share: client.cpu_shares.bulk.clone(),
         }
     }
 }
@@ -213,7 +215,7 @@ impl Service for Api {
         Client {
             host: format!("/{}", peer.ip()).into(),
             is_peer: false,
-            cpu_share: CpuShare::default(),
+            cpu_shares: CpuShares::default(),
             waiting_replies: WaitingReplies::new(self.waiting_replies.clone()),
             setbacks: Arc::default(),
             fetch_session: Arc::default(),
@@ -236,16 +238,21 @@ impl Service for Api {
             return Ok(Progress::Handled(Reply::Now(Answer::Close)));
         }
 
-        let (cost, share) = (
+        let (cost, shares) = (
             estimate_cost(&request, &self.node.image()),
-            &client.cpu_share,
+            &client.cpu_shares,
         );
         if self.scheduler.may_run_inline(cost) {
-            return (self.scheduler).run_inline(share, || self.answer_client(client, request));
+            return (self.scheduler).run_inline(shares, || self.answer_client(client, request));
         }
         let (api, client) = (self.clone(), client.clone());
         let answer = move || api.answer_client(&client, request);
-        Ok(self.scheduler.defer(share, cost, answer))
+        Ok(self.scheduler.defer(shares, cost, answer))
+    }
+
+    /// A client that gives up and tries again must not be overtaken by its first try.
+    fn outlives_client(&self, request: &Request) -> bool {
+        request.header.api() == Some(ApiKey::Produce) && Produce::is_unacknowledged(request)
     }
 
     fn may_pipeline(&self, client: &Client) -> bool {

@@ -28,6 +28,9 @@ const CHEAP_METADATA_PARTITIONS_MAX: usize = 500;
 /// How far the clients may run ahead of their half of the data lane's time.
 const BURST_MAX: Duration = Duration::from_millis(50);
 
+/// A thread that the disk or a pause held up runs up no more debt than this.
+const DEBT_MAX: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cost {
     Cheap,
@@ -58,6 +61,32 @@ pub(super) enum Handling {
     Unfinished(Box<dyn FnOnce() -> Reply + Send>),
 }
 
+/// One connection's accounts with the compute threads. Its costly requests do not make its
+/// others wait with the costly ones.
+#[derive(Clone)]
+pub(super) struct CpuShares {
+    ordinary: CpuShare,
+    pub bulk: CpuShare,
+}
+
+impl Default for CpuShares {
+    fn default() -> Self {
+        Self {
+            ordinary: CpuShare::default(),
+            bulk: CpuShare::presumed_costly(),
+        }
+    }
+}
+
+impl CpuShares {
+    fn for_cost(&self, cost: Cost) -> &CpuShare {
+        match cost {
+            Cost::Cheap | Cost::Unknown => &self.ordinary,
+            Cost::High => &self.bulk,
+        }
+    }
+}
+
 /// Shared by all the listeners of a broker.
 pub(crate) struct Scheduler {
     host: Host,
@@ -77,13 +106,13 @@ impl Scheduler {
     /// Handles a request on the calling thread, as far as that is cheap.
     pub(super) fn run_inline(
         self: &Arc<Self>,
-        share: &CpuShare,
+        shares: &CpuShares,
         handle: impl FnOnce() -> Result<Handling, WireError>,
     ) -> Result<Progress, WireError> {
         Ok(match self.charged(handle)? {
-            Handling::Done(reply) => Progress::Handled(self.schedule(reply, share, Cost::Cheap)),
+            Handling::Done(reply) => Progress::Handled(self.schedule(reply, shares, Cost::Cheap)),
             Handling::Unfinished(rest) => {
-                let finishing = self.finish(share, rest);
+                let finishing = self.host.compute(&shares.bulk, rest);
                 Progress::Deferred(Box::pin(async { Ok(finishing.await) }))
             }
         })
@@ -92,38 +121,27 @@ impl Scheduler {
     /// Handles a request on the compute threads.
     pub(super) fn defer(
         self: &Arc<Self>,
-        share: &CpuShare,
+        shares: &CpuShares,
         cost: Cost,
         handle: impl FnOnce() -> Result<Handling, WireError> + Send + 'static,
     ) -> Progress {
-        if cost == Cost::High {
-            share.expect_costly();
-        }
-        let handling = self.host.compute(share, handle);
-        let (scheduler, share) = (self.clone(), share.clone());
+        let handling = self.host.compute(shares.for_cost(cost), handle);
+        let (scheduler, shares) = (self.clone(), shares.clone());
         Progress::Deferred(Box::pin(async move {
             Ok(match handling.await? {
-                Handling::Done(reply) => scheduler.schedule(reply, &share, cost),
-                Handling::Unfinished(rest) => scheduler.finish(&share, rest).await,
+                Handling::Done(reply) => scheduler.schedule(reply, &shares, cost),
+                Handling::Unfinished(rest) => scheduler.host.compute(&shares.bulk, rest).await,
             })
         }))
     }
 
-    fn finish(
-        &self,
-        share: &CpuShare,
-        rest: Box<dyn FnOnce() -> Reply + Send>,
-    ) -> impl Future<Output = Reply> + use<> {
-        share.expect_costly();
-        self.host.compute(share, rest)
-    }
-
     /// The work that a reply has yet to do is placed by the same rules as its request.
-    fn schedule(self: &Arc<Self>, reply: Reply, share: &CpuShare, cost: Cost) -> Reply {
-        match reply {
-            Reply::Later(answer) => Reply::later(self.clone().drive(answer, share.clone(), cost)),
-            reply => reply,
-        }
+    fn schedule(self: &Arc<Self>, reply: Reply, shares: &CpuShares, cost: Cost) -> Reply {
+        let Reply::Later(answer) = reply else {
+            return reply;
+        };
+        let share = shares.for_cost(cost).clone();
+        Reply::later(self.clone().drive(answer, share, cost))
     }
 
     async fn drive(
@@ -177,10 +195,9 @@ impl Allowance {
         self.paid_off_at_ns.load(Ordering::Relaxed) <= self.nanos(now + BURST_MAX)
     }
 
-    /// A thread that the disk or a pause held up runs up only a small debt.
     fn charge(&self, began: Instant, ended: Instant) {
         let price = (2 * (ended - began) / self.threads).as_nanos() as u64;
-        let (earliest, latest) = (self.nanos(began), self.nanos(ended + 2 * BURST_MAX));
+        let (earliest, latest) = (self.nanos(began), self.nanos(ended + DEBT_MAX));
         let add = |due: u64| Some((due.max(earliest) + price).min(latest));
         let _ = (self.paid_off_at_ns).fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
     }
@@ -224,6 +241,6 @@ mod tests {
         let (allowance, resumed) = (Allowance::new(1, start), start + 9_000 * MILLISECOND);
         allowance.charge(start, resumed);
         assert!(!allowance.has_time(resumed));
-        assert!(allowance.has_time(resumed + BURST_MAX));
+        assert!(allowance.has_time(resumed + DEBT_MAX));
     }
 }
