@@ -1,4 +1,4 @@
-"""Reads the tables of docs/compatibility.md, which say what the test expects."""
+"""Reads the tables of the manual that say what the test expects."""
 
 import re
 from collections.abc import Sequence
@@ -9,25 +9,29 @@ from differential.client import Served
 from differential.compare import Difference
 from harness import REPOSITORY
 
-_PAGE = REPOSITORY / "docs/compatibility.md"
+_COMPATIBILITY = REPOSITORY / "docs/compatibility.md"
+_DIFFERENCES = REPOSITORY / "docs/protocol-differences.md"
 _CODE = re.compile(r"`([^`]*)`")
 
 
-def _rows(heading: str) -> list[list[str]]:
-    """The cells of every table in one section, without the tables' heads."""
-    section = _PAGE.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    tables = re.findall(r"(?m)(?:^\|.*\n)+", section)
+def _rows(text: str) -> list[list[str]]:
+    """The cells of every table in the text, without the tables' heads."""
+    tables = re.findall(r"(?m)(?:^\|.*\n)+", text)
     lines = (line for table in tables for line in table.splitlines()[2:])
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
 
 
+def _served_rows() -> list[list[str]]:
+    return _rows(_COMPATIBILITY.read_text().split("\n## Served APIs\n")[1].split("\n## ")[0])
+
+
 def served() -> Served:
-    versions = ((api, span.split(" to ")) for _key, api, span in _rows("Served APIs"))
+    versions = ((api, span.split(" to ")) for _key, api, span in _served_rows())
     return {api: range(int(ends[0]), int(ends[-1]) + 1) for api, ends in versions}
 
 
 def keys() -> dict[int, str]:
-    return {int(key): api for key, api, _span in _rows("Served APIs")}
+    return {int(key): api for key, api, _span in _served_rows()}
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,6 @@ class Listed:
 
 
 def listed() -> list[Listed]:
-    rows = _rows("Answers that differ")
+    rows = _rows(_DIFFERENCES.read_text())
     assert all(reason for *_, reason in rows), "every difference needs a reason"
     return [Listed(apis.split(", "), *map(_CODE.findall, cells)) for apis, *cells, _ in rows]

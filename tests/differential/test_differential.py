@@ -1,4 +1,4 @@
-"""Highwater answers as Apache Kafka does, but for what docs/compatibility.md lists."""
+"""Highwater answers as Apache Kafka does, but for what docs/protocol-differences.md lists."""
 
 from dataclasses import dataclass
 
