@@ -11,91 +11,129 @@ use highwater_protocol::{Refusal, TopicId};
 
 use crate::active::Core;
 use crate::decide::{Draft, brokers, configs, elections, reassignment, topics};
+use crate::sessions::{Claim, Sessions};
+
+/// A connection's right to make a client's change.
+pub(crate) struct Mandate {
+    pub core: Arc<Core>,
+    /// Brokers of the first release make no claims.
+    pub claim: Option<Claim>,
+}
+
+impl Mandate {
+    /// The claim is checked in the decision's own turn. So a broker that claims the change
+    /// anew and then confirms a version sees all that its earlier calls will ever do.
+    async fn decide<T: Send + 'static>(
+        self,
+        decide: impl FnOnce(&mut Draft, &mut Sessions) -> Vec<Result<T, Refusal>> + Send + 'static,
+    ) -> Result<Decided<T>, ControlError> {
+        let Self { core, claim } = self;
+        let decided = core.decide(move |draft, sessions| {
+            let may_act = claim.is_none_or(|claim| sessions.claims.is_current(&claim));
+            Ok(may_act.then(|| decide(draft, sessions)))
+        });
+        let (results, version) = decided.await?;
+        let results = results.ok_or_else(|| core.not_controller())?;
+        Ok(Decided { version, results })
+    }
+
+    async fn decide_each<I: Send + 'static, T: Send + 'static>(
+        self,
+        items: Vec<I>,
+        decide: impl Fn(&mut Draft, &I) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<Decided<T>, ControlError> {
+        self.decide(move |draft, _| items.iter().map(|item| decide(draft, item)).collect())
+            .await
+    }
+}
 
 pub(crate) async fn create_topics(
-    core: Arc<Core>,
+    mandate: Mandate,
     request: CreateTopics,
 ) -> Result<Decided<CreatedTopic>, ControlError> {
-    decide_each(&core, request.topics, move |draft, topic| {
-        topics::create(draft, topic, request.validate_only)
-    })
-    .await
+    mandate
+        .decide_each(request.topics, move |draft, topic| {
+            topics::create(draft, topic, request.validate_only)
+        })
+        .await
 }
 
 pub(crate) async fn delete_topics(
-    core: Arc<Core>,
+    mandate: Mandate,
     request: DeleteTopics,
 ) -> Result<Decided<(TopicId, String)>, ControlError> {
-    decide_each(&core, request.topics, topics::delete).await
+    mandate.decide_each(request.topics, topics::delete).await
 }
 
 pub(crate) async fn alter_configs(
-    core: Arc<Core>,
+    mandate: Mandate,
     request: AlterConfigs,
 ) -> Result<Decided<()>, ControlError> {
-    decide_each(&core, request.resources, move |draft, (resource, edits)| {
-        configs::alter(
-            draft,
-            resource,
-            edits,
-            request.replaces_all,
-            request.validate_only,
-        )
-    })
-    .await
+    mandate
+        .decide_each(request.resources, move |draft, (resource, edits)| {
+            configs::alter(
+                draft,
+                resource,
+                edits,
+                request.replaces_all,
+                request.validate_only,
+            )
+        })
+        .await
 }
 
 pub(crate) async fn elect_leaders(
-    core: Arc<Core>,
+    mandate: Mandate,
     request: ElectLeaders,
 ) -> Result<Decided<()>, ControlError> {
-    let decided = core.decide(move |draft, sessions| {
-        let elect = |&id| match request.is_unclean {
-            true => elections::elect_unclean(draft, id, &sessions.logs(draft.image(), id)),
-            false => elections::elect_preferred(draft, id),
-        };
-        Ok(request.partitions.iter().map(elect).collect())
-    });
-    let (results, version) = decided.await?;
-    Ok(Decided { version, results })
+    mandate
+        .decide(move |draft, sessions| {
+            let elect = |&id| match request.is_unclean {
+                true => elections::elect_unclean(draft, id, &sessions.logs(draft.image(), id)),
+                false => elections::elect_preferred(draft, id),
+            };
+            request.partitions.iter().map(elect).collect()
+        })
+        .await
 }
 
 pub(crate) async fn create_partitions(
-    core: Arc<Core>,
+    mandate: Mandate,
     request: CreatePartitions,
 ) -> Result<Decided<()>, ControlError> {
-    decide_each(&core, request.topics, move |draft, more| {
-        topics::add_partitions(draft, more, request.validate_only)
-    })
-    .await
+    mandate
+        .decide_each(request.topics, move |draft, more| {
+            topics::add_partitions(draft, more, request.validate_only)
+        })
+        .await
 }
 
 pub(crate) async fn reassign(
-    core: Arc<Core>,
+    mandate: Mandate,
     request: Reassign,
 ) -> Result<Decided<()>, ControlError> {
-    let decided = core.decide(move |draft, sessions| {
-        sessions.review_damage();
-        let results = request.partitions.iter().map(|(id, target)| match target {
-            Some(target) => reassignment::start(draft, *id, target, request.may_change_factor),
-            None => reassignment::cancel(draft, *id),
-        });
-        Ok(results.collect())
-    });
-    let (results, version) = decided.await?;
-    Ok(Decided { version, results })
+    mandate
+        .decide(move |draft, sessions| {
+            sessions.review_damage();
+            let results = request.partitions.iter().map(|(id, target)| match target {
+                Some(target) => reassignment::start(draft, *id, target, request.may_change_factor),
+                None => reassignment::cancel(draft, *id),
+            });
+            results.collect()
+        })
+        .await
 }
 
 pub(crate) async fn unregister_brokers(
-    core: Arc<Core>,
+    mandate: Mandate,
     UnregisterBrokers(ids): UnregisterBrokers,
 ) -> Result<Decided<()>, ControlError> {
-    let decided = core.decide(move |draft, sessions| {
-        let unregister = |id| brokers::unregister(draft, id).map(|()| sessions.close(id));
-        Ok(ids.into_iter().map(unregister).collect())
-    });
-    let (results, version) = decided.await?;
-    Ok(Decided { version, results })
+    mandate
+        .decide(move |draft, sessions| {
+            let unregister = |id| brokers::unregister(draft, id).map(|()| sessions.close(id));
+            ids.into_iter().map(unregister).collect()
+        })
+        .await
 }
 
 pub(crate) async fn confirm_version(
@@ -129,15 +167,4 @@ pub(crate) async fn survey_quorum(
     let image = core.image();
     let later = (image.version() > request.known).then(|| image.snapshot());
     Ok((ActiveController { quorum, settings }, later))
-}
-
-async fn decide_each<I: Send + 'static, T: Send + 'static>(
-    core: &Core,
-    items: Vec<I>,
-    decide: impl Fn(&mut Draft, &I) -> Result<T, Refusal> + Send + 'static,
-) -> Result<Decided<T>, ControlError> {
-    let (results, version) = core
-        .decide(move |draft, _| Ok(items.iter().map(|item| decide(draft, item)).collect()))
-        .await?;
-    Ok(Decided { version, results })
 }

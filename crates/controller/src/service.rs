@@ -2,22 +2,28 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use highwater_host::{Task, now};
 use highwater_metadata::Broker;
 use highwater_metadata::control::*;
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Call, Header, Hello, Refusal, Request, WireError, apis};
-use highwater_rpc::{Reply, Service};
+use highwater_rpc::{Answer, Reply, Service};
 use tokio::time::timeout;
 
 use crate::active::Core;
+use crate::admin::Mandate;
 use crate::decide::{brokers, cluster, isr};
 use crate::quorum::{Quorum, QuorumSession};
+use crate::sessions::Claim;
 use crate::{admin, probe};
 
 const METADATA_WAIT_MAX: Duration = Duration::from_secs(60);
+
+/// A broker waits half this long for each answer. So a change that comes this long after its
+/// connection's previous call has been given up, even if nobody has claimed it since.
+const CHANGE_DELAY_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) struct Api(pub Arc<Core>);
 
@@ -25,6 +31,8 @@ pub(crate) struct Caller {
     core: Arc<Core>,
     raft: QuorumSession,
     hello: Option<Hello>,
+    claim: Option<Claim>,
+    last_call_at: Instant,
     /// The broker whose heartbeats come this way, and whether it answered a probe then.
     beating: Option<(Broker, Task<bool>)>,
 }
@@ -53,6 +61,8 @@ impl Service for Api {
             core: self.0.clone(),
             raft: self.0.quorum.connect(),
             hello: None,
+            claim: None,
+            last_call_at: now(),
             beating: None,
         }
     }
@@ -67,6 +77,7 @@ impl Service for Api {
 
     fn handle(&self, caller: &mut Caller, request: Request) -> Result<Reply, WireError> {
         let (core, header) = (&self.0, request.header);
+        let silence = now() - std::mem::replace(&mut caller.last_call_at, now());
         match header.key {
             key if Quorum::handles(key) => core.quorum.handle(&mut caller.raft, request),
             Hello::KEY => {
@@ -79,17 +90,23 @@ impl Service for Api {
                     header.encode_reply::<Heartbeat>(&caller.heartbeat(heartbeat)),
                 ))
             }
+            ClaimChange::KEY => {
+                let change = caller.admit(request)?;
+                let granted = core.with_sessions(|sessions| sessions.claims.grant(change));
+                let reply = granted.map(|claim| caller.claim = Some(claim));
+                Ok(Reply::now(header.encode_reply::<ClaimChange>(&reply)))
+            }
             Register::KEY => caller.answer(request, register),
             FetchMetadata::KEY => caller.answer(request, fetch_metadata),
             AlterPartitions::KEY => caller.answer(request, alter_partitions),
             AllocateProducerIds::KEY => caller.answer(request, allocate_producer_ids),
-            CreateTopics::KEY => caller.answer(request, admin::create_topics),
-            DeleteTopics::KEY => caller.answer(request, admin::delete_topics),
-            AlterConfigs::KEY => caller.answer(request, admin::alter_configs),
-            ElectLeaders::KEY => caller.answer(request, admin::elect_leaders),
-            CreatePartitions::KEY => caller.answer(request, admin::create_partitions),
-            Reassign::KEY => caller.answer(request, admin::reassign),
-            UnregisterBrokers::KEY => caller.answer(request, admin::unregister_brokers),
+            CreateTopics::KEY => caller.change(request, silence, admin::create_topics),
+            DeleteTopics::KEY => caller.change(request, silence, admin::delete_topics),
+            AlterConfigs::KEY => caller.change(request, silence, admin::alter_configs),
+            ElectLeaders::KEY => caller.change(request, silence, admin::elect_leaders),
+            CreatePartitions::KEY => caller.change(request, silence, admin::create_partitions),
+            Reassign::KEY => caller.change(request, silence, admin::reassign),
+            UnregisterBrokers::KEY => caller.change(request, silence, admin::unregister_brokers),
             ConfirmVersion::KEY => caller.answer(request, admin::confirm_version),
             SurveyQuorum::KEY => caller.answer(request, admin::survey_quorum),
             DescribeQuorum::KEY => caller.answer(request, admin::describe_quorum),
@@ -114,7 +131,7 @@ impl Caller {
     fn answer<C, F>(
         &self,
         request: Request,
-        answer: fn(Arc<Core>, C) -> F,
+        answer: impl FnOnce(Arc<Core>, C) -> F,
     ) -> Result<Reply, WireError>
     where
         C: ControlCall + 'static,
@@ -125,6 +142,24 @@ impl Caller {
         Ok(Reply::later(async move {
             header.encode_reply::<C>(&reply.await)
         }))
+    }
+
+    /// Answers a call that makes a client's change, unless it has come too late.
+    fn change<C, F>(
+        &self,
+        request: Request,
+        silence: Duration,
+        make: fn(Mandate, C) -> F,
+    ) -> Result<Reply, WireError>
+    where
+        C: ControlCall + 'static,
+        F: Future<Output = C::Reply> + Send + 'static,
+    {
+        if silence > CHANGE_DELAY_MAX {
+            return Ok(Reply::Now(Answer::Close));
+        }
+        let claim = self.claim.clone();
+        self.answer(request, |core, call| make(Mandate { core, claim }, call))
     }
 
     /// Answered outside the deciding task, so that a slow commit ends no session.

@@ -55,6 +55,7 @@ calls! {
     10_112 UnregisterBrokers => Decided<()>,
     10_113 ConfirmVersion => Version,
     10_114 SurveyQuorum => (ActiveController, Option<Snapshot>),
+    10_160 ClaimChange => (),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -260,6 +261,17 @@ pub struct Reassign {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnregisterBrokers(pub Vec<NodeId>);
+
+/// Makes this connection the only one whose calls may make a client's change. A controller
+/// that does not know this call closes the connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClaimChange(u128);
+
+impl ClaimChange {
+    pub fn from_random(bits: u128) -> Self {
+        Self(bits)
+    }
+}
 
 /// Asks for a metadata version that shows every change decided before the call.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 //! A call that got no answer may have taken effect, and others may have changed the same
 //! things since. So it is never simply repeated. The broker reads the metadata changes
 //! that were committed meanwhile, and sends again only the items that none of them shows.
+//! By then the channel has made sure that the earlier call can no longer act.
 
 use highwater_metadata::control::{ConfirmVersion, FetchMetadata, MetadataUpdate};
 use highwater_metadata::{Image, Version};
@@ -47,7 +48,7 @@ struct Progress<C: Effects> {
 
 impl<C: Effects> Progress<C> {
     async fn complete(&mut self, node: &Node) -> Result<(), Refusal> {
-        let mut channel = node.controller.channel();
+        let mut channel = node.controller.channel_for_change();
         let confirmed = channel.call(&ConfirmVersion, DECISION_TIMEOUT).await?;
         let mut received = node.received.subscribe();
         let caught_up = received.wait_for(|image| image.version() >= confirmed);
@@ -74,7 +75,7 @@ impl<C: Effects> Progress<C> {
         for (&position, result) in self.positions.iter().zip(decided.results) {
             self.results[position] = Some(result);
         }
-        // An earlier call may have arrived late, and be the cause of the refusal.
+        // At a controller that takes no claims, a late call may be the cause of the refusal.
         if is_in_doubt && has_refusal {
             self.look_for_effects(&mut channel, &mut latest).await?;
         }

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use highwater_host::Host;
-use highwater_metadata::control::{ControlCall, ControlError};
-use highwater_protocol::{Endpoint, ErrorCode, FoundingId, Hello, NodeId, Refusal};
+use highwater_metadata::control::{ClaimChange, ControlCall, ControlError};
+use highwater_protocol::{Endpoint, ErrorCode, FoundingId, Hello, Identity, NodeId, Refusal};
 use highwater_rpc::{Connection, RpcError};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -78,7 +78,17 @@ impl ControllerLink {
             active,
             target,
             connection: None,
+            claim: None,
             tried: BTreeSet::new(),
+        }
+    }
+
+    /// A channel for one client's change. A call that it has given up on cannot act once a
+    /// later one has been answered.
+    pub(super) fn channel_for_change(&self) -> Channel<'_> {
+        Channel {
+            claim: Some(ClaimChange::from_random(self.host.random())),
+            ..self.channel()
         }
     }
 
@@ -91,6 +101,41 @@ impl ControllerLink {
         timeout_at(deadline, self.channel().call(call, DECISION_TIMEOUT))
             .await
             .unwrap_or_else(|_| Err(timed_out()))
+    }
+
+    async fn connect(&self, voter: NodeId) -> Result<(Connection, Identity), RpcError> {
+        let hello = Hello {
+            node: Some(voter),
+            founding: self.founding(),
+        };
+        let greeted =
+            Connection::greet(&self.host, &self.voters[&voter], hello, CONNECT_TIMEOUT).await;
+        match &greeted {
+            Err(RpcError::WrongPeer(refusal)) if refusal.is(ErrorCode::InconsistentClusterId) => {
+                self.foreign.lock().insert(voter)
+            }
+            _ => self.foreign.lock().remove(&voter),
+        };
+        greeted
+    }
+
+    /// A process that closes the connection on the claim, and yet lives on, is of the first
+    /// release. It is called without one.
+    async fn connect_and_claim(
+        &self,
+        voter: NodeId,
+        claim: ClaimChange,
+    ) -> Result<(Connection, Result<(), ControlError>), RpcError> {
+        let (mut connection, asked) = self.connect(voter).await?;
+        match connection.call(&claim, CONNECT_TIMEOUT).await {
+            Err(RpcError::Closed) => match self.connect(voter).await? {
+                (connection, found) if found.incarnation == asked.incarnation => {
+                    Ok((connection, Ok(())))
+                }
+                _ => Err(RpcError::Closed),
+            },
+            reply => Ok((connection, reply?)),
+        }
     }
 
     fn voter_after(&self, id: NodeId) -> NodeId {
@@ -110,6 +155,8 @@ pub(crate) struct Channel<'a> {
     active: watch::Receiver<Option<NodeId>>,
     target: NodeId,
     connection: Option<Connection>,
+    /// Made on each new connection.
+    claim: Option<ClaimChange>,
     /// The voters that have failed in this round.
     tried: BTreeSet<NodeId>,
 }
@@ -155,7 +202,7 @@ impl Channel<'_> {
         };
         let outcome = tokio::select! {
             biased;
-            outcome = exchange(link, target, self.connection.take(), call, limit) => outcome,
+            outcome = exchange(link, target, self.connection.take(), self.claim, call, limit) => outcome,
             // Another caller has found the successor, and this one may be frozen.
             Some(active) = elsewhere => {
                 self.target = active;
@@ -170,7 +217,9 @@ impl Channel<'_> {
             }
             Ok((connection, Err(ControlError::NotController { leader }))) => {
                 self.move_on(leader);
-                self.connection = Some(connection).filter(|_| self.target == target);
+                // A claim ends with its controller's term.
+                let is_of_use = self.target == target && self.claim.is_none();
+                self.connection = is_of_use.then_some(connection);
                 return Err(CallError::NoActiveController);
             }
             Err(error) => {
@@ -212,28 +261,17 @@ async fn exchange<C: ControlCall>(
     link: &ControllerLink,
     target: NodeId,
     connection: Option<Connection>,
+    claim: Option<ClaimChange>,
     call: &C,
     limit: Duration,
 ) -> Result<(Connection, C::Reply), RpcError> {
-    let mut connection = match connection {
-        Some(connection) => connection,
-        None => {
-            let hello = Hello {
-                node: Some(target),
-                founding: link.founding(),
-            };
-            let greeted =
-                Connection::greet(&link.host, &link.voters[&target], hello, CONNECT_TIMEOUT).await;
-            match &greeted {
-                Err(RpcError::WrongPeer(refusal))
-                    if refusal.is(ErrorCode::InconsistentClusterId) =>
-                {
-                    link.foreign.lock().insert(target)
-                }
-                _ => link.foreign.lock().remove(&target),
-            };
-            greeted?.0
-        }
+    let mut connection = match (connection, claim) {
+        (Some(connection), _) => connection,
+        (None, None) => link.connect(target).await?.0,
+        (None, Some(claim)) => match link.connect_and_claim(target, claim).await? {
+            (connection, Ok(())) => connection,
+            (connection, Err(error)) => return Ok((connection, Err(error))),
+        },
     };
     let reply = connection.call(call, limit).await?;
     Ok((connection, reply))

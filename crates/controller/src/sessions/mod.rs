@@ -2,6 +2,7 @@
 //! this calls for. It lives in memory only. Time is passed in.
 
 mod backoff;
+mod claims;
 mod leaders;
 mod observers;
 mod recovery;
@@ -17,6 +18,7 @@ use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 
 use crate::decide::{Draft, brokers};
 use backoff::Backoff;
+pub(crate) use claims::{Claim, Claims};
 use recovery::Recovery;
 
 /// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
@@ -28,6 +30,7 @@ pub(crate) struct Sessions {
     recoveries: BTreeMap<PartitionId, Recovery>,
     balance_at: Option<Instant>,
     backoff: Backoff,
+    pub claims: Claims,
 }
 
 struct Session {
@@ -69,6 +72,7 @@ impl Sessions {
             sessions: BTreeMap::new(),
             recoveries: BTreeMap::new(),
             backoff: Backoff::default(),
+            claims: Claims::default(),
         };
         for broker in image.brokers().filter(|broker| !broker.is_fenced()) {
             sessions.renew(broker, now);

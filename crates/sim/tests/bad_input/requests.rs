@@ -93,6 +93,7 @@ const CODECS: &[Codec] = &[
     call::<control::UnregisterBrokers>(),
     call::<control::ConfirmVersion>(),
     call::<control::SurveyQuorum>(),
+    call::<control::ClaimChange>(),
     call::<survey::Inspect>(),
     call::<survey::TakeSurvey>(),
     call::<survey::ReadHistory>(),

@@ -33,7 +33,7 @@ async fn with_lost_reply<K: Call, R: KafkaRequest>(
     response.unwrap()
 }
 
-fn with_orders(story: impl AsyncFnOnce(&Cluster, PartitionId)) {
+pub fn with_orders(story: impl AsyncFnOnce(&Cluster, PartitionId)) {
     Cluster::with_seed(1).brokers(3).run(async |cluster| {
         let orders = cluster.create_topic("orders", &[vec![A, B]], &[]).await[0];
         cluster.wait_until_serving(C).await;
@@ -41,7 +41,7 @@ fn with_orders(story: impl AsyncFnOnce(&Cluster, PartitionId)) {
     });
 }
 
-async fn make_orders_again(cluster: &Cluster, orders: PartitionId) {
+pub async fn make_orders_again(cluster: &Cluster, orders: PartitionId) {
     cluster.delete_topic_of(orders).await;
     cluster.create_topic("orders", &[vec![A, B]], &[]).await;
 }

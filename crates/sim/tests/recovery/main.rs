@@ -8,6 +8,7 @@ mod failover;
 mod full_disk;
 mod full_quorum;
 mod give_up;
+mod late_calls;
 mod lost_replies;
 mod overload;
 mod power;
