@@ -10,8 +10,8 @@ use crate::terminal::print;
 const UNCLEAN: i8 = 1;
 
 const HELP: &str = "\
-The running replica with the most complete log wins. Records that only the missing
-replicas hold are lost, even if they were acknowledged.
+This is an unclean election. The running replica with the most complete log becomes the
+leader. Records that only the missing replicas hold are lost, even if they were acknowledged.
 
 Examples:
   highwater elect orders
@@ -20,9 +20,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Arguments {
+    /// The topic that has an offline partition
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
-    /// Without it, each of the topic's partitions that has no leader
+    /// The partition to elect a leader for. By default, each one that has no leader
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
     #[command(flatten)]

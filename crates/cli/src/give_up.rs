@@ -24,9 +24,10 @@ const SPREAD_TIMEOUT: Duration = Duration::from_secs(20);
 const SPREAD_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 const HELP: &str = "\
-A damaged batch that no replica has intact stops consumers, compaction and new replicas,
-and in __consumer_offsets it stops groups. This shows what is lost, asks, and leaves a gap
-in its place. The other records keep their offsets.
+A batch that is damaged on every replica blocks consumers, compaction and new replicas.
+In __consumer_offsets it also blocks consumer groups. This command shows which offsets are
+lost, asks you to confirm, and leaves a gap in their place. The other records keep their
+offsets.
 
 Examples:
   highwater give-up orders --partition 0
@@ -44,12 +45,13 @@ none, and a key whose tombstone is lost can return.";
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Arguments {
+    /// The topic that has the damage
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
     /// The partition that has the damage
     #[arg(long, value_name = "N")]
     partition: i32,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long)]
     yes: bool,
     /// Go ahead although a replica that does not answer may still have the records

@@ -43,7 +43,7 @@ Examples:
   highwater topics create orders              Then, from another terminal
   echo hello | highwater produce orders
   highwater consume orders --from-beginning
-  highwater explain                           What each partition promises now
+  highwater explain                           See which failures each partition can survive
   highwater server config/server.properties   Run one node of a real cluster";
 
 /// A replicated log broker that Kafka's tools and clients use unchanged
@@ -60,13 +60,13 @@ enum Command {
     Produce(produce::Arguments),
     /// Print a topic's records, one per line
     Consume(consume::Arguments),
-    /// Say what each partition promises now, and which settings are risky
+    /// Show each partition's state, the failures it can survive, and which settings are risky
     Explain(explain::Arguments),
-    /// Print the history of leaders, ISRs and ELRs, with causes
+    /// Print the changes of leaders, ISRs and ELRs, and their causes
     Events(events::Arguments),
-    /// Exit with 0 if every partition is fully replicated and the quorum is whole
+    /// Check whether the partitions, controllers and disks are healthy
     Health(health::Arguments),
-    /// Exit with 0 if stopping some nodes would block no write and break no quorum
+    /// Check whether nodes can be stopped without blocking writes or losing the quorum
     CanStop(can_stop::Arguments),
     /// List consumer groups and their lag
     Groups(groups::Arguments),
@@ -76,13 +76,16 @@ enum Command {
     Elect(elect::Arguments),
     /// Give up damaged records that no replica has intact, after showing what is lost
     GiveUp(give_up::Arguments),
-    /// Exit with 0 if a node is ready, as a health check
+    /// Check whether one node is ready, and exit with 0 if it is
     Ready(ready::Arguments),
     /// Show what acks and min.insync.replicas do when brokers stop
     Demo(demo::Arguments),
     /// Print a script that completes these commands in a shell
     #[command(after_help = COMPLETION_EXAMPLES)]
-    Completions { shell: Shell },
+    Completions {
+        /// The shell that will read the script
+        shell: Shell,
+    },
 }
 
 fn main() -> ExitCode {

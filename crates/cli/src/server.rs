@@ -18,8 +18,9 @@ use crate::{http, logging, preflight, terminal};
 const FILE_BYTES_MAX: usize = 1 << 20;
 
 const EXAMPLES: &str = "\
-KAFKA_* variables override the file: KAFKA_NODE_ID sets node.id. SIGTERM or Ctrl-C hands
-over the node's partitions and stops it. HIGHWATER_LOG=debug logs more.
+KAFKA_* environment variables override the file. For example, KAFKA_NODE_ID sets node.id.
+On SIGTERM or Ctrl-C, the node hands its partitions over to other brokers and stops.
+Set HIGHWATER_LOG=debug for a more detailed log.
 
 Examples:
   highwater server                            One node on localhost:9092, by itself
@@ -29,7 +30,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Settings in the format of Kafka's server.properties
+    /// A file of settings, in the format of Kafka's server.properties
     file: Option<PathBuf>,
     /// Stop when standard input ends, so as not to outlive a parent that was killed
     #[arg(long, hide = true)]

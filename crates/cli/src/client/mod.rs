@@ -54,14 +54,14 @@ const DEFAULT_SERVERS: &str = "localhost:9092,localhost:9093,localhost:9094";
 pub struct Query {
     #[command(flatten)]
     pub bootstrap: Bootstrap,
-    /// Print JSON
+    /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
 
 #[derive(Clone, clap::Args)]
 pub struct Bootstrap {
-    /// Brokers to ask first, separated by commas
+    /// The brokers to connect to first, separated by commas
     #[arg(
         long = "bootstrap-server",
         value_name = "HOST:PORT",

@@ -30,7 +30,7 @@ Examples:
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Holds the cluster's settings, logs and data, which are kept between runs
+    /// The directory for the cluster's settings, logs and data, which are kept between runs
     #[arg(long, default_value = layout::DEFAULT_DIRECTORY, global = true)]
     dir: PathBuf,
 }
@@ -42,21 +42,21 @@ enum Command {
     Up(Shape),
     /// Show each node's address and state
     Status,
-    /// Shut a node down in order, with SIGTERM
+    /// Shut a node down cleanly, with SIGTERM
     Stop(Target),
-    /// End a node as a crash would, with SIGKILL
+    /// Kill a node as a crash would, with SIGKILL
     Kill(Target),
     /// Start a node that was stopped or killed
     Start(Target),
     /// Freeze a node, with SIGSTOP
     Pause(Target),
-    /// Let a paused node go on
+    /// Resume a paused node
     Resume(Target),
 }
 
 #[derive(clap::Args)]
 struct Target {
-    /// Brokers are 1 and up, and controllers 101 and up
+    /// The node's id. Brokers are numbered from 1, and controllers from 101
     node: u16,
 }
 
@@ -65,10 +65,10 @@ struct Shape {
     /// How many brokers to run
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..100))]
     brokers: u16,
-    /// How many controllers to run, usually 1, 3 or 5. Fixed by the first run
+    /// How many controllers to run, usually 1, 3 or 5. It cannot change after the first run
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..10))]
     controllers: u16,
-    /// The first broker's port. The others follow it, controllers start 100 above, and HTTP 200 above
+    /// The first broker's port. The other brokers take the next ports, the controllers' ports start 100 higher, and the HTTP ports 200 higher
     #[arg(long, default_value_t = layout::DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=65_200))]
     port: u16,
     /// A setting for every node; may be repeated

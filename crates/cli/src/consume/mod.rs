@@ -27,7 +27,8 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
-It runs until Ctrl-C or --max-messages. Records keep their order within a partition only.
+The command runs until you press Ctrl-C or it has printed --max-messages records. Records
+are in order within each partition, but not across partitions.
 
 Examples:
   highwater consume orders
@@ -37,9 +38,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
+    /// The topic to read
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
-    /// Start at the oldest record, not at the next one written
+    /// Start at the oldest record, instead of waiting for new ones
     #[arg(long)]
     from_beginning: bool,
     /// Exit after this many records
@@ -48,7 +50,7 @@ pub struct Arguments {
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
-    /// Print each record's key, and TEXT between it and the value
+    /// Print each record as its key, then TEXT, then its value
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     key_separator: Option<String>,
     #[command(flatten)]

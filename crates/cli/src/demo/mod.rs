@@ -12,7 +12,7 @@ use crate::terminal::{Tone, paint, say};
 use stage::{Acks, Stage};
 
 const HELP: &str = "\
-It runs three brokers and a controller on free ports, and deletes their data at the end.
+The demo runs three brokers and a controller on free ports, and deletes their data at the end.
 
 Example:
   highwater demo";

@@ -9,8 +9,9 @@ use crate::client::Query;
 use crate::terminal::{AnsweredNo, Tone, paint, print, print_json};
 
 const EXAMPLES: &str = "\
-The exit code is 0 if stopping all of these nodes would block no write and break no quorum,
-and otherwise 1. It reserves nothing, so stop nodes from one script at a time.
+The exit code is 0 if stopping all of these nodes would block no write, and the controllers
+would keep their quorum. Otherwise it is 1. The command takes no lock, so stop nodes from
+only one script at a time.
 
 Examples:
   highwater can-stop 2
@@ -19,7 +20,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Brokers or controllers
+    /// The ids of the brokers or controllers that you want to stop
     #[arg(value_name = "ID", required = true, value_parser = value_parser!(i32).range(0..))]
     nodes: Vec<i32>,
     #[command(flatten)]

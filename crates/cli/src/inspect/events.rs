@@ -24,10 +24,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Only the events of this topic
+    /// Show only the events of this topic
     #[arg(value_parser = parse_topic)]
     topic: Option<TopicName>,
-    /// Go on printing events as they happen, until Ctrl-C
+    /// Keep printing events as they happen, until Ctrl-C
     #[arg(long, short)]
     follow: bool,
     #[command(flatten)]

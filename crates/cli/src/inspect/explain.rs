@@ -15,7 +15,7 @@ use crate::terminal::{Tone, count, paint, plain, print, print_json, table};
 const TABLES_MAX: usize = 5;
 
 const EXAMPLES: &str = "\
-Partitions that are alike are explained once. Name a topic to see all of its replicas.
+Partitions in the same state are explained together. Name a topic to see all of its replicas.
 
 Examples:
   highwater explain
@@ -25,7 +25,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Without it, every topic
+    /// The topic to explain. By default, every topic
     #[arg(value_parser = parse_topic)]
     topic: Option<TopicName>,
     #[command(flatten)]

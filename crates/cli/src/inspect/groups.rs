@@ -19,7 +19,7 @@ use crate::untrusted;
 const TOPICS_BYTES_MAX: usize = 250;
 
 const EXAMPLES: &str = "\
-A group's lag is the number of committed records past its own committed offsets.
+A group's lag is the number of records between its committed offsets and the high watermarks.
 
 Examples:
   highwater groups
@@ -28,7 +28,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Show each partition of this group
+    /// Show this group's lag in each partition
     group: Option<String>,
     #[command(flatten)]
     query: Query,

@@ -17,8 +17,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const COMMANDS_MAX: usize = 5;
 
 const EXAMPLES: &str = "\
-The exit code is 0 if every partition is fully replicated, the quorum is whole and no disk is
-full or failing, and otherwise 1. `highwater explain` says more.
+The cluster is healthy if every partition is fully replicated and not being reassigned, every
+controller is running and caught up, and no disk is full or failing. The exit code is 0 if it
+is healthy, and otherwise 1. Run `highwater explain` for the details.
 
 Examples:
   highwater health
@@ -30,7 +31,7 @@ pub struct Arguments {
     /// Keep asking until the cluster is healthy, even while no broker answers
     #[arg(long)]
     wait: bool,
-    /// How long to wait
+    /// How long --wait keeps asking
     #[arg(long, value_name = "SECONDS", default_value_t = 600, requires = "wait")]
     timeout: u32,
     #[command(flatten)]

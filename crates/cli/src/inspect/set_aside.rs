@@ -16,7 +16,9 @@ use crate::terminal::{AnsweredNo, or_dash, plain, print, print_json, table, warn
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
-It asks each running broker. The exit code is 1 if one of them does not answer.
+A broker sets a replica aside, instead of deleting it, when the metadata no longer has a place
+for the replica and nothing proves that it was deleted or moved. This command asks each running
+broker. The exit code is 1 if one of them does not answer.
 
 Examples:
   highwater set-aside

@@ -31,13 +31,13 @@ const SMALL_ISR_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Acks {
-    /// Every in-sync replica. Retries never duplicate a record
+    /// Wait for every in-sync replica. Retries never duplicate a record
     #[value(alias = "-1")]
     All = -1,
-    /// The leader only
+    /// Wait for the leader only
     #[value(name = "1")]
     Leader = 1,
-    /// Nobody, so a lost record goes unnoticed
+    /// Do not wait, so a lost record goes unnoticed
     #[value(name = "0")]
     Nobody = 0,
 }

@@ -36,15 +36,16 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
+    /// The topic to write to
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
-    /// Whose confirmation a write waits for
+    /// Which replicas must have a record before it counts as written
     #[arg(long, default_value = "all", allow_negative_numbers = true)]
     acks: Acks,
     /// Write every record to this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
-    /// Take what comes before the first TEXT on each line as the key
+    /// Split each line at the first TEXT into a key and a value
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
     #[command(flatten)]

@@ -21,12 +21,13 @@ const DELETE: i8 = 1;
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
 pub(super) struct Alteration {
+    /// The topic to change
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
     /// A topic setting; may be repeated
     #[arg(long, group = "change", value_name = "NAME=VALUE", value_parser = crate::parse_setting)]
     config: Vec<(String, String)>,
-    /// A setting to take from the cluster's defaults again; may be repeated
+    /// A topic setting to reset to the cluster's default; may be repeated
     #[arg(long, group = "change", value_name = "NAME")]
     delete_config: Vec<String>,
     /// The new, larger number of partitions. It changes which partition a key goes to

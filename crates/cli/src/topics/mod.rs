@@ -54,7 +54,7 @@ enum Command {
     List,
     /// Print each partition's leader, replicas, ISR and ELR
     Describe {
-        /// Without it, every topic
+        /// The topic to describe. By default, every topic
         #[arg(value_parser = parse_topic)]
         topic: Option<TopicName>,
     },
@@ -63,6 +63,7 @@ enum Command {
     Alter(alter::Alteration),
     /// Delete a topic and its records
     Delete {
+        /// The topic to delete
         #[arg(value_parser = parse_topic)]
         topic: TopicName,
     },
@@ -70,15 +71,16 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Creation {
+    /// The name of the new topic
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
-    /// Without it, the cluster's num.partitions
+    /// The number of partitions. By default, the cluster's num.partitions
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
-    /// Without it, the cluster's default.replication.factor
+    /// The number of replicas of each partition. By default, the cluster's default.replication.factor
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
-    /// Each partition's brokers, leader first: 1:2,2:3 is two partitions of two replicas
+    /// Each partition's brokers, with its preferred leader first. 1:2,2:3 makes two partitions with two replicas each
     #[arg(
         long,
         value_name = "ID:ID,...",

@@ -54,25 +54,26 @@ macro_rules! catalogue {
 catalogue! {
     // Identity and addresses.
     ROLES: Vec<String> = "process.roles", ListOf(&["broker", "controller"]),
-        "What the node is: a broker, a controller or both. Required.";
+        "Whether the node is a broker, a controller or both. Required.";
     NODE_ID: i32 = "node.id", Int(0),
         "The node's id, unique among brokers and controllers. Required.";
     BROKER_ID: i32 = "broker.id", Int(-1),
         "An older name for node.id.";
     CLUSTER_ID: String = "cluster.id", Text,
-        "The id that clients are told, also read from the variable CLUSTER_ID. Without it the \
-         cluster draws one.";
+        "The cluster id that clients see. The variable CLUSTER_ID also sets it. If neither is \
+         set, the cluster generates one.";
     VOTERS: Vec<String> = "controller.quorum.voters", List,
-        "Every controller, as ID@HOST:PORT. The same on all nodes.";
+        "Every controller, as ID@HOST:PORT. The list must be the same on all nodes.";
     BOOTSTRAP_SERVERS: Vec<String> = "controller.quorum.bootstrap.servers", List,
-        "Stands in for controller.quorum.voters on a cluster's only controller, where it names \
-         that node.";
+        "Can replace controller.quorum.voters only on a cluster's sole controller, where it names \
+         that node itself.";
     LISTENERS: Vec<String> = "listeners", List,
         "Where the node listens, as NAME://HOST:PORT. An empty host means all interfaces."
         .default("PLAINTEXT://:9092");
     ADVERTISED_LISTENERS: Vec<String> = "advertised.listeners", List,
-        "The addresses that clients and other brokers are told. A listener left out is advertised \
-         as bound, with the host's name in place of all interfaces.";
+        "The addresses at which clients and other brokers are told to connect. A listener that is \
+         left out is advertised at the address it listens on, or under the host's name if it \
+         listens on all interfaces.";
     PROTOCOL_MAP: Vec<String> = "listener.security.protocol.map", List,
         "Each listener's protocol, as NAME:PROTOCOL. Listeners in use must be PLAINTEXT.";
     INTER_BROKER_LISTENER: String = "inter.broker.listener.name", Text,
@@ -81,48 +82,54 @@ catalogue! {
     CONTROLLER_LISTENERS: Vec<String> = "controller.listener.names", List,
         "The listeners that belong to the controller. Required on a controller.";
     HTTP_LISTENER: String = "http.listener", Text,
-        "Where the node serves its page, metrics and health checks, as HOST:PORT. Without it \
-         there is no HTTP. Not a Kafka setting.";
+        "Where the node serves its live page, metrics and health checks, as HOST:PORT. If it is \
+         not set, the node serves no HTTP. Not a Kafka setting.";
     LOG_DIRS: Vec<String> = "log.dirs", List,
-        "The directories that hold the data. Without it, log.dir.";
+        "The directories that hold the data. If it is not set, log.dir is used.";
     LOG_DIR: Vec<String> = "log.dir", List,
         "The data directory when log.dirs is not set."
         .default("/tmp/kafka-logs");
     METADATA_DIR: String = "metadata.log.dir", Text,
-        "Where a controller keeps its log. Without it, the first data directory.";
+        "Where a controller keeps the metadata log. If it is not set, the first log directory is \
+         used.";
     RACK: String = "broker.rack", Text,
         "The broker's rack. A partition's replicas are spread across racks.";
 
     // Liveness and the quorum.
     HEARTBEAT_INTERVAL: Duration = "broker.heartbeat.interval.ms", Int(1),
-        "How often a broker reports to the active controller."
+        "How often a broker sends a heartbeat to the active controller."
         .default("500");
     SESSION_TIMEOUT: Duration = "broker.session.timeout.ms", Int(1),
-        "How long a silent broker stays unfenced. The controller's file wins over the broker's. \
-         Unset in both, it is 4.5 heartbeat intervals."
+        "How long the controller waits for a heartbeat before it fences a broker. A value in the \
+         controller's file overrides one in the broker's. If neither sets it, it is 4.5 heartbeat \
+         intervals."
         .default("2250");
     ELECTION_TIMEOUT: Duration = "controller.quorum.election.timeout.ms", Int(10),
-        "How long a controller goes without a leader before it stands for election."
+        "How long a controller waits to hear from the active controller before it starts an \
+         election."
         .default("1000");
     SNAPSHOT_ENTRIES: u64 = "metadata.snapshot.interval.entries", Long(1),
-        "How many metadata log entries lie between snapshots. Not a Kafka setting."
+        "How many entries a controller adds to the metadata log between two snapshots. Not a \
+         Kafka setting."
         .default("10000");
     CONTROLLED_SHUTDOWN: bool = "controlled.shutdown.enable", Boolean,
-        "Whether a stopping broker hands over its partitions first."
+        "Whether a broker hands its partitions over to other brokers before it stops."
         .default("true");
 
     // Replication.
     REPLICA_LAG_MAX: Duration = "replica.lag.time.max.ms", Long(1),
-        "The longest that a follower may go without catching up and stay in the ISR."
+        "How long a follower may go without catching up before it is removed from the ISR."
         .default("30000");
     REPLICA_FETCH_WAIT: Duration = "replica.fetch.wait.max.ms", Int(0),
         "How long a follower's fetch waits at the leader for new records."
         .default("500");
     REPLICA_FETCH_BYTES: usize = "replica.fetch.max.bytes", Int(1),
-        "How much a follower fetches per partition. A larger batch still gets through."
+        "The most bytes that a follower fetches per partition. A single larger batch is still \
+         returned."
         .default("1048576");
     REPLICA_FETCH_RESPONSE_BYTES: usize = "replica.fetch.response.max.bytes", Int(1),
-        "How much a follower fetches per request. A larger batch still gets through."
+        "The most bytes that a follower fetches per request. A single larger batch is still \
+         returned."
         .default("10485760");
     REPLICA_SOCKET_TIMEOUT: Duration = "replica.socket.timeout.ms", Int(1),
         "How long a follower waits for its leader's answer."
@@ -136,17 +143,19 @@ catalogue! {
 
     // Moving replicas and leaders.
     AUTO_LEADER_BALANCE: bool = "auto.leader.rebalance.enable", Boolean,
-        "Whether the controller gives partitions back to their first replicas."
+        "Whether the controller moves leadership back to each partition's preferred replica."
         .default("true");
     LEADER_BALANCE_SECONDS: u64 = "leader.imbalance.check.interval.seconds", Long(1),
-        "How often it does so."
+        "How often the controller moves leadership back to the preferred replicas."
         .default("300");
     LEADER_THROTTLE: u64 = "leader.replication.throttled.rate", Long(0),
-        "The bytes per second that a broker's throttled leaders send to replicas outside the ISR."
+        "The most bytes per second that a broker sends, as the leader of throttled replicas, to \
+         followers outside the ISR."
         .default(LONG_MAX)
         .per_broker();
     FOLLOWER_THROTTLE: u64 = "follower.replication.throttled.rate", Long(0),
-        "The bytes per second that a broker's throttled followers fetch while outside the ISR."
+        "The most bytes per second that a broker fetches for its throttled replicas that are \
+         outside the ISR."
         .default(LONG_MAX)
         .per_broker();
     DIRECTORY_MOVE_THROTTLE: u64 = "replica.alter.log.dirs.io.max.bytes.per.second", Long(0),
@@ -179,10 +188,11 @@ catalogue! {
         "Whether this broker compacts logs."
         .default("true");
     CLEANER_BACKOFF: Duration = "log.cleaner.backoff.ms", Long(0),
-        "The pause when no log needs compacting."
+        "How long the log cleaner pauses when no log needs compacting."
         .default("15000");
     CLEANER_BUFFER_BYTES: usize = "log.cleaner.dedupe.buffer.size", Long(1024),
-        "The most memory for the keys of one pass of compaction. More keys take more passes."
+        "The most memory that one pass of compaction uses for keys. If they do not fit, the log \
+         takes several passes."
         .default("134217728");
     PRODUCER_EXPIRATION_MS: i64 = "producer.id.expiration.ms", Int(1),
         "How long a partition remembers an idempotent producer that no longer writes to it."
@@ -190,40 +200,41 @@ catalogue! {
 
     // Recovery from faults that leave a broker running.
     REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),
-        "How long a follower may stand still while another moves on, before it leaves an ISR \
-         that can spare it. A leader whose own disk is overloaded allows up to 15 s more. 0 leaves \
-         it to replica.lag.time.max.ms. Not a Kafka setting."
+        "How long a follower may make no progress while another follower does, before it is \
+         removed from an ISR that can spare it. A leader whose own disk is overloaded allows up \
+         to 15 s more. With 0, only replica.lag.time.max.ms applies. Not a Kafka setting."
         .default("1000");
     LEADER_ISOLATION_MAX: Duration = "leader.isolation.time.max.ms", Long(0),
-        "How long a broker can neither get an answer from another nor connect to it before it tells \
-         the controller, which replaces a leader that too few replicas reach. 0 turns that off. \
-         Not a Kafka setting."
+        "How long a broker may get neither an answer from another broker nor a new connection to \
+         it, before it tells the controller. The controller replaces a leader that too few of its \
+         followers can reach. 0 turns this off. Not a Kafka setting."
         .default("2000");
     DISK_STALL_MAX: Duration = "log.dir.stall.time.max.ms", Long(0),
-        "How long a disk may hang before its broker gives up its partitions. 0 turns that off. \
-         Not a Kafka setting."
+        "How long a disk may hang before its broker hands its partitions over to other brokers. 0 \
+         turns this off. Not a Kafka setting."
         .default("2000");
     SCRUB_RATE: u64 = "log.scrub.bytes.per.second", Long(0),
-        "How fast a broker reads its logs in search of damage. 0 turns the search off. Not a \
-         Kafka setting."
+        "How fast a broker reads its logs in the background to find damage, which is called \
+         scrubbing. 0 turns this off. Not a Kafka setting."
         .default("8388608");
     SCRUB_INTERVAL: Duration = "log.scrub.interval.ms", Long(1),
-        "The pause between two searches for damage. Not a Kafka setting."
+        "How long a broker pauses between two scrubs of its logs. Not a Kafka setting."
         .default("600000");
 
     // Limits.
     FETCH_BYTES_MAX: usize = "fetch.max.bytes", Int(1024),
-        "The most that one fetch returns. A larger batch still gets through."
+        "The most bytes that one fetch returns. A single larger batch is still returned."
         .default("57671680");
     REQUEST_BYTES_MAX: usize = "socket.request.max.bytes", Int(1),
-        "The largest request that is read."
+        "The largest request that a node accepts."
         .default("104857600");
     QUEUED_REQUEST_BYTES: usize = "queued.max.request.bytes", Long(-1),
-        "The memory held for requests, with as much again for responses. -1 and 0 mean the \
-         default."
+        "The most memory for requests that are not yet handled. Unsent responses may take the \
+         same amount again. -1 and 0 mean the default."
         .default("268435456");
     CONNECTIONS_MAX: usize = "max.connections", Int(0),
-        "The most connections of clients per listener. The limit on open files caps it too."
+        "The most client connections on each listener. The limit on open files can lower it. \
+         Other nodes of the cluster have reserved connections beyond it."
         .default(INT_MAX);
     CONNECTION_IDLE_MAX: Duration = "connections.max.idle.ms", Long(-1),
         "How long an idle connection stays open. -1 means no limit."
@@ -234,13 +245,13 @@ catalogue! {
 
     // Topic creation.
     NUM_PARTITIONS: i32 = "num.partitions", Int(1),
-        "The partitions of a topic created without a count."
+        "The number of partitions of a topic that is created without one."
         .default("1");
     DEFAULT_REPLICATION_FACTOR: i16 = "default.replication.factor", Short(1),
-        "The replicas of a topic created without a factor."
+        "The replication factor of a topic that is created without one."
         .default("1");
     AUTO_CREATE_TOPICS: bool = "auto.create.topics.enable", Boolean,
-        "Whether a client creates a topic by asking for it."
+        "Whether a topic that does not exist is created when a client asks for its metadata."
         .default("true");
     DELETE_TOPIC_ENABLE: bool = "delete.topic.enable", Boolean,
         "Whether topics can be deleted."
@@ -248,10 +259,11 @@ catalogue! {
 
     // Consumer groups.
     OFFSETS_PARTITIONS: i32 = "offsets.topic.num.partitions", Int(1),
-        "The partitions of __consumer_offsets, fixed when it is created."
+        "The number of partitions of __consumer_offsets. It is fixed when that topic is created."
         .default("50");
     OFFSETS_REPLICATION_FACTOR: i16 = "offsets.topic.replication.factor", Short(1),
-        "The replicas of __consumer_offsets. Groups work once this many brokers have started."
+        "The replication factor of __consumer_offsets. Consumer groups do not work until this \
+         many brokers have started."
         .default("3");
     OFFSETS_SEGMENT_BYTES: usize = "offsets.topic.segment.bytes", Int(1024 * 1024),
         "The segment size of __consumer_offsets."
@@ -260,19 +272,19 @@ catalogue! {
         "How long an offset commit waits for replication."
         .default("5000");
     GROUP_SESSION_MIN: Duration = "group.min.session.timeout.ms", Int(0),
-        "The shortest session that a member may ask for."
+        "The shortest session timeout that a member of a classic group may ask for."
         .default("6000");
     GROUP_SESSION_MAX: Duration = "group.max.session.timeout.ms", Int(1),
-        "The longest session that a member may ask for."
+        "The longest session timeout that a member of a classic group may ask for."
         .default("1800000");
     GROUP_INITIAL_REBALANCE_DELAY: Duration = "group.initial.rebalance.delay.ms", Int(0),
-        "How long an empty group waits for more members before its first assignment."
+        "How long an empty classic group waits for more members before its first rebalance."
         .default("3000");
     GROUP_SIZE_MAX: usize = "group.max.size", Int(1),
-        "The most members in a group."
+        "The most members in a classic group."
         .default(INT_MAX);
     OFFSET_METADATA_BYTES_MAX: usize = "offset.metadata.max.bytes", Int(0),
-        "The longest metadata beside a committed offset."
+        "The most bytes of metadata that a consumer may commit with an offset."
         .default("4096");
 
     OFFSETS_RETENTION_MINUTES: u64 = "offsets.retention.minutes", Int(1),
@@ -282,33 +294,38 @@ catalogue! {
         "How often groups are checked for offsets that have expired."
         .default("600000");
     CONSUMER_SESSION_TIMEOUT: Duration = "group.consumer.session.timeout.ms", Int(1),
-        "How long a silent member stays in a group of the consumer protocol."
+        "How long a member may send no heartbeat before it is removed from its group, with \
+         group.protocol=consumer."
         .default("45000");
     CONSUMER_HEARTBEAT_INTERVAL: Duration = "group.consumer.heartbeat.interval.ms", Int(1),
-        "How often a member of such a group is told to send a heartbeat."
+        "How often members are told to send a heartbeat, with group.protocol=consumer."
         .default("5000");
     CONSUMER_ASSIGNMENT_INTERVAL: Duration = "group.consumer.assignment.interval.ms", Int(0),
-        "The least time between two assignments of such a group. Its first member does not wait."
+        "The least time between two assignments of a group, with group.protocol=consumer. A \
+         group's first member does not wait."
         .default("1000");
     CONSUMER_GROUP_SIZE_MAX: usize = "group.consumer.max.size", Int(1),
-        "The most members in such a group."
+        "The most members in a group, with group.protocol=consumer."
         .default(INT_MAX);
     CONSUMER_ASSIGNORS: Vec<String> = "group.consumer.assignors", ListOf(&["uniform", "range"]),
-        "The assignors that its members may ask for. The first is the default."
+        "The assignors that members may ask for, with group.protocol=consumer. The first is the \
+         default."
         .default("uniform,range");
     CONSUMER_MIGRATION: String = "group.consumer.migration.policy",
         Choice(&["bidirectional", "upgrade", "downgrade", "disabled"]),
-        "In which direction a group that has members may change between the two protocols."
+        "Whether a group that has members may change from the classic protocol to the consumer \
+         protocol (upgrade), back (downgrade), or both."
         .default("bidirectional");
 
     // Defaults that a topic can override.
     MIN_ISR: usize = "min.insync.replicas", Int(1),
-        "The smallest ISR that commits records and takes acks=all writes. It lives in the \
-         cluster's metadata, which a node's file only seeds."
+        "The minimum ISR. While the ISR is smaller, acks=all writes are refused and no record is \
+         committed. A node's file only gives the cluster-wide default its first value."
         .default("1")
         .topic("min.insync.replicas");
     UNCLEAN_ELECTION: bool = "unclean.leader.election.enable", Boolean,
-        "Whether a replica that may lack committed records can lead when no other is available."
+        "Whether a replica that may lack committed records can become the leader when no other is \
+         available."
         .default("false")
         .topic("unclean.leader.election.enable");
     BATCH_BYTES_MAX: usize = "message.max.bytes", Int(0),
@@ -320,24 +337,24 @@ catalogue! {
         .default("1073741824")
         .topic_within("segment.bytes", Int(1024 * 1024));
     INDEX_INTERVAL_BYTES: u64 = "log.index.interval.bytes", Int(0),
-        "How much of a log lies between index entries."
+        "How many bytes of a log lie between two index entries."
         .default("4096")
         .topic("index.interval.bytes");
     TIMESTAMP_TYPE: String = "log.message.timestamp.type", Choice(&["CreateTime", "LogAppendTime"]),
-        "Whether records carry the producer's time or the leader's."
+        "Whether records carry the producer's timestamp or the leader's."
         .default("CreateTime")
         .topic("message.timestamp.type");
     TIMESTAMP_BEFORE_MAX_MS: i64 = "log.message.timestamp.before.max.ms", Long(0),
-        "How far a record's time may lie behind the leader's clock."
+        "How far a record's timestamp may be behind the leader's clock."
         .default(LONG_MAX)
         .topic("message.timestamp.before.max.ms");
     TIMESTAMP_AFTER_MAX_MS: i64 = "log.message.timestamp.after.max.ms", Long(0),
-        "How far a record's time may lie ahead of the leader's clock."
+        "How far a record's timestamp may be ahead of the leader's clock."
         .default("3600000")
         .topic("message.timestamp.after.max.ms");
     FLUSH_MESSAGES: i64 = "log.flush.interval.messages", Long(1),
-        "How many records are written between syncs. At 1, a write is acknowledged and committed \
-         only once it is synced."
+        "How many records are written between two syncs to disk. With 1, a write is acknowledged \
+         and committed only once it is synced."
         .default(LONG_MAX)
         .topic("flush.messages");
 
@@ -354,7 +371,8 @@ catalogue! {
         .default(WEEK_MS)
         .topic("retention.ms");
     RETENTION_BYTES: i64 = "log.retention.bytes", Long(-1),
-        "How much of a partition is kept, at least. -1 means all of it."
+        "The size of a partition beyond which its oldest segments are deleted. At least this much \
+         is kept. -1 means no limit."
         .default("-1")
         .topic("retention.bytes");
     TOMBSTONE_RETENTION_MS: i64 = "log.cleaner.delete.retention.ms", Long(0),
@@ -362,15 +380,16 @@ catalogue! {
         .default("86400000")
         .topic("delete.retention.ms");
     COMPACTION_LAG_MIN_MS: i64 = "log.cleaner.min.compaction.lag.ms", Long(0),
-        "How old a record must be before compaction reaches it."
+        "How old a record must be before compaction may remove it."
         .default("0")
         .topic("min.compaction.lag.ms");
     COMPACTION_LAG_MAX_MS: i64 = "log.cleaner.max.compaction.lag.ms", Long(1),
-        "The age of a record at which its log is compacted, however little is new."
+        "How old an uncompacted record may get before its log is compacted, whatever \
+         min.cleanable.dirty.ratio says."
         .default(LONG_MAX)
         .topic("max.compaction.lag.ms");
     DIRTY_RATIO_MIN: f64 = "log.cleaner.min.cleanable.ratio", Ratio,
-        "The share of a log that must be new before it is compacted again."
+        "The share of a log that must be uncompacted before the log is compacted again."
         .default("0.5")
         .topic("min.cleanable.dirty.ratio");
 

@@ -81,21 +81,21 @@ fn tables() -> Result<String, std::fmt::Error> {
         "\n\n## Node settings\n\n\
          | Name | Values | Default | Meaning |\n|---|---|---|---|\n{node}\n\
          ## Live broker settings\n\n\
-         These can also be set while the cluster runs, for one broker or as the default of all.\n\n\
+         You can also set these while the cluster runs, for one broker or as the cluster-wide default.\n\n\
          | Name | Values | Default | Meaning |\n|---|---|---|---|\n{live}\n\
          ## Topic settings\n\n\
          | On a topic | On a node or the cluster | Values | Default | Meaning |\n\
          |---|---|---|---|---|\n{topic}\n\
          ## Settings with one value\n\n\
-         These are accepted at the value that describes what Highwater does. On a topic or as a\n\
-         cluster default, any other value is refused with `INVALID_CONFIG`.\n\n\
+         Highwater supports only one value of each of these settings. On a topic or as a\n\
+         cluster-wide default, any other value is refused with `INVALID_CONFIG`.\n\n\
          | On a topic | On a node or the cluster | Value | Any other value in a node's file |\n\
          |---|---|---|---|\n{fixed}\n\
          These topic settings are refused at every value: {}.\n\n\
          ## Features that Highwater lacks\n\n\
          | In a node's file | What happens |\n|---|---|\n{lacking}\n\
          ## Settings without effect\n\n\
-         These are accepted, and listed in one notice at the start: {}.\n",
+         A node accepts and ignores these settings, and logs one notice when it starts: {}.\n",
         code(LACKING_FOR_TOPICS),
         code(WITHOUT_EFFECT),
     ))
