@@ -86,6 +86,8 @@ struct Fetcher<'a> {
     /// Those to take out of the leader's session.
     forgotten: BTreeSet<PartitionId>,
     has_fetched: bool,
+    /// Whether the leader was last told that the disk takes no records.
+    is_disk_full: bool,
 }
 
 impl<'a> Fetcher<'a> {
@@ -133,6 +135,7 @@ impl<'a> Fetcher<'a> {
             resting: BTreeSet::new(),
             forgotten: BTreeSet::new(),
             has_fetched: false,
+            is_disk_full: false,
         }
     }
 
@@ -145,6 +148,7 @@ impl<'a> Fetcher<'a> {
             + self.node.settings.get(&keys::REPLICA_FETCH_WAIT);
         loop {
             self.wake_rested();
+            self.follow_disk();
             self.sync_moved().await;
             let request = self.next_request();
             if request.session_epoch == 0 && request.topics.is_empty() {
@@ -202,6 +206,15 @@ impl<'a> Fetcher<'a> {
         }
     }
 
+    /// A full disk asks for no bytes, which gets it the leader's start and no place in the ISR.
+    fn follow_disk(&mut self) {
+        let is_disk_full = self.node.signals.cannot_write();
+        if std::mem::replace(&mut self.is_disk_full, is_disk_full) != is_disk_full {
+            self.forgotten.clear();
+            self.moved.extend(self.followed.keys());
+        }
+    }
+
     fn next_request(&mut self) -> FetchRequest {
         let mut request = self.template.clone();
         let (image, throttle) = (self.node.image(), &self.node.follower_throttle);
@@ -216,9 +229,12 @@ impl<'a> Fetcher<'a> {
                 self.rest_until(id, throttle.retry_at());
                 continue;
             }
-            let bytes_max = self
-                .partition_bytes_max
-                .min(allowance.unwrap_or(usize::MAX));
+            let room = if self.is_disk_full {
+                Some(0)
+            } else {
+                allowance
+            };
+            let bytes_max = self.partition_bytes_max.min(room.unwrap_or(usize::MAX));
             followed.asked = followed.partition.position(followed.epoch);
             let Some(position) = followed.asked else {
                 self.rest(id);

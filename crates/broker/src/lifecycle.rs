@@ -271,6 +271,7 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
         data.spawn(cluster::send_proposals(node.clone())),
         data.spawn(cluster::stock_producer_ids(node.clone())),
         data.spawn(cluster::create_wanted_topics(node.clone())),
+        data.spawn(crate::seen::keep_notes(node.clone())),
         data.spawn(replicas::follow_metadata(node.clone(), common)),
         data.spawn(upkeep::review_partitions(node.clone())),
         data.spawn(upkeep::expire_logs(node.clone())),

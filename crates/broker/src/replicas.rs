@@ -170,7 +170,6 @@ impl Replicas {
         if node.membership.record_applied(epoch, self.reports.values()) {
             node.signals.heartbeat.notify_one();
         }
-        seen::note(&node);
         if is_first
             && node
                 .directories

@@ -1,7 +1,7 @@
 //! How the data path asks the broker's background tasks for something.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use highwater_protocol::PartitionId;
 use highwater_storage::StorageError;
@@ -70,6 +70,8 @@ pub(crate) struct Signals {
     pub checkpoint: Notify,
     /// Whether the last checkpoint failed.
     pub lacks_checkpoint: AtomicBool,
+    /// Whether a full disk's reserve has been given up. The room is for deleting, not records.
+    pub is_reserve_spent: AtomicBool,
     cannot_write: watch::Sender<bool>,
     has_failed: watch::Sender<bool>,
     fault: Mutex<Option<Fault>>,
@@ -103,6 +105,7 @@ impl Signals {
     pub fn writes_resumed(&self) {
         info!("the disk takes writes again");
         self.cannot_write.send_replace(false);
+        self.is_reserve_spent.store(false, Ordering::Relaxed);
         self.heartbeat.notify_one();
     }
 

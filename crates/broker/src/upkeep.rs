@@ -156,6 +156,7 @@ fn make_room(node: &Node, directory: &Arc<LogDirectory>) {
         if !partition.needs_room_to_delete() {
             continue;
         }
+        node.signals.is_reserve_spent.store(true, Ordering::Relaxed);
         directory.release_reserve();
         match partition.delete_expired_now() {
             Ok(()) => node.signals.checkpoint.notify_one(),

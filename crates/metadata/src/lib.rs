@@ -6,6 +6,7 @@
 mod broker;
 pub mod condition;
 pub mod control;
+mod era;
 pub mod history;
 mod image;
 mod partition;
@@ -15,6 +16,7 @@ pub mod survey;
 mod topic;
 
 pub use broker::{Broker, BrokerState, Registration};
+pub use era::Era;
 pub use image::{Cluster, Image, ReplayError, overruled_minimum};
 pub use partition::{Election, PartitionState};
 pub use record::{Change, Record, Snapshot, Version};

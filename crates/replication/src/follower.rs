@@ -18,6 +18,8 @@ pub(crate) struct LastFetch {
 #[derive(Clone, Debug)]
 pub(crate) struct Follower {
     pub id: NodeId,
+    /// Its last fetch said that its disk takes no records.
+    pub is_full: bool,
     pub last_fetch: Option<LastFetch>,
     /// When it last had all that the leader had.
     caught_up_at: Option<Instant>,
@@ -49,6 +51,7 @@ impl Follower {
         let caught_up_at = is_in_isr.then_some(now);
         Self {
             id,
+            is_full: false,
             last_fetch: None,
             caught_up_at,
             passed_at: None,

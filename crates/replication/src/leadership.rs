@@ -218,6 +218,14 @@ impl Leadership {
             })
     }
 
+    /// A follower that has no room for records does not join the ISR, where it would hold up
+    /// the next write.
+    pub fn record_room(&mut self, id: NodeId, has_room: bool) {
+        if let Some(follower) = self.follower_mut(id) {
+            follower.is_full = !has_room;
+        }
+    }
+
     /// Call now and then, and when brokers change state. It may lead to a
     /// proposal: to drop the followers that stall or lag, and to add those that could not join
     /// when they last fetched.
@@ -302,6 +310,7 @@ impl Leadership {
     /// Whether the follower is outside the ISR and holds every committed record.
     fn may_join(&self, follower: &Follower, standing: Standing) -> bool {
         !self.isr.contains(&follower.id)
+            && !follower.is_full
             && follower.end() >= Some(self.high_watermark)
             && follower.end() >= Some(self.epoch_start)
             && self.is_eligible(follower, standing)

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_metadata::Registration;
 use highwater_metadata::control::{Heartbeat, LogReport, Register, Registered, Wish};
 use highwater_metadata::settings::keys;
+use highwater_metadata::{Era, Registration};
 use highwater_protocol::{BrokerEpoch, ErrorCode, IncarnationId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -37,6 +37,8 @@ pub(crate) struct Membership {
     pub epoch: watch::Sender<Option<BrokerEpoch>>,
     /// Never held while the disk is used.
     pub seen: Mutex<Seen>,
+    /// Keeps the notes of `seen` in order.
+    pub noting: Mutex<()>,
     state: Mutex<State>,
     is_released: watch::Sender<bool>,
 }
@@ -105,12 +107,27 @@ pub(crate) async fn keep_membership(node: Arc<Node>, mut registration: Registrat
         let settings = &mut registration.settings;
         settings.insert(ROLLBACK_SETTING.to_owned(), rollback_ms.to_string());
     }
+    if let Some(era) = era_after_doubted_logs(&node) {
+        era.ask_in(&mut registration.settings);
+    }
     loop {
         match member.register(&registration).await {
             Ok(epoch) => member.beat(epoch).await,
             Err(fault) => return node.signals.fail(fault),
         }
     }
+}
+
+/// The first era that none of the replicas in doubt has records of.
+fn era_after_doubted_logs(node: &Node) -> Option<Era> {
+    let mut doubted = node.all_partitions();
+    doubted.retain(|partition| node.membership.seen.lock().is_in_doubt(partition.id));
+    let eras = doubted.iter().filter_map(|partition| {
+        let last = partition.latest_epochs(1).pop();
+        last.map_or(Era::default(), |last| Era::of(last.epoch))
+            .next()
+    });
+    eras.max()
 }
 
 struct Member<'a> {

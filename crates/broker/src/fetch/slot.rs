@@ -104,6 +104,7 @@ impl Slot {
             offset: self.offset,
             last_epoch: self.last_epoch,
             is_progress: self.is_progress,
+            wants_records: self.bytes_max > 0,
             from: share.batches.next,
             bytes_max: terms
                 .room

@@ -31,6 +31,8 @@ pub(crate) struct ReadRequest<'a> {
     pub last_epoch: Option<LeaderEpoch>,
     /// Whether `offset` is news from the reader.
     pub is_progress: bool,
+    /// A follower asks for no bytes while its disk is full.
+    pub wants_records: bool,
     /// Beyond `offset` if the response already holds some batches.
     pub from: Offset,
     pub bytes_max: usize,
@@ -145,6 +147,7 @@ impl Partition {
                     broker_epoch,
                     offset: request.offset,
                 };
+                rules.record_room(follower, request.wants_records);
                 let may_be_in_sync = request.log_start.max(Offset(0)) >= leader.deleted_until
                     || rules.isr().contains(&follower);
                 if request.is_progress
@@ -165,7 +168,7 @@ impl Partition {
                 });
                 is_throttled = allowance.is_some();
                 request.bytes_max = request.bytes_max.min(allowance.unwrap_or(usize::MAX));
-                if allowance == Some(0) {
+                if allowance == Some(0) || !request.wants_records {
                     request.from
                 } else {
                     log_end

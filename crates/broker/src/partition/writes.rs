@@ -1,5 +1,6 @@
 //! Appends as the leader, and waits for the watermark to pass.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use highwater_metadata::Image;
@@ -91,8 +92,12 @@ impl Partition {
 
         let earlier_copy = log.check_sequence(&write.batch, forgotten_below);
         let earlier_copy = earlier_copy.map_err(sequence_refusal)?;
+        let signals = &self.common.signals;
         let written = match earlier_copy {
             Some(written) => written,
+            None if signals.is_reserve_spent.load(Ordering::Relaxed) && signals.cannot_write() => {
+                return Err(self.storage_refusal());
+            }
             None => {
                 let appended = log.append(
                     write.batch,
@@ -101,11 +106,8 @@ impl Partition {
                     write.pinned_bytes,
                 );
                 let written = appended.map_err(|error| {
-                    self.common.signals.write_failed(error);
-                    Refusal::new(
-                        ErrorCode::KafkaStorageError,
-                        format!("The disk refused a write to {self}."),
-                    )
+                    signals.write_failed(error);
+                    self.storage_refusal()
                 })?;
                 self.sync_if_due(log);
                 self.standing(image, log, |standing| {
@@ -130,6 +132,11 @@ impl Partition {
             log_start,
             commit,
         })
+    }
+
+    fn storage_refusal(&self) -> Refusal {
+        let message = format!("The disk refused a write to {self}.");
+        Refusal::new(ErrorCode::KafkaStorageError, message)
     }
 
     fn refuse_below_minimum(&self, rules: &Leadership) -> Refusal {

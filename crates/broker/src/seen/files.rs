@@ -1,9 +1,11 @@
-//! Stores what the broker has seen. All of this blocks.
+//! Stores what the broker has seen. Its plain functions block.
 //!
 //! Each checkpoint saves the whole durably. What has changed since then is written at once
 //! and without a sync, so a kill loses none of it and no failover waits for the disk. If
 //! either write is lost, the broker only has less proof, and sets aside what it would have
 //! deleted.
+
+use std::sync::Arc;
 
 use highwater_storage::{LogDirectory, StorageError};
 
@@ -21,8 +23,18 @@ pub(crate) fn load(node: &Node) -> Result<(), StorageError> {
     Ok(())
 }
 
-/// Needs the restructuring lock.
+/// Notes each change of the metadata, apart from applying it, which a disk that hangs must
+/// not hold up.
+pub(crate) async fn keep_notes(node: Arc<Node>) {
+    let mut applied = node.applied.subscribe();
+    while applied.changed().await.is_ok() {
+        let shared = node.clone();
+        node.host.blocking(move || note(&shared)).await;
+    }
+}
+
 pub(crate) fn note(node: &Node) {
+    let _noting = node.membership.noting.lock();
     let Some(news) = node.membership.seen.lock().take_news() else {
         return;
     };

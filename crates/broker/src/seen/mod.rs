@@ -19,7 +19,7 @@ use highwater_protocol::{NodeId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use bookmark::{Bookmark, ROLLBACK_SETTING};
-pub(crate) use files::{load, note, save};
+pub(crate) use files::{keep_notes, load, note, save};
 use keeping::Keeping;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

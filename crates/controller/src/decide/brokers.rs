@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use highwater_metadata::control::{Register, Registered};
-use highwater_metadata::{Broker, BrokerState, Record};
+use highwater_metadata::{Broker, BrokerState, Era, Record};
 use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::narrate::Causes;
@@ -51,6 +51,9 @@ pub(crate) fn register(
         _ => {}
     }
 
+    if let Some(era) = Era::asked_by(registration) {
+        cluster::enter_era(draft, era);
+    }
     let after_previous = previous.as_ref().map_or(0, |previous| previous.epoch.0 + 1);
     let epoch = BrokerEpoch(after_previous.max(draft.image().version().next().0 as i64));
     let broker = Broker {

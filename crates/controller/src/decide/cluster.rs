@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use highwater_metadata::settings::keys;
-use highwater_metadata::{Cluster, Configs, Record};
+use highwater_metadata::{Cluster, Configs, Era, PartitionState, Record};
 use highwater_protocol::FoundingId;
 
+use super::draft::Revision;
 use super::{Draft, Subject, partition};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
@@ -42,6 +43,27 @@ pub(super) fn set_configs(draft: &mut Draft, configs: Configs) {
 
 fn settle_all(draft: &mut Draft) {
     draft.revise_all(|state, rules| Some(partition::settle(state, rules)));
+}
+
+/// Skips the leader epochs and producer ids that forgotten metadata may have given out.
+pub(super) fn enter_era(draft: &mut Draft, era: Era) {
+    let (leader_epoch, producer_id) = (era.first_leader_epoch(), era.first_producer_id());
+    if draft.image().next_producer_id() < producer_id {
+        let text = format!(
+            "the metadata was restored from a copy, so leader epochs go on from {leader_epoch}"
+        );
+        draft.note(Subject::Cluster, text);
+        draft.push(Record::NextProducerId(producer_id));
+    }
+    draft.revise_all(|state, _| {
+        (state.leader_epoch < leader_epoch).then(|| Revision {
+            state: PartitionState {
+                leader_epoch,
+                ..state.clone()
+            },
+            election: None,
+        })
+    });
 }
 
 pub(crate) fn allocate_producer_ids(draft: &mut Draft) -> Range<i64> {

@@ -83,13 +83,12 @@ pub(crate) fn relieve(
     mut may_move: impl FnMut(PartitionId) -> bool,
 ) {
     let relieve = |state: &PartitionState, rules: &Rules| {
-        let is_fit = |id: &NodeId| well.contains(id) && !state.damaged.contains(id);
         let stays = |id| id != broker || state.isr.len() <= rules.min_isr;
         if state.leader.is_some_and(|leader| leader != broker) {
             let belongs = |id| state.isr.contains(&id) && stays(id);
             return Some(partition::with_isr(state, belongs, rules));
         }
-        let successor = state.isr.iter().chain(&state.elr).copied().find(is_fit)?;
+        let successor = successor_among(well, state)?;
         Some(partition::hand_over(state, successor, stays, rules))
     };
     let cause = Causes::of([(broker, "its disk hangs")]);
@@ -100,6 +99,33 @@ pub(crate) fn relieve(
         );
         draft.note(Subject::Cluster, text);
     }
+}
+
+/// Whether some partition has or gets a leader only if the broker is active.
+pub(crate) fn is_last_resort(image: &Image, broker: NodeId) -> bool {
+    let mut states = image.topics().flat_map(|topic| &topic.partitions);
+    states.any(|state| match state.leader {
+        Some(_) => state.isr == [broker],
+        None if state.needs_recovery() => state.replicas.contains(&broker),
+        None => state.elr.contains(&broker),
+    })
+}
+
+/// Leaves a broker whose disk is full only the partitions that none of the `well` can lead.
+pub(crate) fn replace_full_leader(draft: &mut Draft, broker: NodeId, well: &[NodeId]) {
+    let replace = |state: &PartitionState, rules: &Rules| {
+        let successor = successor_among(well, state)?;
+        let stays = |id| id != broker;
+        Some(partition::hand_over(state, successor, stays, rules))
+    };
+    let cause = Causes::of([(broker, "it cannot write to its disk")]);
+    let is_led = |state: &PartitionState| state.leader == Some(broker);
+    apply(draft, cause, is_led, replace, &mut |_| true);
+}
+
+fn successor_among(well: &[NodeId], state: &PartitionState) -> Option<NodeId> {
+    let mut eligible = state.isr.iter().chain(&state.elr).copied();
+    eligible.find(|id| well.contains(id) && !state.damaged.contains(id))
 }
 
 /// Records what `remedy` makes of the partitions that it `concerns`. Returns whether any changed.

@@ -76,14 +76,20 @@ impl Sessions {
         changes.retain(|(id, ..)| !spared.contains(id));
     }
 
-    /// Takes what can be spared from the brokers whose disks hang and that were not fenced.
-    pub(super) fn relieve_hung_brokers(&mut self, draft: &mut Draft, now: Instant) {
+    /// Takes what can be spared from the brokers whose disks hang or are full, and that stay
+    /// active all the same.
+    pub(super) fn relieve_brokers(&mut self, draft: &mut Draft, now: Instant) {
         let active_with = |wish| -> Vec<NodeId> {
             let ids = self.sessions.keys().copied();
             ids.filter(|&id| self.wishes(id, wish, now) && draft.image().is_active(id))
                 .collect()
         };
         let (hung, well) = (active_with(Wish::Withdraw), active_with(Wish::Serve));
+        for broker in active_with(Wish::Drain) {
+            if !well.is_empty() && !draft.has_elected() {
+                remedies::replace_full_leader(draft, broker, &well);
+            }
+        }
         for broker in hung {
             if !well.is_empty() && !draft.has_elected() {
                 remedies::relieve(draft, broker, &well, |id| self.backoff.try_move(id, now));

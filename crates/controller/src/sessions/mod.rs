@@ -16,7 +16,7 @@ use highwater_metadata::settings::keys;
 use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
 use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 
-use crate::decide::{Draft, brokers};
+use crate::decide::{Draft, brokers, remedies};
 use backoff::Backoff;
 pub(crate) use claims::{Claim, Claims};
 use recovery::Recovery;
@@ -48,6 +48,9 @@ struct Session {
     caught_up_at: Option<Instant>,
     /// The version that took its partitions away.
     drained_at: Option<Version>,
+    /// It went on asking to drain once it knew that it was drained. One whose disk hangs
+    /// asks to withdraw by then.
+    is_disk_full: bool,
     /// Its damaged replicas, and whether the metadata has yet to show that.
     damaged: Option<BTreeSet<PartitionId>>,
     has_damage_news: bool,
@@ -112,6 +115,7 @@ impl Sessions {
                 received: Version::default(),
                 caught_up_at: None,
                 drained_at: None,
+                is_disk_full: false,
                 damaged: None,
                 has_damage_news: false,
                 unreachable: BTreeMap::new(),
@@ -166,6 +170,9 @@ impl Sessions {
         if session.wish != Some(Wish::ShutDown) {
             session.wish = Some(heartbeat.wish);
         }
+        let knows_of_draining = session.drained_at.is_some_and(|at| session.received >= at);
+        session.is_disk_full =
+            heartbeat.wish == Wish::Drain && (session.is_disk_full || knows_of_draining);
         session.logs = heartbeat
             .logs
             .into_iter()
@@ -251,7 +258,7 @@ impl Sessions {
     /// Holds the elections that no request and no change of a broker's state calls for.
     pub fn review_leaders(&mut self, draft: &mut Draft, now: Instant) {
         self.backoff.forget_old_moves(now);
-        self.relieve_hung_brokers(draft, now);
+        self.relieve_brokers(draft, now);
         if !draft.has_elected() {
             self.replace_cut_off_leaders(draft, now);
         }
@@ -283,6 +290,13 @@ impl Sessions {
             session => match (session.wish?, broker.state) {
                 (Wish::Fence, _) => return None,
                 (Wish::Serve, _) => (BrokerState::Active, "it is ready to serve"),
+                // Deleting records is what heals it, and that takes a leader.
+                (Wish::Drain, _) if session.is_disk_full && remedies::is_last_resort(image, id) => {
+                    (
+                        BrokerState::Active,
+                        "it cannot write, but some partition has no other replica to lead it",
+                    )
+                }
                 // When every disk is in trouble, a broker that stays can still serve reads.
                 (Wish::Drain | Wish::Withdraw, BrokerState::Active)
                     if !self.has_healthier_peer(image, id) =>

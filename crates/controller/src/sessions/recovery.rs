@@ -35,6 +35,7 @@ impl Sessions {
                 .get(&id)
                 .filter(|log| log.leader_epoch == state.leader_epoch)?;
             // An epoch from the future is a flipped bit, which the batch checksum misses.
+            // Those that restored metadata forgot were passed when the broker registered.
             let real = log
                 .epochs
                 .partition_point(|stretch| stretch.epoch < state.leader_epoch);

@@ -1,6 +1,6 @@
 //! Tells from a partition's states alone who has been elected.
 
-use highwater_metadata::PartitionState;
+use highwater_metadata::{Era, PartitionState};
 use highwater_protocol::NodeId;
 
 pub(super) fn elected(before: &PartitionState, after: &PartitionState) -> Option<NodeId> {
@@ -15,7 +15,8 @@ pub(super) fn has_fleeting_leader(before: &PartitionState, after: &PartitionStat
     let has_departed = |id: &&NodeId| !after.replicas.contains(id);
     let explained = [before.leader, after.leader].iter().flatten().count()
         + before.replicas.iter().filter(has_departed).count();
-    after.leader_epoch.0 - before.leader_epoch.0 > explained.max(1) as i32
+    let era = Era::of(after.leader_epoch).first_leader_epoch();
+    after.leader_epoch.0 - before.leader_epoch.max(era).0 > explained.max(1) as i32
 }
 
 #[cfg(test)]

@@ -141,3 +141,83 @@ fn a_replica_that_cannot_be_created_costs_the_others_nothing() {
         cluster.wait_for_isr(late, [A, B]).await;
     });
 }
+
+/// Writes until the disks of all its replicas have refused a write.
+async fn fill_all(cluster: &Cluster, partition: PartitionId, shortage: fn(&SimDisk)) {
+    write_large(cluster, partition, LARGE_RECORDS).await;
+    sleep(seconds(6.0)).await;
+    for &broker in &cluster.state(partition).replicas {
+        shortage(cluster.machine(broker).disk());
+    }
+    keep_writing(cluster, partition, "x".repeat(300_000)).await;
+}
+
+async fn keep_writing(cluster: &Cluster, partition: PartitionId, value: String) {
+    for _ in 0..20 {
+        if let Some(leader) = cluster.state(partition).leader {
+            let batch = requests::batch(&[&value], None);
+            let mut client = cluster.client();
+            let _ = client.produce(leader, partition, batch, Acks::One).await;
+        }
+        sleep(seconds(0.5)).await;
+    }
+}
+
+async fn delete_until(cluster: &Cluster, partition: PartitionId, until: i64) {
+    let leader = cluster.wait_for_serving_leader(partition).await;
+    let mut client = cluster.client();
+    let deleted = client.delete_records(leader, partition, Offset(until));
+    assert_eq!(deleted.await, Ok(Offset(until)));
+}
+
+#[test]
+fn deleting_records_heals_a_partition_whose_disks_are_all_full() {
+    let [bytes, inodes] = SHORTAGES;
+    for (shortage, replicas, min_isr) in [(inodes, &[B][..], 1), (bytes, &[A, B], 2)] {
+        plan().run(async |cluster| {
+            let orders = cluster.create_partition(replicas, MinIsr(min_isr)).await;
+            let other = cluster.create_partition([B, C], MinIsr(1)).await;
+            fill_all(&cluster, orders, shortage).await;
+            assert_eq!(cluster.state(other).leader, Some(C));
+            let settled = cluster.image().version();
+            sleep(seconds(10.0)).await;
+            assert_eq!(cluster.image().version(), settled);
+
+            delete_until(&cluster, orders, LARGE_RECORDS).await;
+            sleep(seconds(10.0)).await;
+            cluster.wait_for_isr(orders, replicas).await;
+            write_large(&cluster, orders, 2).await;
+        });
+    }
+}
+
+#[test]
+fn a_full_broker_that_stays_for_one_partition_holds_up_no_other() {
+    plan().run(async |cluster| {
+        let orders = cluster.create_partition([B], MinIsr(1)).await;
+        let other = cluster.create_partition([A, B, C], MinIsr(1)).await;
+        fill_all(&cluster, orders, SHORTAGES[0]).await;
+        cluster.wait_for_leader_to_be(orders, B).await;
+        cluster.stop(A).await;
+        cluster.wait_for_leader_to_be(other, C).await;
+        fill(&cluster, other, 3).await;
+    });
+}
+
+#[test]
+fn producers_do_not_get_the_room_that_is_kept_for_deleting() {
+    plan().brokers(1).run(async |cluster| {
+        let small = cluster.create_partition([A], MinIsr(1)).await;
+        let orders = cluster.create_partition([A], MinIsr(1)).await;
+        fill(&cluster, small, 1).await;
+        fill_all(&cluster, orders, SHORTAGES[0]).await;
+        delete_until(&cluster, small, 1).await;
+
+        let before = cluster.values_on_disk(A, orders).len();
+        keep_writing(&cluster, orders, "x".repeat(100_000)).await;
+        assert_eq!(cluster.values_on_disk(A, orders).len(), before);
+        delete_until(&cluster, orders, LARGE_RECORDS).await;
+        sleep(seconds(5.0)).await;
+        write_large(&cluster, orders, 2).await;
+    });
+}

@@ -1,5 +1,6 @@
 //! A controller that is restored from an old copy destroys no records.
 
+use highwater_protocol::batch::Producer;
 use highwater_protocol::{NodeId, Offset, PartitionId};
 use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, Plan, requests};
 use tokio::time::sleep;
@@ -183,5 +184,103 @@ fn a_topic_that_was_deleted_ages_ago_frees_its_space_without_an_alarm() {
         come_back(&cluster, &[A]).await;
         assert_eq!(cluster.segments(A, "").len(), 0);
         assert!(!cluster.world().has_logged(ALARM, seconds(0.0)));
+    });
+}
+
+/// Passes the leadership between A and B, with a record in each epoch, and stops all.
+async fn write_in_later_epochs(cluster: &Cluster, orders: PartitionId) {
+    for broker in [A, B, A, B] {
+        cluster.stop(broker).await;
+        cluster.produce(orders, "later", Acks::All).await.unwrap();
+        come_back(cluster, &[broker]).await;
+        cluster.wait_for_isr(orders, [A, B]).await;
+    }
+    [A, B, C].into_iter().for_each(|id| cluster.kill(id));
+}
+
+#[test]
+fn leader_epochs_pass_those_in_the_logs_each_time_a_copy_is_restored() {
+    for seed in 0..SEEDS {
+        plan(seed).run(async |cluster| {
+            let orders = cluster.create_partition([A, B], MinIsr(1)).await;
+            let backup = cluster.back_up_controller();
+            for round in 1..=2 {
+                write_in_later_epochs(&cluster, orders).await;
+                let forgotten = cluster.state(orders).leader_epoch;
+                cluster.restore_controller(&backup);
+                come_back(&cluster, &[A, B, C]).await;
+                cluster.wait_for_isr(orders, [A, B]).await;
+
+                assert!(cluster.state(orders).leader_epoch > forgotten);
+                let written = cluster.produce(orders, "new", Acks::All).await;
+                assert_eq!(written, Ok(Offset(5 * round - 1)));
+            }
+        });
+    }
+}
+
+#[test]
+fn a_replica_that_returns_late_is_not_taken_for_a_copy_of_its_leader() {
+    plan(0).run(async |cluster| {
+        let orders = cluster.create_partition([A, B], MinIsr(1)).await;
+        let backup = cluster.back_up_controller();
+        // As many elections as it takes the restored controller to make A the leader.
+        for broker in [A, B] {
+            cluster.stop(broker).await;
+            come_back(&cluster, &[broker]).await;
+            cluster.wait_for_isr(orders, [A, B]).await;
+        }
+        cluster.stop(A).await;
+        cluster.produce(orders, "old", Acks::All).await.unwrap();
+        let forgotten = cluster.state(orders).leader_epoch;
+        [B, C].into_iter().for_each(|id| cluster.kill(id));
+
+        cluster.restore_controller(&backup);
+        come_back(&cluster, &[A, C]).await;
+        let unclean = "unclean.leader.election.enable";
+        cluster.set_topic_config(orders, unclean, "true").await;
+        cluster.wait_for_leader_to_be(orders, A).await;
+        cluster.produce(orders, "new", Acks::All).await.unwrap();
+        assert!(cluster.state(orders).leader_epoch > forgotten);
+
+        come_back(&cluster, &[B]).await;
+        cluster.wait_for_isr(orders, [A, B]).await;
+        assert_eq!(cluster.values_on_disk(B, orders), ["new"]);
+        assert_set_aside(&cluster, B, &format!("{}-0", cluster.topic_name(orders)));
+    });
+}
+
+#[test]
+fn a_new_producer_is_not_taken_for_a_forgotten_one() {
+    async fn write_as_new_producer(cluster: &Cluster, orders: PartitionId, value: &str) {
+        let init = async || {
+            let given = cluster.request(A, &requests::init_producer_id()).await;
+            given.ok().filter(|given| given.error_code == 0)
+        };
+        let producer = Producer {
+            id: cluster
+                .eventually("a producer id", init)
+                .await
+                .producer_id
+                .0,
+            epoch: 0,
+            sequence: 0,
+        };
+        let batch = requests::batch(&[value], Some(producer));
+        let written = cluster.produce_batch(orders, batch, Acks::All).await;
+        written.unwrap();
+    }
+
+    plan(0).brokers(1).run(async |cluster| {
+        let orders = cluster.create_partition([A], MinIsr(1)).await;
+        let backup = cluster.back_up_controller();
+        come_back(&cluster, &[A]).await;
+        write_as_new_producer(&cluster, orders, "first").await;
+        cluster.stop(A).await;
+
+        cluster.restore_controller(&backup);
+        come_back(&cluster, &[A]).await;
+        write_as_new_producer(&cluster, orders, "second").await;
+        assert_eq!(cluster.values_on_disk(A, orders), ["first", "second"]);
     });
 }
