@@ -4,12 +4,13 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use highwater_host::{Host, Lane, Listener, Task};
 use highwater_metadata::settings::{Settings, TopicSettings, keys};
 use highwater_metadata::{Configs, Registration};
 use highwater_protocol::{DirectoryId, IncarnationId};
 use highwater_rpc::{Budget, Intake, Limits};
-use highwater_storage::{LogDirectory, Storage};
+use highwater_storage::{LogDirectory, Storage, StorageError};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -29,6 +30,9 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
 const TAIL_BYTES_MAX: usize = 32 << 20;
 
 const SURVEYS_AT_ONCE_MAX: usize = 8;
+
+/// A stop syncs several files of every log, and syncs that overlap share the disk's flushes.
+const PARALLEL_FLUSHES_MAX: usize = 16;
 
 /// A running broker. Dropping it is a crash.
 pub struct Broker {
@@ -122,8 +126,7 @@ impl Broker {
 
         let locks = (node.flushing.lock().await, node.restructuring.lock().await);
         node.coordinator.resign();
-        let closing = node.clone();
-        let closed = node.host.blocking(move || close(&closing)).await;
+        let closed = close(&node).await;
         // A task that has yet to notice its end must find no way back in.
         std::mem::forget(locks);
         closed?;
@@ -306,27 +309,51 @@ fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
     Ok(crate::seen::load(node)?)
 }
 
-fn close(node: &Node) -> Result<(), Fault> {
-    node.all_partitions()
-        .iter()
-        .for_each(|partition| partition.stand_down());
-    let check_health = || {
-        if node.signals.has_failed() {
-            Err(node.signals.take_fault())
-        } else {
-            Ok(())
-        }
+async fn close(node: &Arc<Node>) -> Result<(), Fault> {
+    let closing = node.clone();
+    let standing_down = node.host.blocking(move || {
+        let partitions = closing.all_partitions();
+        partitions.iter().for_each(|each| each.stand_down());
+        check_health(&closing)
+    });
+    standing_down.await?;
+    for directory in &node.directories {
+        flush_everything(node, directory).await?;
+        let (closing, directory) = (node.clone(), directory.clone());
+        let marking = node.host.blocking(move || mark_clean(&closing, &directory));
+        marking.await?;
+    }
+    Ok(())
+}
+
+async fn flush_everything(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), StorageError> {
+    let partitions = upkeep::partitions_in(node, directory);
+    // They are dealt out in turn, since the written ones are often neighbours.
+    let start = |first| {
+        let share = partitions[first..].iter().step_by(PARALLEL_FLUSHES_MAX);
+        let (directory, share) = (directory.clone(), Vec::from_iter(share.cloned()));
+        let flush = move || upkeep::flush(&directory, &share, |log| !log.is_synced());
+        node.host.blocking(flush)
     };
-    check_health()?;
+    let threads = partitions.len().min(PARALLEL_FLUSHES_MAX);
+    let outcomes = join_all((0..threads).map(start)).await;
+    outcomes.into_iter().collect()
+}
+
+fn mark_clean(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), Fault> {
+    directory.write_manifest(upkeep::listing(node, directory))?;
+    crate::seen::save(node, directory, &mut 0);
+    // A sync that was already under way may have failed meanwhile.
+    check_health(node)?;
     let mut intact_since = node.membership.intact_since();
     intact_since.push(node.incarnation);
-    let close_directory = |directory| -> Result<(), Fault> {
-        upkeep::flush(node, directory, |log| !log.is_synced())?;
-        directory.write_manifest(upkeep::listing(node, directory))?;
-        crate::seen::save(node, directory, &mut 0);
-        // A sync that was already under way may have failed meanwhile.
-        check_health()?;
-        Ok(directory.mark_clean(intact_since.clone())?)
-    };
-    node.directories.iter().try_for_each(close_directory)
+    Ok(directory.mark_clean(intact_since)?)
+}
+
+fn check_health(node: &Node) -> Result<(), Fault> {
+    if node.signals.has_failed() {
+        Err(node.signals.take_fault())
+    } else {
+        Ok(())
+    }
 }

@@ -146,7 +146,8 @@ fn checkpoint_directory(
     directory.empty_trash()?;
     listed?;
     seen::save(node, directory, &mut written.seen_revision);
-    flush(node, directory, Log::has_unsynced_segment)
+    let partitions = partitions_in(node, directory);
+    flush(directory, &partitions, Log::has_unsynced_segment)
 }
 
 /// Deleting a segment can take a little room first: for its successor, and for `log.state`.
@@ -213,7 +214,7 @@ async fn takes_writes(node: &Arc<Node>) -> bool {
     probing.await
 }
 
-fn partitions_in(node: &Node, directory: &Arc<LogDirectory>) -> Vec<Arc<Partition>> {
+pub(crate) fn partitions_in(node: &Node, directory: &Arc<LogDirectory>) -> Vec<Arc<Partition>> {
     let mut partitions = node.all_partitions();
     partitions.retain(|partition| Arc::ptr_eq(&partition.directory, directory));
     partitions
@@ -227,13 +228,12 @@ pub(crate) fn listing(node: &Node, directory: &Arc<LogDirectory>) -> Vec<Listed>
         .collect()
 }
 
-/// Flushes the directory's logs that are due. Blocks, and needs the flushing lock.
+/// Flushes those of these logs of the directory that are due. Blocks, and needs the flushing lock.
 pub(crate) fn flush(
-    node: &Node,
-    directory: &Arc<LogDirectory>,
+    directory: &LogDirectory,
+    partitions: &[Arc<Partition>],
     is_due: fn(&Log) -> bool,
 ) -> Result<(), StorageError> {
-    let partitions = partitions_in(node, directory);
     let flushes: Result<Vec<_>, _> = partitions
         .iter()
         .filter_map(|partition| partition.plan_flush(is_due))
