@@ -177,6 +177,9 @@ impl State {
     /// Computes new targets if members or topics have changed, and tells whether they had.
     pub fn assign(&mut self, image: &Image, settings: &GroupSettings) -> bool {
         let is_unverified = mem::take(&mut self.is_unverified);
+        if is_unverified {
+            self.skip_forgotten_epochs();
+        }
         if !self.is_assigning() {
             let is_stale = self.have_topics_changed(image)
                 || (is_unverified && !self.are_targets_whole(image));
@@ -208,6 +211,16 @@ impl State {
         }
         self.assignment_epoch = self.epoch.number;
         true
+    }
+
+    /// A member may have reached an epoch whose own record is lost. If that number were used
+    /// again, the member would count as reconciled with targets that it has never seen.
+    fn skip_forgotten_epochs(&mut self) {
+        let reached = self.members.values().map(|member| member.current.epoch);
+        if let Some(newest) = reached.max().filter(|&epoch| epoch > self.assignment_epoch) {
+            self.epoch.number = self.epoch.number.max(newest);
+            self.begin_epoch();
+        }
     }
 
     /// Whether each subscribed partition is in exactly one target. The topics must be fresh.

@@ -276,3 +276,23 @@ fn whichever_batch_of_its_log_is_given_up_a_group_comes_to_own_each_partition_on
         assert_eq!(owned, Vec::from_iter(0..9), "without records {lost:?}");
     }
 }
+
+#[test]
+fn an_epoch_whose_batch_is_given_up_is_not_used_for_other_targets() {
+    let mut broker = Broker::new();
+    broker.set_topic("orders", 1, 6);
+    let [mut ann] = broker.settled([Consumer::new("ann")]);
+    let (mut bob, start) = (Consumer::new("bob"), broker.log.records.len());
+    bob.topics = vec!["other"];
+    bob.beat(&mut broker);
+    let lost = start..broker.log.records.len();
+    ann.beat(&mut broker);
+    broker.log.records.drain(lost);
+    broker.move_coordinator();
+
+    let mut members = [Consumer::new("cy"), ann];
+    for turn in 0..10 {
+        members[turn % 2].beat(&mut broker);
+    }
+    assert_eq!(members.map(|member| member.indexes().len()), [3, 3]);
+}
