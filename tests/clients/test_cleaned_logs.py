@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from clients.catalogue import Client, each_record_client
+from clients.catalogue import KAFKA_GO, Client, each_record_client
 from clients.stage import SETTINGS, Record, Stage, numbered
 from harness import segments
 from harness.cluster import Cluster, Settings
@@ -195,3 +195,33 @@ def test_reading_goes_on_past_the_empty_batches_of_two_leader_epochs(
 ) -> None:
     with stage.reader(client, "epochs", group=f"{client}-epochs") as reader:
         assert reader.read_through(across_epochs[-1].offset) == across_epochs
+
+
+@pytest.fixture(scope="module")
+def ending_in_tombstones(cluster: Cluster) -> None:
+    """Makes the topic "tombstones", whose last two records are deletions that have expired."""
+    configs: Settings = {
+        "cleanup.policy": "compact",
+        "min.cleanable.dirty.ratio": 0,
+        "segment.ms": 1000,
+        "delete.retention.ms": 0,
+    }
+    create_partition(cluster, "tombstones", REPLICAS, configs)
+    writer = Writer(cluster, "tombstones", {"linger.ms": 1000})
+    for key in "abc":
+        writer.send([key], key=key)
+    writer.assert_all_written()
+    for key in "xy":
+        writer.producer.produce("tombstones", None, key=key, partition=0)
+    writer.assert_all_written()
+
+    replica = cluster.replica(REPLICAS[0], "tombstones")
+    wait_for("compaction", lambda: segments.record_count(replica), lambda n: n < 5)
+
+
+def test_kafka_go_reads_to_the_end_of_a_log_whose_last_tombstones_have_expired(
+    stage: Stage, ending_in_tombstones: None
+) -> None:
+    with stage.reader(KAFKA_GO, "tombstones") as reader:
+        read = wait_for("a fourth record", reader.records, lambda read: len(read) >= 4)
+    assert read[:4] == [*numbered("abc"), Record(0, 4, "")]

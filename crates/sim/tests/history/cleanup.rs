@@ -83,9 +83,9 @@ fn a_replica_that_is_away_for_longer_than_tombstones_are_kept_brings_no_key_back
         let prices = compacted_partition(&cluster).await;
         write(&cluster, prices, &["tea=1", "jam=2"]).await;
         cluster.stop(C).await;
-        write(&cluster, prices, &["tea="]).await;
+        write(&cluster, prices, &["tea=", "jam=2"]).await;
         sleep(3 * A_WHILE).await;
-        assert_eq!(cluster.read_all(prices).await, ["jam=2", "tea="]);
+        assert_eq!(cluster.read_all(prices).await, ["tea=", "jam=2"]);
 
         cluster.start(C);
         for broker in [A, B, C] {
@@ -125,7 +125,7 @@ fn a_replica_that_was_removed_and_added_again_while_it_was_down_brings_no_key_ba
         write(&cluster, prices, &["tea=1", "jam=2"]).await;
         cluster.stop(C).await;
         cluster.reassign(prices, [A, B]).await;
-        write(&cluster, prices, &["tea="]).await;
+        write(&cluster, prices, &["tea=", "jam=2"]).await;
         for broker in [A, B] {
             cluster.wait_for_values(broker, prices, &["2"]).await;
         }

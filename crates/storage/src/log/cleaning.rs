@@ -51,10 +51,11 @@ impl Cleaning {
         }
     }
 
-    /// The offset before which tombstones have been kept long enough.
+    /// The offset before which tombstones have been kept long enough. The last committed
+    /// record stays, since kafka-go goes back to offset 1 if a log ends in an empty batch.
     fn horizon(&self, rules: &CleaningRules) -> Offset {
         let horizon = self.marks[..self.expired_marks(rules)].last();
-        horizon.map_or(Offset(0), |&(until, _)| until)
+        horizon.map_or(Offset(0), |&(until, _)| until.min(rules.committed + -1))
     }
 
     fn expired_marks(&self, rules: &CleaningRules) -> usize {

@@ -303,6 +303,28 @@ fn a_tombstone_stays_until_its_time_is_up_and_every_replica_has_acted_on_it() {
 }
 
 #[test]
+fn a_tombstone_stays_until_a_committed_record_follows_it() {
+    let mut fixture = Fixture::with_batches(0);
+    fixture.write(0, None, &[("a".into(), None), ("b".into(), None)]);
+    fixture.close_segment();
+    fixture.write(0, None, &[("c".into(), Some("1".into()))]);
+    let mut keys_at = |now_ms, committed| {
+        let rules = CleaningRules {
+            now_ms,
+            committed: Offset(committed),
+            ..RULES
+        };
+        assert!(fixture.compact(rules));
+        assert!(!fixture.log.has_expired_tombstones(&rules));
+        assert!(!fixture.compact(rules));
+        String::from_iter(fixture.records().into_iter().map(|(_, key, _)| key))
+    };
+    assert_eq!(keys_at(10_000, 2), "abc");
+    assert_eq!(keys_at(11_000, 2), "bc");
+    assert_eq!(keys_at(11_000, 3), "c");
+}
+
+#[test]
 fn a_crash_before_the_commit_keeps_the_old_segments_and_one_after_it_the_new() {
     for commits in [false, true] {
         let mut fixture = Fixture::with_keys(200);
