@@ -21,6 +21,7 @@ from limits.messages import MIB, Error
 from limits.peer import Peer, create_topic
 
 PARTITIONS = 2000
+RESUMED = "INFO the disk takes writes again"
 
 
 def test_two_thousand_partitions_work_within_the_descriptor_limit(capped: ProcessCluster) -> None:
@@ -129,6 +130,7 @@ def test_a_shorter_retention_frees_a_disk_that_its_only_segment_has_filled(
         shorten = ["topics", "alter", "orders", "--config", "retention.ms=1"]
         run([highwater_binary(), *shorten, "--bootstrap-server", cluster.bootstrap])
         wait_for("space", lambda: shutil.disk_usage(small_disk).free, lambda free: free > 10 * MIB)
+        wait_for("a new reserve", cluster.processes[1].log, lambda log: RESUMED in log)
         assert write(500_000) == (Error.NONE, written)
 
 
