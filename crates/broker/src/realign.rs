@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use highwater_protocol::{Call, EpochEnd, LeaderEpoch, PartitionId};
 use highwater_rpc::{Connection, RpcError};
-use highwater_storage::Origin;
+use highwater_storage::LogStartState;
 use serde::{Deserialize, Serialize};
 
 use crate::node::Node;
@@ -21,11 +21,11 @@ pub(crate) struct ReadOrigin {
 
 impl Call for ReadOrigin {
     const KEY: i16 = 10_002;
-    type Reply = Option<Origin>;
+    type Reply = Option<LogStartState>;
 }
 
 impl ReadOrigin {
-    pub fn answer(self, node: &Node) -> Option<Origin> {
+    pub fn answer(self, node: &Node) -> Option<LogStartState> {
         node.partition(self.partition)?.origin(self.epoch)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use highwater_metadata::settings::keys;
 use highwater_protocol::batch::batches;
 use highwater_protocol::{Call, NodeId, Offset, PartitionId};
-use highwater_storage::{Mended, Mending, Read, Scrub, Scrubbed, StorageError};
+use highwater_storage::{Read, RebuildStep, Scrub, Scrubbed, SegmentRebuild, StorageError};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use tracing::{error, info};
@@ -206,7 +206,7 @@ async fn repair_segment(
             };
         };
         if let Some(Ok(first)) = batches(&records).next()
-            && (first.header.is_thinned() || !scrub.can_patch())
+            && (first.header.is_compacted() || !scrub.can_patch())
         {
             misfit = Some(offset);
         }
@@ -221,7 +221,7 @@ async fn repair_segment(
 pub(crate) async fn mend(
     node: &Node,
     partition: &Arc<Partition>,
-    mut mending: Mending,
+    mut mending: SegmentRebuild,
 ) -> Result<Repair, StorageError> {
     let mut sources = Sources::new(node, partition.id);
     let mut offered = Vec::new();
@@ -232,13 +232,13 @@ pub(crate) async fn mend(
             .work_on(mending, move |mending| mending.step(&records))
             .await;
         match stepped {
-            Ok(Some(Mended::Working)) => {}
-            Ok(Some(Mended::Wants(offset))) => match sources.ask(offset).await {
+            Ok(Some(RebuildStep::Working)) => {}
+            Ok(Some(RebuildStep::Wants(offset))) => match sources.ask(offset).await {
                 Some(records) => offered = records,
                 None if mending.do_without(offset) => {}
                 None => break Ok(Repair::Lacks(offset)),
             },
-            Ok(Some(Mended::Segment(replacement))) => {
+            Ok(Some(RebuildStep::Segment(replacement))) => {
                 if !cleaner::replace(node, partition, replacement).await? {
                     return Ok(Repair::Postponed);
                 }

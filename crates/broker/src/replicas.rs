@@ -11,7 +11,7 @@ use highwater_metadata::control::LogReport;
 use highwater_metadata::settings::{Throttles, TopicSettings};
 use highwater_metadata::{Image, PartitionState, Topic};
 use highwater_protocol::{BrokerEpoch, NodeId, Offset, PartitionId};
-use highwater_storage::{Found, Log, LogDirectory, ReplicaName};
+use highwater_storage::{Log, LogDirectory, OpenedReplica, ReplicaName};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
 
@@ -295,7 +295,7 @@ impl Replicas {
             }
         };
         self.missing.remove(&id);
-        let found = Found {
+        let found = OpenedReplica {
             id,
             topic: topic.name.to_string(),
             log,

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use highwater_host::Host;
 use highwater_metadata::condition::{Condition, Conditions, DescribeCondition};
 use highwater_metadata::control::SurveyQuorum;
-use highwater_metadata::survey::{ActiveController, Inspect, ReplicaReport, Survey};
+use highwater_metadata::survey::{ActiveController, ClusterStatus, Inspect, ReplicaReport};
 use highwater_metadata::{Broker, Image, Snapshot};
 use highwater_protocol::{Endpoint, Hello, Identity, NodeId, TopicId};
 use highwater_rpc::Connection;
@@ -53,7 +53,7 @@ impl Surveyor {
     }
 
     /// `known` is the latest metadata at hand. Ends within seconds, whoever is silent.
-    pub async fn survey(&self, known: &Image, topic: Option<&str>) -> Survey {
+    pub async fn survey(&self, known: &Image, topic: Option<&str>) -> ClusterStatus {
         let asked = self
             .voters
             .iter()
@@ -73,7 +73,7 @@ impl Surveyor {
             topic.map(|name| BTreeSet::from_iter(image.topic_named(name).map(|topic| topic.id)));
         let unfenced = image.brokers().filter(|broker| !broker.is_fenced());
         let brokers = unfenced.map(|broker| broker.registration.id).collect();
-        Survey {
+        ClusterStatus {
             replicas: self.inspect(image, brokers, topics).await,
             metadata: image.snapshot(),
             controllers: self.voters.keys().copied().zip(answered).collect(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use highwater_metadata::settings::keys;
 use highwater_protocol::Offset;
-use highwater_storage::{Listed, Log, LogDirectory, StorageError};
+use highwater_storage::{Log, LogDirectory, ManifestEntry, StorageError};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::node::Node;
@@ -69,7 +69,7 @@ pub(crate) async fn expire_logs(node: Arc<Node>) {
 /// What a directory's files are known to hold.
 #[derive(Clone, Default)]
 struct Written {
-    listing: Option<Vec<Listed>>,
+    listing: Option<Vec<ManifestEntry>>,
     seen_revision: u64,
 }
 
@@ -119,7 +119,7 @@ pub(crate) async fn checkpoint(node: Arc<Node>) {
 fn checkpoint_directory(
     node: &Node,
     directory: &Arc<LogDirectory>,
-    listing: Vec<Listed>,
+    listing: Vec<ManifestEntry>,
     written: &mut Written,
 ) -> Result<(), StorageError> {
     let listed = if written.listing.as_ref() == Some(&listing) {
@@ -221,7 +221,7 @@ pub(crate) fn partitions_in(node: &Node, directory: &Arc<LogDirectory>) -> Vec<A
 }
 
 /// Complete only under the restructuring lock.
-pub(crate) fn listing(node: &Node, directory: &Arc<LogDirectory>) -> Vec<Listed> {
+pub(crate) fn listing(node: &Node, directory: &Arc<LogDirectory>) -> Vec<ManifestEntry> {
     partitions_in(node, directory)
         .iter()
         .filter_map(|partition| partition.listing())

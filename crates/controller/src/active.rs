@@ -8,7 +8,7 @@ use highwater_host::{Host, now};
 use highwater_metadata::control::ControlError;
 use highwater_metadata::history::Event;
 use highwater_metadata::settings::{Settings, keys};
-use highwater_metadata::{Configs, Image, Record, Version, overruled_minimum};
+use highwater_metadata::{Configs, Image, ImageVersion, Record, overruled_minimum};
 use highwater_protocol::{Endpoint, Identity, IncarnationId, NodeId, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -27,7 +27,8 @@ const TICK: Duration = Duration::from_millis(100);
 const JOBS_MAX: usize = 256;
 
 /// Decides a request, and returns what answers it once the outcome is committed.
-type Job = Box<dyn FnOnce(&mut Draft, &mut Sessions) -> Box<dyn FnOnce(Version) + Send> + Send>;
+type Job =
+    Box<dyn FnOnce(&mut Draft, &mut Sessions) -> Box<dyn FnOnce(ImageVersion) + Send> + Send>;
 
 /// What the deciding task shares with the connections.
 pub(crate) struct Core {
@@ -105,7 +106,7 @@ impl Core {
     pub async fn decide<T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Draft, &mut Sessions) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<(T, Version), ControlError> {
+    ) -> Result<(T, ImageVersion), ControlError> {
         self.with_sessions(|_| ())?;
         let (reply, decided) = oneshot::channel();
         let job: Job = Box::new(move |draft, sessions| {

@@ -6,7 +6,7 @@ use highwater_host::now;
 use highwater_metadata::control::*;
 use highwater_metadata::settings::keys;
 use highwater_metadata::survey::ActiveController;
-use highwater_metadata::{Snapshot, Version};
+use highwater_metadata::{ImageVersion, Snapshot};
 use highwater_protocol::{Refusal, TopicId};
 
 use crate::active::Core;
@@ -139,7 +139,7 @@ pub(crate) async fn unregister_brokers(
 pub(crate) async fn confirm_version(
     core: Arc<Core>,
     _: ConfirmVersion,
-) -> Result<Version, ControlError> {
+) -> Result<ImageVersion, ControlError> {
     Ok(core.decide(|_, _| Ok(())).await?.1)
 }
 

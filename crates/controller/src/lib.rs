@@ -12,6 +12,7 @@
 mod active;
 mod admin;
 mod decide;
+mod deprecated;
 mod monitor;
 mod probe;
 mod quorum;
@@ -29,11 +30,14 @@ use highwater_rpc::{Budget, Intake, Limits};
 use tracing::info;
 
 use active::Core;
-pub use decide::Foresight;
+pub use decide::WhatIf;
 pub use monitor::Monitor;
 #[cfg(fuzzing)]
 pub use quorum::fuzzing;
 use quorum::{Quorum, QuorumConfig, QuorumError};
+
+#[allow(deprecated)]
+pub use deprecated::Foresight;
 
 /// The controller's own directory, inside `metadata.log.dir`.
 const DIRECTORY: &str = "__cluster_metadata";

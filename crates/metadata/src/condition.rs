@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use highwater_protocol::{Call, Endpoint, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::survey::{Survey, TakeSurvey};
+use crate::survey::{ClusterStatus, TakeSurvey};
 
 /// Asks a broker about itself. It answers even while its disks hang.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,5 +47,5 @@ impl From<TakeSurvey> for SurveyConditions {
 
 impl Call for SurveyConditions {
     const KEY: i16 = 10_031;
-    type Reply = (Survey, Conditions);
+    type Reply = (ClusterStatus, Conditions);
 }

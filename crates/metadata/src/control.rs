@@ -10,7 +10,10 @@ use highwater_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::survey::ActiveController;
-use crate::{Change, Cluster, Configs, Registration, Snapshot, Version};
+use crate::{Change, Cluster, Configs, ImageVersion, Registration, Snapshot};
+
+#[allow(deprecated)]
+pub use crate::deprecated::Wish;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum ControlError {
@@ -53,7 +56,7 @@ calls! {
     10_110 CreatePartitions => Decided<()>,
     10_111 Reassign => Decided<()>,
     10_112 UnregisterBrokers => Decided<()>,
-    10_113 ConfirmVersion => Version,
+    10_113 ConfirmVersion => ImageVersion,
     10_114 SurveyQuorum => (ActiveController, Option<Snapshot>),
     10_160 ClaimChange => (),
 }
@@ -76,7 +79,7 @@ pub struct Registered {
 
 /// The state that a broker asks to be in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Wish {
+pub enum DesiredState {
     /// It is still starting.
     Fence,
     Serve,
@@ -91,7 +94,7 @@ pub enum Wish {
 pub struct Heartbeat {
     pub broker: NodeId,
     pub epoch: BrokerEpoch,
-    pub wish: Wish,
+    pub wish: DesiredState,
     /// One for each of its replicas whose partition has no leader.
     pub logs: Vec<LogReport>,
     /// Its replicas that have damaged files.
@@ -121,7 +124,7 @@ pub struct HeartbeatReply {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FetchMetadata {
     pub broker: NodeId,
-    pub applied: Version,
+    pub applied: ImageVersion,
     pub wait_ms: u64,
 }
 
@@ -156,7 +159,7 @@ pub struct AllocateProducerIds;
 /// The result for each item of a request, and the metadata version that shows them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decided<T> {
-    pub version: Version,
+    pub version: ImageVersion,
     pub results: Vec<Result<T, Refusal>>,
 }
 
@@ -280,7 +283,7 @@ pub struct ConfirmVersion;
 /// Asks how the quorum stands, and for the metadata if there is later than `known`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SurveyQuorum {
-    pub known: Version,
+    pub known: ImageVersion,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::history::History;
-use crate::{Broker, Change, Configs, PartitionState, Record, Snapshot, Topic, Version};
+use crate::{Broker, Change, Configs, ImageVersion, PartitionState, Record, Snapshot, Topic};
 
 const MIN_ISR: &str = "min.insync.replicas";
 
@@ -22,14 +22,17 @@ pub struct Cluster {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
     #[error("the change was decided at metadata version {base}, and the image is at {version}")]
-    Stale { base: Version, version: Version },
+    Stale {
+        base: ImageVersion,
+        version: ImageVersion,
+    },
     #[error("a record names {0}, which does not exist")]
     Unknown(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
-    version: Version,
+    version: ImageVersion,
     cluster: Option<Arc<Cluster>>,
     configs: Arc<Configs>,
     brokers: OrdMap<NodeId, Arc<Broker>>,
@@ -144,7 +147,7 @@ impl Image {
         }
     }
 
-    pub fn version(&self) -> Version {
+    pub fn version(&self) -> ImageVersion {
         self.version
     }
 
@@ -287,7 +290,7 @@ mod tests {
     #[test]
     fn a_change_applies_only_to_the_image_it_was_decided_on() {
         let change = Change {
-            base: Version(0),
+            base: ImageVersion(0),
             records: vec![Record::Topic(orders())],
         };
         let image = Image::default().apply(&change).unwrap();

@@ -6,6 +6,7 @@
 mod broker;
 pub mod condition;
 pub mod control;
+mod deprecated;
 mod era;
 pub mod history;
 mod image;
@@ -19,5 +20,8 @@ pub use broker::{Broker, BrokerState, Registration};
 pub use era::Era;
 pub use image::{Cluster, Image, ReplayError, overruled_minimum};
 pub use partition::{Election, PartitionState};
-pub use record::{Change, Record, Snapshot, Version};
+pub use record::{Change, ImageVersion, Record, Snapshot};
 pub use topic::{Configs, OFFSETS_TOPIC, Topic, check_topic_name};
+
+#[allow(deprecated)]
+pub use deprecated::Version;

@@ -13,15 +13,15 @@ use crate::{Broker, BrokerState, Cluster, Configs, Election, PartitionState, Top
 
 /// How many changes an image has had.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Version(pub u64);
+pub struct ImageVersion(pub u64);
 
-impl Version {
+impl ImageVersion {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for ImageVersion {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
     }
@@ -61,13 +61,13 @@ pub enum Record {
 /// Records that take effect together, and only on the image that they were decided on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
-    pub base: Version,
+    pub base: ImageVersion,
     pub records: Vec<Record>,
 }
 
 /// A whole image, as the records that build it from nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
-    pub version: Version,
+    pub version: ImageVersion,
     pub records: Vec<Record>,
 }

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::QuorumStatus;
 use crate::history::Event;
-use crate::{Configs, Snapshot, Version};
+use crate::{Configs, ImageVersion, Snapshot};
+
+#[allow(deprecated)]
+pub use crate::deprecated::Survey;
 
 /// Asks one broker about another's replicas.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,7 +19,7 @@ pub struct Inspect {
     /// Without them, every topic.
     pub topics: Option<BTreeSet<TopicId>>,
     /// The metadata that the broker gets a moment to apply first.
-    pub version: Version,
+    pub version: ImageVersion,
 }
 
 impl Call for Inspect {
@@ -44,11 +47,11 @@ pub struct TakeSurvey {
 
 impl Call for TakeSurvey {
     const KEY: i16 = 10_005;
-    type Reply = Survey;
+    type Reply = ClusterStatus;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct ClusterStatus {
     /// Current if a controller is active, and otherwise the last that the asker received.
     pub metadata: Snapshot,
     /// Whether each controller answered.

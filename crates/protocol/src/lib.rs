@@ -5,6 +5,7 @@
 pub mod apis;
 pub mod batch;
 mod call;
+mod deprecated;
 pub mod fetch;
 mod frame;
 mod guard;

@@ -26,7 +26,7 @@ const COPIES_AFTER_EVICTION_MIN: usize = 2;
 
 /// The facts around a decision.
 #[derive(Clone, Copy)]
-pub struct Standing<'a> {
+pub struct LeaderContext<'a> {
     pub now: Instant,
     pub log_end: Offset,
     /// How much of the leader's own log counts: what is synced under `flush.messages=1`,
@@ -78,7 +78,7 @@ impl Leadership {
         state: &PartitionState,
         min_isr: usize,
         high_watermark: Offset,
-        standing: Standing,
+        standing: LeaderContext,
     ) -> Self {
         let mut leadership = Self {
             leader,
@@ -96,7 +96,7 @@ impl Leadership {
     }
 
     /// Takes in later metadata of the same leader epoch.
-    pub fn update(&mut self, state: &PartitionState, min_isr: usize, standing: Standing) {
+    pub fn update(&mut self, state: &PartitionState, min_isr: usize, standing: LeaderContext) {
         if state.partition_epoch > self.partition_epoch {
             self.partition_epoch = state.partition_epoch;
             self.proposal = None;
@@ -165,7 +165,7 @@ impl Leadership {
     }
 
     /// Call after an append that began at `previous_end`.
-    pub fn record_append(&mut self, previous_end: Offset, standing: Standing) {
+    pub fn record_append(&mut self, previous_end: Offset, standing: LeaderContext) {
         // An idle follower does not repeat its fetch, and was caught up until just now.
         for follower in &mut self.followers {
             if follower.end() == Some(previous_end) {
@@ -176,12 +176,12 @@ impl Leadership {
     }
 
     /// Call after more of the leader's own log has become durable.
-    pub fn record_sync(&mut self, standing: Standing) {
+    pub fn record_sync(&mut self, standing: LeaderContext) {
         self.advance(standing);
     }
 
     /// Returns whether the fetch led to a proposal.
-    pub fn record_fetch(&mut self, fetch: FollowerFetch, standing: Standing) -> bool {
+    pub fn record_fetch(&mut self, fetch: FollowerFetch, standing: LeaderContext) -> bool {
         let Some(follower) = self.follower_mut(fetch.follower) else {
             return false;
         };
@@ -229,7 +229,7 @@ impl Leadership {
     /// Call now and then, and when brokers change state. It may lead to a
     /// proposal: to drop the followers that stall or lag, and to add those that could not join
     /// when they last fetched.
-    pub fn review(&mut self, standing: Standing) -> Option<Cause> {
+    pub fn check_isr(&mut self, standing: LeaderContext) -> Option<Cause> {
         self.advance(standing);
         if self.proposal.is_some() {
             return None;
@@ -262,7 +262,7 @@ impl Leadership {
 
     /// Proposes to drop the members that stand still, if all the others are ahead of
     /// them and enough of those remain. Otherwise dropping them would free no write.
-    fn evict_stalled(&mut self, standing: Standing) -> bool {
+    fn evict_stalled(&mut self, standing: LeaderContext) -> bool {
         let Some(stall_max) = standing.stall_max else {
             return false;
         };
@@ -308,7 +308,7 @@ impl Leadership {
     }
 
     /// Whether the follower is outside the ISR and holds every committed record.
-    fn may_join(&self, follower: &Follower, standing: Standing) -> bool {
+    fn may_join(&self, follower: &Follower, standing: LeaderContext) -> bool {
         !self.isr.contains(&follower.id)
             && !follower.is_full
             && follower.end() >= Some(self.high_watermark)
@@ -317,7 +317,11 @@ impl Leadership {
     }
 
     /// Proposes the ISR of the followers that belong in it, if that is a change.
-    fn propose(&mut self, standing: Standing, belongs: impl Fn(&Self, &Follower) -> bool) -> bool {
+    fn propose(
+        &mut self,
+        standing: LeaderContext,
+        belongs: impl Fn(&Self, &Follower) -> bool,
+    ) -> bool {
         let is_settled =
             |follower: &Follower| belongs(self, follower) == self.isr.contains(&follower.id);
         if self.followers.iter().all(is_settled) {
@@ -350,7 +354,7 @@ impl Leadership {
         true
     }
 
-    fn advance(&mut self, standing: Standing) {
+    fn advance(&mut self, standing: LeaderContext) {
         if self.is_below_min_isr() {
             return;
         }
@@ -364,7 +368,7 @@ impl Leadership {
         self.high_watermark = self.high_watermark.max(lowest.unwrap_or_default());
     }
 
-    fn awaits(&self, follower: &Follower, standing: Standing) -> bool {
+    fn awaits(&self, follower: &Follower, standing: LeaderContext) -> bool {
         let is_proposed =
             |proposal: &IsrProposal| proposal.isr.iter().any(|&(id, _)| id == follower.id);
         self.isr.contains(&follower.id)
@@ -375,7 +379,7 @@ impl Leadership {
 
     /// Whether the process that made the last fetch is the broker's current, active one,
     /// and nothing keeps it out. An evicted follower waits only while it can be spared.
-    fn is_eligible(&self, follower: &Follower, standing: Standing) -> bool {
+    fn is_eligible(&self, follower: &Follower, standing: LeaderContext) -> bool {
         let is_current =
             |fetch: LastFetch| (standing.active_epoch)(follower.id) == Some(fetch.broker_epoch);
         let must_wait =

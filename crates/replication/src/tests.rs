@@ -25,9 +25,9 @@ struct Facts {
 }
 
 impl Facts {
-    fn with<T>(&self, decide: impl FnOnce(Standing) -> T) -> T {
+    fn with<T>(&self, decide: impl FnOnce(LeaderContext) -> T) -> T {
         let active_epoch = &|id: NodeId| self.active.get(&id.0).copied().map(BrokerEpoch);
-        decide(Standing {
+        decide(LeaderContext {
             now: self.now,
             log_end: Offset(self.log_end),
             durable_end: Offset(self.log_end - self.unsynced),
@@ -90,7 +90,8 @@ impl Story {
 
     fn wait(&mut self, seconds: u64) {
         self.facts.now += Duration::from_secs(seconds);
-        self.facts.with(|standing| self.leadership.review(standing));
+        self.facts
+            .with(|standing| self.leadership.check_isr(standing));
     }
 
     fn commit_isr(&mut self, isr: &[i32]) {

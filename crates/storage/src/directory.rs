@@ -49,7 +49,7 @@ impl Sealed for Identity {
 
 /// A replica as the manifest lists it. The list is what shows that one has gone missing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listed {
+pub struct ManifestEntry {
     pub id: PartitionId,
     pub high_watermark: Offset,
     pub log_start: Start,
@@ -59,7 +59,7 @@ pub struct Listed {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Manifest(Vec<Listed>);
+pub(crate) struct Manifest(Vec<ManifestEntry>);
 
 impl Sealed for Manifest {
     const MAGIC: [u8; 4] = *b"HWMF";
@@ -83,7 +83,7 @@ pub struct ReplicaName<'a> {
 }
 
 /// A replica that was on disk at the start.
-pub struct Found {
+pub struct OpenedReplica {
     pub id: PartitionId,
     pub topic: String,
     pub log: Log,
@@ -93,7 +93,7 @@ pub struct Found {
 }
 
 pub struct Opened {
-    pub replicas: Vec<Found>,
+    pub replicas: Vec<OpenedReplica>,
     /// The incarnations whose writes are all here. None after a crash or any damage.
     pub intact_since: Vec<IncarnationId>,
 }
@@ -235,7 +235,7 @@ impl LogDirectory {
             is_intact &= entry.is_none_or(|entry| entry.log_end == log.end());
             log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
             let high_watermark = checkpoint.clamp(log.start(), log.end());
-            replicas.push(Found {
+            replicas.push(OpenedReplica {
                 id,
                 topic: topic.to_owned(),
                 log,
@@ -327,7 +327,7 @@ impl LogDirectory {
         Flush::run_all(&self.storage, &self.path, flushes)
     }
 
-    pub fn write_manifest(&self, replicas: Vec<Listed>) -> Result<(), StorageError> {
+    pub fn write_manifest(&self, replicas: Vec<ManifestEntry>) -> Result<(), StorageError> {
         let ids: Vec<_> = replicas.iter().map(|replica| replica.id).collect();
         // After a failure, the disk may have either manifest.
         self.census.lock().listed.extend(&ids);

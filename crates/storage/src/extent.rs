@@ -26,7 +26,7 @@ pub(crate) struct Extent {
     /// Stands in for the records' timestamps, if they have none.
     pub assumed_timestamp: Option<i64>,
     /// Whether compaction has thinned any batch, so that other replicas' bytes may differ.
-    pub is_thinned: bool,
+    pub is_compacted: bool,
     /// Which rewrite made it, or 0.
     pub revision: u64,
 }
@@ -51,7 +51,7 @@ impl SavedSegment {
             indexed_timestamp: NO_TIMESTAMP,
             first_timestamp: NO_TIMESTAMP,
             assumed_timestamp: None,
-            is_thinned: false,
+            is_compacted: false,
             revision: 0,
         };
         Self {
@@ -105,7 +105,7 @@ impl Extent {
             self.first_timestamp = header.max_timestamp;
         }
         self.assumed_timestamp = None;
-        self.is_thinned |= header.is_thinned();
+        self.is_compacted |= header.is_compacted();
         self.size += header.size as u64;
         self.end = header.end_offset();
         if header.max_timestamp > self.max_timestamp {

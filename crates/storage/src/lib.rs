@@ -10,6 +10,7 @@
 
 mod aside;
 mod bypass;
+mod deprecated;
 mod directory;
 mod epochs;
 mod error;
@@ -27,15 +28,18 @@ use std::sync::Arc;
 
 use highwater_host::Disk;
 
-pub use directory::{Found, Listed, LogDirectory, Opened, ReplicaName, SetAside};
+pub use directory::{LogDirectory, ManifestEntry, Opened, OpenedReplica, ReplicaName, SetAside};
 pub use error::StorageError;
 pub use inspection::{inspect_log_directories, refuse_kafkas_directory};
 pub use log::{
-    Batches, CleaningRules, ColdRead, Compacted, Compaction, CopyError, DamagedSegment, DataSync,
-    Expired, Flush, Hole, Log, LogSettings, Mended, Mending, Origin, Read, Replacement, Retention,
-    Scrub, Scrubbed, Span, Start, TimeSearch, Timestamped,
+    Batches, ColdRead, Compacted, Compaction, CompactionRules, CopyError, DamagedSegment, DataSync,
+    Expired, Flush, Hole, Log, LogSettings, LogStartState, Read, RebuildStep, Replacement,
+    Retention, Scrub, Scrubbed, SegmentRebuild, Span, Start, TimeSearch, Timestamped,
 };
 pub use producers::{SequenceError, Written};
+
+#[allow(deprecated)]
+pub use deprecated::{CleaningRules, Found, Listed, Mended, Mending, Origin};
 
 /// What all the logs of one broker share.
 #[derive(Clone)]

@@ -283,7 +283,7 @@ impl Segment {
         extent.indexed_position = extent.size;
         if extent.size > 0 {
             extent.first_timestamp = self.extent.first_timestamp;
-            extent.is_thinned = self.extent.is_thinned;
+            extent.is_compacted = self.extent.is_compacted;
         }
         if let Some(entry) = last_time {
             extent.max_timestamp = (&entry[..]).get_i64();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use highwater_metadata::condition::{Conditions, SurveyConditions};
-use highwater_metadata::survey::{HistoryPage, ReadHistory, Survey, TakeSurvey};
+use highwater_metadata::survey::{ClusterStatus, HistoryPage, ReadHistory, TakeSurvey};
 use highwater_protocol::{Call, Request, WireError, apis};
 use highwater_rpc::Reply;
 use tokio::time::timeout;
@@ -65,14 +65,14 @@ pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireErr
     }
 }
 
-async fn take_survey(node: Arc<Node>, call: TakeSurvey) -> Survey {
+async fn take_survey(node: Arc<Node>, call: TakeSurvey) -> ClusterStatus {
     let _turn = node.surveys.acquire().await;
     let known = node.received.borrow().clone();
     let surveyor = Surveyor::on(&node, node.host.clone());
     surveyor.survey(&known, call.topic.as_deref()).await
 }
 
-async fn survey_conditions(node: Arc<Node>, call: SurveyConditions) -> (Survey, Conditions) {
+async fn survey_conditions(node: Arc<Node>, call: SurveyConditions) -> (ClusterStatus, Conditions) {
     let _turn = node.surveys.acquire().await;
     let known = node.received.borrow().clone();
     let surveyor = Surveyor::on(&node, node.host.clone());

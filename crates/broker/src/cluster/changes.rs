@@ -6,7 +6,7 @@
 //! By then the channel has made sure that the earlier call can no longer act.
 
 use highwater_metadata::control::{ConfirmVersion, FetchMetadata, MetadataUpdate};
-use highwater_metadata::{Image, Version};
+use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{ErrorCode, NodeId, Refusal};
 use tokio::time::{Instant, timeout_at};
 
@@ -22,13 +22,13 @@ pub(crate) async fn make_change<C: Effects>(
     node: &Node,
     mut call: C,
     deadline: Instant,
-) -> (Vec<Result<C::Done, Refusal>>, Version) {
+) -> (Vec<Result<C::Done, Refusal>>, ImageVersion) {
     let count = call.items().len();
     let mut progress = Progress {
         call,
         positions: (0..count).collect(),
         results: (0..count).map(|_| None).collect(),
-        version: Version::default(),
+        version: ImageVersion::default(),
     };
     let outcome = timeout_at(deadline, progress.complete(node)).await;
     let failure = outcome.ok().and_then(Result::err).unwrap_or_else(timed_out);
@@ -43,7 +43,7 @@ struct Progress<C: Effects> {
     /// The place in `results` of each of those.
     positions: Vec<usize>,
     results: Vec<Option<Result<C::Done, Refusal>>>,
-    version: Version,
+    version: ImageVersion,
 }
 
 impl<C: Effects> Progress<C> {

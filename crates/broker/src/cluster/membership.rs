@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_metadata::control::{Heartbeat, LogReport, Register, Registered, Wish};
+use highwater_metadata::control::{DesiredState, Heartbeat, LogReport, Register, Registered};
 use highwater_metadata::settings::keys;
 use highwater_metadata::{Era, Registration};
 use highwater_protocol::{BrokerEpoch, ErrorCode, IncarnationId};
@@ -246,7 +246,7 @@ impl Member<'_> {
                 biased;
                 () = node.signals.heartbeat.notified() => {}
                 () = self.channel.closed() => {}
-                () = sleep(if heartbeat.wish == Wish::ShutDown { LEAVING_INTERVAL } else { interval }) => {}
+                () = sleep(if heartbeat.wish == DesiredState::ShutDown { LEAVING_INTERVAL } else { interval }) => {}
             }
         }
     }
@@ -255,16 +255,16 @@ impl Member<'_> {
         let state = self.node.membership.state.lock();
         let is_caught_up = state.applied_epoch == Some(epoch);
         let wish = if state.is_leaving {
-            Wish::ShutDown
+            DesiredState::ShutDown
         } else if !is_caught_up {
-            Wish::Fence
+            DesiredState::Fence
         } else if self.node.health.is_disk_hung() {
             let is_active = self.node.received.borrow().is_active(self.node.id);
             self.node.health.hung_disk_wish(is_active)
         } else if self.node.signals.cannot_write() {
-            Wish::Drain
+            DesiredState::Drain
         } else {
-            Wish::Serve
+            DesiredState::Serve
         };
         let logs = if is_caught_up {
             state.logs.clone()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use highwater_metadata::control::{FetchMetadata, MetadataUpdate, SurveyQuorum};
 use highwater_metadata::settings::keys;
-use highwater_metadata::{Change, Image, Record, ReplayError, Version};
+use highwater_metadata::{Change, Image, ImageVersion, Record, ReplayError};
 use highwater_protocol::{ErrorCode, Refusal};
 use tokio::time::sleep;
 use tracing::{error, warn};
@@ -53,7 +53,7 @@ impl Reader<'_> {
     /// the last connection, and its changes would then not be about this broker's image.
     async fn read_connection(&mut self) -> Result<Fault, CallError> {
         let me = self.node.id;
-        if self.image().version() > Version(0) && !self.has_same_latest_changes().await? {
+        if self.image().version() > ImageVersion(0) && !self.has_same_latest_changes().await? {
             let theirs = confirmed_image(&mut self.channel).await?;
             if !Bookmark::of(&self.image(), me).is_continued_by(&theirs, me) {
                 return Ok(Fault::MetadataWentBack);
@@ -88,7 +88,7 @@ impl Reader<'_> {
 
     async fn fetch(
         &mut self,
-        applied: Version,
+        applied: ImageVersion,
         wait: Duration,
     ) -> Result<MetadataUpdate, CallError> {
         let call = FetchMetadata {
@@ -129,7 +129,9 @@ impl Reader<'_> {
 
 /// The whole metadata, from a controller that a majority has just confirmed.
 pub(super) async fn confirmed_image(channel: &mut Channel<'_>) -> Result<Image, CallError> {
-    let call = SurveyQuorum { known: Version(0) };
+    let call = SurveyQuorum {
+        known: ImageVersion(0),
+    };
     let (_, snapshot) = channel.attempt(&call, DECISION_TIMEOUT).await?;
     Image::restore(&snapshot.ok_or(CallError::NoActiveController)?).map_err(unusable)
 }

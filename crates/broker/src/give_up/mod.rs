@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use highwater_protocol::batch::crc32c;
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, NodeId, Offset, PartitionId, Refusal};
-use highwater_storage::{Hole, Mending, StorageError};
+use highwater_storage::{Hole, SegmentRebuild, StorageError};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -194,7 +194,7 @@ impl Findings {
         Ok(())
     }
 
-    async fn plan_mending(&self, base: Offset) -> Result<Mending, StorageError> {
+    async fn plan_mending(&self, base: Offset) -> Result<SegmentRebuild, StorageError> {
         loop {
             match self.partition.plan_mending(base)? {
                 Some(mending) => return Ok(mending),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use highwater_host::now;
-use highwater_metadata::control::Wish;
+use highwater_metadata::control::DesiredState;
 use highwater_protocol::NodeId;
 use parking_lot::Mutex;
 
@@ -47,11 +47,11 @@ impl Health {
 
     /// What to ask of the controller while a disk hangs. It leaves a broker that withdraws the
     /// partitions that cannot do without it, and takes them all from one that drains.
-    pub fn hung_disk_wish(&self, is_active: bool) -> Wish {
+    pub fn hung_disk_wish(&self, is_active: bool) -> DesiredState {
         if is_active && *self.disk.lock() == DiskState::Dead {
-            Wish::Drain
+            DesiredState::Drain
         } else {
-            Wish::Withdraw
+            DesiredState::Withdraw
         }
     }
 

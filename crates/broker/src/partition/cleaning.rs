@@ -2,7 +2,7 @@
 
 use highwater_metadata::PartitionState;
 use highwater_protocol::Offset;
-use highwater_storage::{CleaningRules, Compaction, Expired, Log, Replacement, StorageError};
+use highwater_storage::{Compaction, CompactionRules, Expired, Log, Replacement, StorageError};
 
 use super::{Partition, Replica};
 
@@ -11,7 +11,7 @@ impl Partition {
     fn if_compacted<T>(
         &self,
         now_ms: i64,
-        work: impl FnOnce(&mut Log, CleaningRules) -> Option<T>,
+        work: impl FnOnce(&mut Log, CompactionRules) -> Option<T>,
     ) -> Option<T> {
         let Replica {
             log,
@@ -20,7 +20,7 @@ impl Partition {
             ..
         } = &mut *self.replica.lock();
         let settings = self.settings();
-        let rules = CleaningRules {
+        let rules = CompactionRules {
             now_ms,
             committed: *high_watermark,
             cleaned_elsewhere: Offset(0),
@@ -68,7 +68,7 @@ impl Partition {
             if let Err(error) = log.roll_for_cleaning(&rules) {
                 self.common.signals.write_failed(error);
             }
-            log.plan_compaction(CleaningRules {
+            log.plan_compaction(CompactionRules {
                 cleaned_elsewhere,
                 ..rules
             })

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use highwater_host::Host;
 use highwater_protocol::{ErrorCode, Offset};
-use highwater_storage::{DamagedSegment, Mending, Read, Scrub, Span, StorageError};
+use highwater_storage::{DamagedSegment, Read, Scrub, SegmentRebuild, Span, StorageError};
 use tracing::error;
 
 use super::Partition;
@@ -49,12 +49,12 @@ impl Partition {
     }
 
     /// `None` until the segment is closed and synced.
-    pub fn plan_mending(&self, base: Offset) -> Result<Option<Mending>, StorageError> {
+    pub fn plan_mending(&self, base: Offset) -> Result<Option<SegmentRebuild>, StorageError> {
         let mut replica = self.replica.lock();
         let planned = replica
             .log
             .as_mut()
-            .map_or(Ok(None), |log| log.plan_mending(base));
+            .map_or(Ok(None), |log| log.plan_rebuild(base));
         if let Ok(None) = planned {
             self.common.signals.checkpoint.notify_one();
         }

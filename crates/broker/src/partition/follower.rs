@@ -8,7 +8,7 @@ use std::time::Duration;
 use highwater_metadata::Image;
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 use highwater_replication::truncation_point;
-use highwater_storage::{CopyError, Log, Origin, StorageError};
+use highwater_storage::{CopyError, Log, LogStartState, StorageError};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -123,13 +123,20 @@ impl Partition {
     }
 
     /// Where the log begins, if this is the leader of `epoch`.
-    pub fn origin(&self, epoch: LeaderEpoch) -> Option<Origin> {
-        Some(self.replica.lock().as_leader(Some(epoch)).ok()?.0.origin())
+    pub fn origin(&self, epoch: LeaderEpoch) -> Option<LogStartState> {
+        Some(
+            self.replica
+                .lock()
+                .as_leader(Some(epoch))
+                .ok()?
+                .0
+                .start_state(),
+        )
     }
 
     /// Empties a log that ends before the leader's begins. Blocks, and needs the
     /// restructuring lock.
-    pub fn restart(&self, asked: Position, origin: Origin) -> Result<(), StorageError> {
+    pub fn restart(&self, asked: Position, origin: LogStartState) -> Result<(), StorageError> {
         let (end, base) = (asked.log_end, origin.base());
         let Some(mut log) = self.take_log(asked) else {
             return Ok(());

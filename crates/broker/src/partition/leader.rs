@@ -7,7 +7,7 @@ use std::time::Duration;
 use highwater_metadata::Image;
 use highwater_metadata::control::IsrProposal;
 use highwater_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
-use highwater_replication::{Cause, Leadership, Standing};
+use highwater_replication::{Cause, LeaderContext, Leadership};
 use highwater_storage::Log;
 use tokio::sync::oneshot;
 use tracing::info;
@@ -122,9 +122,9 @@ impl Partition {
         &self,
         image: &Image,
         log: &Log,
-        decide: impl FnOnce(Standing) -> T,
+        decide: impl FnOnce(LeaderContext) -> T,
     ) -> T {
-        decide(Standing {
+        decide(LeaderContext {
             now: highwater_host::now(),
             log_end: log.end(),
             durable_end: self.durable_end(log),
@@ -172,7 +172,7 @@ impl Partition {
             let stall_max = standing
                 .stall_max
                 .map(|limit| limit.saturating_add(allowance));
-            leader.rules.review(Standing {
+            leader.rules.check_isr(LeaderContext {
                 stall_max,
                 ..standing
             })

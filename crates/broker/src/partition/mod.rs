@@ -23,7 +23,9 @@ use highwater_metadata::survey::ReplicaReport;
 use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
 use highwater_replication::Leadership;
-use highwater_storage::{Flush, Found, Listed, Log, LogDirectory, LogSettings, StorageError};
+use highwater_storage::{
+    Flush, Log, LogDirectory, LogSettings, ManifestEntry, OpenedReplica, StorageError,
+};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
@@ -97,7 +99,7 @@ impl Partition {
     pub fn new(
         common: Arc<Common>,
         directory: Arc<LogDirectory>,
-        found: Found,
+        found: OpenedReplica,
         settings: TopicSettings,
     ) -> Arc<Self> {
         common
@@ -197,10 +199,10 @@ impl Partition {
     }
 
     /// The entry for the directory's manifest.
-    pub fn listing(&self) -> Option<Listed> {
+    pub fn listing(&self) -> Option<ManifestEntry> {
         let replica = self.replica.lock();
         let log = replica.log.as_ref()?;
-        let listed = Listed {
+        let listed = ManifestEntry {
             id: self.id,
             high_watermark: replica.high_watermark,
             log_start: log.listed_start(),

@@ -5,7 +5,7 @@
 //! metadata that follows it, and differs on any other branch, if only in its time.
 
 use highwater_metadata::history::{Event, Totals};
-use highwater_metadata::{Image, Version};
+use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::batch::crc32c;
 use highwater_protocol::{BrokerEpoch, NodeId};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub(crate) const ROLLBACK_SETTING: &str = "highwater.rollback.seen.ms";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Bookmark {
-    pub version: Version,
+    pub version: ImageVersion,
     totals: Totals,
     /// The time and the checksum of the latest event.
     event: Option<(i64, u32)>,

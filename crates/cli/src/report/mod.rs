@@ -12,10 +12,10 @@ mod verdict;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use highwater_controller::Foresight;
+use highwater_controller::WhatIf;
 use highwater_metadata::Image;
 use highwater_metadata::condition::Conditions;
-use highwater_metadata::survey::{ReplicaReport, Survey};
+use highwater_metadata::survey::{ClusterStatus, ReplicaReport};
 use highwater_protocol::{NodeId, PartitionId};
 use serde::Serialize;
 
@@ -35,13 +35,13 @@ pub struct Report {
     #[serde(skip)]
     pub image: Image,
     #[serde(skip)]
-    foresight: Foresight,
+    foresight: WhatIf,
 }
 
 /// What a partition is judged against.
 struct Scene<'a> {
     image: &'a Image,
-    foresight: &'a Foresight,
+    foresight: &'a WhatIf,
     quorum: &'a Quorum,
     /// The brokers that are not fenced, and did not answer.
     silent: Vec<NodeId>,
@@ -55,7 +55,7 @@ struct Scene<'a> {
 impl Report {
     /// Covers `topic`, or else every topic. Suggested commands end with `server_option`.
     pub fn new(
-        survey: &Survey,
+        survey: &ClusterStatus,
         conditions: &Conditions,
         topic: Option<&str>,
         server_option: &str,
@@ -73,7 +73,7 @@ impl Report {
             None => image.topics().collect(),
         };
         let settings = survey.active.as_ref().map(|active| active.settings.clone());
-        let foresight = Foresight::new(&image, settings.unwrap_or_default());
+        let foresight = WhatIf::new(&image, settings.unwrap_or_default());
         let mut quorum = Quorum::new(survey);
         let brokers = Broker::all(survey, conditions, &image);
         let has_metadata = quorum.active.is_some() || !brokers.is_empty();

@@ -1,7 +1,7 @@
 //! How the controllers and the brokers stand.
 
 use highwater_metadata::condition::Conditions;
-use highwater_metadata::survey::Survey;
+use highwater_metadata::survey::ClusterStatus;
 use highwater_metadata::{BrokerState, Image};
 use highwater_protocol::NodeId;
 use serde::Serialize;
@@ -47,7 +47,7 @@ pub struct Quorum {
 }
 
 impl Quorum {
-    pub(super) fn new(survey: &Survey) -> Self {
+    pub(super) fn new(survey: &ClusterStatus) -> Self {
         let status = survey.active.as_ref().map(|active| &active.quorum);
         let controllers = survey.controllers.iter().map(|(&id, &answers)| {
             let state = match status {
@@ -139,7 +139,7 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub(super) fn all(survey: &Survey, conditions: &Conditions, image: &Image) -> Vec<Self> {
+    pub(super) fn all(survey: &ClusterStatus, conditions: &Conditions, image: &Image) -> Vec<Self> {
         let brokers = image.brokers().map(|broker| {
             let id = broker.registration.id;
             let state = match broker.state {

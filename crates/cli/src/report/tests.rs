@@ -33,7 +33,7 @@ fn broker(id: NodeId) -> Record {
 }
 
 /// Brokers 1, 2 and 3, all running, with one partition and a minimum of 1.
-fn survey(voters: &[i32], isr: &[i32]) -> Survey {
+fn survey(voters: &[i32], isr: &[i32]) -> ClusterStatus {
     let replicas = ids(&[1, 2, 3]);
     let state = PartitionState {
         replicas: replicas.clone(),
@@ -68,7 +68,7 @@ fn survey(voters: &[i32], isr: &[i32]) -> Survey {
         .map(broker)
         .chain([topic])
         .collect();
-    Survey {
+    ClusterStatus {
         metadata: highwater_metadata::Snapshot {
             records,
             ..Default::default()
@@ -82,15 +82,15 @@ fn survey(voters: &[i32], isr: &[i32]) -> Survey {
     }
 }
 
-fn report(survey: &Survey) -> Report {
+fn report(survey: &ClusterStatus) -> Report {
     Report::new(survey, &Conditions::new(), None, "").unwrap()
 }
 
-fn failures(survey: &Survey) -> usize {
+fn failures(survey: &ClusterStatus) -> usize {
     report(survey).partitions[0].failures_to_block_writes
 }
 
-fn reasons(survey: &Survey, nodes: &[i32]) -> Vec<String> {
+fn reasons(survey: &ClusterStatus, nodes: &[i32]) -> Vec<String> {
     report(survey).reasons_not_to_stop(&ids(nodes)).unwrap()
 }
 

@@ -8,9 +8,9 @@ use highwater_protocol::NodeId;
 use super::{Draft, partition, recovery};
 
 /// The cluster as it is, or as it would be without some brokers.
-pub struct Foresight(Draft);
+pub struct WhatIf(Draft);
 
-impl Foresight {
+impl WhatIf {
     /// `settings` are those in the active controller's file.
     pub fn new(image: &Image, settings: Configs) -> Self {
         Self(Draft::new(image, Arc::new(settings)))

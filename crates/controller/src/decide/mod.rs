@@ -21,4 +21,4 @@ pub(crate) mod topics;
 
 pub(crate) use chronicle::Subject;
 pub(crate) use draft::Draft;
-pub use foresight::Foresight;
+pub use foresight::WhatIf;

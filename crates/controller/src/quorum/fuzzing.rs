@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use highwater_host::Disk;
-use highwater_metadata::{Change, Image, Version};
+use highwater_metadata::{Change, Image, ImageVersion};
 use highwater_protocol::batch::crc32c;
 use highwater_protocol::sealed::{Sealed, seal, unseal};
 use highwater_protocol::{Call, DirectoryId, FoundingId, Header, NodeId, Request};
@@ -43,7 +43,7 @@ pub fn samples(disk: &Arc<dyn Disk>, directory: &Path) -> Vec<Vec<u8>> {
         learners: Vec::new(),
     };
     let change = Change {
-        base: Version(0),
+        base: ImageVersion(0),
         records: vec![highwater_metadata::Record::NextProducerId(1000)],
     };
     let records = [

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use highwater_metadata::control::MetadataUpdate;
-use highwater_metadata::{Change, Image, Version};
+use highwater_metadata::{Change, Image, ImageVersion};
 use imbl::Vector;
 
 use super::types::{MESSAGE_WEIGHT_MAX, weight};
@@ -28,7 +28,7 @@ impl Published {
     }
 
     /// The next changes for a reader at `applied`, or a snapshot if they are gone.
-    pub fn update_since(&self, applied: Version) -> MetadataUpdate {
+    pub fn update_since(&self, applied: ImageVersion) -> MetadataUpdate {
         let missing = self.image.version().0.saturating_sub(applied.0);
         let Some(first) = (self.history.len() as u64).checked_sub(missing) else {
             return MetadataUpdate::Snapshot(self.image.snapshot());
@@ -68,7 +68,7 @@ mod tests {
 
     fn after(changes: u64, records_each: usize, changes_max: u64) -> Published {
         let mut published = Published::default();
-        for base in (0..changes).map(Version) {
+        for base in (0..changes).map(ImageVersion) {
             let records = vec![Record::NextProducerId(7); records_each];
             assert!(published.advance(Arc::new(Change { base, records }), changes_max));
         }
@@ -76,7 +76,7 @@ mod tests {
     }
 
     fn bases(published: &Published, applied: u64) -> Option<Vec<u64>> {
-        match published.update_since(Version(applied)) {
+        match published.update_since(ImageVersion(applied)) {
             MetadataUpdate::Changes(changes) => Some(changes.iter().map(|c| c.base.0).collect()),
             MetadataUpdate::Snapshot(_) => None,
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use highwater_metadata::control::Wish;
+use highwater_metadata::control::DesiredState;
 use highwater_metadata::settings::keys;
 use highwater_metadata::{BrokerState, Configs, Image};
 use highwater_protocol::NodeId;
@@ -61,7 +61,7 @@ impl Sessions {
         changes: &mut Vec<(NodeId, BrokerState, &str)>,
         now: Instant,
     ) {
-        let withdraws = |&id: &NodeId| self.wishes(id, Wish::Withdraw, now);
+        let withdraws = |&id: &NodeId| self.wishes(id, DesiredState::Withdraw, now);
         let deactivated = changes.iter().filter(|(id, ..)| image.is_active(*id));
         let (withdrawing, mut leaving): (Vec<_>, Vec<_>) =
             deactivated.map(|&(id, ..)| id).partition(withdraws);
@@ -84,8 +84,11 @@ impl Sessions {
             ids.filter(|&id| self.wishes(id, wish, now) && draft.image().is_active(id))
                 .collect()
         };
-        let (hung, well) = (active_with(Wish::Withdraw), active_with(Wish::Serve));
-        for broker in active_with(Wish::Drain) {
+        let (hung, well) = (
+            active_with(DesiredState::Withdraw),
+            active_with(DesiredState::Serve),
+        );
+        for broker in active_with(DesiredState::Drain) {
             if !well.is_empty() && !draft.has_elected() {
                 remedies::replace_full_leader(draft, broker, &well);
             }
@@ -97,7 +100,7 @@ impl Sessions {
         }
     }
 
-    fn wishes(&self, id: NodeId, wish: Wish, now: Instant) -> bool {
+    fn wishes(&self, id: NodeId, wish: DesiredState, now: Instant) -> bool {
         let session = self.sessions.get(&id);
         session.is_some_and(|session| session.is_live(now) && session.wish == Some(wish))
     }
@@ -117,7 +120,7 @@ impl Sessions {
         let is_fit = |leader: NodeId, isr: &[NodeId]| {
             let reaches =
                 |id| steady(id).is_some_and(|session| !session.unreachable.contains_key(&leader));
-            steady(&leader).is_some_and(|session| session.wish == Some(Wish::Serve))
+            steady(&leader).is_some_and(|session| session.wish == Some(DesiredState::Serve))
                 && isr.iter().all(reaches)
         };
         let has_more = elections::balance_leaders(draft, is_fit);

@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_metadata::control::{Heartbeat, HeartbeatReply, LogReport, Wish};
+use highwater_metadata::control::{DesiredState, Heartbeat, HeartbeatReply, LogReport};
 use highwater_metadata::settings::keys;
-use highwater_metadata::{Broker, BrokerState, Configs, Image, Version};
+use highwater_metadata::{Broker, BrokerState, Configs, Image, ImageVersion};
 use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 
 use crate::decide::{Draft, brokers, remedies};
@@ -40,14 +40,14 @@ struct Session {
     /// A probe found the process gone, and nothing has been heard since.
     is_gone: bool,
     /// Unknown until its first heartbeat to this controller.
-    wish: Option<Wish>,
+    wish: Option<DesiredState>,
     logs: BTreeMap<PartitionId, LogReport>,
     /// The metadata version that it has received.
-    received: Version,
+    received: ImageVersion,
     /// When it last asked for metadata and already had the latest.
     caught_up_at: Option<Instant>,
     /// The version that took its partitions away.
-    drained_at: Option<Version>,
+    drained_at: Option<ImageVersion>,
     /// It went on asking to drain once it knew that it was drained. One whose disk hangs
     /// asks to withdraw by then.
     is_disk_full: bool,
@@ -112,7 +112,7 @@ impl Sessions {
                 is_gone: false,
                 wish: None,
                 logs: BTreeMap::new(),
-                received: Version::default(),
+                received: ImageVersion::default(),
                 caught_up_at: None,
                 drained_at: None,
                 is_disk_full: false,
@@ -167,12 +167,12 @@ impl Sessions {
         }
         let session = self.renew(broker, now);
         // A process never takes back its wish to stop, but an older heartbeat can be late.
-        if session.wish != Some(Wish::ShutDown) {
+        if session.wish != Some(DesiredState::ShutDown) {
             session.wish = Some(heartbeat.wish);
         }
         let knows_of_draining = session.drained_at.is_some_and(|at| session.received >= at);
         session.is_disk_full =
-            heartbeat.wish == Wish::Drain && (session.is_disk_full || knows_of_draining);
+            heartbeat.wish == DesiredState::Drain && (session.is_disk_full || knows_of_draining);
         session.logs = heartbeat
             .logs
             .into_iter()
@@ -188,13 +188,13 @@ impl Sessions {
             .map(|id| (id, since(id)))
             .collect();
 
-        let is_content = heartbeat.wish == Wish::Serve
+        let is_content = heartbeat.wish == DesiredState::Serve
             && broker.is_active()
             && session.logs.is_empty()
             && !session.has_damage_news;
         let reply = HeartbeatReply {
             session_timeout_ms: session.timeout.as_millis() as u64,
-            may_shut_down: heartbeat.wish == Wish::ShutDown && broker.is_fenced(),
+            may_shut_down: heartbeat.wish == DesiredState::ShutDown && broker.is_fenced(),
         };
         Some((reply, !is_content))
     }
@@ -274,7 +274,7 @@ impl Sessions {
             .sessions
             .iter()
             .filter(|(other, _)| **other != id && image.is_active(**other));
-        others.any(|(_, session)| session.wish == Some(Wish::Serve))
+        others.any(|(_, session)| session.wish == Some(DesiredState::Serve))
     }
 
     fn change_for(
@@ -288,34 +288,40 @@ impl Sessions {
             session if session.is_gone => (BrokerState::Fenced, "its process is gone"),
             session if !session.is_live(now) => (BrokerState::Fenced, "its heartbeats stopped"),
             session => match (session.wish?, broker.state) {
-                (Wish::Fence, _) => return None,
-                (Wish::Serve, _) => (BrokerState::Active, "it is ready to serve"),
+                (DesiredState::Fence, _) => return None,
+                (DesiredState::Serve, _) => (BrokerState::Active, "it is ready to serve"),
                 // Deleting records is what heals it, and that takes a leader.
-                (Wish::Drain, _) if session.is_disk_full && remedies::is_last_resort(image, id) => {
+                (DesiredState::Drain, _)
+                    if session.is_disk_full && remedies::is_last_resort(image, id) =>
+                {
                     (
                         BrokerState::Active,
                         "it cannot write, but some partition has no other replica to lead it",
                     )
                 }
                 // When every disk is in trouble, a broker that stays can still serve reads.
-                (Wish::Drain | Wish::Withdraw, BrokerState::Active)
+                (DesiredState::Drain | DesiredState::Withdraw, BrokerState::Active)
                     if !self.has_healthier_peer(image, id) =>
                 {
                     return None;
                 }
-                (Wish::Withdraw, _) => (BrokerState::Fenced, "its disk hangs"),
-                (Wish::Drain, _) => (BrokerState::Draining, "it cannot write to its disk"),
-                (Wish::ShutDown, BrokerState::Active) => (BrokerState::Draining, "it is stopping"),
-                (Wish::ShutDown, _) if self.all_have_received(image, session.drained_at?, now) => {
+                (DesiredState::Withdraw, _) => (BrokerState::Fenced, "its disk hangs"),
+                (DesiredState::Drain, _) => (BrokerState::Draining, "it cannot write to its disk"),
+                (DesiredState::ShutDown, BrokerState::Active) => {
+                    (BrokerState::Draining, "it is stopping")
+                }
+                (DesiredState::ShutDown, _)
+                    if self.all_have_received(image, session.drained_at?, now) =>
+                {
                     (BrokerState::Fenced, "it has handed over and may stop")
                 }
-                (Wish::ShutDown, _) => return None,
+                (DesiredState::ShutDown, _) => return None,
             },
         };
         (state != broker.state).then_some((id, state, cause))
     }
 
-    fn all_have_received(&self, image: &Image, version: Version, now: Instant) -> bool {
+    fn all_have_received(&self, image: &Image, version: ImageVersion, now: Instant) -> bool {
         let mut active = self
             .sessions
             .iter()

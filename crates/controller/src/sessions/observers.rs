@@ -2,14 +2,20 @@
 
 use std::time::Instant;
 
-use highwater_metadata::Version;
+use highwater_metadata::ImageVersion;
 use highwater_metadata::control::Observer;
 use highwater_protocol::NodeId;
 
 use super::Sessions;
 
 impl Sessions {
-    pub fn record_received(&mut self, id: NodeId, version: Version, latest: Version, now: Instant) {
+    pub fn record_received(
+        &mut self,
+        id: NodeId,
+        version: ImageVersion,
+        latest: ImageVersion,
+        now: Instant,
+    ) {
         if let Some(session) = self.sessions.get_mut(&id) {
             session.received = version;
             if version >= latest {
@@ -18,7 +24,7 @@ impl Sessions {
         }
     }
 
-    pub fn observers(&self, latest: Version, now: Instant) -> Vec<Observer> {
+    pub fn observers(&self, latest: ImageVersion, now: Instant) -> Vec<Observer> {
         let age_ms = |time| now.saturating_duration_since(time).as_millis() as u64;
         let sessions = self.sessions.iter();
         let live = sessions.filter(|(_, session)| session.is_live(now));

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use highwater_metadata::{Image, Version};
+use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{StrBytes, TopicId, text};
 use imbl::OrdMap;
 
@@ -22,7 +22,7 @@ pub(super) struct Topics {
     /// Stands for all the topics that the expressions were tried on.
     tried_on: u64,
     hash: u64,
-    as_of: Option<Version>,
+    as_of: Option<ImageVersion>,
 }
 
 impl Topics {

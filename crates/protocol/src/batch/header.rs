@@ -152,7 +152,7 @@ impl BatchHeader {
     }
 
     /// Whether compaction has removed any of its records.
-    pub fn is_thinned(&self) -> bool {
+    pub fn is_compacted(&self) -> bool {
         self.record_count <= self.last_offset_delta
     }
 

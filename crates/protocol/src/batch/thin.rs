@@ -27,7 +27,7 @@ pub fn empty_batch(
 impl Batch<'_> {
     /// A copy from `producer` with only the records that `keeps`, in the same codec.
     /// `None` if there are no such records.
-    pub fn thin(
+    pub fn compact(
         &self,
         producer: Option<Producer>,
         mut keeps: impl FnMut(&Record) -> bool,
@@ -84,16 +84,16 @@ mod tests {
             codec.deflate(&plain[HEADER_BYTES..], &mut bytes).unwrap();
             header.write(&mut bytes);
             let batch = Batch::first(&bytes).unwrap();
-            assert_eq!(batch.thin(None, |_| true), Ok(Some(bytes.clone())));
-            assert_eq!(batch.thin(None, |_| false), Ok(None));
+            assert_eq!(batch.compact(None, |_| true), Ok(Some(bytes.clone())));
+            assert_eq!(batch.compact(None, |_| false), Ok(None));
 
-            let thinned = batch.thin(None, |record| record.key == Some(b"b"));
+            let thinned = batch.compact(None, |record| record.key == Some(b"b"));
             let thinned = thinned.unwrap().unwrap();
             let thinned = Batch::first(&thinned).unwrap();
             assert_eq!(thinned.verify(), Ok(()));
             assert_eq!(thinned.header.compression(), Ok(codec));
             assert_eq!(thinned.header.end_offset(), Offset(3));
-            assert!(thinned.header.is_thinned() && !batch.header.is_thinned());
+            assert!(thinned.header.is_compacted() && !batch.header.is_compacted());
             let records = thinned.records(100).unwrap();
             let [Ok(record)] = records.iter().collect::<Vec<_>>()[..] else {
                 panic!("not one record")

@@ -276,7 +276,7 @@ impl Ledger {
         }
         self.history.watermark = self.history.watermark.max(watermark);
         for batch in batches {
-            if batch.header.is_thinned() {
+            if batch.header.is_compacted() {
                 self.history.committed.check_remains(&self.name, batch)?;
             } else {
                 self.claim(batch.header.base_offset, batch.clone())?;
@@ -398,7 +398,7 @@ impl Ledger {
         let mut removed_until = replica.base;
         for batch in &replica.batches[replica.attributed..] {
             self.cleanup.observe(batch);
-            if batch.header.is_thinned() {
+            if batch.header.is_compacted() {
                 removed_until = batch.header.end_offset();
                 continue;
             }
@@ -445,7 +445,7 @@ impl Ledger {
         let mut has_new_gaps = false;
         let unmatched = replica.batches[replica.matched..].iter();
         for batch in unmatched.take_while(|batch| batch.header.base_offset < watermark) {
-            if batch.header.is_thinned() {
+            if batch.header.is_compacted() {
                 let (epoch, offsets) = (batch.header.leader_epoch, batch.offsets());
                 let originals = self
                     .written

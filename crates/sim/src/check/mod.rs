@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use highwater_metadata::settings::{TopicSettings, keys};
-use highwater_metadata::{Configs, Election, Image, Topic, Version};
+use highwater_metadata::{Configs, Election, Image, ImageVersion, Topic};
 use highwater_protocol::{IncarnationId, LeaderEpoch, NodeId, Offset, PartitionId};
 
 pub use batch::{Entry, StoredBatch};
@@ -66,7 +66,7 @@ pub(crate) struct Checker {
     /// The settings that all nodes have.
     settings: Configs,
     image: Arc<Image>,
-    images: BTreeMap<Version, Arc<Image>>,
+    images: BTreeMap<ImageVersion, Arc<Image>>,
     brokers: BTreeMap<NodeId, Broker>,
     processes: BTreeMap<IncarnationId, u64>,
     ledgers: BTreeMap<PartitionId, Ledger>,

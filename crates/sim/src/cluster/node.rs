@@ -6,7 +6,7 @@ use highwater_broker::Broker;
 use highwater_controller::Controller;
 use highwater_host::Host;
 use highwater_metadata::settings::Settings;
-use highwater_metadata::{Configs, Image, Version};
+use highwater_metadata::{Configs, Image, ImageVersion};
 use highwater_protocol::{Hello, NodeId};
 use highwater_rpc::Connection;
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub(super) struct State {
     pub exit: Option<String>,
     controller: Weak<Controller>,
     /// The last metadata that was seen of `controller`.
-    seen: Version,
+    seen: ImageVersion,
 }
 
 impl Node {

@@ -13,7 +13,7 @@ use highwater_protocol::{
 };
 use highwater_sim::world::SimDisk;
 use highwater_storage::{
-    Listed, Log, LogDirectory, LogSettings, Read, ReplicaName, Span, Storage, StorageError,
+    Log, LogDirectory, LogSettings, ManifestEntry, Read, ReplicaName, Span, Storage, StorageError,
 };
 
 const ROOT: &str = "/data";
@@ -53,7 +53,7 @@ static WRITTEN: LazyLock<Files> = LazyLock::new(|| {
         let epoch = LeaderEpoch(number as i32 / 4);
         log.append(batch(number), epoch, Offset(0), 0).unwrap();
     }
-    let listed = Listed {
+    let listed = ManifestEntry {
         log_start: log.listed_start(),
         log_end: log.end(),
         id,

@@ -13,7 +13,7 @@ const MARKS_PER_RETENTION: i64 = 8;
 
 /// A topic's settings for compaction, and the facts of the moment.
 #[derive(Clone, Copy, Debug)]
-pub struct CleaningRules {
+pub struct CompactionRules {
     pub now_ms: i64,
     pub committed: Offset,
     /// How far every other replica is compacted. A tombstone beyond it stays, or a replica
@@ -53,12 +53,12 @@ impl Cleaning {
 
     /// The offset before which tombstones have been kept long enough. The last committed
     /// record stays, since kafka-go goes back to offset 1 if a log ends in an empty batch.
-    fn horizon(&self, rules: &CleaningRules) -> Offset {
+    fn horizon(&self, rules: &CompactionRules) -> Offset {
         let horizon = self.marks[..self.expired_marks(rules)].last();
         horizon.map_or(Offset(0), |&(until, _)| until.min(rules.committed + -1))
     }
 
-    fn expired_marks(&self, rules: &CleaningRules) -> usize {
+    fn expired_marks(&self, rules: &CompactionRules) -> usize {
         let reached_by = rules.now_ms.saturating_sub(rules.tombstone_retention_ms);
         let marks = self.marks.iter();
         marks.take_while(|&&(_, time)| time <= reached_by).count()
@@ -68,7 +68,7 @@ impl Cleaning {
         &mut self,
         until: Offset,
         first_tombstone: Option<Offset>,
-        rules: &CleaningRules,
+        rules: &CompactionRules,
     ) {
         self.first_tombstone = first_tombstone;
         self.marks
@@ -93,13 +93,13 @@ impl Log {
     }
 
     /// Whether it has tombstones that only the other replicas' progress can keep.
-    pub fn has_expired_tombstones(&self, rules: &CleaningRules) -> bool {
+    pub fn has_expired_tombstones(&self, rules: &CompactionRules) -> bool {
         let first = self.cleaning.first_tombstone;
         first.is_some_and(|first| first < self.cleaning.horizon(rules))
     }
 
     /// Closes a segment that has grown old without another write to close it.
-    pub fn roll_for_cleaning(&mut self, rules: &CleaningRules) -> Result<(), StorageError> {
+    pub fn roll_for_cleaning(&mut self, rules: &CompactionRules) -> Result<(), StorageError> {
         let age_max_ms = self.settings.segment_ms.min(rules.lag_max_ms);
         if self
             .active()
@@ -112,7 +112,7 @@ impl Log {
     }
 
     /// Plans a pass, if one is due.
-    pub fn plan_compaction(&self, rules: CleaningRules) -> Option<Compaction> {
+    pub fn plan_compaction(&self, rules: CompactionRules) -> Option<Compaction> {
         // A record may displace another only if neither a new leader nor a power cut can
         // take it back.
         let settled = rules.committed.min(self.synced_end());

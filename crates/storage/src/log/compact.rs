@@ -11,7 +11,7 @@ use highwater_protocol::Offset;
 use highwater_protocol::batch::{Batch, BatchHeader, INFLATED_BYTES_MAX, Record, empty_batch};
 
 use super::state::Shared;
-use super::{CleaningRules, Log, LogSettings, Replacement};
+use super::{CompactionRules, Log, LogSettings, Replacement};
 use crate::StorageError;
 use crate::epochs::Epochs;
 use crate::extent::RELATIVE_MAX;
@@ -36,7 +36,7 @@ pub struct Compaction {
     generation: u64,
     resets: u64,
     settings: LogSettings,
-    rules: CleaningRules,
+    rules: CompactionRules,
     epochs: Epochs,
     producers: Producers,
     sieve: Sieve,
@@ -104,7 +104,7 @@ impl Compaction {
         log: &Log,
         segments: &[Segment],
         purge_below: Offset,
-        rules: CleaningRules,
+        rules: CompactionRules,
     ) -> Self {
         let until = log.cleaned_until();
         let dirty = segments.iter().filter(|segment| segment.extent.end > until);
@@ -230,7 +230,8 @@ impl Compaction {
             let producer = header
                 .producer
                 .map(|known| self.producers.as_rewritten(known));
-            let thinned = Batch { header, bytes }.thin(producer, |record| self.sieve.keeps(record));
+            let thinned =
+                Batch { header, bytes }.compact(producer, |record| self.sieve.keeps(record));
             let thinned = thinned.map_err(|error| scanner.damaged(error))?;
             let kept = thinned.or_else(|| header_alone(&header, &self.producers));
             group.is_changed |= match &kept {
@@ -300,7 +301,7 @@ impl Log {
         if self.shared.generation() == pass.generation && self.cleaning.resets == pass.resets {
             let (sieve, rules) = (
                 &pass.sieve,
-                CleaningRules {
+                CompactionRules {
                     now_ms,
                     ..pass.rules
                 },

@@ -15,7 +15,7 @@ use super::{Log, Replacement};
 use crate::StorageError;
 use crate::scanner::SCAN_WINDOW;
 
-pub enum Mended {
+pub enum RebuildStep {
     Working,
     /// The batch that holds this offset must come from a peer.
     Wants(Offset),
@@ -24,7 +24,7 @@ pub enum Mended {
 }
 
 /// Its methods block.
-pub struct Mending {
+pub struct SegmentRebuild {
     view: View,
     start: Offset,
     /// Up to here no records are sought.
@@ -41,7 +41,7 @@ pub struct Mending {
 impl Log {
     /// Plans the mending of the segment at `base`. `None` until it is closed and synced,
     /// which this call sets going.
-    pub fn plan_mending(&mut self, base: Offset) -> Result<Option<Mending>, StorageError> {
+    pub fn plan_rebuild(&mut self, base: Offset) -> Result<Option<SegmentRebuild>, StorageError> {
         let number = self.segment_of(base);
         let extent = self.segments[number].extent;
         if extent.base != base || extent.size == 0 {
@@ -50,7 +50,7 @@ impl Log {
         if number == self.segments.len() - 1 {
             self.roll()?;
         }
-        Ok((extent.end <= self.synced_end()).then(|| Mending {
+        Ok((extent.end <= self.synced_end()).then(|| SegmentRebuild {
             view: self.view(&self.segments[number]),
             start: self.start.min(extent.end),
             given_up_until: base,
@@ -63,10 +63,10 @@ impl Log {
     }
 }
 
-impl Mending {
+impl SegmentRebuild {
     /// Takes in those of `offered` that come next, or else a window of the segment's own.
     /// `None` if the log changed under it.
-    pub fn step(&mut self, offered: &[u8]) -> Result<Option<Mended>, StorageError> {
+    pub fn step(&mut self, offered: &[u8]) -> Result<Option<RebuildStep>, StorageError> {
         if self.replacement.is_none() {
             let (view, old) = (&self.view, vec![self.view.segment.clone()]);
             let begun =
@@ -79,7 +79,7 @@ impl Mending {
         let (view, next) = (&self.view, replacement.end());
         if next == view.segment.extent.end {
             replacement.finish()?;
-            return Ok(self.replacement.take().map(Mended::Segment));
+            return Ok(self.replacement.take().map(RebuildStep::Segment));
         }
 
         let wanted = next.max(self.given_up_until);
@@ -100,9 +100,9 @@ impl Mending {
             }
         }
         Ok(Some(if replacement.end() == next {
-            Mended::Wants(wanted)
+            RebuildStep::Wants(wanted)
         } else {
-            Mended::Working
+            RebuildStep::Working
         }))
     }
 

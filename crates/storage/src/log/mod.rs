@@ -30,12 +30,12 @@ use bytes::Bytes;
 use highwater_protocol::batch::{Batch, BatchError, BatchHeader, ValidBatch, batches, empty_batch};
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 
-pub use cleaning::CleaningRules;
+pub use cleaning::CompactionRules;
 pub use compact::{Compacted, Compaction};
 pub use flush::Flush;
 pub use holes::{DamagedSegment, Hole};
-pub use mend::{Mended, Mending};
-pub use origin::Origin;
+pub use mend::{RebuildStep, SegmentRebuild};
+pub use origin::LogStartState;
 pub use read::{Batches, ColdRead, Read, Span};
 pub use replace::Replacement;
 pub use retain::{Expired, Retention, Start};

@@ -14,23 +14,23 @@ use crate::segment::Segment;
 /// Where a log's first segment starts, and what the log knows from before there. With it
 /// a new replica recognises the retry of a batch that retention has already deleted.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Origin {
+pub struct LogStartState {
     base: Offset,
     epochs: Epochs,
     producers: Producers,
 }
 
-impl Origin {
+impl LogStartState {
     pub fn base(&self) -> Offset {
         self.base
     }
 }
 
 impl Log {
-    pub fn origin(&self) -> Origin {
+    pub fn start_state(&self) -> LogStartState {
         let (base, mut epochs) = (self.base(), self.epochs.clone());
         epochs.truncate(base);
-        Origin {
+        LogStartState {
             base,
             epochs,
             producers: self.producers.before(base),
@@ -39,7 +39,7 @@ impl Log {
 
     /// Durably empties the log, to go on at `origin`. Blocks. If that lies beyond its
     /// end, the log is still sound after any error but a failed sync.
-    pub fn restart(&mut self, origin: Origin) -> Result<(), StorageError> {
+    pub fn restart(&mut self, origin: LogStartState) -> Result<(), StorageError> {
         let shared = self.shared.clone();
         let _saving = shared.void_jobs();
         let (disk, path) = (shared.storage.disk(), &shared.path);

@@ -161,11 +161,12 @@ impl Log {
     pub fn read_records(&self, span: Span) -> Read {
         let mut read = self.read(span);
         if let Read::Cold(cold) = &mut read
-            && cold.view.segment.extent.is_thinned
+            && cold.view.segment.extent.is_compacted
         {
             let later = &self.segments[self.segment_of(span.from) + 1..];
-            let may_be_empty =
-                |segment: &&Segment| segment.extent.max_timestamp < 0 && segment.extent.is_thinned;
+            let may_be_empty = |segment: &&Segment| {
+                segment.extent.max_timestamp < 0 && segment.extent.is_compacted
+            };
             let count = later.iter().take_while(may_be_empty).count() + 1;
             cold.onward = Some(
                 later
@@ -224,7 +225,7 @@ impl ColdRead {
         while let Some(header) = scanner.peek()? {
             let from = header.base_offset.max(self.span.from);
             let may_be_spent =
-                header.record_count == 0 || (header.is_thinned() && from > header.base_offset);
+                header.record_count == 0 || (header.is_compacted() && from > header.base_offset);
             // Only its checksum shows that it has nothing left.
             if !may_be_spent || has_record_from(&scanner.take(&header)?, from) {
                 return Ok((header.end_offset() <= self.span.until).then_some(from));

@@ -3,7 +3,7 @@
 //! Two logs that have the same leader epoch at the same offset hold the same batch
 //! there. The log knows every offset's epoch without reading, so it can check what a
 //! peer sends, and any peer will do: leader or not, damaged elsewhere or not. Where
-//! compaction has thinned either copy, the segment is [mended](super::Mending) instead.
+//! compaction has thinned either copy, the segment is [mended](super::SegmentRebuild) instead.
 
 use highwater_protocol::Offset;
 use highwater_protocol::batch::batches;
@@ -54,7 +54,7 @@ impl Scrub {
 
     /// Whether a peer's copy of its batches can be written in place, if that is whole.
     pub fn can_patch(&self) -> bool {
-        !self.view.segment.extent.is_thinned
+        !self.view.segment.extent.is_compacted
     }
 
     /// Whether any of a peer's batches have been written in place.
@@ -105,7 +105,7 @@ impl Scrub {
         for batch in batches(records).map_while(Result::ok) {
             let header = batch.header;
             let belongs = header.base_offset == offset
-                && !header.is_thinned()
+                && !header.is_compacted()
                 && self.can_patch()
                 && epochs.at(offset) == Some(header.leader_epoch)
                 && self.position + (size + header.size) as u64 <= segment.extent.size

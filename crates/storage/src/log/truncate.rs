@@ -2,7 +2,7 @@
 
 use highwater_protocol::Offset;
 
-use super::{Log, Origin};
+use super::{Log, LogStartState};
 use crate::StorageError;
 use crate::error::At;
 use crate::producers::Producers;
@@ -19,7 +19,7 @@ impl Log {
         }
         // Only after an unclean election, whose winner may have what we deleted.
         if offset < self.start {
-            return self.restart(Origin::default()).map(|()| true);
+            return self.restart(LogStartState::default()).map(|()| true);
         }
         let (kept, producers) = match self.plan_cut(offset) {
             Err(error) if error.is_damage() => return Ok(false),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use highwater_metadata::Version;
+use highwater_metadata::ImageVersion;
 use highwater_protocol::{Refusal, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
@@ -41,7 +41,7 @@ pub(super) async fn decide<C: Effects>(
 }
 
 /// Waits until this broker's own metadata has reached `version`.
-pub(super) async fn catch_up(context: &Context, version: Version, deadline: Instant) {
+pub(super) async fn catch_up(context: &Context, version: ImageVersion, deadline: Instant) {
     let mut applied = context.node.applied.subscribe();
     let reached = applied.wait_for(|image| image.version() >= version);
     let _ = timeout_at(deadline, reached).await;

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use highwater_host::{Disk, RealDisk};
-use highwater_metadata::{Change, Version};
+use highwater_metadata::{Change, ImageVersion};
 use highwater_protocol::NodeId;
 use tokio::time::sleep;
 
@@ -22,7 +22,7 @@ async fn only_the_leader_commits_and_a_stale_change_has_no_effect() {
     assert_eq!(cluster.quorum(follower).status(), None);
 
     let stale = Change {
-        base: Version(0),
+        base: ImageVersion(0),
         records: Vec::new(),
     };
     assert_eq!(cluster.quorum(leader).propose(stale).await, Err(NotLeader));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 
-const RULES: CleaningRules = CleaningRules {
+const RULES: CompactionRules = CompactionRules {
     now_ms: 10_000,
     committed: Offset(i64::MAX),
     cleaned_elsewhere: Offset(i64::MAX),
@@ -84,7 +84,7 @@ impl Fixture {
     }
 
     /// Returns whether a pass was due.
-    fn compact(&mut self, rules: CleaningRules) -> bool {
+    fn compact(&mut self, rules: CompactionRules) -> bool {
         let pass = self.log.plan_compaction(rules);
         pass.map(|pass| self.finish(pass, rules.now_ms)).is_some()
     }
@@ -225,11 +225,11 @@ fn a_consumer_is_served_records_alone_or_else_one_empty_batch() {
 fn nothing_is_displaced_by_a_record_that_is_uncommitted_unsynced_or_too_young() {
     let reference = Fixture::with_keys(200);
     let (before, third) = (reference.records(), reference.log.segments[2].extent);
-    let uncommitted = CleaningRules {
+    let uncommitted = CompactionRules {
         committed: third.end + -1,
         ..RULES
     };
-    let too_young = CleaningRules {
+    let too_young = CompactionRules {
         lag_min_ms: RULES.now_ms - third.max_timestamp + 1,
         ..RULES
     };
@@ -249,11 +249,11 @@ fn a_pass_is_due_when_enough_is_new_or_what_is_new_is_old() {
     let mut fixture = Fixture::with_keys(200);
     fixture.compact(RULES);
     fixture.write(9, None, &[("k1".into(), Some("new".into()))]);
-    let lazy = CleaningRules {
+    let lazy = CompactionRules {
         dirty_ratio_min: 0.5,
         ..RULES
     };
-    let overdue = CleaningRules {
+    let overdue = CompactionRules {
         lag_max_ms: 5000,
         ..lazy
     };
@@ -267,7 +267,7 @@ fn a_pass_is_due_when_enough_is_new_or_what_is_new_is_old() {
 fn more_keys_than_fit_in_memory_take_more_passes() {
     let mut fixture = Fixture::with_keys(200);
     let before = fixture.records();
-    let rules = CleaningRules {
+    let rules = CompactionRules {
         key_bytes_max: 1500,
         ..RULES
     };
@@ -283,7 +283,7 @@ fn a_tombstone_stays_until_its_time_is_up_and_every_replica_has_acted_on_it() {
     fixture.write(9, None, &[("k1".into(), None)]);
     fixture.close_segment();
     let mut records_of_key = |now_ms, cleaned_elsewhere| {
-        fixture.compact(CleaningRules {
+        fixture.compact(CompactionRules {
             now_ms,
             cleaned_elsewhere,
             ..RULES
@@ -309,7 +309,7 @@ fn a_tombstone_stays_until_a_committed_record_follows_it() {
     fixture.close_segment();
     fixture.write(0, None, &[("c".into(), Some("1".into()))]);
     let mut keys_at = |now_ms, committed| {
-        let rules = CleaningRules {
+        let rules = CompactionRules {
             now_ms,
             committed: Offset(committed),
             ..RULES
@@ -444,7 +444,7 @@ fn damage_is_mended_from_a_peer_that_has_compacted_more_or_less() {
         flip(&own.files(".log")[1], 30);
 
         let base = own.log.segments[1].extent.base;
-        let mut mending = own.log.plan_mending(base).unwrap().unwrap();
+        let mut mending = own.log.plan_rebuild(base).unwrap().unwrap();
         let mut offered = Vec::new();
         loop {
             match mending
@@ -452,9 +452,9 @@ fn damage_is_mended_from_a_peer_that_has_compacted_more_or_less() {
                 .unwrap()
                 .unwrap()
             {
-                Mended::Working => {}
-                Mended::Wants(offset) => offered = peer.read(offset.0, 200).buffers.concat(),
-                Mended::Segment(replacement) => break own.put_in_place(replacement),
+                RebuildStep::Working => {}
+                RebuildStep::Wants(offset) => offered = peer.read(offset.0, 200).buffers.concat(),
+                RebuildStep::Segment(replacement) => break own.put_in_place(replacement),
             }
         }
         assert!(own.log.cleaned_until() <= base);

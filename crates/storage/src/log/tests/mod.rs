@@ -18,7 +18,7 @@ use highwater_protocol::{DirectoryId, IncarnationId, NodeId, PartitionId, TopicI
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Listed, LogDirectory, ReplicaName};
+use crate::{LogDirectory, ManifestEntry, ReplicaName};
 
 const SMALL: LogSettings = LogSettings {
     segment_bytes: 2000,
@@ -104,7 +104,7 @@ impl Fixture {
     }
 
     fn write_manifest_at(&self, high_watermark: Offset) {
-        let listed = Listed {
+        let listed = ManifestEntry {
             id: id(),
             high_watermark,
             log_start: self.log.listed_start(),

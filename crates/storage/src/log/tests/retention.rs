@@ -124,7 +124,7 @@ fn a_follower_that_starts_over_recognises_the_retry_of_a_deleted_batch() {
     let (mut leader, mut follower) = (Fixture::with_batches(100), Fixture::with_batches(30));
     leader.flush();
     leader.delete_before(200);
-    follower.log.restart(leader.log.origin()).unwrap();
+    follower.log.restart(leader.log.start_state()).unwrap();
     follower.restart();
     assert_eq!(follower.files(".log").len(), 1);
     assert_eq!(follower.log.last_epoch(), Some(LeaderEpoch(9)));
