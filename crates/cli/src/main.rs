@@ -1,22 +1,12 @@
 //! The `highwater` command: a server, a local cluster and a small client.
 
 mod client;
-mod cluster;
-mod consume;
-mod demo;
-mod elect;
-mod give_up;
-mod http;
-mod inspect;
-mod logging;
-mod preflight;
-mod produce;
-mod ready;
+mod commands;
+mod local_cluster;
 mod report;
 mod server;
 mod signals;
 mod terminal;
-mod topics;
 mod untrusted;
 
 use std::process::ExitCode;
@@ -25,7 +15,10 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use inspect::{can_stop, events, explain, groups, health, set_aside};
+use commands::{
+    can_stop, consume, demo, elect, events, explain, give_up, groups, health, produce, ready,
+    set_aside, topics,
+};
 
 /// The system's allocator gives each large message fresh pages, which the kernel must zero.
 #[global_allocator]
@@ -53,7 +46,7 @@ enum Command {
     /// Run one node: a broker, a controller or both
     Server(server::Arguments),
     /// Run a cluster on this machine, and stop, kill or pause its nodes
-    Cluster(cluster::Arguments),
+    Cluster(local_cluster::Arguments),
     /// Create, list, describe, alter and delete topics
     Topics(topics::Arguments),
     /// Write each line of standard input to a topic
@@ -91,7 +84,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Server(arguments) => server::run(arguments),
-        Command::Cluster(arguments) => block_on(cluster::run(arguments)),
+        Command::Cluster(arguments) => block_on(local_cluster::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),

@@ -15,7 +15,7 @@ use super::Shape;
 use super::control::{self, Action, Control, Order};
 use super::layout::{DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR};
 use super::node::{Goal, Node, State};
-use crate::ready::identify;
+use crate::commands::ready::identify;
 use crate::signals::StopSignals;
 use crate::terminal::{self, count, or_dash, say, shell_word, table};
 

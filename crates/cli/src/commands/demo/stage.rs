@@ -18,8 +18,8 @@ use highwater_protocol::{ErrorCode, text};
 use tokio::time::{sleep, timeout};
 
 use crate::client::{ANSWER_TIMEOUT, BACKOFF, Bootstrap, Client, Link, Rejection};
-use crate::cluster::Throwaway;
-use crate::inspect::explain;
+use crate::commands::explain;
+use crate::local_cluster::Throwaway;
 use crate::report::{Partition, Status};
 use crate::terminal::{Tone, paint, say};
 

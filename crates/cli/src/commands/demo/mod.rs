@@ -5,7 +5,7 @@ mod stage;
 use anyhow::{Result, bail};
 use tokio::signal::unix::SignalKind;
 
-use crate::cluster::Throwaway;
+use crate::local_cluster::Throwaway;
 use crate::report::Status::{BelowMinimum, Healthy, UnderReplicated};
 use crate::signals::StopSignals;
 use crate::terminal::{Tone, paint, say};

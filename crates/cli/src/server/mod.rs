@@ -1,5 +1,9 @@
 //! `highwater server`: one process that is a broker, a controller or both.
 
+mod http;
+mod logging;
+mod preflight;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -13,7 +17,7 @@ use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process,
 use tracing::{info, warn};
 
 use crate::signals::StopSignals;
-use crate::{http, logging, preflight, terminal};
+use crate::terminal;
 
 const FILE_BYTES_MAX: usize = 1 << 20;
 

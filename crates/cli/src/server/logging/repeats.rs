@@ -13,13 +13,14 @@ const LINES_PER_WINDOW: u64 = 10;
 const SUBJECTS_MAX: usize = 1 << 18;
 
 /// No client can make these warn, and each of their lines tells of other data or settings.
-const TARGETS_OF_RECORD: [&str; 2] = ["highwater_storage", "highwater::server"];
+fn is_of_record(target: &str) -> bool {
+    target.starts_with("highwater_storage") || target == "highwater::server"
+}
 
 /// What a line is about. The log must name every partition and file that lost data, so
 /// those are limited one by one. All other warnings from one place count as the same.
 pub(super) fn subject<'a>(level: Level, target: &str, text: &'a str) -> &'a str {
-    let is_of_record = (TARGETS_OF_RECORD.iter()).any(|known| target.starts_with(known));
-    if level == Level::ERROR || is_of_record {
+    if level == Level::ERROR || is_of_record(target) {
         return text;
     }
     let first_word = text.split([' ', ':']).next().unwrap_or_default();

@@ -1,0 +1,15 @@
+//! One module for each command but `server`: its arguments, and a `run` that takes them.
+
+pub mod can_stop;
+pub mod consume;
+pub mod demo;
+pub mod elect;
+pub mod events;
+pub mod explain;
+pub mod give_up;
+pub mod groups;
+pub mod health;
+pub mod produce;
+pub mod ready;
+pub mod set_aside;
+pub mod topics;
