@@ -1,5 +1,6 @@
 //! The `highwater` command: a server, a local cluster and a small client.
 
+mod arguments;
 mod client;
 mod commands;
 mod local_cluster;
@@ -16,8 +17,8 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use commands::{
-    can_stop, consume, demo, elect, events, explain, give_up, groups, health, produce, ready,
-    set_aside, topics,
+    can_stop, cluster, consume, demo, elect, events, explain, give_up, groups, health, produce,
+    ready, set_aside, topics,
 };
 
 /// The system's allocator gives each large message fresh pages, which the kernel must zero.
@@ -46,7 +47,7 @@ enum Command {
     /// Run one node: a broker, a controller or both
     Server(server::Arguments),
     /// Run a cluster on this machine, and stop, kill or pause its nodes
-    Cluster(local_cluster::Arguments),
+    Cluster(cluster::Arguments),
     /// Create, list, describe, alter and delete topics
     Topics(topics::Arguments),
     /// Write each line of standard input to a topic
@@ -84,7 +85,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Server(arguments) => server::run(arguments),
-        Command::Cluster(arguments) => block_on(local_cluster::run(arguments)),
+        Command::Cluster(arguments) => block_on(cluster::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
@@ -125,15 +126,6 @@ fn print_completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "highwater", &mut script);
     terminal::print(String::from_utf8_lossy(&script).trim_end())
-}
-
-/// Reads the argument of `--config`.
-fn parse_setting(written: &str) -> Result<(String, String), &'static str> {
-    let pair = written
-        .split_once('=')
-        .filter(|(name, _)| !name.trim().is_empty());
-    let (name, value) = pair.ok_or("write NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.to_owned()))
 }
 
 #[cfg(test)]

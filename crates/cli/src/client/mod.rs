@@ -1,28 +1,26 @@
 //! What the client commands share: finding a cluster, and asking it who leads what.
 
+mod bootstrap;
+mod identify;
 mod link;
 mod rejection;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use highwater_metadata::condition::{Conditions, SurveyConditions};
-use highwater_metadata::survey::TakeSurvey;
+use anyhow::{Context, Result, bail};
 use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use highwater_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
 use highwater_protocol::messages::{
     BrokerId, DescribeConfigsRequest, MetadataRequest, MetadataResponse, TopicName,
 };
-use highwater_protocol::{Call, Endpoint, ErrorCode, text};
-use highwater_rpc::RpcError;
+use highwater_protocol::{Call, Endpoint, ErrorCode};
 use tokio::time::{Instant, sleep};
 
-use crate::report::Report;
-use crate::terminal::shell_word;
+use bootstrap::open_any;
+pub use bootstrap::{Bootstrap, Query};
+pub use identify::identify;
 pub use link::{Link, Versioned};
 pub use rejection::Rejection;
 
@@ -32,9 +30,6 @@ pub const BACKOFF: Duration = Duration::from_millis(100);
 /// How long a broker gets for a request that waits on nothing.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long one address is tried alone. A paused broker accepts and then says nothing.
-const HEAD_START: Duration = Duration::from_millis(250);
-
 /// How long a running command outlasts a cluster in which no broker answers.
 const OUTAGE_MAX: Duration = Duration::from_secs(10);
 
@@ -43,82 +38,6 @@ const TOPIC_ARRIVAL_MAX: Duration = Duration::from_secs(1);
 const TOPIC_CREATION_MAX: Duration = Duration::from_secs(10);
 
 pub const RESOURCE_TOPIC: i8 = 2;
-
-/// A survey gives the controllers and then the brokers a few seconds each.
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(8);
-
-const DEFAULT_SERVERS: &str = "localhost:9092,localhost:9093,localhost:9094";
-
-/// The options of a command whose output a script may read.
-#[derive(clap::Args)]
-pub struct Query {
-    #[command(flatten)]
-    pub bootstrap: Bootstrap,
-    /// Print the result as JSON
-    #[arg(long, global = true)]
-    pub json: bool,
-}
-
-#[derive(Clone, clap::Args)]
-pub struct Bootstrap {
-    /// The brokers to connect to first, separated by commas
-    #[arg(
-        long = "bootstrap-server",
-        value_name = "HOST:PORT",
-        value_delimiter = ',',
-        value_parser = parse_address,
-        default_value = DEFAULT_SERVERS,
-        global = true
-    )]
-    addresses: Vec<Endpoint>,
-}
-
-impl Bootstrap {
-    pub fn new(addresses: Vec<Endpoint>) -> Self {
-        Self { addresses }
-    }
-
-    /// What a suggested command needs at its end to reach the same cluster.
-    pub fn as_option(&self) -> String {
-        let addresses: Vec<_> = self.addresses.iter().map(Endpoint::to_string).collect();
-        match addresses.join(",") {
-            all if all == DEFAULT_SERVERS => String::new(),
-            all => format!(" --bootstrap-server {}", shell_word(&all)),
-        }
-    }
-
-    /// How the cluster stands, with the partitions of `topic` or else with all.
-    pub async fn report(&self, topic: Option<&str>) -> Result<Report> {
-        let call = TakeSurvey {
-            topic: topic.map(str::to_owned),
-        };
-        let mut link = open_any(&self.addresses).await?;
-        let with_conditions = SurveyConditions::from(call.clone());
-        let (survey, conditions) = match link.call(&with_conditions, SURVEY_TIMEOUT).await {
-            // A broker of an earlier release closes the connection.
-            Err(error) if !matches!(error.downcast_ref(), Some(RpcError::TimedOut(_))) => {
-                let mut link = open_any(&self.addresses).await?;
-                (link.call(&call, SURVEY_TIMEOUT).await?, Conditions::new())
-            }
-            answer => answer?,
-        };
-        Report::new(&survey, &conditions, topic, &self.as_option())
-    }
-}
-
-fn parse_address(written: &str) -> Result<Endpoint, String> {
-    let written = written.trim();
-    written
-        .strip_prefix("PLAINTEXT://")
-        .unwrap_or(written)
-        .parse()
-}
-
-/// Keeps a name that is too long for the wire, or that no broker would take, from being sent.
-pub fn parse_topic(written: &str) -> Result<TopicName, String> {
-    highwater_metadata::check_topic_name(written).map_err(|refusal| refusal.to_string())?;
-    Ok(TopicName(text(written)))
-}
 
 #[derive(Clone, Debug)]
 pub struct Leader {
@@ -321,23 +240,4 @@ pub fn narrow(mut leaders: Leaders, topic: &TopicName, only: Option<i32>) -> Res
         }
     }
     Ok(leaders)
-}
-
-/// Prefers earlier addresses, and starts on the next when one fails or is slow.
-async fn open_any(addresses: &[Endpoint]) -> Result<Link> {
-    let mut untried = addresses.iter();
-    let mut attempts = FuturesUnordered::new();
-    let mut failures = Vec::new();
-    loop {
-        attempts.extend(untried.next().map(Link::open));
-        tokio::select! {
-            biased;
-            attempt = attempts.next() => match attempt {
-                Some(Ok(link)) => return Ok(link),
-                Some(Err(error)) => failures.push(format!("{error:#}")),
-                None => return Err(anyhow!("no broker answers: {}", failures.join("; "))),
-            },
-            () = sleep(HEAD_START) => {}
-        }
-    }
 }

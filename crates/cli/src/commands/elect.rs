@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use highwater_protocol::messages::elect_leaders_request::TopicPartitions;
 use highwater_protocol::messages::{ElectLeadersRequest, TopicName};
 
-use crate::client::{ANSWER_TIMEOUT, Bootstrap, Client, Rejection, narrow, parse_topic};
+use crate::arguments::parse_topic;
+use crate::client::{ANSWER_TIMEOUT, Bootstrap, Client, Rejection, narrow};
 use crate::terminal::print;
 
 const UNCLEAN: i8 = 1;

@@ -9,7 +9,8 @@ use highwater_protocol::messages::TopicName;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::client::{ANSWER_TIMEOUT, Client, Query, parse_topic};
+use crate::arguments::parse_topic;
+use crate::client::{ANSWER_TIMEOUT, Client, Query};
 use crate::terminal::{self, Tone, paint, plain, print, print_json, reader_gone};
 
 const POLL_WAIT: Duration = Duration::from_secs(1);

@@ -7,7 +7,8 @@ use anyhow::Result;
 use highwater_metadata::history::name_partitions;
 use highwater_protocol::messages::TopicName;
 
-use crate::client::{Query, parse_topic};
+use crate::arguments::parse_topic;
+use crate::client::Query;
 use crate::report::{Partition, Report, Risk, Status};
 use crate::terminal::{Tone, count, paint, plain, print, print_json, table};
 

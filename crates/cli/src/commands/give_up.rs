@@ -13,7 +13,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::client::{Client, Link, Query, narrow, parse_topic};
+use crate::arguments::parse_topic;
+use crate::client::{Client, Link, Query, narrow};
 use crate::terminal::{count, or_dash, print, print_json, table};
 
 /// Every replica reads its damaged segments whole, and the leader then writes them anew.

@@ -1,6 +1,7 @@
 //! One module for each command but `server`: its arguments, and a `run` that takes them.
 
 pub mod can_stop;
+pub mod cluster;
 pub mod consume;
 pub mod demo;
 pub mod elect;

@@ -1,13 +1,9 @@
 //! `highwater ready`: a health check that needs no shell in the image.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
-use highwater_host::Host;
-use highwater_protocol::{Endpoint, Hello, Identity};
-use highwater_rpc::{Connection, RpcError};
+use highwater_protocol::Endpoint;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::client::identify;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  highwater ready localhost:9092")]
@@ -27,10 +23,4 @@ pub async fn run(Arguments { address }: Arguments) -> Result<()> {
         identity.node
     );
     Ok(())
-}
-
-pub async fn identify(address: &Endpoint) -> Result<Identity, RpcError> {
-    let host = Host::on_current_runtime();
-    let (_, identity) = Connection::greet(&host, address, Hello::default(), ANSWER_TIMEOUT).await?;
-    Ok(identity)
 }

@@ -5,9 +5,10 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use clap::value_parser;
 use highwater_protocol::Endpoint;
 
-use super::Shape;
+use crate::arguments::parse_setting;
 use crate::terminal::count;
 
 pub const DEFAULT_DIRECTORY: &str = "highwater-data";
@@ -84,6 +85,22 @@ impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.role(), self.id)
     }
+}
+
+#[derive(clap::Args)]
+pub struct Shape {
+    /// How many brokers to run
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..100))]
+    pub brokers: u16,
+    /// How many controllers to run, usually 1, 3 or 5. It cannot change after the first run
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..10))]
+    pub controllers: u16,
+    /// The first broker's port. The other brokers take the next ports, the controllers' ports start 100 higher, and the HTTP ports 200 higher
+    #[arg(long, default_value_t = DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=65_200))]
+    pub port: u16,
+    /// A setting for every node; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_setting)]
+    pub config: Vec<(String, String)>,
 }
 
 impl Shape {

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::time::{sleep, timeout};
 
 use super::layout::Place;
-use crate::commands::ready::identify;
+use crate::client::identify;
 use crate::terminal::ERROR_PREFIX;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);

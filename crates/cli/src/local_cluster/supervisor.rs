@@ -11,11 +11,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::Shape;
 use super::control::{self, Action, Control, Order};
-use super::layout::{DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR};
+use super::layout::{DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR, Shape};
 use super::node::{Goal, Node, State};
-use crate::commands::ready::identify;
+use crate::client::identify;
 use crate::signals::StopSignals;
 use crate::terminal::{self, count, or_dash, say, shell_word, table};
 

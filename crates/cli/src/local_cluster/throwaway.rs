@@ -8,8 +8,7 @@ use futures_util::future::try_join_all;
 use highwater_host::Host;
 use tempfile::TempDir;
 
-use super::Shape;
-use super::layout::Layout;
+use super::layout::{Layout, Shape};
 use super::node::{Goal, Node};
 use crate::client::Bootstrap;
 

@@ -15,7 +15,8 @@ use highwater_protocol::messages::TopicName;
 use highwater_protocol::{Endpoint, ErrorCode, Offset};
 use tokio::time::{Instant, sleep_until};
 
-use crate::client::{BACKOFF, Bootstrap, Client, Leaders, Link, narrow, parse_topic};
+use crate::arguments::parse_topic;
+use crate::client::{BACKOFF, Bootstrap, Client, Leaders, Link, narrow};
 use crate::terminal;
 use poll::{Answer, Polled, Position, Wanted};
 use printer::Printer;

@@ -15,7 +15,8 @@ use highwater_metadata::settings::keys;
 use highwater_protocol::ErrorCode;
 use highwater_protocol::messages::TopicName;
 
-use crate::client::{Bootstrap, Client, Rejection, narrow, parse_topic};
+use crate::arguments::parse_topic;
+use crate::client::{Bootstrap, Client, Rejection, narrow};
 use crate::terminal;
 use batcher::{Batcher, Partitioner};
 use delivery::{Acks, Delivery};

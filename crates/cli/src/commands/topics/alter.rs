@@ -12,7 +12,8 @@ use highwater_protocol::messages::{
 use highwater_protocol::text;
 
 use super::{CHANGE_TIMEOUT, confirm, fail, resize};
-use crate::client::{ANSWER_TIMEOUT, Client, RESOURCE_TOPIC, Rejection, parse_topic};
+use crate::arguments::{parse_setting, parse_topic};
+use crate::client::{ANSWER_TIMEOUT, Client, RESOURCE_TOPIC, Rejection};
 use crate::terminal::count;
 
 const SET: i8 = 0;
@@ -25,7 +26,7 @@ pub(super) struct Alteration {
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
     /// A topic setting; may be repeated
-    #[arg(long, group = "change", value_name = "NAME=VALUE", value_parser = crate::parse_setting)]
+    #[arg(long, group = "change", value_name = "NAME=VALUE", value_parser = parse_setting)]
     config: Vec<(String, String)>,
     /// A topic setting to reset to the cluster's default; may be repeated
     #[arg(long, group = "change", value_name = "NAME")]

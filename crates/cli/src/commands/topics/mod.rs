@@ -17,7 +17,8 @@ use highwater_protocol::messages::{
 use highwater_protocol::{ErrorCode, text};
 use serde_json::json;
 
-use crate::client::{ANSWER_TIMEOUT, Client, Query, Rejection, parse_topic};
+use crate::arguments::{parse_setting, parse_topic};
+use crate::client::{ANSWER_TIMEOUT, Client, Query, Rejection};
 use crate::terminal::{print, print_json};
 
 /// How long the controller gets to commit a change.
@@ -90,7 +91,7 @@ struct Creation {
     )]
     replica_assignment: Vec<CreatableReplicaAssignment>,
     /// A topic setting; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = crate::parse_setting)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_setting)]
     config: Vec<(String, String)>,
 }
 

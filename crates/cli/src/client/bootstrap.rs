@@ -1,0 +1,108 @@
+//! The brokers that a command asks first, and how it reaches one of them.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use highwater_metadata::condition::{Conditions, SurveyConditions};
+use highwater_metadata::survey::TakeSurvey;
+use highwater_protocol::Endpoint;
+use highwater_rpc::RpcError;
+use tokio::time::sleep;
+
+use super::link::Link;
+use crate::report::Report;
+use crate::terminal::shell_word;
+
+/// How long one address is tried alone. A paused broker accepts and then says nothing.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// A survey gives the controllers and then the brokers a few seconds each.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(8);
+
+const DEFAULT_SERVERS: &str = "localhost:9092,localhost:9093,localhost:9094";
+
+/// The options of a command whose output a script may read.
+#[derive(clap::Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub bootstrap: Bootstrap,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Bootstrap {
+    /// The brokers to connect to first, separated by commas
+    #[arg(
+        long = "bootstrap-server",
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        value_parser = parse_address,
+        default_value = DEFAULT_SERVERS,
+        global = true
+    )]
+    pub(super) addresses: Vec<Endpoint>,
+}
+
+impl Bootstrap {
+    pub fn new(addresses: Vec<Endpoint>) -> Self {
+        Self { addresses }
+    }
+
+    /// What a suggested command needs at its end to reach the same cluster.
+    pub fn as_option(&self) -> String {
+        let addresses: Vec<_> = self.addresses.iter().map(Endpoint::to_string).collect();
+        match addresses.join(",") {
+            all if all == DEFAULT_SERVERS => String::new(),
+            all => format!(" --bootstrap-server {}", shell_word(&all)),
+        }
+    }
+
+    /// How the cluster stands, with the partitions of `topic` or else with all.
+    pub async fn report(&self, topic: Option<&str>) -> Result<Report> {
+        let call = TakeSurvey {
+            topic: topic.map(str::to_owned),
+        };
+        let mut link = open_any(&self.addresses).await?;
+        let with_conditions = SurveyConditions::from(call.clone());
+        let (survey, conditions) = match link.call(&with_conditions, SURVEY_TIMEOUT).await {
+            // A broker of an earlier release closes the connection.
+            Err(error) if !matches!(error.downcast_ref(), Some(RpcError::TimedOut(_))) => {
+                let mut link = open_any(&self.addresses).await?;
+                (link.call(&call, SURVEY_TIMEOUT).await?, Conditions::new())
+            }
+            answer => answer?,
+        };
+        Report::new(&survey, &conditions, topic, &self.as_option())
+    }
+}
+
+fn parse_address(written: &str) -> Result<Endpoint, String> {
+    let written = written.trim();
+    written
+        .strip_prefix("PLAINTEXT://")
+        .unwrap_or(written)
+        .parse()
+}
+
+/// Prefers earlier addresses, and starts on the next when one fails or is slow.
+pub(super) async fn open_any(addresses: &[Endpoint]) -> Result<Link> {
+    let mut untried = addresses.iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut failures = Vec::new();
+    loop {
+        attempts.extend(untried.next().map(Link::open));
+        tokio::select! {
+            biased;
+            attempt = attempts.next() => match attempt {
+                Some(Ok(link)) => return Ok(link),
+                Some(Err(error)) => failures.push(format!("{error:#}")),
+                None => return Err(anyhow!("no broker answers: {}", failures.join("; "))),
+            },
+            () = sleep(HEAD_START) => {}
+        }
+    }
+}
