@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::local_cluster::control::{self, Action, Order};
-use crate::local_cluster::layout::{self, Shape};
+use crate::local_cluster::control::{self, Action, NodeCommand};
+use crate::local_cluster::layout::{self, ClusterSpec};
 use crate::local_cluster::supervisor;
 
 const EXAMPLES: &str = "\
@@ -30,7 +30,7 @@ pub struct Arguments {
 enum Command {
     /// Run the cluster until Ctrl-C
     #[command(after_help = EXAMPLES)]
-    Up(Shape),
+    Up(ClusterSpec),
     /// Show each node's address and state
     Status,
     /// Shut a node down cleanly, with SIGTERM
@@ -52,14 +52,14 @@ struct Target {
 }
 
 pub async fn run(Arguments { command, dir }: Arguments) -> Result<()> {
-    let order = match command {
-        Command::Up(shape) => return supervisor::run(&dir, &shape).await,
-        Command::Status => Order::Status,
-        Command::Stop(target) => Order::Act(Action::Stop, target.node),
-        Command::Kill(target) => Order::Act(Action::Kill, target.node),
-        Command::Start(target) => Order::Act(Action::Start, target.node),
-        Command::Pause(target) => Order::Act(Action::Pause, target.node),
-        Command::Resume(target) => Order::Act(Action::Resume, target.node),
+    let command = match command {
+        Command::Up(cluster_spec) => return supervisor::run(&dir, &cluster_spec).await,
+        Command::Status => NodeCommand::Status,
+        Command::Stop(target) => NodeCommand::Act(Action::Stop, target.node),
+        Command::Kill(target) => NodeCommand::Act(Action::Kill, target.node),
+        Command::Start(target) => NodeCommand::Act(Action::Start, target.node),
+        Command::Pause(target) => NodeCommand::Act(Action::Pause, target.node),
+        Command::Resume(target) => NodeCommand::Act(Action::Resume, target.node),
     };
-    crate::terminal::print(control::send(&dir, &order).await?)
+    crate::terminal::print(control::send(&dir, &command).await?)
 }

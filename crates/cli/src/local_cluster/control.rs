@@ -18,13 +18,13 @@ use super::layout;
 
 const SOCKET: &str = "control.sock";
 const MESSAGE_BYTES_MAX: u64 = 1 << 20;
-const ORDER_TIMEOUT: Duration = Duration::from_secs(5);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Longer than any order takes.
+/// Longer than any command takes.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum NodeCommand {
     Status,
     Act(Action, u16),
 }
@@ -40,8 +40,8 @@ pub enum Action {
 
 type Reply = Result<String, String>;
 
-/// Has the cluster in `directory` carry out `order`, and returns what to print.
-pub async fn send(directory: &Path, order: &Order) -> Result<String> {
+/// Has the cluster in `directory` carry out `command`, and returns what to print.
+pub async fn send(directory: &Path, command: &NodeCommand) -> Result<String> {
     let connecting = async {
         std::env::set_current_dir(layout::root(directory))?;
         UnixStream::connect(SOCKET).await
@@ -62,7 +62,7 @@ pub async fn send(directory: &Path, order: &Order) -> Result<String> {
     };
 
     let exchange = async {
-        write(&mut stream, order).await?;
+        write(&mut stream, command).await?;
         read::<Reply>(&mut stream, REPLY_TIMEOUT).await
     };
     let reply = exchange
@@ -98,10 +98,13 @@ impl Drop for Control {
     }
 }
 
-/// Carries out one order. A caller that has left misses only the reply.
-pub async fn serve(mut stream: UnixStream, obey: impl AsyncFnOnce(Order) -> Result<String>) {
-    if let Ok(order) = read(&mut stream, ORDER_TIMEOUT).await {
-        let reply: Reply = obey(order).await.map_err(|error| format!("{error:#}"));
+/// Carries out one command. A caller that has left misses only the reply.
+pub async fn serve(
+    mut stream: UnixStream,
+    execute: impl AsyncFnOnce(NodeCommand) -> Result<String>,
+) {
+    if let Ok(command) = read(&mut stream, COMMAND_TIMEOUT).await {
+        let reply: Reply = execute(command).await.map_err(|error| format!("{error:#}"));
         let _ = write(&mut stream, &reply).await;
     }
 }

@@ -32,25 +32,25 @@ pub fn root(directory: &Path) -> PathBuf {
 }
 
 /// Where one node listens and keeps its files.
-pub struct Place {
+pub struct NodeSpec {
     pub id: u16,
     pub address: Endpoint,
     pub directory: PathBuf,
 }
 
-impl Place {
+impl NodeSpec {
     fn new(root: &Path, first_port: u16, id: u16) -> Self {
         let address = Endpoint {
             host: LOOPBACK.to_owned(),
             port: first_port + id - 1,
         };
-        let mut place = Self {
+        let mut spec = Self {
             id,
             address,
             directory: PathBuf::new(),
         };
-        place.directory = root.join(format!("{}-{id}", place.role()));
-        place
+        spec.directory = root.join(format!("{}-{id}", spec.role()));
+        spec
     }
 
     pub fn is_controller(&self) -> bool {
@@ -81,21 +81,22 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for NodeSpec {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.role(), self.id)
     }
 }
 
 #[derive(clap::Args)]
-pub struct Shape {
+pub struct ClusterSpec {
     /// How many brokers to run
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..100))]
     pub brokers: u16,
     /// How many controllers to run, usually 1, 3 or 5. It cannot change after the first run
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..10))]
     pub controllers: u16,
-    /// The first broker's port. The other brokers take the next ports, the controllers' ports start 100 higher, and the HTTP ports 200 higher
+    /// The first broker's port. The other brokers take the next ports, the controllers' ports
+    /// start 100 higher, and the HTTP ports 200 higher
     #[arg(long, default_value_t = DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=65_200))]
     pub port: u16,
     /// A setting for every node; may be repeated
@@ -103,7 +104,7 @@ pub struct Shape {
     pub config: Vec<(String, String)>,
 }
 
-impl Shape {
+impl ClusterSpec {
     pub fn replication_factor(&self) -> u16 {
         self.brokers.min(REPLICATION_FACTOR)
     }
@@ -138,59 +139,60 @@ impl Layout {
     }
 
     /// Writes each node's settings, and returns the brokers and then the controllers.
-    pub fn write(&self, shape: &Shape) -> Result<Vec<Place>> {
-        self.fix_controller_count(shape)?;
-        let ids = (1..=shape.brokers).chain((FIRST_CONTROLLER_ID..).take(shape.controllers.into()));
-        let places: Vec<_> = ids
-            .map(|id| Place::new(&self.root, shape.port, id))
+    pub fn write(&self, cluster_spec: &ClusterSpec) -> Result<Vec<NodeSpec>> {
+        self.fix_controller_count(cluster_spec)?;
+        let ids = (1..=cluster_spec.brokers)
+            .chain((FIRST_CONTROLLER_ID..).take(cluster_spec.controllers.into()));
+        let specs: Vec<_> = ids
+            .map(|id| NodeSpec::new(&self.root, cluster_spec.port, id))
             .collect();
-        for place in &places {
-            fs::create_dir_all(&place.directory)
-                .and_then(|()| fs::write(place.properties(), properties(place, &places, shape)))
-                .with_context(|| format!("cannot write {}", place.properties().display()))?;
+        for spec in &specs {
+            fs::create_dir_all(&spec.directory)
+                .and_then(|()| fs::write(spec.properties(), properties(spec, &specs, cluster_spec)))
+                .with_context(|| format!("cannot write {}", spec.properties().display()))?;
         }
-        Ok(places)
+        Ok(specs)
     }
 
     /// The quorum's members are chosen once, when the cluster is founded.
-    fn fix_controller_count(&self, shape: &Shape) -> Result<()> {
+    fn fix_controller_count(&self, cluster_spec: &ClusterSpec) -> Result<()> {
         let record = self.root.join("controller-count");
         let before = fs::read_to_string(&record)
             .ok()
             .and_then(|text| text.trim().parse::<u16>().ok());
         let has_data = |offset| {
-            Place::new(&self.root, shape.port, FIRST_CONTROLLER_ID + offset)
+            NodeSpec::new(&self.root, cluster_spec.port, FIRST_CONTROLLER_ID + offset)
                 .directory
                 .join(DATA)
                 .exists()
         };
         match before {
-            Some(before) if before == shape.controllers => Ok(()),
+            Some(before) if before == cluster_spec.controllers => Ok(()),
             Some(before) if (0..before.min(FIRST_CONTROLLER_ID)).any(has_data) => bail!(
                 "the cluster in {} has {}, which cannot change; use --controllers {before}, or another --dir",
                 self.root.display(),
                 count(before.into(), "controller")
             ),
-            _ => fs::write(&record, format!("{}\n", shape.controllers))
+            _ => fs::write(&record, format!("{}\n", cluster_spec.controllers))
                 .with_context(|| format!("cannot write {}", record.display())),
         }
     }
 }
 
-fn properties(place: &Place, all: &[Place], shape: &Shape) -> String {
+fn properties(spec: &NodeSpec, all: &[NodeSpec], cluster_spec: &ClusterSpec) -> String {
     let controllers = all.iter().filter(|other| other.is_controller());
     let voters: Vec<_> = controllers
         .map(|voter| format!("{}@{}", voter.id, voter.address))
         .collect();
-    let (voters, role) = (voters.join(","), place.role());
-    let Place { id, address, .. } = place;
-    let listener = if place.is_controller() {
+    let (voters, role) = (voters.join(","), spec.role());
+    let NodeSpec { id, address, .. } = spec;
+    let listener = if spec.is_controller() {
         "CONTROLLER"
     } else {
         "PLAINTEXT"
     };
-    let (factor, min_isr) = (shape.replication_factor(), shape.min_isr());
-    let http = place.http_address();
+    let (factor, min_isr) = (cluster_spec.replication_factor(), cluster_spec.min_isr());
+    let http = spec.http_address();
 
     let mut text = format!(
         "# Written anew by each `highwater cluster up`, whose --config adds settings.\n\
@@ -211,7 +213,7 @@ fn properties(place: &Place, all: &[Place], shape: &Shape) -> String {
             .replace('\n', "\\n")
             .replace('\r', "\\r")
     };
-    for (name, value) in &shape.config {
+    for (name, value) in &cluster_spec.config {
         let _ = writeln!(text, "{}={}", escaped(name), escaped(value));
     }
     text
@@ -225,8 +227,8 @@ mod tests {
 
     use super::*;
 
-    fn shape(brokers: u16, controllers: u16) -> Shape {
-        Shape {
+    fn cluster_spec(brokers: u16, controllers: u16) -> ClusterSpec {
+        ClusterSpec {
             brokers,
             controllers,
             port: DEFAULT_PORT,
@@ -238,15 +240,15 @@ mod tests {
     fn every_node_gets_its_own_port_and_settings_that_fit_the_cluster() {
         for (brokers, factor, min_isr) in [(1, 1, 1), (2, 2, 2), (99, 3, 2)] {
             let directory = tempfile::tempdir().unwrap();
-            let places = Layout::lock(directory.path())
+            let specs = Layout::lock(directory.path())
                 .unwrap()
-                .write(&shape(brokers, 5))
+                .write(&cluster_spec(brokers, 5))
                 .unwrap();
-            let ports: BTreeSet<_> = places.iter().map(|place| place.address.port).collect();
+            let ports: BTreeSet<_> = specs.iter().map(|spec| spec.address.port).collect();
             assert_eq!(ports.len(), usize::from(brokers) + 5);
 
-            for place in places {
-                let bytes = fs::read(place.properties()).unwrap();
+            for spec in specs {
+                let bytes = fs::read(spec.properties()).unwrap();
                 let loaded = Settings::load(Sources {
                     file: Some(("file", &bytes)),
                     environment: &[],
@@ -267,11 +269,11 @@ mod tests {
     fn the_controller_count_is_fixed_once_there_is_data() {
         let directory = tempfile::tempdir().unwrap();
         let layout = Layout::lock(directory.path()).unwrap();
-        layout.write(&shape(1, 3)).unwrap();
-        let places = layout.write(&shape(1, 1)).unwrap();
+        layout.write(&cluster_spec(1, 3)).unwrap();
+        let specs = layout.write(&cluster_spec(1, 1)).unwrap();
 
-        fs::create_dir(places[1].directory.join(DATA)).unwrap();
-        let error = layout.write(&shape(1, 3)).err().unwrap().to_string();
+        fs::create_dir(specs[1].directory.join(DATA)).unwrap();
+        let error = layout.write(&cluster_spec(1, 3)).err().unwrap().to_string();
         assert!(error.contains("use --controllers 1"), "{error}");
     }
 }

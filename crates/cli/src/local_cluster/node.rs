@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::time::{sleep, timeout};
 
-use super::layout::Place;
+use super::layout::NodeSpec;
 use crate::client::identify;
 use crate::terminal::ERROR_PREFIX;
 
@@ -58,13 +58,13 @@ struct Run {
 }
 
 /// Several commands may wait on a node at once, so it changes only between their awaits.
-pub struct Node {
-    pub place: Place,
+pub struct NodeProcess {
+    pub spec: NodeSpec,
     run: RefCell<Run>,
 }
 
-impl Node {
-    pub fn new(place: Place) -> Self {
+impl NodeProcess {
+    pub fn new(spec: NodeSpec) -> Self {
         let run = Run {
             child: None,
             state: State::Stopped,
@@ -74,7 +74,7 @@ impl Node {
             failure_was_taken: false,
         };
         Self {
-            place,
+            spec,
             run: run.into(),
         }
     }
@@ -99,11 +99,11 @@ impl Node {
     }
 
     pub fn launch(&self, program: &Path) -> Result<()> {
-        let place = &self.place;
-        ensure!(self.pid().is_none(), "{place} is already running");
-        let port_was_taken = TcpListener::bind((&*place.address.host, place.address.port)).is_err();
+        let spec = &self.spec;
+        ensure!(self.pid().is_none(), "{spec} is already running");
+        let port_was_taken = TcpListener::bind((&*spec.address.host, spec.address.port)).is_err();
         let (child, log_start) =
-            spawn(program, place).with_context(|| format!("cannot start {place}"))?;
+            spawn(program, spec).with_context(|| format!("cannot start {spec}"))?;
         *self.run.borrow_mut() = Run {
             child: Some(child),
             state: State::Running,
@@ -121,14 +121,14 @@ impl Node {
         }
         loop {
             let answer = if self.pid().is_some() {
-                identify(&self.place.address).await.ok()
+                identify(&self.spec.address).await.ok()
             } else {
                 None
             };
             match self.state() {
-                State::Failed => bail!("{} failed to start: {}", self.place, self.last_words()),
+                State::Failed => bail!("{} failed to start: {}", self.spec, self.exit_cause()),
                 State::Stopped | State::Killed => {
-                    bail!("{} was stopped before it was ready", self.place)
+                    bail!("{} was stopped before it was ready", self.spec)
                 }
                 _ if answer.is_some_and(|identity| identity.ready || goal == Goal::Listening) => {
                     return Ok(());
@@ -146,15 +146,15 @@ impl Node {
             self.kill().await?;
             bail!(
                 "{} did not stop within {STOP_TIMEOUT:?}, and was killed",
-                self.place
+                self.spec
             );
         }
         let is_clean = self.run.borrow().exit.is_none_or(|exit| exit.success());
         ensure!(
             is_clean,
             "{} did not stop cleanly: {}",
-            self.place,
-            self.last_words()
+            self.spec,
+            self.exit_cause()
         );
         Ok(())
     }
@@ -167,11 +167,7 @@ impl Node {
 
     /// Returns once every thread has stopped, which is a little after the signal is sent.
     pub async fn pause(&self) -> Result<()> {
-        ensure!(
-            self.state() != State::Stopping,
-            "{} is stopping",
-            self.place
-        );
+        ensure!(self.state() != State::Stopping, "{} is stopping", self.spec);
         let pid = self.signal(Signal::STOP, State::Paused)?;
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         while self.state() == State::Paused && waitid(WaitId::Pid(pid), options)?.is_none() {
@@ -181,11 +177,7 @@ impl Node {
     }
 
     pub fn resume(&self) -> Result<()> {
-        ensure!(
-            self.state() == State::Paused,
-            "{} is not paused",
-            self.place
-        );
+        ensure!(self.state() == State::Paused, "{} is not paused", self.spec);
         self.signal(Signal::CONT, State::Running).map(drop)
     }
 
@@ -193,7 +185,7 @@ impl Node {
     pub fn take_failure(&self) -> Option<String> {
         let is_news = self.state() == State::Failed
             && !std::mem::replace(&mut self.run.borrow_mut().failure_was_taken, true);
-        is_news.then(|| self.last_words())
+        is_news.then(|| self.exit_cause())
     }
 
     fn signal(&self, signal: Signal, next: State) -> Result<Pid> {
@@ -202,9 +194,9 @@ impl Node {
         let child = run
             .child
             .as_ref()
-            .with_context(|| format!("{} is not running", self.place))?;
+            .with_context(|| format!("{} is not running", self.spec))?;
         let pid = Pid::from_child(child);
-        kill_process(pid, signal).with_context(|| format!("cannot signal {}", self.place))?;
+        kill_process(pid, signal).with_context(|| format!("cannot signal {}", self.spec))?;
         run.state = next;
         Ok(pid)
     }
@@ -217,8 +209,8 @@ impl Node {
     }
 
     /// The error that the process ended with, or else how it ended.
-    fn last_words(&self) -> String {
-        let (run, log) = (self.run.borrow(), self.place.log());
+    fn exit_cause(&self) -> String {
+        let (run, log) = (self.run.borrow(), self.spec.log());
         let tail = read_tail(&log, run.log_start).unwrap_or_default();
         let error = tail
             .lines()
@@ -229,7 +221,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for NodeProcess {
     fn drop(&mut self) {
         if let Some(child) = &mut self.run.get_mut().child {
             let _ = child.kill().and_then(|()| child.wait());
@@ -237,11 +229,8 @@ impl Drop for Node {
     }
 }
 
-fn spawn(program: &Path, place: &Place) -> io::Result<(Child, u64)> {
-    let log = File::options()
-        .create(true)
-        .append(true)
-        .open(place.log())?;
+fn spawn(program: &Path, spec: &NodeSpec) -> io::Result<(Child, u64)> {
+    let log = File::options().create(true).append(true).open(spec.log())?;
     let log_start = log.metadata()?.len();
 
     let mut command = Command::new(program);
@@ -253,8 +242,8 @@ fn spawn(program: &Path, place: &Place) -> io::Result<(Child, u64)> {
     }
     let child = command
         .args(["server", "--stop-with-stdin"])
-        .arg(place.properties())
-        .current_dir(&place.directory)
+        .arg(spec.properties())
+        .current_dir(&spec.directory)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(log)

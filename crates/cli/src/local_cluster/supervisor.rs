@@ -11,9 +11,9 @@ use futures_util::stream::FuturesUnordered;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::control::{self, Action, Control, Order};
-use super::layout::{DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR, Shape};
-use super::node::{Goal, Node, State};
+use super::control::{self, Action, Control, NodeCommand};
+use super::layout::{ClusterSpec, DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR};
+use super::node::{Goal, NodeProcess, State};
 use crate::client::identify;
 use crate::signals::StopSignals;
 use crate::terminal::{self, count, or_dash, say, shell_word, table};
@@ -26,14 +26,18 @@ const ORDERS_AT_ONCE_MAX: usize = 64;
 struct Supervisor {
     program: PathBuf,
     root: PathBuf,
-    nodes: Vec<Node>,
+    nodes: Vec<NodeProcess>,
 }
 
-pub async fn run(directory: &Path, shape: &Shape) -> Result<()> {
+pub async fn run(directory: &Path, cluster_spec: &ClusterSpec) -> Result<()> {
     let mut signals = StopSignals::install()?.and(SignalKind::hangup())?;
     let program = std::env::current_exe().context("cannot find this program's path")?;
     let layout = Layout::lock(directory)?;
-    let nodes = layout.write(shape)?.into_iter().map(Node::new).collect();
+    let nodes = layout
+        .write(cluster_spec)?
+        .into_iter()
+        .map(NodeProcess::new)
+        .collect();
     let supervisor = Supervisor {
         program,
         root: layout.root.clone(),
@@ -47,7 +51,7 @@ pub async fn run(directory: &Path, shape: &Shape) -> Result<()> {
             say("Stopping the cluster. Press Ctrl-C again to kill it.");
             Ok(())
         }
-        outcome = supervisor.operate(&control, directory, shape) => outcome,
+        outcome = supervisor.operate(&control, directory, cluster_spec) => outcome,
     };
     drop(control);
 
@@ -70,40 +74,45 @@ pub async fn run(directory: &Path, shape: &Shape) -> Result<()> {
 
 impl Supervisor {
     /// Returns only with an error.
-    async fn operate(&self, control: &Control, directory: &Path, shape: &Shape) -> Result<()> {
+    async fn operate(
+        &self,
+        control: &Control,
+        directory: &Path,
+        cluster_spec: &ClusterSpec,
+    ) -> Result<()> {
         let mut child_signals = signal(SignalKind::child()).context("cannot handle signals")?;
-        let mut starting = std::pin::pin!(self.start_all(shape));
+        let mut starting = std::pin::pin!(self.start_all(cluster_spec));
         let mut is_up = false;
-        let mut orders = FuturesUnordered::new();
+        let mut commands = FuturesUnordered::new();
         loop {
             tokio::select! {
                 biased;
                 started = &mut starting, if !is_up => {
                     started?;
                     is_up = true;
-                    say(self.welcome(directory, shape).await);
+                    say(self.welcome(directory, cluster_spec).await);
                 }
                 _ = child_signals.recv(), if is_up => self.report_failures(),
-                Some(()) = orders.next() => {}
-                stream = control.accept(), if orders.len() < ORDERS_AT_ONCE_MAX => {
-                    orders.push(control::serve(stream?, async |order| self.obey(order).await));
+                Some(()) = commands.next() => {}
+                stream = control.accept(), if commands.len() < ORDERS_AT_ONCE_MAX => {
+                    commands.push(control::serve(stream?, async |command| self.execute(command).await));
                 }
             }
         }
     }
 
-    async fn start_all(&self, shape: &Shape) -> Result<()> {
+    async fn start_all(&self, cluster_spec: &ClusterSpec) -> Result<()> {
         say(format_args!(
             "Starting {} and {} in {}",
-            count(shape.brokers.into(), "broker"),
-            count(shape.controllers.into(), "controller"),
+            count(cluster_spec.brokers.into(), "broker"),
+            count(cluster_spec.controllers.into(), "controller"),
             self.root.display()
         ));
-        if shape.replication_factor() < REPLICATION_FACTOR {
+        if cluster_spec.replication_factor() < REPLICATION_FACTOR {
             say(format_args!(
                 "To fit, the replication factor is lowered to {} and min.insync.replicas is {}.",
-                shape.replication_factor(),
-                shape.min_isr()
+                cluster_spec.replication_factor(),
+                cluster_spec.min_isr()
             ));
         }
         for node in self.nodes.iter().rev() {
@@ -142,8 +151,8 @@ impl Supervisor {
             let running = self
                 .nodes
                 .iter()
-                .filter(|node| node.place.is_controller() == is_controller && node.pid().is_some());
-            let outcomes = join_all(running.map(Node::stop)).await;
+                .filter(|node| node.spec.is_controller() == is_controller && node.pid().is_some());
+            let outcomes = join_all(running.map(NodeProcess::stop)).await;
             failures.extend(
                 outcomes
                     .into_iter()
@@ -157,24 +166,24 @@ impl Supervisor {
     fn report_failures(&self) {
         for node in &self.nodes {
             if let Some(cause) = node.take_failure() {
-                terminal::warn(format_args!("{} has failed: {cause}", node.place));
+                terminal::warn(format_args!("{} has failed: {cause}", node.spec));
             }
         }
     }
 
-    async fn obey(&self, order: Order) -> Result<String> {
-        let Order::Act(action, id) = order else {
+    async fn execute(&self, command: NodeCommand) -> Result<String> {
+        let NodeCommand::Act(action, id) = command else {
             return Ok(self.status().await);
         };
         let node = self
             .nodes
             .iter()
-            .find(|node| node.place.id == id)
+            .find(|node| node.spec.id == id)
             .with_context(|| {
                 let ids: Vec<_> = self
                     .nodes
                     .iter()
-                    .map(|node| node.place.id.to_string())
+                    .map(|node| node.spec.id.to_string())
                     .collect();
                 format!("there is no node {id}; the nodes are {}", ids.join(", "))
             })?;
@@ -186,14 +195,14 @@ impl Supervisor {
             Action::Pause => node.pause().await.map(|()| "paused"),
             Action::Resume => node.resume().map(|()| "resumed"),
         }?;
-        let report = format!("{} {done}", node.place);
+        let report = format!("{} {done}", node.spec);
         say(&report);
         Ok(report)
     }
 
-    async fn start(&self, node: &Node) -> Result<&'static str> {
+    async fn start(&self, node: &NodeProcess) -> Result<&'static str> {
         node.launch(&self.program)?;
-        let controllers = || self.nodes.iter().filter(|node| node.place.is_controller());
+        let controllers = || self.nodes.iter().filter(|node| node.spec.is_controller());
         let running = controllers()
             .filter(|node| node.state() == State::Running)
             .count();
@@ -209,17 +218,17 @@ impl Supervisor {
             Ok(outcome) => outcome.map(|()| done),
             Err(_) => bail!(
                 "{} is running, but not ready after {START_PATIENCE:?} (see {})",
-                node.place,
-                node.place.log().display()
+                node.spec,
+                node.spec.log().display()
             ),
         }
     }
 
     async fn status(&self) -> String {
-        let row = async |node: &Node| {
-            let place = &node.place;
+        let row = async |node: &NodeProcess| {
+            let spec = &node.spec;
             let state = match node.state() {
-                State::Running => match identify(&place.address).await {
+                State::Running => match identify(&spec.address).await {
                     Ok(identity) if identity.ready => "ready",
                     _ => "not ready",
                 },
@@ -231,9 +240,9 @@ impl Supervisor {
             };
 
             [
-                place.id.to_string(),
-                place.role().to_owned(),
-                place.address.to_string(),
+                spec.id.to_string(),
+                spec.role().to_owned(),
+                spec.address.to_string(),
                 or_dash(node.pid()),
                 state.to_owned(),
             ]
@@ -242,11 +251,11 @@ impl Supervisor {
         table(["NODE", "ROLE", "ADDRESS", "PID", "STATE"], rows)
     }
 
-    async fn welcome(&self, directory: &Path, shape: &Shape) -> String {
-        let brokers = self.nodes.iter().filter(|node| !node.place.is_controller());
-        let addresses: Vec<_> = brokers.map(|node| node.place.address.to_string()).collect();
+    async fn welcome(&self, directory: &Path, cluster_spec: &ClusterSpec) -> String {
+        let brokers = self.nodes.iter().filter(|node| !node.spec.is_controller());
+        let addresses: Vec<_> = brokers.map(|node| node.spec.address.to_string()).collect();
         let addresses = addresses.join(",");
-        let server = match shape.port {
+        let server = match cluster_spec.port {
             DEFAULT_PORT => String::new(),
             _ => format!(" --bootstrap-server {addresses}"),
         };
@@ -264,7 +273,7 @@ impl Supervisor {
             format!("echo hello | {program} produce orders{server}"),
             format!("{program} consume orders --from-beginning --max-messages 1{server}"),
         ];
-        if shape.brokers > 1 {
+        if cluster_spec.brokers > 1 {
             steps.extend([
                 format!("{program} cluster kill 1{dir}"),
                 format!("{program} explain orders{server}"),
@@ -279,7 +288,9 @@ impl Supervisor {
              In another terminal, from this directory, try:\n\n  {steps}\n\n\
              Ctrl-C stops the cluster and keeps its data.",
             // A controller's page stays up whichever broker is killed.
-            page = self.nodes[usize::from(shape.brokers)].place.http_address(),
+            page = self.nodes[usize::from(cluster_spec.brokers)]
+                .spec
+                .http_address(),
             steps = steps.join("\n  "),
             status = self.status().await
         )

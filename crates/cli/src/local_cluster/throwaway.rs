@@ -8,8 +8,8 @@ use futures_util::future::try_join_all;
 use highwater_host::Host;
 use tempfile::TempDir;
 
-use super::layout::{Layout, Shape};
-use super::node::{Goal, Node};
+use super::layout::{ClusterSpec, Layout};
+use super::node::{Goal, NodeProcess};
 use crate::client::Bootstrap;
 
 /// Below the ports that Linux gives to outgoing connections.
@@ -19,7 +19,7 @@ const PORT_ATTEMPTS: usize = 100;
 
 /// Brokers 1, 2 and 3 and one controller. Dropping it kills them and deletes their data.
 pub struct Throwaway {
-    nodes: Vec<Node>,
+    nodes: Vec<NodeProcess>,
     program: PathBuf,
     _directory: TempDir,
 }
@@ -43,8 +43,8 @@ impl Throwaway {
     }
 
     pub fn bootstrap(&self) -> Bootstrap {
-        let brokers = self.nodes.iter().filter(|node| !node.place.is_controller());
-        Bootstrap::new(brokers.map(|node| node.place.address.clone()).collect())
+        let brokers = self.nodes.iter().filter(|node| !node.spec.is_controller());
+        Bootstrap::new(brokers.map(|node| node.spec.address.clone()).collect())
     }
 
     pub async fn stop_broker(&self, id: usize) -> Result<()> {
@@ -58,19 +58,19 @@ impl Throwaway {
 }
 
 /// Finds ports that are free, so that it can run beside any other cluster.
-fn lay_out(layout: &Layout) -> Result<Vec<Node>> {
+fn lay_out(layout: &Layout) -> Result<Vec<NodeProcess>> {
     for _ in 0..PORT_ATTEMPTS {
-        let places = layout.write(&Shape {
+        let specs = layout.write(&ClusterSpec {
             brokers: 3,
             controllers: 1,
             port: FIRST_PORT + (Host::on_current_runtime().random() % PORT_CHOICES) as u16,
             config: vec![("http.listener".to_owned(), String::new())],
         })?;
-        let mut addresses = places
+        let mut addresses = specs
             .iter()
-            .map(|place| (&*place.address.host, place.address.port));
+            .map(|spec| (&*spec.address.host, spec.address.port));
         if addresses.all(|address| TcpListener::bind(address).is_ok()) {
-            return Ok(places.into_iter().map(Node::new).collect());
+            return Ok(specs.into_iter().map(NodeProcess::new).collect());
         }
     }
     anyhow::bail!("cannot find free ports on the loopback address")

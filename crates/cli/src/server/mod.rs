@@ -126,12 +126,12 @@ impl Roles {
             );
         }
         if let Some(endpoint) = settings.http_listener.clone() {
-            let watched = http::Watched {
+            let monitors = http::Monitors {
                 settings,
                 broker: self.broker.as_ref().map(Broker::monitor),
                 controller: self.controller.as_ref().map(Controller::monitor),
             };
-            self.http = Some(http::Server::start(endpoint, watched).await?);
+            self.http = Some(http::Server::start(endpoint, monitors).await?);
         }
         Ok(())
     }

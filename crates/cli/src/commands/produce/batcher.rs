@@ -14,7 +14,7 @@ const BATCH_BYTES: usize = 256 << 10;
 const RECORD_OVERHEAD_MAX: usize = 32;
 
 /// Records for one partition, in the order of their lines.
-pub struct Draft {
+pub struct PendingBatch {
     pub partition: i32,
     pub first_line: u64,
     pub records: BatchBuilder,
@@ -85,8 +85,8 @@ pub struct Batcher {
     partitioner: Partitioner,
     key_separator: Option<String>,
     batch_bytes_max: usize,
-    open: BTreeMap<i32, Draft>,
-    full: Vec<Draft>,
+    open: BTreeMap<i32, PendingBatch>,
+    full: Vec<PendingBatch>,
 }
 
 impl Batcher {
@@ -119,7 +119,8 @@ impl Batcher {
         let size = bytes.len() + RECORD_OVERHEAD_MAX;
         let partition = self.partitioner.choose(key, size);
 
-        let has_room = |draft: &&mut Draft| draft.records.size() + size <= BATCH_BYTES.min(limit);
+        let has_room =
+            |draft: &&mut PendingBatch| draft.records.size() + size <= BATCH_BYTES.min(limit);
         if let Some(draft) = self.open.get_mut(&partition).filter(has_room) {
             draft.records.push(key, Some(value));
             return Ok(());
@@ -130,7 +131,7 @@ impl Batcher {
         if records.size() > limit {
             return Err(too_long());
         }
-        let draft = Draft {
+        let draft = PendingBatch {
             partition,
             first_line: line.number,
             records,
@@ -140,7 +141,7 @@ impl Batcher {
     }
 
     /// Every batch so far, with each partition's in order.
-    pub fn take(&mut self) -> Vec<Draft> {
+    pub fn take(&mut self) -> Vec<PendingBatch> {
         self.full
             .extend(std::mem::take(&mut self.open).into_values());
         std::mem::take(&mut self.full)

@@ -12,7 +12,7 @@ use highwater_protocol::messages::{InitProducerIdRequest, ProduceRequest, TopicN
 use highwater_protocol::{Endpoint, ErrorCode};
 use tokio::time::{Instant, sleep};
 
-use super::batcher::Draft;
+use super::batcher::PendingBatch;
 use crate::client::{BACKOFF, Client, Leaders, Link, Rejection};
 use crate::terminal::count;
 
@@ -110,7 +110,7 @@ impl Delivery {
     }
 
     /// Returns once every batch is written, or with the first that cannot be.
-    pub async fn deliver(&mut self, drafts: Vec<Draft>) -> Result<()> {
+    pub async fn deliver(&mut self, drafts: Vec<PendingBatch>) -> Result<()> {
         drafts.into_iter().for_each(|draft| self.enqueue(draft));
         self.drain().await.map_err(|cause| {
             let waiting = self.queues.iter().filter_map(|(partition, queue)| {
@@ -125,7 +125,7 @@ impl Delivery {
         })
     }
 
-    fn enqueue(&mut self, draft: Draft) {
+    fn enqueue(&mut self, draft: PendingBatch) {
         let queue = self.queues.entry(draft.partition).or_default();
         let (sequence, records) = (queue.next_sequence, draft.records.record_count());
         // Sequence numbers go from the largest i32 back to zero.

@@ -18,7 +18,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
-use super::Watched;
+use super::Monitors;
 use super::requests::Requests;
 use crate::report::is_under_replicated;
 use crate::untrusted;
@@ -26,14 +26,17 @@ use crate::untrusted;
 /// Lags are left out if a hung disk keeps them from being read in this time.
 const LAG_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<String> {
-    let (mut metrics, image) = (Metrics(Registry::with_prefix("highwater")), watched.image());
+pub(super) async fn render(monitors: &Monitors, requests: &Requests) -> Result<String> {
+    let (mut metrics, image) = (
+        Metrics(Registry::with_prefix("highwater")),
+        monitors.image(),
+    );
     if image.cluster().is_some() {
         metrics.partitions(&image);
         metrics.history(&image);
     }
-    metrics.quorum(watched);
-    if let Some(broker) = &watched.broker {
+    metrics.quorum(monitors);
+    if let Some(broker) = &monitors.broker {
         requests.register(&mut metrics.0);
         metrics.gauge(
             "disk_fault",
@@ -54,7 +57,7 @@ pub(super) async fn render(watched: &Watched, requests: &Requests) -> Result<Str
             )
         };
         if let Ok((replicas, groups)) = timeout(LAG_TIMEOUT, lags).await {
-            metrics.follower_lags(&image, watched.settings.node_id, &replicas);
+            metrics.follower_lags(&image, monitors.settings.node_id, &replicas);
             let lags = groups
                 .into_iter()
                 .map(|lag| ([lag.group, lag.topic.to_string()], lag.records));
@@ -194,9 +197,9 @@ impl Metrics {
         registry.register("elections", "Elections of partition leaders", elections);
     }
 
-    fn quorum(&mut self, watched: &Watched) {
-        let is_in_touch = watched.broker.iter().all(|broker| broker.is_in_touch())
-            && watched
+    fn quorum(&mut self, monitors: &Monitors) {
+        let is_in_touch = monitors.broker.iter().all(|broker| broker.is_in_touch())
+            && monitors
                 .controller
                 .iter()
                 .all(|controller| controller.is_in_touch());
@@ -208,9 +211,9 @@ impl Metrics {
         self.gauge(
             "quorum_voters",
             "Configured controllers",
-            watched.settings.voters.len() as i64,
+            monitors.settings.voters.len() as i64,
         );
-        let Some(controller) = &watched.controller else {
+        let Some(controller) = &monitors.controller else {
             return;
         };
         let status = controller.quorum();

@@ -33,13 +33,13 @@ const REQUEST_BYTES_MAX: usize = 16 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// One process, with at least one of the two roles.
-pub struct Watched {
+pub struct Monitors {
     pub settings: Settings,
     pub broker: Option<highwater_broker::Monitor>,
     pub controller: Option<highwater_controller::Monitor>,
 }
 
-impl Watched {
+impl Monitors {
     fn image(&self) -> Arc<Image> {
         let of_broker = self.broker.as_ref().map(|broker| broker.image());
         let of_controller = self
@@ -57,7 +57,7 @@ impl Watched {
 pub struct Server(Option<Runtime>);
 
 impl Server {
-    pub async fn start(endpoint: Endpoint, watched: Watched) -> Result<Self> {
+    pub async fn start(endpoint: Endpoint, monitors: Monitors) -> Result<Self> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("http")
@@ -73,7 +73,7 @@ impl Server {
             host.spawn(serve(
                 host.clone(),
                 listener,
-                Arc::new(Routes::new(watched)),
+                Arc::new(Routes::new(monitors)),
             ))
             .detach();
             anyhow::Ok(())

@@ -8,7 +8,7 @@ use hyper::{Method, StatusCode};
 
 use super::page::Page;
 use super::requests::Requests;
-use super::{Watched, metrics};
+use super::{Monitors, metrics};
 
 type Response = hyper::Response<Full<Bytes>>;
 
@@ -19,17 +19,17 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const POLICY: &str = "default-src 'self'; img-src data:; frame-ancestors 'none'";
 
 pub(super) struct Routes {
-    watched: Watched,
+    monitors: Monitors,
     requests: Requests,
     page: Page,
 }
 
 impl Routes {
-    pub fn new(watched: Watched) -> Self {
+    pub fn new(monitors: Monitors) -> Self {
         Self {
-            requests: Requests::of(watched.broker.as_ref()),
-            page: Page::new(&watched),
-            watched,
+            requests: Requests::of(monitors.broker.as_ref()),
+            page: Page::new(&monitors),
+            monitors,
         }
     }
 
@@ -69,12 +69,12 @@ impl Routes {
                 let query = request.uri.query().unwrap_or_default();
                 made(
                     "application/json",
-                    self.page.state(&self.watched, query).await,
+                    self.page.state(&self.monitors, query).await,
                 )
             }
             "/metrics" => made(
                 OPEN_METRICS,
-                metrics::render(&self.watched, &self.requests).await,
+                metrics::render(&self.monitors, &self.requests).await,
             ),
             "/healthz" => check(self.fault()),
             "/readyz" => check(self.fault().or(self.unreadiness())),
@@ -88,12 +88,12 @@ impl Routes {
 
     /// What is wrong with this node itself, whatever the others do.
     fn fault(&self) -> Option<&'static str> {
-        self.watched.broker.as_ref()?.disk_fault()
+        self.monitors.broker.as_ref()?.disk_fault()
     }
 
     /// A broker goes on serving without a quorum, so clients should still be sent to it.
     fn unreadiness(&self) -> Option<&'static str> {
-        match (&self.watched.broker, &self.watched.controller) {
+        match (&self.monitors.broker, &self.monitors.controller) {
             (Some(broker), _) if !broker.is_ready() => {
                 Some("the broker is starting, stopping or fenced")
             }

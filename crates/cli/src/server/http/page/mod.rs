@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Watched;
+use super::Monitors;
 use crate::client::Bootstrap;
 use crate::report::{Report, counts};
 use filter::Filter;
@@ -34,22 +34,22 @@ const INVISIBLE: &str = "invisible";
 
 pub(super) struct Page {
     surveyor: Surveyor,
-    latest: Mutex<Option<(Instant, Arc<Sight>)>>,
+    latest: Mutex<Option<(Instant, Arc<CachedReport>)>>,
 }
 
 /// What one survey showed.
-struct Sight {
+struct CachedReport {
     report: Report,
     /// Where the brokers serve this page, for when this node stops answering.
     pages: BTreeMap<NodeId, String>,
 }
 
 impl Page {
-    pub fn new(watched: &Watched) -> Self {
+    pub fn new(monitors: &Monitors) -> Self {
         let host = Host::on_current_runtime();
-        let surveyor = match &watched.broker {
+        let surveyor = match &monitors.broker {
             Some(broker) => broker.surveyor(host),
-            None => Surveyor::new(host, watched.settings.voters.clone()),
+            None => Surveyor::new(host, monitors.settings.voters.clone()),
         };
         Self {
             surveyor,
@@ -58,9 +58,9 @@ impl Page {
     }
 
     /// The query may hold a part of a `topic`'s or partition's name, a `status` and a `page` number.
-    pub async fn state(&self, watched: &Watched, query: &str) -> Result<String> {
-        let sight = self.sight(watched).await?;
-        let report = &sight.report;
+    pub async fn state(&self, monitors: &Monitors, query: &str) -> Result<String> {
+        let cached_report = self.cached_report(monitors).await?;
+        let report = &cached_report.report;
         let query: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
         let asked = |name| query.get(name).map_or("", |value| value.trim());
         let (filter, status) = (Filter::new(asked("topic")), asked("status"));
@@ -99,8 +99,8 @@ impl Page {
             Some(json!({ "first": alike.first()?, "others": alike.len() - 1 }))
         });
         let state = json!({
-            "node": watched.settings.node_id,
-            "other_pages": sight.pages,
+            "node": monitors.settings.node_id,
+            "other_pages": cached_report.pages,
             "has_metadata": report.has_metadata,
             "quorum": report.quorum,
             "brokers": report.brokers,
@@ -116,21 +116,21 @@ impl Page {
         Ok(state.to_string())
     }
 
-    async fn sight(&self, watched: &Watched) -> Result<Arc<Sight>> {
+    async fn cached_report(&self, monitors: &Monitors) -> Result<Arc<CachedReport>> {
         let mut latest = self.latest.lock().await;
-        if let Some((_, sight)) = latest
+        if let Some((_, cached_report)) = latest
             .as_ref()
             .filter(|(made, _)| made.elapsed() < REPORT_LIFE)
         {
-            return Ok(sight.clone());
+            return Ok(cached_report.clone());
         }
-        let image = watched.image();
+        let image = monitors.image();
         let (survey, conditions) = tokio::join!(
             self.surveyor.survey(&image, None),
             self.surveyor.conditions(&image)
         );
         let mut pages = pages(&image, &conditions);
-        pages.remove(&watched.settings.node_id);
+        pages.remove(&monitors.settings.node_id);
         let active = image.brokers().filter(|broker| broker.is_active());
         let listener = active
             .filter_map(|broker| broker.registration.listeners.last())
@@ -139,9 +139,9 @@ impl Page {
 
         let judge = move || Report::new(&survey, &conditions, None, &option.unwrap_or_default());
         let report = tokio::task::spawn_blocking(judge).await??;
-        let sight = Arc::new(Sight { report, pages });
-        *latest = Some((Instant::now(), sight.clone()));
-        Ok(sight)
+        let cached_report = Arc::new(CachedReport { report, pages });
+        *latest = Some((Instant::now(), cached_report.clone()));
+        Ok(cached_report)
     }
 }
 
