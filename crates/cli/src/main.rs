@@ -4,7 +4,6 @@ mod arguments;
 mod client;
 mod commands;
 mod local_cluster;
-mod report;
 mod server;
 mod signals;
 mod terminal;

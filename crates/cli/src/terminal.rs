@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
-use highwater_metadata::history::with_commas;
+pub use highwater_metadata::history::count;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde::Serialize;
@@ -59,15 +59,6 @@ pub fn forgive_closed_pipe(written: io::Result<()>) -> Result<()> {
 fn complain(prefix: &str, message: &dyn Display) {
     let message = plain(&message.to_string());
     let _ = io::stderr().write_all(format!("{prefix}{message}\n").as_bytes());
-}
-
-/// Such as "1 broker" or "3 brokers".
-pub fn count(number: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        with_commas(number),
-        if number == 1 { "" } else { "s" }
-    )
 }
 
 /// One long cell would pad every row, so such a cell is shortened.

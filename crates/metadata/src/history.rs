@@ -59,6 +59,15 @@ pub fn name_partitions<'a>(mut partitions: impl Iterator<Item = (&'a str, i32)>)
     }
 }
 
+/// Such as "1 broker" or "3 brokers".
+pub fn count(number: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        with_commas(number),
+        if number == 1 { "" } else { "s" }
+    )
+}
+
 /// Such as "4,210".
 pub fn with_commas(number: u64) -> String {
     match number {

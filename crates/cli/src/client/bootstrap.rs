@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use highwater_controller::WhatIf;
+use highwater_diagnosis::Report;
 use highwater_metadata::condition::{Conditions, SurveyConditions};
 use highwater_metadata::survey::TakeSurvey;
 use highwater_protocol::Endpoint;
@@ -12,7 +14,6 @@ use highwater_rpc::RpcError;
 use tokio::time::sleep;
 
 use super::link::Link;
-use crate::report::Report;
 use crate::terminal::shell_word;
 
 /// How long one address is tried alone. A paused broker accepts and then says nothing.
@@ -76,7 +77,14 @@ impl Bootstrap {
             }
             answer => answer?,
         };
-        Report::new(&survey, &conditions, topic, &self.as_option())
+        let server_option = self.as_option();
+        Ok(Report::new(
+            &survey,
+            &conditions,
+            topic,
+            &server_option,
+            WhatIf::new,
+        )?)
     }
 }
 

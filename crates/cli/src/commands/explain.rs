@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use highwater_diagnosis::{Partition, PartitionStatus, Report, Risk};
 use highwater_metadata::history::name_partitions;
 use highwater_protocol::messages::TopicName;
 
 use crate::arguments::parse_topic;
 use crate::client::Query;
-use crate::report::{Partition, Report, Risk, Status};
 use crate::terminal::{Tone, count, paint, plain, print, print_json, table};
 
 /// Unless a topic is named, this many of the partitions that are alike show their replicas.
@@ -69,7 +69,7 @@ pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
         partitions.sort_by_key(|partition| Reverse(partition.invisible_records));
         let shown = match status {
             _ if topic.is_some() => partitions.len(),
-            Status::Healthy => 0,
+            PartitionStatus::Healthy => 0,
             _ => TABLES_MAX.min(partitions.len()),
         };
         print(format_args!("\n{}", verdict(&partitions)))?;
@@ -108,9 +108,9 @@ fn verdict(partitions: &[&Partition]) -> String {
         status, verdict, ..
     } = partitions[0];
     let tone = match status {
-        Status::Healthy => Tone::Good,
-        Status::UnderReplicated | Status::Moving => Tone::Doubtful,
-        Status::Offline | Status::BelowMinimum | Status::Stalled => Tone::Bad,
+        PartitionStatus::Healthy => Tone::Good,
+        PartitionStatus::UnderReplicated | PartitionStatus::Moving => Tone::Doubtful,
+        _ => Tone::Bad,
     };
     let names = name_partitions(partitions.iter().map(|partition| partition.name()));
     let mut lines = vec![format!(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
+use highwater_diagnosis::PartitionStatus;
 use highwater_metadata::OFFSETS_TOPIC;
 use highwater_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
 use highwater_protocol::{Endpoint, Offset};
@@ -11,7 +12,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::client::{ANSWER_TIMEOUT, Client, Link, Query, Rejection};
-use crate::report::Status;
 use crate::terminal::{or_dash, print, print_json, table};
 use crate::untrusted;
 
@@ -91,7 +91,7 @@ pub async fn run(Arguments { group: only, query }: Arguments) -> Result<()> {
     // A coordinator that cannot read its partition lists none of its groups.
     let is_whole = report.partitions.iter().all(|partition| {
         let is_readable =
-            partition.status != Status::Offline && partition.give_up_command.is_none();
+            partition.status != PartitionStatus::Offline && partition.give_up_command.is_none();
         &*partition.topic != OFFSETS_TOPIC || is_readable
     });
     match (&only, &groups[..]) {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use highwater_diagnosis::{PartitionStatus, Report, count_by_status};
 use highwater_metadata::history::name_partitions;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::client::Query;
-use crate::report::{Report, Status, counts};
 use crate::terminal::{self, AnsweredNo, Tone, count, paint, plain, print, print_json};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -64,7 +64,7 @@ pub async fn run(
         print_json(&json!({
             "is_healthy": problems.is_empty(),
             "problems": problems,
-            "partitions": counts(&report.partitions),
+            "partitions": count_by_status(&report.partitions),
             "quorum": report.quorum,
             "brokers": report.brokers,
         }))?;
@@ -90,9 +90,9 @@ pub async fn run(
 
 fn problems(report: &Report) -> Vec<String> {
     let quorum = (!report.quorum.is_whole).then(|| report.quorum.verdict.clone());
-    let statuses = counts(&report.partitions)
+    let statuses = count_by_status(&report.partitions)
         .into_keys()
-        .filter(|&status| status != Status::Healthy);
+        .filter(|&status| status != PartitionStatus::Healthy);
     let partitions = statuses.map(|status| {
         let alike = report
             .partitions

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use highwater_diagnosis::ElectionRules;
 use highwater_metadata::{BrokerState, Configs, Election, Image, PartitionState, Record, Topic};
 use highwater_protocol::NodeId;
 
@@ -49,5 +50,23 @@ impl WhatIf {
             .iter()
             .filter(|&&id| self.0.image().is_active(id));
         recovery::awaited(state, &running.map(|&id| (id, &[][..])).collect())
+    }
+}
+
+impl ElectionRules for WhatIf {
+    fn without(&self, brokers: &[NodeId]) -> Box<dyn ElectionRules> {
+        Box::new(WhatIf::without(self, brokers))
+    }
+
+    fn settle(&self, topic: &Topic, state: &PartitionState) -> (PartitionState, Option<Election>) {
+        WhatIf::settle(self, topic, state)
+    }
+
+    fn allows_unclean_election(&self, topic: &Topic) -> bool {
+        WhatIf::allows_unclean_election(self, topic)
+    }
+
+    fn awaited_for_recovery(&self, state: &PartitionState) -> Vec<NodeId> {
+        WhatIf::awaited_for_recovery(self, state)
     }
 }

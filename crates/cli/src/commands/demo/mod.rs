@@ -3,10 +3,10 @@
 mod stage;
 
 use anyhow::{Result, bail};
+use highwater_diagnosis::PartitionStatus::{BelowMinimum, Healthy, UnderReplicated};
 use tokio::signal::unix::SignalKind;
 
 use crate::local_cluster::Throwaway;
-use crate::report::Status::{BelowMinimum, Healthy, UnderReplicated};
 use crate::signals::StopSignals;
 use crate::terminal::{Tone, paint, say};
 use stage::{Acks, Stage};

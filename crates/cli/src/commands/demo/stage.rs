@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use highwater_diagnosis::{Partition, PartitionStatus};
 use highwater_host::Host;
 use highwater_protocol::batch::{BatchBuilder, INFLATED_BYTES_MAX, batches};
 use highwater_protocol::messages::create_topics_request::{
@@ -20,7 +21,6 @@ use tokio::time::{sleep, timeout};
 use crate::client::{ANSWER_TIMEOUT, BACKOFF, Bootstrap, Client, Link, Rejection};
 use crate::commands::explain;
 use crate::local_cluster::Throwaway;
-use crate::report::{Partition, Status};
 use crate::terminal::{Tone, paint, say};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -60,17 +60,17 @@ impl Stage {
         for result in client.ask_once(&request, PATIENCE).await?.topics {
             Rejection::check(result.error_code, result.error_message.as_ref())?;
         }
-        stage.reach(Status::Healthy).await?;
+        stage.reach(PartitionStatus::Healthy).await?;
         Ok(stage)
     }
 
     /// Announces what was done, and waits for the partition to show it.
-    pub async fn step(&self, news: &str, status: Status) -> Result<()> {
+    pub async fn step(&self, news: &str, status: PartitionStatus) -> Result<()> {
         say(format_args!("\n{}", paint(Tone::Strong, news)));
         self.reach(status).await
     }
 
-    async fn reach(&self, status: Status) -> Result<()> {
+    async fn reach(&self, status: PartitionStatus) -> Result<()> {
         let wait = async {
             while self.partition().await?.status != status {
                 sleep(BACKOFF).await;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
+use highwater_diagnosis::is_under_replicated;
 use highwater_host::Host;
 use highwater_metadata::survey::ReplicaReport;
 use highwater_metadata::{BrokerState, Image, PartitionState};
@@ -20,7 +21,6 @@ use tokio::time::timeout;
 
 use super::Monitors;
 use super::requests::Requests;
-use crate::report::is_under_replicated;
 use crate::untrusted;
 
 /// Lags are left out if a hung disk keeps them from being read in this time.

@@ -1,3 +1,4 @@
+mod diagnosis;
 mod history;
 mod operations;
 mod reassigning;

@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 
+use highwater_diagnosis::{Partition, PartitionStatus};
 use highwater_metadata::history::Event;
-
-use crate::report::{Partition, Status};
 
 /// A part of a topic's or a partition's name, in any case.
 pub(super) struct Filter<'a> {
@@ -34,7 +33,7 @@ impl<'a> Filter<'a> {
         found.sort_by_key(|&(matched, partition)| {
             (
                 matched,
-                partition.status != Status::Offline,
+                partition.status != PartitionStatus::Offline,
                 Reverse(partition.has_invisible_records()),
                 partition.status,
                 partition.topic.starts_with("__"),

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use highwater_broker::Surveyor;
+use highwater_controller::WhatIf;
+use highwater_diagnosis::{Report, count_by_status};
 use highwater_host::Host;
 use highwater_metadata::Image;
 use highwater_metadata::condition::Conditions;
@@ -19,7 +21,6 @@ use tokio::time::Instant;
 
 use super::Monitors;
 use crate::client::Bootstrap;
-use crate::report::{Report, counts};
 use filter::Filter;
 
 /// All viewers share one survey for this long.
@@ -104,7 +105,7 @@ impl Page {
             "has_metadata": report.has_metadata,
             "quorum": report.quorum,
             "brokers": report.brokers,
-            "counts": counts(found.iter().copied()),
+            "counts": count_by_status(found.iter().copied()),
             "with_invisible_records": invisible.count(),
 
             "page": page,
@@ -137,7 +138,8 @@ impl Page {
             .next();
         let option = listener.map(|(_, address)| Bootstrap::new(vec![address.clone()]).as_option());
 
-        let judge = move || Report::new(&survey, &conditions, None, &option.unwrap_or_default());
+        let option = option.unwrap_or_default();
+        let judge = move || Report::new(&survey, &conditions, None, &option, WhatIf::new);
         let report = tokio::task::spawn_blocking(judge).await??;
         let cached_report = Arc::new(CachedReport { report, pages });
         *latest = Some((Instant::now(), cached_report.clone()));

@@ -2,25 +2,29 @@
 //! so partitions that are alike read alike.
 
 use highwater_metadata::PartitionState;
+use highwater_metadata::history::count;
 
-use super::partition::{
-    Partition, Standing, Status, complete_replicas, lacks_a_sound_copy, silent_leader, status,
+use crate::context::ReportContext;
+use crate::partition::{
+    Partition, PartitionStatus, ReplicaRole, complete_replicas, lacks_a_sound_copy, silent_leader,
+    status,
 };
-use super::{Scene, among, name_brokers, name_nodes};
-use crate::terminal::count;
+use crate::words::{among, name_brokers, name_nodes};
 
-pub(super) const NO_METADATA: &str = "This node has had no metadata since it started, so the \
+pub(crate) const NO_METADATA: &str = "This node has had no metadata since it started, so the \
     brokers and the partitions are unknown. Other brokers may still be serving.";
 
 /// What still works in the whole cluster.
-pub(super) fn service_without_a_quorum(scene: &Scene) -> String {
+pub(crate) fn service_without_a_quorum(context: &ReportContext) -> String {
     let (mut offline, mut blocked, mut serving) = (0, 0, 0);
-    for topic in scene.image.topics() {
+    for topic in context.image.topics() {
         for state in &topic.partitions {
-            match status(scene, state, scene.image.min_isr(topic, state)) {
-                Status::Offline => offline += 1,
-                Status::BelowMinimum | Status::Stalled => blocked += 1,
-                Status::UnderReplicated | Status::Moving | Status::Healthy => serving += 1,
+            match status(context, state, context.image.min_isr(topic, state)) {
+                PartitionStatus::Offline => offline += 1,
+                PartitionStatus::BelowMinimum | PartitionStatus::Stalled => blocked += 1,
+                PartitionStatus::UnderReplicated
+                | PartitionStatus::Moving
+                | PartitionStatus::Healthy => serving += 1,
             }
         }
     }
@@ -38,19 +42,30 @@ pub(super) fn service_without_a_quorum(scene: &Scene) -> String {
     text
 }
 
-pub(super) fn sentences(
-    scene: &Scene,
+/// Adds the words to a partition's facts.
+pub(crate) fn explain(
+    context: &ReportContext,
+    state: &PartitionState,
+    mut partition: Partition,
+) -> Partition {
+    partition.invisible_because = why_invisible(&partition);
+    partition.verdict = sentences(context, state, &partition);
+    partition
+}
+
+fn sentences(
+    context: &ReportContext,
     state: &PartitionState,
     partition: &Partition,
 ) -> Vec<String> {
-    let mut sentences = vec![writes(scene, state, partition)];
+    let mut sentences = vec![writes(context, state, partition)];
     if state.leader.is_none() {
-        sentences.push(return_of_a_leader(scene, state, partition));
+        sentences.push(return_of_a_leader(context, state, partition));
     }
-    if partition.status == Status::BelowMinimum && scene.quorum.active.is_none() {
+    if partition.status == PartitionStatus::BelowMinimum && context.quorum.active.is_none() {
         sentences.push("Only an active controller can add a broker to the ISR.".to_owned());
     }
-    let unwritable = among(&state.replicas, &scene.unwritable);
+    let unwritable = among(&state.replicas, &context.unwritable);
     if !unwritable.is_empty() {
         sentences.push(format!(
             "Nothing can be written to disk on {}.",
@@ -87,9 +102,9 @@ pub(super) fn sentences(
     sentences
 }
 
-fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> String {
-    if let Some(leader) = silent_leader(scene, state) {
-        let outlook = match scene.quorum.active {
+fn writes(context: &ReportContext, state: &PartitionState, partition: &Partition) -> String {
+    if let Some(leader) = silent_leader(context, state) {
+        let outlook = match context.quorum.active {
             Some(_) => "A leader that stays silent is soon deposed.",
             None => {
                 "Only an active controller can elect another, or let it lead again after a restart."
@@ -99,7 +114,7 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
             "Its leader, broker {leader}, does not answer, so nothing can be written or read. {outlook}"
         );
     }
-    if let Some(leader) = state.leader.filter(|id| scene.unwritable.contains(id)) {
+    if let Some(leader) = state.leader.filter(|id| context.unwritable.contains(id)) {
         return format!(
             "Writes fail, whatever their acks, on the disk of its leader, broker {leader}."
         );
@@ -109,8 +124,10 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
     let mut others = state.replicas.clone();
     others.retain(|id| !state.isr.contains(id));
     match partition.status {
-        Status::Offline => "It has no leader, so nothing can be written or read.".to_owned(),
-        Status::BelowMinimum => {
+        PartitionStatus::Offline => {
+            "It has no leader, so nothing can be written or read.".to_owned()
+        }
+        PartitionStatus::BelowMinimum => {
             let wanted = match minimum - state.isr.len() {
                 1 => name_nodes("broker", &others, "or"),
                 all if all == others.len() => name_brokers(&others),
@@ -121,9 +138,9 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
                  It waits for {wanted} to catch up."
             )
         }
-        Status::Stalled => {
-            let stuck = [&scene.silent[..], &scene.unwritable].concat();
-            let outlook = match scene.quorum.active {
+        PartitionStatus::Stalled => {
+            let stuck = [&context.silent[..], &context.unwritable].concat();
+            let outlook = match context.quorum.active {
                 Some(_) => "A broker that does not keep up is soon dropped from it.",
                 None => "Only an active controller can drop a broker from it.",
             };
@@ -132,7 +149,7 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
                 name_brokers(&among(&state.isr, &stuck))
             )
         }
-        Status::Healthy => match state.isr.len() {
+        PartitionStatus::Healthy => match state.isr.len() {
             1 => "acks=all is accepted, and means one copy.".to_owned(),
             2 => "acks=all is accepted, and waits for both replicas.".to_owned(),
             all => format!("acks=all is accepted, and waits for all {all} replicas."),
@@ -146,7 +163,11 @@ fn writes(scene: &Scene, state: &PartitionState, partition: &Partition) -> Strin
     }
 }
 
-fn return_of_a_leader(scene: &Scene, state: &PartitionState, partition: &Partition) -> String {
+fn return_of_a_leader(
+    context: &ReportContext,
+    state: &PartitionState,
+    partition: &Partition,
+) -> String {
     let awaited = &partition.waits_for;
     let mut text = if !state.needs_recovery() {
         format!(
@@ -162,8 +183,8 @@ fn return_of_a_leader(scene: &Scene, state: &PartitionState, partition: &Partiti
         )
     };
     let (running, missing): (Vec<_>, Vec<_>) =
-        (state.replicas.iter()).partition(|&&id| scene.is_up(id) && scene.image.is_active(id));
-    if scene.quorum.active.is_none() {
+        (state.replicas.iter()).partition(|&&id| context.is_up(id) && context.image.is_active(id));
+    if context.quorum.active.is_none() {
         text += " An election also needs an active controller.";
     } else if !awaited.is_empty() && !running.is_empty() && !missing.is_empty() {
         text += &format!(
@@ -182,7 +203,7 @@ fn copies(state: &PartitionState, partition: &Partition) -> String {
         _ if holders.is_empty() => {
             return "No replica is known to hold every acknowledged record.".to_owned();
         }
-        Status::Healthy => count(holders.len() as u64, "disk"),
+        PartitionStatus::Healthy => count(holders.len() as u64, "disk"),
         _ => format!(
             "{}, on {},",
             count(holders.len() as u64, "disk"),
@@ -192,14 +213,14 @@ fn copies(state: &PartitionState, partition: &Partition) -> String {
     format!("Losing {disks} would lose acknowledged records.")
 }
 
-pub(super) fn why_invisible(partition: &Partition) -> Option<String> {
+fn why_invisible(partition: &Partition) -> Option<String> {
     partition.invisible_records.filter(|&records| records > 0)?;
     let lagging = partition.replicas.iter().filter(|replica| {
-        replica.standing == Standing::Isr
+        replica.standing == ReplicaRole::Isr
             && (replica.end_offset <= partition.high_watermark || !replica.is_up)
     });
     let lagging: Vec<_> = lagging.map(|replica| replica.broker).collect();
-    Some(if partition.status == Status::BelowMinimum {
+    Some(if partition.status == PartitionStatus::BelowMinimum {
         "the high watermark stands still while the ISR is below its minimum".to_owned()
     } else if lagging.is_empty() {
         "the high watermark waits for a sync, or for a replica that is joining".to_owned()

@@ -7,13 +7,15 @@ use highwater_metadata::settings::keys;
 use highwater_metadata::{PartitionState, Topic};
 use serde::Serialize;
 
-use super::{Scene, named};
+use crate::context::ReportContext;
+use crate::words::named;
 
 /// The fewest that can lose one broker and still keep two copies.
 const SAFE_FACTOR: usize = 3;
 
 named! {
-    Kind {
+    /// What a risk is about.
+    RiskKind {
         MinimumOfOne = "minimum-of-one",
         NoSpareReplica = "no-spare-replica",
         UncleanElection = "unclean-election",
@@ -21,18 +23,20 @@ named! {
     }
 }
 
+/// A setting of one topic that promises less than it seems to, and the command that fixes it.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Risk {
     pub topic: Arc<str>,
-    pub kind: Kind,
+    pub kind: RiskKind,
     pub text: String,
     pub command: String,
     /// The part of the command that is the same for every topic that it would mend.
     #[serde(skip)]
-    pub(super) options: String,
+    pub(crate) options: String,
 }
 
-pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
+pub(crate) fn of(context: &ReportContext, topic: &Topic) -> Vec<Risk> {
     let factors = topic.partitions.iter().map(|state| state.target().count());
     let (factor, largest) = (
         factors.clone().min().unwrap_or(0),
@@ -41,11 +45,11 @@ pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
     let key = &keys::MIN_ISR;
     let minimum = key
         .find(&topic.configs)
-        .unwrap_or_else(|| key.get(scene.image.configs()));
+        .unwrap_or_else(|| key.get(context.image.configs()));
 
     let mut risks = Vec::new();
     let mut flag = |kind, text: String, options: String| {
-        let command = scene.command("topics alter", &topic.name, &options);
+        let command = context.command("topics alter", &topic.name, &options);
         risks.push(Risk {
             topic: topic.name.clone(),
             kind,
@@ -57,7 +61,7 @@ pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
     let (mut precondition, mut more_replicas) = ("", String::new());
     if factor < SAFE_FACTOR {
         more_replicas = format!("--replication-factor {} ", largest.max(SAFE_FACTOR));
-        if scene
+        if context
             .image
             .brokers()
             .filter(|broker| !broker.is_fenced())
@@ -74,7 +78,7 @@ pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
             "min.insync.replicas is 1, so acks=all can mean one copy, and one lost disk can lose \
              acknowledged records.{precondition}"
         );
-        flag(Kind::MinimumOfOne, text, set_minimum(2));
+        flag(RiskKind::MinimumOfOne, text, set_minimum(2));
     }
     if minimum >= factor {
         let capped = if minimum > factor {
@@ -87,22 +91,22 @@ pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
              broker blocks acks=all.{capped}{precondition}"
         );
         flag(
-            Kind::NoSpareReplica,
+            RiskKind::NoSpareReplica,
             text,
             set_minimum(factor.max(SAFE_FACTOR) - 1),
         );
     }
-    if scene.foresight.allows_unclean_election(topic) {
+    if context.rules.allows_unclean_election(topic) {
         let text = "Unclean election is on, so a replica that lacks acknowledged records can become the leader.";
         let options = format!("--config {}=false", keys::UNCLEAN_ELECTION.name());
-        flag(Kind::UncleanElection, text.to_owned(), options);
+        flag(RiskKind::UncleanElection, text.to_owned(), options);
     }
     if let Some(rack) = topic
         .partitions
         .iter()
-        .find_map(|state| only_rack(scene, state))
+        .find_map(|state| only_rack(context, state))
     {
-        let mut racks = scene
+        let mut racks = context
             .image
             .brokers()
             .filter(|broker| !broker.is_fenced())
@@ -115,7 +119,7 @@ pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
             "Every replica of a partition is in rack {rack:?}, and is lost with it.{precondition}"
         );
         flag(
-            Kind::OneRack,
+            RiskKind::OneRack,
             text,
             format!("--replication-factor {largest}"),
         );
@@ -123,8 +127,8 @@ pub(super) fn of(scene: &Scene, topic: &Topic) -> Vec<Risk> {
     risks
 }
 
-fn only_rack<'a>(scene: &Scene<'a>, state: &PartitionState) -> Option<&'a str> {
-    let rack = |id| scene.image.broker(id)?.registration.rack.as_deref();
+fn only_rack<'a>(context: &ReportContext<'a>, state: &PartitionState) -> Option<&'a str> {
+    let rack = |id| context.image.broker(id)?.registration.rack.as_deref();
     let mut racks: BTreeSet<_> = state.target().map(rack).collect();
     racks
         .pop_first()?

@@ -3,9 +3,10 @@
 use highwater_metadata::condition::Condition;
 use highwater_protocol::NodeId;
 
-use super::named;
+use crate::words::named;
 
 named! {
+    /// Whether a broker's disks take writes.
     DiskState {
         Ok = "ok",
         Full = "full",
@@ -17,7 +18,7 @@ named! {
 }
 
 impl DiskState {
-    pub(super) fn of(condition: Option<&Condition>) -> Self {
+    pub(crate) fn of(condition: Option<&Condition>) -> Self {
         let Some(condition) = condition else {
             return Self::Unknown;
         };
@@ -31,7 +32,7 @@ impl DiskState {
     }
 }
 
-pub(super) fn problem(broker: NodeId, condition: &Condition) -> Option<String> {
+pub(crate) fn problem(broker: NodeId, condition: &Condition) -> Option<String> {
     let (fault, remedy) = match DiskState::of(Some(condition)) {
         DiskState::Ok | DiskState::Unknown => return None,
         DiskState::Full => (

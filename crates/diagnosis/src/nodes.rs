@@ -1,17 +1,18 @@
 //! How the controllers and the brokers stand.
 
 use highwater_metadata::condition::Conditions;
+use highwater_metadata::history::count;
 use highwater_metadata::survey::ClusterStatus;
 use highwater_metadata::{BrokerState, Image};
 use highwater_protocol::NodeId;
 use serde::Serialize;
 
-use super::disks::{self, DiskState};
-use super::{name_nodes, named};
-use crate::terminal::count;
+use crate::disks::{self, DiskState};
+use crate::words::{name_nodes, named};
 
 named! {
-    ControllerStanding {
+    /// A controller's part in the quorum, best first.
+    ControllerStatus {
         Active = "active",
         Following = "following",
         /// It answers, but lacks entries or the active controller does not hear it.
@@ -23,7 +24,8 @@ named! {
 }
 
 named! {
-    BrokerStanding {
+    /// Whether a broker serves.
+    BrokerStatus {
         Active = "active",
         Draining = "draining",
         Fenced = "fenced",
@@ -32,13 +34,17 @@ named! {
     }
 }
 
+/// One voter of the metadata quorum.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Controller {
     pub id: NodeId,
-    pub state: ControllerStanding,
+    pub state: ControllerStatus,
 }
 
+/// The controllers together, and how many of them can be spared.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Quorum {
     pub active: Option<NodeId>,
     pub is_whole: bool,
@@ -47,15 +53,15 @@ pub struct Quorum {
 }
 
 impl Quorum {
-    pub(super) fn new(survey: &ClusterStatus) -> Self {
-        let status = survey.active.as_ref().map(|active| &active.quorum);
-        let controllers = survey.controllers.iter().map(|(&id, &answers)| {
+    pub(crate) fn new(cluster: &ClusterStatus) -> Self {
+        let status = cluster.active.as_ref().map(|active| &active.quorum);
+        let controllers = cluster.controllers.iter().map(|(&id, &answers)| {
             let state = match status {
-                _ if !answers => ControllerStanding::Unreachable,
-                None => ControllerStanding::Waiting,
-                Some(status) if status.leader == id => ControllerStanding::Active,
-                Some(status) if status.is_in_step(id) => ControllerStanding::Following,
-                Some(_) => ControllerStanding::Behind,
+                _ if !answers => ControllerStatus::Unreachable,
+                None => ControllerStatus::Waiting,
+                Some(status) if status.leader == id => ControllerStatus::Active,
+                Some(status) if status.is_in_step(id) => ControllerStatus::Following,
+                Some(_) => ControllerStatus::Behind,
             };
             Controller { id, state }
         });
@@ -70,28 +76,28 @@ impl Quorum {
         quorum
     }
 
-    pub(super) fn has_voter(&self, id: NodeId) -> bool {
+    pub(crate) fn has_voter(&self, id: NodeId) -> bool {
         self.controllers
             .iter()
             .any(|controller| controller.id == id)
     }
 
-    pub(super) fn majority(&self) -> usize {
+    pub(crate) fn majority(&self) -> usize {
         self.controllers.len() / 2 + 1
     }
 
     /// How many controllers can be counted on once these nodes are gone.
-    pub(super) fn in_step_without(&self, gone: &[NodeId]) -> usize {
+    pub(crate) fn in_step_without(&self, gone: &[NodeId]) -> usize {
         let staying = self
             .controllers
             .iter()
             .filter(|controller| !gone.contains(&controller.id));
         staying
-            .filter(|controller| controller.state <= ControllerStanding::Following)
+            .filter(|controller| controller.state <= ControllerStatus::Following)
             .count()
     }
 
-    pub(super) fn survives(&self, gone: &[NodeId]) -> bool {
+    pub(crate) fn survives(&self, gone: &[NodeId]) -> bool {
         self.in_step_without(gone) >= self.majority()
     }
 
@@ -111,7 +117,7 @@ impl Quorum {
                 "No controller is active as far as this node can tell. A quorum takes {majority} of {voters}."
             ),
         };
-        for state in [ControllerStanding::Behind, ControllerStanding::Unreachable] {
+        for state in [ControllerStatus::Behind, ControllerStatus::Unreachable] {
             let alike = self
                 .controllers
                 .iter()
@@ -126,10 +132,12 @@ impl Quorum {
     }
 }
 
+/// One registered broker, and its disks.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Broker {
     pub id: NodeId,
-    pub state: BrokerStanding,
+    pub state: BrokerStatus,
     pub rack: Option<String>,
     pub disk: DiskState,
     pub disk_problem: Option<String>,
@@ -139,14 +147,18 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub(super) fn all(survey: &ClusterStatus, conditions: &Conditions, image: &Image) -> Vec<Self> {
+    pub(crate) fn all(
+        cluster: &ClusterStatus,
+        conditions: &Conditions,
+        image: &Image,
+    ) -> Vec<Self> {
         let brokers = image.brokers().map(|broker| {
             let id = broker.registration.id;
             let state = match broker.state {
-                BrokerState::Fenced => BrokerStanding::Fenced,
-                _ if !survey.replicas.contains_key(&id) => BrokerStanding::Unreachable,
-                BrokerState::Draining => BrokerStanding::Draining,
-                BrokerState::Active => BrokerStanding::Active,
+                BrokerState::Fenced => BrokerStatus::Fenced,
+                _ if !cluster.replicas.contains_key(&id) => BrokerStatus::Unreachable,
+                BrokerState::Draining => BrokerStatus::Draining,
+                BrokerState::Active => BrokerStatus::Active,
             };
             let condition = conditions.get(&id);
             Self {
@@ -163,14 +175,14 @@ impl Broker {
     }
 }
 
-pub(super) fn unwritable(brokers: &[Broker]) -> Vec<NodeId> {
+pub(crate) fn unwritable(brokers: &[Broker]) -> Vec<NodeId> {
     let unwritable = brokers.iter().filter(|broker| broker.is_unwritable);
     unwritable.map(|broker| broker.id).collect()
 }
 
-pub(super) fn silent(brokers: &[Broker]) -> Vec<NodeId> {
+pub(crate) fn silent(brokers: &[Broker]) -> Vec<NodeId> {
     let silent = brokers
         .iter()
-        .filter(|broker| broker.state == BrokerStanding::Unreachable);
+        .filter(|broker| broker.state == BrokerStatus::Unreachable);
     silent.map(|broker| broker.id).collect()
 }

@@ -1,16 +1,18 @@
 //! The facts about one partition.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use highwater_metadata::{PartitionState, Topic};
 use highwater_protocol::{NodeId, Offset, PartitionId};
 use serde::Serialize;
 
-use super::{Scene, named, verdict};
+use crate::context::ReportContext;
+use crate::words::named;
 
 named! {
     /// Worst first.
-    Status {
+    PartitionStatus {
         /// It has no leader, or one that does not answer and cannot be replaced.
         Offline = "offline",
         BelowMinimum = "below-minimum",
@@ -24,7 +26,8 @@ named! {
 }
 
 named! {
-    Standing {
+    /// The first of a partition's lists that has the replica.
+    ReplicaRole {
         Leader = "leader",
         Isr = "isr",
         Elr = "elr",
@@ -34,11 +37,13 @@ named! {
     }
 }
 
+/// What one partition promises now.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Partition {
     pub topic: Arc<str>,
     pub partition: i32,
-    pub status: Status,
+    pub status: PartitionStatus,
     pub leader: Option<NodeId>,
     pub min_insync_replicas: usize,
     pub accepts_acks_all: bool,
@@ -59,10 +64,12 @@ pub struct Partition {
     pub give_up_command: Option<String>,
 }
 
+/// One broker's copy of a partition.
 #[derive(Serialize)]
+#[non_exhaustive]
 pub struct Replica {
     pub broker: NodeId,
-    pub standing: Standing,
+    pub standing: ReplicaRole,
     pub is_up: bool,
     pub is_damaged: bool,
     pub end_offset: Option<Offset>,
@@ -72,39 +79,37 @@ pub struct Replica {
 }
 
 impl Partition {
-    pub(super) fn new(
-        scene: &Scene,
+    /// The facts alone. `verdict::explain` adds the words.
+    pub(crate) fn new(
+        context: &ReportContext,
         topic: &Topic,
         id: PartitionId,
         state: &PartitionState,
     ) -> Self {
-        let minimum = scene.image.min_isr(topic, state);
-        let status = status(scene, state, minimum);
-        let log = |broker: &NodeId| scene.logs.get(&(id, *broker));
+        let minimum = context.image.min_isr(topic, state);
+        let status = status(context, state, minimum);
+        let log = |broker: &NodeId| context.logs.get(&(id, *broker));
         let led = state.leader.as_ref().and_then(log);
         let give_up =
-            || scene.command("give-up", &topic.name, &format!("--partition {}", id.index));
+            || context.command("give-up", &topic.name, &format!("--partition {}", id.index));
 
-        let mut partition = Self {
+        Self {
             topic: topic.name.clone(),
             partition: id.index,
             status,
             leader: state.leader,
             min_insync_replicas: minimum,
-            accepts_acks_all: status > Status::Stalled,
-            waits_for: waits_for(scene, state, status),
-            failures_to_block_writes: failures_to_block_writes(scene, topic, state, minimum),
+            accepts_acks_all: status > PartitionStatus::Stalled,
+            waits_for: waits_for(context, state, status),
+            failures_to_block_writes: failures_to_block_writes(context, topic, state, minimum),
             lost_disks_to_lose_data: complete_replicas(state).len(),
             high_watermark: led.map(|log| log.high_watermark),
             invisible_records: led.map(|log| (log.log_end - log.high_watermark).max(0) as u64),
             invisible_because: None,
-            replicas: replicas(scene, id, state),
+            replicas: replicas(context, id, state),
             verdict: Vec::new(),
             give_up_command: lacks_a_sound_copy(state).then(give_up),
-        };
-        partition.invisible_because = verdict::why_invisible(&partition);
-        partition.verdict = verdict::sentences(scene, state, &partition);
-        partition
+        }
     }
 
     pub fn has_invisible_records(&self) -> bool {
@@ -126,70 +131,82 @@ pub fn is_under_replicated(state: &PartitionState) -> bool {
 }
 
 /// Those that are known to hold every committed record, undamaged.
-pub(super) fn complete_replicas(state: &PartitionState) -> Vec<NodeId> {
+pub(crate) fn complete_replicas(state: &PartitionState) -> Vec<NodeId> {
     let eligible = state.isr.iter().chain(&state.elr).copied();
     eligible.filter(|id| !state.damaged.contains(id)).collect()
 }
 
-pub(super) fn lacks_a_sound_copy(state: &PartitionState) -> bool {
+pub(crate) fn lacks_a_sound_copy(state: &PartitionState) -> bool {
     let mut candidates = state.last_known_elr.iter();
     !state.damaged.is_empty()
         && complete_replicas(state).is_empty()
         && candidates.all(|id| state.damaged.contains(id))
 }
 
-pub(super) fn silent_leader(scene: &Scene, state: &PartitionState) -> Option<NodeId> {
-    state.leader.filter(|leader| scene.silent.contains(leader))
+pub(crate) fn silent_leader(context: &ReportContext, state: &PartitionState) -> Option<NodeId> {
+    state
+        .leader
+        .filter(|leader| context.silent.contains(leader))
 }
 
-pub(super) fn status(scene: &Scene, state: &PartitionState, minimum: usize) -> Status {
-    let is_stuck = |id| scene.silent.contains(id) || scene.unwritable.contains(id);
+pub(crate) fn status(
+    context: &ReportContext,
+    state: &PartitionState,
+    minimum: usize,
+) -> PartitionStatus {
+    let is_stuck = |id| context.silent.contains(id) || context.unwritable.contains(id);
     if state.leader.is_none() {
-        Status::Offline
-    } else if silent_leader(scene, state).is_some() {
-        match scene.quorum.active {
-            Some(_) => Status::Stalled,
-            None => Status::Offline,
+        PartitionStatus::Offline
+    } else if silent_leader(context, state).is_some() {
+        match context.quorum.active {
+            Some(_) => PartitionStatus::Stalled,
+            None => PartitionStatus::Offline,
         }
     } else if state.isr.len() < minimum {
-        Status::BelowMinimum
+        PartitionStatus::BelowMinimum
     } else if state.isr.iter().any(is_stuck) {
-        Status::Stalled
+        PartitionStatus::Stalled
     } else if is_under_replicated(state) {
-        Status::UnderReplicated
+        PartitionStatus::UnderReplicated
     } else if state.is_reassigning() {
-        Status::Moving
+        PartitionStatus::Moving
     } else {
-        Status::Healthy
+        PartitionStatus::Healthy
     }
 }
 
-fn waits_for(scene: &Scene, state: &PartitionState, status: Status) -> Vec<NodeId> {
+fn waits_for(
+    context: &ReportContext,
+    state: &PartitionState,
+    status: PartitionStatus,
+) -> Vec<NodeId> {
     let replicas = state.replicas.iter().copied();
     match status {
-        Status::Offline if state.leader.is_some() => Vec::from_iter(state.leader),
-        Status::Offline if state.needs_recovery() => scene.foresight.awaited_for_recovery(state),
-        Status::Offline => state.elr.clone(),
-        Status::BelowMinimum => replicas.filter(|id| !state.isr.contains(id)).collect(),
+        PartitionStatus::Offline if state.leader.is_some() => Vec::from_iter(state.leader),
+        PartitionStatus::Offline if state.needs_recovery() => {
+            context.rules.awaited_for_recovery(state)
+        }
+        PartitionStatus::Offline => state.elr.clone(),
+        PartitionStatus::BelowMinimum => replicas.filter(|id| !state.isr.contains(id)).collect(),
         _ => state.isr.clone(),
     }
 }
 
 /// Fences one member of the ISR after another, and lets the controller's rules answer.
 fn failures_to_block_writes(
-    scene: &Scene,
+    context: &ReportContext,
     topic: &Topic,
     state: &PartitionState,
     minimum: usize,
 ) -> usize {
-    if state.isr.iter().any(|id| scene.unwritable.contains(id)) {
+    if state.isr.iter().any(|id| context.unwritable.contains(id)) {
         return 0;
     }
-    let (mut state, mut gone) = (state.clone(), scene.silent.clone());
+    let (mut state, mut gone) = (state.clone(), context.silent.clone());
     loop {
-        let failures = gone.len() - scene.silent.len();
-        if scene.quorum.survives(&gone) {
-            state = scene.foresight.without(&gone).settle(topic, &state).0;
+        let failures = gone.len() - context.silent.len();
+        if context.quorum.survives(&gone) {
+            state = context.rules.without(&gone).settle(topic, &state).0;
         }
         if state.isr.len() < minimum || state.isr.iter().any(|id| gone.contains(id)) {
             return failures;
@@ -198,7 +215,7 @@ fn failures_to_block_writes(
         match state
             .isr
             .iter()
-            .max_by_key(|&&id| scene.quorum.has_voter(id))
+            .max_by_key(|&&id| context.quorum.has_voter(id))
         {
             Some(&next) => gone.push(next),
             None => return failures,
@@ -206,11 +223,11 @@ fn failures_to_block_writes(
     }
 }
 
-fn replicas(scene: &Scene, id: PartitionId, state: &PartitionState) -> Vec<Replica> {
-    let own_end = |broker| Some(scene.logs.get(&(id, broker))?.log_end);
+fn replicas(context: &ReportContext, id: PartitionId, state: &PartitionState) -> Vec<Replica> {
+    let own_end = |broker| Some(context.logs.get(&(id, broker))?.log_end);
     let led = state
         .leader
-        .and_then(|leader| scene.logs.get(&(id, leader)));
+        .and_then(|leader| context.logs.get(&(id, leader)));
     // The leader's view is of one moment, and covers followers that are down.
     let seen = |broker| {
         let mut followers = led?.followers.iter();
@@ -231,8 +248,8 @@ fn replicas(scene: &Scene, id: PartitionId, state: &PartitionState) -> Vec<Repli
 
     let replica = |broker| Replica {
         broker,
-        standing: standing(state, broker),
-        is_up: scene.is_up(broker),
+        standing: role(state, broker),
+        is_up: context.is_up(broker),
         is_damaged: state.damaged.contains(&broker),
         end_offset: end(broker),
         lag: lag(broker),
@@ -240,16 +257,60 @@ fn replicas(scene: &Scene, id: PartitionId, state: &PartitionState) -> Vec<Repli
     state.replicas.iter().copied().map(replica).collect()
 }
 
-fn standing(state: &PartitionState, broker: NodeId) -> Standing {
+fn role(state: &PartitionState, broker: NodeId) -> ReplicaRole {
     let lists = [
-        (state.leader.as_slice(), Standing::Leader),
-        (&state.isr, Standing::Isr),
-        (&state.elr, Standing::Elr),
-        (&state.last_known_elr, Standing::LastKnownElr),
-        (&state.adding, Standing::Adding),
+        (state.leader.as_slice(), ReplicaRole::Leader),
+        (&state.isr, ReplicaRole::Isr),
+        (&state.elr, ReplicaRole::Elr),
+        (&state.last_known_elr, ReplicaRole::LastKnownElr),
+        (&state.adding, ReplicaRole::Adding),
     ];
     let first = lists
         .into_iter()
         .find(|(members, _)| members.contains(&broker));
-    first.map_or(Standing::OutOfSync, |(_, standing)| standing)
+    first.map_or(ReplicaRole::OutOfSync, |(_, role)| role)
+}
+
+/// How many of the partitions have each status that any has.
+pub fn count_by_status<'a>(
+    partitions: impl IntoIterator<Item = &'a Partition>,
+) -> BTreeMap<PartitionStatus, usize> {
+    let mut counts = BTreeMap::new();
+    for partition in partitions {
+        *counts.entry(partition.status).or_default() += 1;
+    }
+    counts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ids(ids: &[i32]) -> Vec<NodeId> {
+        ids.iter().copied().map(NodeId).collect()
+    }
+
+    #[test]
+    fn a_damaged_replica_is_no_copy_to_count_on() {
+        let (isr, elr, damaged) = (ids(&[1]), ids(&[2]), ids(&[1]));
+        let state = PartitionState {
+            isr,
+            elr,
+            damaged,
+            ..Default::default()
+        };
+        assert_eq!(complete_replicas(&state), ids(&[2]));
+    }
+
+    #[test]
+    fn giving_up_is_not_advised_while_a_sound_copy_may_return() {
+        let mut state = PartitionState {
+            isr: ids(&[1]),
+            damaged: ids(&[1]),
+            ..Default::default()
+        };
+        assert!(lacks_a_sound_copy(&state));
+        state.elr = ids(&[2]);
+        assert!(!lacks_a_sound_copy(&state));
+    }
 }

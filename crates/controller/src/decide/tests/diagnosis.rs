@@ -1,14 +1,16 @@
-//! The cases that real processes reach only with effort. `tests/observe` has the rest.
+//! Reports made with this crate's rules, in the cases that real processes reach only with
+//! effort. `tests/observe` has the rest.
 
 use std::sync::Arc;
 
-use highwater_metadata::condition::Condition;
+use highwater_diagnosis::{PartitionStatus, Report};
+use highwater_metadata::condition::{Condition, Conditions};
 use highwater_metadata::control::{QuorumMember, QuorumStatus};
-use highwater_metadata::survey::ActiveController;
+use highwater_metadata::survey::{ActiveController, ClusterStatus};
 use highwater_metadata::{BrokerState, Configs, PartitionState, Record, Registration, Topic};
-use highwater_protocol::{IncarnationId, TopicId};
+use highwater_protocol::{IncarnationId, NodeId, TopicId};
 
-use super::*;
+use crate::WhatIf;
 
 fn ids(ids: &[i32]) -> Vec<NodeId> {
     ids.iter().copied().map(NodeId).collect()
@@ -83,7 +85,7 @@ fn survey(voters: &[i32], isr: &[i32]) -> ClusterStatus {
 }
 
 fn report(survey: &ClusterStatus) -> Report {
-    Report::new(survey, &Conditions::new(), None, "").unwrap()
+    Report::new(survey, &Conditions::new(), None, "", WhatIf::new).unwrap()
 }
 
 fn failures(survey: &ClusterStatus) -> usize {
@@ -138,22 +140,10 @@ fn a_controller_that_is_being_readmitted_is_not_counted_on() {
 }
 
 #[test]
-fn a_damaged_replica_is_no_copy_to_count_on() {
-    let (isr, elr, damaged) = (ids(&[1]), ids(&[2]), ids(&[1]));
-    let state = PartitionState {
-        isr,
-        elr,
-        damaged,
-        ..Default::default()
-    };
-    assert_eq!(partition::complete_replicas(&state), ids(&[2]));
-}
-
-#[test]
 fn a_silent_leader_serves_nothing_whatever_the_isr_is() {
     let mut survey = survey(&[101], &[1, 2, 3]);
     survey.replicas.remove(&NodeId(1));
-    for status in [Status::Stalled, Status::Offline] {
+    for status in [PartitionStatus::Stalled, PartitionStatus::Offline] {
         let partition = &report(&survey).partitions[0];
         assert_eq!(partition.status, status);
         assert!(partition.verdict[0].contains("nothing can be written or read"));
@@ -167,7 +157,8 @@ fn a_broker_that_cannot_write_is_named_and_not_counted_on() {
     (refusing.cannot_write, hung.is_disk_hung) = (true, true);
     for (condition, fault) in [(refusing, "takes no writes"), (hung, "hangs")] {
         let conditions = Conditions::from([(NodeId(2), condition)]);
-        let report = Report::new(&survey(&[101], &[1, 2]), &conditions, None, "").unwrap();
+        let report =
+            Report::new(&survey(&[101], &[1, 2]), &conditions, None, "", WhatIf::new).unwrap();
 
         let problem = report.disk_problems().next().unwrap();
         assert!(problem.starts_with(&format!("A disk of broker 2 {fault}.")));
@@ -178,18 +169,6 @@ fn a_broker_that_cannot_write_is_named_and_not_counted_on() {
         );
         assert!(report.reasons_not_to_stop(&ids(&[2])).unwrap().is_empty());
     }
-}
-
-#[test]
-fn giving_up_is_not_advised_while_a_sound_copy_may_return() {
-    let mut state = PartitionState {
-        isr: ids(&[1]),
-        damaged: ids(&[1]),
-        ..Default::default()
-    };
-    assert!(partition::lacks_a_sound_copy(&state));
-    state.elr = ids(&[2]);
-    assert!(!partition::lacks_a_sound_copy(&state));
 }
 
 #[test]

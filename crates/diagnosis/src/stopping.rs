@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
 use highwater_metadata::history::name_partitions;
 use highwater_metadata::{Election, PartitionState};
 use highwater_protocol::NodeId;
 
-use super::{Report, among, name_brokers, nodes};
+use crate::report::Report;
+use crate::words::{among, name_brokers};
+use crate::{DiagnosisError, nodes};
 
 impl Report {
     /// Empty if stopping these nodes blocks no write and breaks no quorum.
-    pub fn reasons_not_to_stop(&self, ids: &[NodeId]) -> Result<Vec<String>> {
+    pub fn reasons_not_to_stop(&self, ids: &[NodeId]) -> Result<Vec<String>, DiagnosisError> {
         let quorum = &self.quorum;
         for &id in ids {
-            ensure!(
-                quorum.has_voter(id) || self.image.broker(id).is_some(),
-                "the cluster has no node {id}"
-            );
+            if !quorum.has_voter(id) && self.image.broker(id).is_none() {
+                return Err(DiagnosisError::UnknownNode(id));
+            }
         }
         if quorum.active.is_none() {
             return Ok(vec![
@@ -39,7 +39,7 @@ impl Report {
             ));
         }
 
-        let future = self.foresight.without(&gone);
+        let future = self.rules.without(&gone);
         let is_lost = |id: &NodeId| ids.contains(id) && self.image.is_active(*id);
         let mut harmed = BTreeMap::<_, Vec<_>>::new();
         for topic in self.image.topics() {

@@ -1,0 +1,38 @@
+//! What a Highwater cluster promises now, and what stopping some of its nodes would cost.
+//!
+//! A [`Report`] is made from the cluster's status. Commands print it, and the page draws it. The
+//! serialised names are the commands' JSON output, which scripts rely on. Nothing here performs
+//! I/O or reads a clock.
+//!
+//! The caller supplies the controller's rules as [`ElectionRules`], so that a forecast cannot
+//! differ from the decision. The tests that need those rules are in the controller's crate.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `nodes`, `disks` | the state of the controllers, the brokers and their disks |
+//! | `partition`, `verdict` | the facts about one partition, and the same in plain words |
+//! | `risks` | settings that promise less than they seem to |
+//! | `report` | all of those together |
+//! | `stopping` | what stopping some nodes would cost |
+
+mod context;
+mod disks;
+mod error;
+mod nodes;
+mod partition;
+mod report;
+mod risks;
+mod rules;
+mod stopping;
+mod verdict;
+mod words;
+
+pub use disks::DiskState;
+pub use error::DiagnosisError;
+pub use nodes::{Broker, BrokerStatus, Controller, ControllerStatus, Quorum};
+pub use partition::{
+    Partition, PartitionStatus, Replica, ReplicaRole, count_by_status, is_under_replicated,
+};
+pub use report::Report;
+pub use risks::{Risk, RiskKind};
+pub use rules::ElectionRules;
