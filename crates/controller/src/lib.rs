@@ -10,13 +10,11 @@
 //! | `monitor` | what metrics and health checks read |
 
 mod active;
-mod admin;
+mod api;
 mod decide;
 mod deprecated;
 mod monitor;
-mod probe;
 mod quorum;
-mod service;
 mod sessions;
 
 use std::io;
@@ -129,7 +127,7 @@ impl Controller {
                 host.clone(),
                 socket,
                 limits.clone(),
-                service::Api(core.clone()),
+                api::service::Api(core.clone()),
             ))
         };
         let _listeners = sockets.into_iter().map(serve).collect();

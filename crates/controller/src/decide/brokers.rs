@@ -7,8 +7,9 @@ use highwater_metadata::control::{Register, Registered};
 use highwater_metadata::{Broker, BrokerState, Era, Record};
 use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
-use super::narrate::Causes;
-use super::{Draft, Subject, cluster, partition};
+use super::history::describe::Causes;
+use super::rules::partition;
+use super::{Draft, Subject, cluster};
 
 /// `has_session` says whether the process that last registered under this id may be alive.
 pub(crate) fn register(

@@ -7,7 +7,8 @@ use highwater_metadata::{Cluster, Configs, Era, PartitionState, Record};
 use highwater_protocol::FoundingId;
 
 use super::draft::Revision;
-use super::{Draft, Subject, partition};
+use super::rules::partition;
+use super::{Draft, Subject};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 

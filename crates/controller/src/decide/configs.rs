@@ -14,7 +14,8 @@ use highwater_metadata::settings::{
 use highwater_metadata::{Configs, Image, Record};
 use highwater_protocol::{ErrorCode, Refusal};
 
-use super::{Draft, Subject, cluster, partition, topics};
+use super::rules::partition;
+use super::{Draft, Subject, cluster, topics};
 
 /// Only lists of throttled replicas make a topic's settings longer than this.
 const ORDINARY_BYTES_MAX: usize = 1 << 10;

@@ -6,10 +6,10 @@ use highwater_metadata::settings::{Key, Value, keys};
 use highwater_metadata::{Change, Configs, Election, Image, PartitionState, Record, Topic};
 use highwater_protocol::{ErrorCode, PartitionId, Refusal};
 
-use super::chronicle::{Chronicle, Subject};
-use super::narrate::{self, Causes};
-use super::partition::Rules;
+use super::history::describe::{Causes, describe_change};
+use super::history::event_builder::{Chronicle, Subject};
 use super::reassignment;
+use super::rules::partition::Rules;
 
 pub(crate) struct Draft {
     image: Image,
@@ -176,7 +176,7 @@ impl Draft {
         if state.leader != before.leader || before.replicas.iter().any(has_left) {
             state.leader_epoch.0 += 1;
         }
-        let text = narrate::revision(before, &state, election, min_isr(&state), &self.causes);
+        let text = describe_change(before, &state, election, min_isr(&state), &self.causes);
         if let Some(text) = text {
             let subject = Subject::Partition(&topic.name, id.index);
             self.chronicle

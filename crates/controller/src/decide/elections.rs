@@ -6,9 +6,9 @@ use highwater_metadata::PartitionState;
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::Draft;
-use super::narrate::Causes;
-use super::partition::{self, Rules};
+use super::history::describe::Causes;
 use super::recovery::{Logs, most_complete};
+use super::rules::partition::{self, Rules};
 
 const BALANCED_AT_ONCE_MAX: usize = 1000;
 

@@ -4,8 +4,9 @@ use highwater_metadata::PartitionState;
 use highwater_metadata::control::{AlterPartitions, IsrProposal};
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
-use super::narrate::Causes;
-use super::{Draft, partition};
+use super::Draft;
+use super::history::describe::Causes;
+use super::rules::partition;
 
 pub(crate) fn alter(
     draft: &mut Draft,

@@ -2,23 +2,21 @@
 //! records, and nothing here performs I/O or reads a clock.
 
 pub(crate) mod brokers;
-mod chronicle;
 pub(crate) mod cluster;
 pub(crate) mod configs;
 mod draft;
 pub(crate) mod elections;
-mod foresight;
+mod history;
 pub(crate) mod isr;
-mod narrate;
-mod partition;
-mod placement;
 pub(crate) mod reassignment;
 pub(crate) mod recovery;
 pub(crate) mod remedies;
+mod rules;
 #[cfg(test)]
 mod tests;
 pub(crate) mod topics;
+mod what_if;
 
-pub(crate) use chronicle::Subject;
 pub(crate) use draft::Draft;
-pub use foresight::WhatIf;
+pub(crate) use history::event_builder::Subject;
+pub use what_if::WhatIf;

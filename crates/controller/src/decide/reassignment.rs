@@ -16,8 +16,8 @@ use highwater_metadata::{Election, PartitionState};
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::draft::Revision;
-use super::narrate::Causes;
-use super::partition::{self, Rules};
+use super::history::describe::Causes;
+use super::rules::partition::{self, Rules};
 use super::{Draft, topics};
 
 /// Starts a reassignment, or gives the running one a new target.

@@ -14,7 +14,8 @@ use std::collections::BTreeMap;
 use highwater_metadata::{Election, PartitionState};
 use highwater_protocol::{EpochEnd, NodeId, PartitionId};
 
-use super::{Draft, partition};
+use super::Draft;
+use super::rules::partition;
 
 /// The latest epochs of the log of each active replica that has answered.
 pub(crate) type Logs<'a> = BTreeMap<NodeId, &'a [EpochEnd]>;

@@ -11,8 +11,8 @@ use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{NodeId, PartitionId};
 
 use super::draft::Revision;
-use super::narrate::Causes;
-use super::partition::{self, Rules};
+use super::history::describe::Causes;
+use super::rules::partition::{self, Rules};
 use super::{Draft, Subject};
 
 /// A leader must be within reach of enough replicas for this many copies, whatever the

@@ -8,7 +8,8 @@ use highwater_metadata::settings::{check_pairs, check_topic_setting, keys};
 use highwater_metadata::{Configs, Image, PartitionState, Record, Topic, check_topic_name};
 use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId};
 
-use super::{Draft, Subject, placement};
+use super::rules::placement;
+use super::{Draft, Subject};
 
 /// Kafka's tools ask for the metadata log by this name.
 const RESERVED_NAME: &str = "__cluster_metadata";

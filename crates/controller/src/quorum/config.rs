@@ -27,45 +27,45 @@ pub struct QuorumConfig {
 }
 
 impl QuorumConfig {
-    pub(super) fn voter_ids(&self) -> Vec<NodeId> {
+    pub(crate) fn voter_ids(&self) -> Vec<NodeId> {
         self.voters.keys().copied().collect()
     }
 
-    pub(super) fn peers(&self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn peers(&self) -> impl Iterator<Item = NodeId> {
         self.voters.keys().copied().filter(|&id| id != self.node)
     }
 
-    pub(super) fn majority(&self) -> usize {
+    pub(crate) fn majority(&self) -> usize {
         self.voters.len() / 2 + 1
     }
 
-    pub(super) fn heartbeat_interval(&self) -> Duration {
+    pub(crate) fn heartbeat_interval(&self) -> Duration {
         self.election_timeout / 4
     }
 
     /// For an answer that needs no disk.
-    pub(super) fn probe_timeout(&self) -> Duration {
+    pub(crate) fn probe_timeout(&self) -> Duration {
         self.election_timeout / 5
     }
 
     /// For an answer that waits for a disk.
-    pub(super) fn write_timeout(&self) -> Duration {
+    pub(crate) fn write_timeout(&self) -> Duration {
         self.election_timeout * 3
     }
 
     /// Between looks at something that is about to happen.
-    pub(super) fn short_pause(&self) -> Duration {
+    pub(crate) fn short_pause(&self) -> Duration {
         self.election_timeout / 20
     }
 
     /// The least room that the journal holds for a full disk: about that of the entries
     /// between two snapshots.
-    pub(super) fn spare_bytes(&self) -> u64 {
+    pub(crate) fn spare_bytes(&self) -> u64 {
         const ENTRY_BYTES: u64 = 128;
         (self.snapshot_entries.saturating_mul(ENTRY_BYTES)).clamp(64 << 10, 1 << 20)
     }
 
-    pub(super) fn check_voters(&self, charter: &Charter) -> Result<(), QuorumError> {
+    pub(crate) fn check_voters(&self, charter: &Charter) -> Result<(), QuorumError> {
         let (founded, configured) = (charter.voter_ids(), self.voter_ids());
         if founded == configured {
             return Ok(());
@@ -76,7 +76,7 @@ impl QuorumConfig {
         })
     }
 
-    pub(super) fn for_raft(&self) -> Result<openraft::Config, QuorumError> {
+    pub(crate) fn for_raft(&self) -> Result<openraft::Config, QuorumError> {
         if !self.voters.contains_key(&self.node) {
             let cause = format!("node {} is not among its voters", self.node);
             return Err(QuorumError::Config(cause));

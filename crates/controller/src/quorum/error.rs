@@ -62,7 +62,7 @@ pub enum QuorumError {
 }
 
 impl QuorumError {
-    pub(super) fn disk(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub(crate) fn disk(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Disk {
             action,
             path: path.to_owned(),
@@ -70,14 +70,14 @@ impl QuorumError {
         }
     }
 
-    pub(super) fn stopped(cause: impl ToString) -> Self {
+    pub(crate) fn stopped(cause: impl ToString) -> Self {
         Self::Stopped(cause.to_string().replace('\n', " "))
     }
 }
 
 /// Keeps the first fatal error, since later ones are its consequences.
 #[derive(Clone, Default)]
-pub(super) struct Failure(watch::Sender<Option<QuorumError>>);
+pub(crate) struct Failure(watch::Sender<Option<QuorumError>>);
 
 impl Failure {
     pub fn report(&self, error: QuorumError) {

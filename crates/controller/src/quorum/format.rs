@@ -17,7 +17,7 @@ use super::types::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct LogId {
+pub(crate) struct LogId {
     pub term: u64,
     pub index: u64,
 }
@@ -54,7 +54,7 @@ impl From<LogId> for RaftLogId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Vote {
+pub(crate) struct Vote {
     pub term: u64,
     pub candidate: Member,
     pub is_elected: bool,
@@ -80,7 +80,7 @@ impl From<Vote> for RaftVote {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Membership {
+pub(crate) struct Membership {
     /// Two sets while one replaces the other.
     pub voters: Vec<BTreeSet<Member>>,
     pub learners: Vec<Member>,
@@ -102,13 +102,13 @@ impl From<Membership> for RaftMembership {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub id: LogId,
     pub payload: Payload,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Payload {
+pub(crate) enum Payload {
     Blank,
     Change(Arc<Change>),
     Membership(Membership),
@@ -140,7 +140,7 @@ impl From<Entry> for RaftEntry {
 
 /// Everything that the entries up to `last` amount to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     pub last: Option<LogId>,
     pub membership_id: Option<LogId>,
     pub membership: Membership,

@@ -15,12 +15,12 @@ use highwater_protocol::batch::crc32c;
 use highwater_protocol::sealed::{Sealed, seal, unseal};
 use highwater_protocol::{Call, DirectoryId, FoundingId, Header, NodeId, Request};
 
-use super::calls::{
+use super::format::{Checkpoint, Entry, LogId, Membership, Payload, Vote};
+use super::storage::contents::Contents;
+use super::storage::journal::{FILE_NAME, Journal, Record};
+use super::transport::calls::{
     Addressed, Append, InstallSnapshot, RequestVote, Survey, Suspect, TransferLeader,
 };
-use super::contents::Contents;
-use super::format::{Checkpoint, Entry, LogId, Membership, Payload, Vote};
-use super::journal::{FILE_NAME, Journal, Record};
 use super::types::{Charter, Member, RaftEntry};
 
 const WHOLE_FILE: u8 = 0;

@@ -8,29 +8,21 @@
 //! - Nothing is acknowledged before it is synced, and a failed sync ends the quorum.
 //! - Timers and probes only start elections. Terms make them safe.
 
-mod calls;
 mod config;
-mod contents;
 mod error;
-mod failover;
 mod format;
-mod founding;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod inspection;
-mod journal;
-mod machine;
-mod network;
+mod membership;
 mod node;
 mod published;
-mod rejoin;
 mod runtime;
 mod service;
-mod store;
+mod storage;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod types;
-mod writer;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -46,16 +38,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-pub use self::config::QuorumConfig;
-use self::error::Failure;
-pub use self::error::{NotLeader, QuorumError};
-pub use self::inspection::inspect;
-use self::network::Network;
-use self::node::{Node, leads, log_end, silence};
-pub use self::published::Published;
-pub use self::service::QuorumSession;
-use self::store::{OpenDirectory, Store};
-use self::types::{Member, Proposal, Raft, Verdict};
+pub use config::QuorumConfig;
+use error::Failure;
+pub use error::{NotLeader, QuorumError};
+use node::{Node, leads, log_end, silence};
+pub use published::Published;
+pub use service::QuorumSession;
+pub use storage::inspection::inspect;
+use storage::store::{OpenDirectory, Store};
+use transport::network::Network;
+use types::{Member, Proposal, Raft, Verdict};
 
 /// How long a stop waits for a disk that may be hung.
 const CLOSE_MAX: Duration = Duration::from_secs(2);
@@ -213,7 +205,7 @@ impl Quorum {
 
     /// Whether requests with this key are for [`Quorum::handle`].
     pub fn handles(key: i16) -> bool {
-        calls::KEYS.contains(&key)
+        transport::calls::KEYS.contains(&key)
     }
 
     pub fn connect(&self) -> QuorumSession {

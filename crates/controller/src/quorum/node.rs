@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tracing::info;
 
-use super::calls::Suspect;
 use super::error::Failure;
-use super::founding::Enrolment;
-use super::machine::Machine;
-use super::network::{Network, Peers};
-use super::store::Store;
+use super::membership::bootstrap::Enrolment;
+use super::storage::state_machine::Machine;
+use super::storage::store::Store;
+use super::transport::calls::Suspect;
+use super::transport::network::{Network, Peers};
 use super::types::{Charter, Member, Raft, RaftMetrics};
 use super::{Leadership, Published, QuorumConfig, QuorumError};
 
-pub(super) struct Node {
+pub(crate) struct Node {
     pub config: Arc<QuorumConfig>,
     pub raft_config: Arc<openraft::Config>,
     pub member: Member,
@@ -36,7 +36,7 @@ pub(super) struct Node {
     pub failure: Failure,
 }
 
-pub(super) struct Joined {
+pub(crate) struct Joined {
     pub charter: Charter,
     pub peers: Peers,
     pub raft: Raft,
@@ -135,18 +135,18 @@ impl Joined {
 }
 
 /// An isolated leader says so too: this alone gives no authority.
-pub(super) fn leads(metrics: &RaftMetrics) -> bool {
+pub(crate) fn leads(metrics: &RaftMetrics) -> bool {
     metrics.running_state.is_ok() && metrics.state == ServerState::Leader
 }
 
 /// How many entries the leader knows `member` to hold.
-pub(super) fn log_end(metrics: &RaftMetrics, member: Member) -> u64 {
+pub(crate) fn log_end(metrics: &RaftMetrics, member: Member) -> u64 {
     let matched = || *metrics.replication.as_ref()?.get(&member)?;
     matched().map_or(0, |id| id.index() + 1)
 }
 
 /// How long ago the leader sent the latest message that `member` answered.
-pub(super) fn silence(metrics: &RaftMetrics, member: Member) -> Option<Duration> {
+pub(crate) fn silence(metrics: &RaftMetrics, member: Member) -> Option<Duration> {
     if member == metrics.id {
         return Some(Duration::ZERO);
     }

@@ -20,7 +20,7 @@ pub struct Published {
 }
 
 impl Published {
-    pub(super) fn without_history(image: Arc<Image>) -> Self {
+    pub(crate) fn without_history(image: Arc<Image>) -> Self {
         Self {
             image,
             ..Self::default()
@@ -44,7 +44,7 @@ impl Published {
     }
 
     /// Applies a change and remembers up to `changes_max`. False if the image refuses it.
-    pub(super) fn advance(&mut self, change: Arc<Change>, changes_max: u64) -> bool {
+    pub(crate) fn advance(&mut self, change: Arc<Change>, changes_max: u64) -> bool {
         let Ok(image) = self.image.apply(&change) else {
             return false;
         };

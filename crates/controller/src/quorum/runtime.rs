@@ -13,10 +13,10 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 #[derive(Debug)]
-pub(super) struct HostRuntime(TokioRuntime);
+pub(crate) struct HostRuntime(TokioRuntime);
 
 /// Lets its task run on when it is dropped, as openraft expects.
-pub(super) struct JoinHandle<T: Send>(Option<Task<T>>);
+pub(crate) struct JoinHandle<T: Send>(Option<Task<T>>);
 
 impl<T: Send> Future for JoinHandle<T> {
     type Output = Result<T, Infallible>;

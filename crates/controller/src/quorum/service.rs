@@ -8,12 +8,12 @@ use highwater_rpc::Reply;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest};
 use tokio::sync::watch;
 
-use super::calls::{
+use super::format::{LogId, Vote};
+use super::node::{Joined, Node};
+use super::transport::calls::{
     Addressed, Append, Appended, Ballot, InstallSnapshot, Message, RequestVote, Survey, Suspect,
     TransferLeader, Undelivered,
 };
-use super::format::{LogId, Vote};
-use super::node::{Joined, Node};
 use super::types::RaftSnapshot;
 
 /// The quorum's part of one connection. Drop it as soon as that closes.
@@ -37,14 +37,14 @@ impl Drop for QuorumSession {
 }
 
 impl Node {
-    pub(super) fn connect(&self) -> QuorumSession {
+    pub(crate) fn connect(&self) -> QuorumSession {
         QuorumSession {
             suspects: self.suspects.clone(),
             leader: None,
         }
     }
 
-    pub(super) fn handle(
+    pub(crate) fn handle(
         self: &Arc<Self>,
         session: &mut QuorumSession,
         request: Request,

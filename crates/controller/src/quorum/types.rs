@@ -11,11 +11,11 @@ use highwater_protocol::{DirectoryId, FoundingId, NodeId};
 use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 
-use super::machine::Machine;
 use super::runtime::HostRuntime;
+use super::storage::state_machine::Machine;
 
 openraft::declare_raft_types!(
-    pub(super) Types:
+    pub(crate) Types:
         D = Proposal,
         R = Verdict,
         NodeId = Member,
@@ -24,21 +24,21 @@ openraft::declare_raft_types!(
         AsyncRuntime = HostRuntime,
 );
 
-pub(super) type Raft = openraft::Raft<Types, Machine>;
-pub(super) type RaftEntry = alias::EntryOf<Types>;
-pub(super) type RaftLogId = alias::LogIdOf<Types>;
-pub(super) type RaftMembership = openraft::Membership<Member, openraft::EmptyNode>;
-pub(super) type RaftMetrics = openraft::RaftMetrics<Types>;
-pub(super) type RaftSnapshot = alias::SnapshotOf<Types, Arc<Image>>;
-pub(super) type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
-pub(super) type RaftVote = alias::VoteOf<Types>;
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
+pub(crate) type RaftEntry = alias::EntryOf<Types>;
+pub(crate) type RaftLogId = alias::LogIdOf<Types>;
+pub(crate) type RaftMembership = openraft::Membership<Member, openraft::EmptyNode>;
+pub(crate) type RaftMetrics = openraft::RaftMetrics<Types>;
+pub(crate) type RaftSnapshot = alias::SnapshotOf<Types, Arc<Image>>;
+pub(crate) type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
+pub(crate) type RaftVote = alias::VoteOf<Types>;
 
 /// A controller together with its directory: what Raft knows as a node.
 ///
 /// A controller that loses its directory returns as another member. It therefore cannot
 /// vote or acknowledge in the name of the one whose promises it has forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct Member {
+pub(crate) struct Member {
     pub node: NodeId,
     pub directory: DirectoryId,
 }
@@ -51,7 +51,7 @@ impl fmt::Display for Member {
 
 /// How a cluster began.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Charter {
+pub(crate) struct Charter {
     pub founding: FoundingId,
     pub founders: BTreeSet<Member>,
 }
@@ -64,7 +64,7 @@ impl Charter {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Proposal(pub Arc<Change>);
+pub(crate) struct Proposal(pub Arc<Change>);
 
 impl fmt::Display for Proposal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -74,13 +74,13 @@ impl fmt::Display for Proposal {
 
 /// What the image made of a committed entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Applied,
     Refused,
 }
 
 /// Stands for a change's size without encoding it. One unit is some tens of bytes.
-pub(super) fn weight(change: &Change) -> usize {
+pub(crate) fn weight(change: &Change) -> usize {
     const UNIT_BYTES: usize = 32;
 
     let contents = change.records.iter().map(|record| match record {
@@ -94,4 +94,4 @@ pub(super) fn weight(change: &Change) -> usize {
 }
 
 /// The weight past which a message takes no further change.
-pub(super) const MESSAGE_WEIGHT_MAX: usize = 10_000;
+pub(crate) const MESSAGE_WEIGHT_MAX: usize = 10_000;

@@ -9,8 +9,8 @@ use super::cluster::{Cluster, ELECTION_TIMEOUT, refusal, until};
 use super::disk::host_with;
 use crate::quorum::QuorumError;
 use crate::quorum::error::Failure;
-use crate::quorum::journal::FILE_NAME;
-use crate::quorum::store::Store;
+use crate::quorum::storage::journal::FILE_NAME;
+use crate::quorum::storage::store::Store;
 use crate::quorum::types::Charter;
 
 #[tokio::test]

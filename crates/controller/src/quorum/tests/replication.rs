@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, ELECTION_TIMEOUT, until};
 use crate::quorum::NotLeader;
-use crate::quorum::calls::Suspect;
+use crate::quorum::transport::calls::Suspect;
 
 #[tokio::test]
 async fn only_the_leader_commits_and_a_stale_change_has_no_effect() {

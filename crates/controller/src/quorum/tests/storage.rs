@@ -15,12 +15,12 @@ use super::cluster::Cluster;
 use super::disk::host_with;
 use super::member;
 use crate::quorum::QuorumError;
-use crate::quorum::contents::Contents;
 use crate::quorum::error::Failure;
 use crate::quorum::format::{Entry, LogId, Payload};
-use crate::quorum::journal::{FILE_NAME, Journal, RECORDS_AT, Record};
-use crate::quorum::machine::Machine;
-use crate::quorum::store::{OpenDirectory, Store};
+use crate::quorum::storage::contents::Contents;
+use crate::quorum::storage::journal::{FILE_NAME, Journal, RECORDS_AT, Record};
+use crate::quorum::storage::state_machine::Machine;
+use crate::quorum::storage::store::{OpenDirectory, Store};
 use crate::quorum::types::{Member, Types};
 
 impl From<u64> for Member {

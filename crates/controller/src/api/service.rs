@@ -12,12 +12,12 @@ use highwater_protocol::{Call, Header, Hello, Refusal, Request, WireError, apis}
 use highwater_rpc::{Answer, Reply, Service};
 use tokio::time::timeout;
 
-use crate::active::Core;
-use crate::admin::Mandate;
+use super::admin;
+use super::admin::Mandate;
+use crate::active::{Core, probe};
 use crate::decide::{brokers, cluster, isr};
 use crate::quorum::{Quorum, QuorumSession};
 use crate::sessions::Claim;
-use crate::{admin, probe};
 
 const METADATA_WAIT_MAX: Duration = Duration::from_secs(60);
 

@@ -8,21 +8,21 @@
 use highwater_metadata::{Election, Image, PartitionState};
 use highwater_protocol::NodeId;
 
-use super::draft::Revision;
+use crate::decide::draft::Revision;
 
-pub(super) struct Rules<'a> {
+pub(crate) struct Rules<'a> {
     pub image: &'a Image,
     pub min_isr: usize,
     pub allows_unclean: bool,
 }
 
 /// Drops inactive brokers from the ISR, and finds a leader if one is needed.
-pub(super) fn settle(state: &PartitionState, rules: &Rules) -> Revision {
+pub(crate) fn settle(state: &PartitionState, rules: &Rules) -> Revision {
     with_isr(state, |id| state.isr.contains(&id), rules)
 }
 
 /// Makes the ISR those active replicas that `belongs` holds for.
-pub(super) fn with_isr(
+pub(crate) fn with_isr(
     before: &PartitionState,
     belongs: impl Fn(NodeId) -> bool,
     rules: &Rules,
@@ -79,7 +79,7 @@ pub(super) fn with_isr(
 }
 
 /// Elects a replica from outside an empty ISR.
-pub(super) fn elect_alone(
+pub(crate) fn elect_alone(
     mut state: PartitionState,
     leader: NodeId,
     election: Election,
@@ -94,7 +94,7 @@ pub(super) fn elect_alone(
 }
 
 /// Takes a broker that may have lost the end of its logs out of the ISR and the ELR.
-pub(super) fn distrust(
+pub(crate) fn distrust(
     before: &PartitionState,
     broker: NodeId,
     lost_a_disk: bool,
@@ -144,7 +144,7 @@ fn withdraw_damaged(state: &mut PartitionState, min_isr: usize) {
 }
 
 /// Records which replicas are damaged.
-pub(super) fn mark_damage(
+pub(crate) fn mark_damage(
     before: &PartitionState,
     is_damaged: impl Fn(NodeId) -> bool,
     rules: &Rules,
@@ -161,7 +161,7 @@ pub(super) fn mark_damage(
 
 /// Hands the partition to a member of the ISR or the ELR, and keeps in the ISR those
 /// that `stays` holds for. For the others it is as if they had been fenced.
-pub(super) fn hand_over(
+pub(crate) fn hand_over(
     before: &PartitionState,
     leader: NodeId,
     stays: impl Fn(NodeId) -> bool,
@@ -184,7 +184,7 @@ pub(super) fn hand_over(
 }
 
 /// Elects a replica that may lack committed records.
-pub(super) fn elect_uncleanly(
+pub(crate) fn elect_uncleanly(
     mut state: PartitionState,
     leader: NodeId,
     rules: &Rules,
@@ -194,7 +194,7 @@ pub(super) fn elect_uncleanly(
     elect_alone(state, leader, Election::Unclean, rules)
 }
 
-pub(super) fn forget_eligibility(state: &mut PartitionState) {
+pub(crate) fn forget_eligibility(state: &mut PartitionState) {
     state.elr.clear();
     state.last_known_elr.clear();
     state.lost_a_disk = false;

@@ -6,14 +6,14 @@ use highwater_protocol::{Call, FoundingId, IncarnationId, NodeId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::format::{Checkpoint, Entry, LogId, Vote};
-use super::types::{Charter, Member};
+use crate::quorum::format::{Checkpoint, Entry, LogId, Vote};
+use crate::quorum::types::{Charter, Member};
 
-pub(super) const KEYS: Range<i16> = 10_200..10_300;
+pub(crate) const KEYS: Range<i16> = 10_200..10_300;
 
 /// Asks any controller, of any cluster or none, where it stands.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Survey {
+pub(crate) struct Survey {
     /// The caller may found a cluster on the strength of a blank answer.
     pub may_found: bool,
     /// The caller has just started or joined, so a blank controller should look again.
@@ -26,7 +26,7 @@ impl Call for Survey {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub member: Member,
     pub voter_ids: Vec<NodeId>,
     pub standing: Standing,
@@ -34,7 +34,7 @@ pub(super) struct Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     Blank,
     /// It is storing a charter.
     Joining,
@@ -42,13 +42,13 @@ pub(super) enum Standing {
 }
 
 /// A message that only one member of one cluster may act on.
-pub(super) trait Message: Serialize + DeserializeOwned + Send + Sync {
+pub(crate) trait Message: Serialize + DeserializeOwned + Send + Sync {
     const KEY: i16;
     type Answer: Serialize + DeserializeOwned + Send;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Addressed<M> {
+pub(crate) struct Addressed<M> {
     pub founding: FoundingId,
     pub to: Member,
     pub sender: IncarnationId,
@@ -61,7 +61,7 @@ impl<M: Message> Call for Addressed<M> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub(super) enum Undelivered {
+pub(crate) enum Undelivered {
     #[error("it has joined no cluster yet")]
     Blank,
     #[error("it belongs to another cluster")]
@@ -90,7 +90,7 @@ messages! {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Append {
+pub(crate) struct Append {
     pub vote: Vote,
     pub previous: Option<LogId>,
     pub entries: Vec<Entry>,
@@ -98,7 +98,7 @@ pub(super) struct Append {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Appended {
+pub(crate) enum Appended {
     All,
     UpTo(Option<LogId>),
     Conflict,
@@ -106,7 +106,7 @@ pub(super) enum Appended {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct RequestVote {
+pub(crate) struct RequestVote {
     pub vote: Vote,
     pub last: Option<LogId>,
     /// Only asks whether the vote would be granted.
@@ -116,21 +116,21 @@ pub(super) struct RequestVote {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Ballot {
+pub(crate) struct Ballot {
     pub vote: Vote,
     pub last: Option<LogId>,
     pub is_granted: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct InstallSnapshot {
+pub(crate) struct InstallSnapshot {
     pub vote: Vote,
     pub checkpoint: Checkpoint,
 }
 
 /// Has `successor` stand at once, if it still follows `from` and holds `last`.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct TransferLeader {
+pub(crate) struct TransferLeader {
     pub from: Vote,
     pub successor: Member,
     pub last: Option<LogId>,
@@ -138,13 +138,13 @@ pub(super) struct TransferLeader {
 
 /// Names a leader's process, and asks a follower to see for itself whether it is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Suspect {
+pub(crate) struct Suspect {
     pub vote: Vote,
     pub incarnation: IncarnationId,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Suspicion {
+pub(crate) enum Suspicion {
     NotShared,
     Shared { last: Option<LogId> },
 }

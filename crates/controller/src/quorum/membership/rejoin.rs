@@ -12,9 +12,9 @@ use openraft::{ChangeMembers, EmptyNode, Precondition};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::network::Sightings;
-use super::node::{Joined, Node, leads, log_end};
-use super::types::{Member, RaftMembership};
+use crate::quorum::node::{Joined, Node, leads, log_end};
+use crate::quorum::transport::network::Sightings;
+use crate::quorum::types::{Member, RaftMembership};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Step {
@@ -46,7 +46,7 @@ fn next_step(
 }
 
 impl Node {
-    pub(super) async fn readmit_wiped_controllers(&self, joined: &Joined) -> Infallible {
+    pub(crate) async fn readmit_wiped_controllers(&self, joined: &Joined) -> Infallible {
         let mut sightings = self.network.sightings.subscribe();
         let mut leadership = self.leadership.subscribe();
         loop {

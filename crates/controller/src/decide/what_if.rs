@@ -6,7 +6,8 @@ use highwater_diagnosis::ElectionRules;
 use highwater_metadata::{BrokerState, Configs, Election, Image, PartitionState, Record, Topic};
 use highwater_protocol::NodeId;
 
-use super::{Draft, partition, recovery};
+use super::rules::partition;
+use super::{Draft, recovery};
 
 /// The cluster as it is, or as it would be without some brokers.
 pub struct WhatIf(Draft);

@@ -22,22 +22,22 @@ use highwater_host::{Disk, DiskLock, File};
 use highwater_protocol::sealed::{Sealed, UnsealError, seal, unseal};
 use serde::{Deserialize, Serialize};
 
-use super::QuorumError;
-use super::format::{Checkpoint, Entry, LogId, Vote};
-use super::types::{Charter, Member};
+use crate::quorum::QuorumError;
+use crate::quorum::format::{Checkpoint, Entry, LogId, Vote};
+use crate::quorum::types::{Charter, Member};
 
-pub(super) const FILE_NAME: &str = "quorum.log";
+pub(crate) const FILE_NAME: &str = "quorum.log";
 const TEMPORARY_NAME: &str = "quorum.log.tmp";
 const LOCK_NAME: &str = ".lock";
 const SLOT_BYTES: usize = 512;
-pub(super) const RECORDS_AT: usize = 2 * SLOT_BYTES;
+pub(crate) const RECORDS_AT: usize = 2 * SLOT_BYTES;
 
 /// Spare room grows with the metadata, as the largest changes do, up to this much more.
 const SPARE_GROWTH_MAX: u64 = 64 << 20;
 
 /// Stored by position. Add a variant at the end, and never change one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Record {
+pub(crate) enum Record {
     /// The first record of every file.
     Owner(Member),
     Charter(Charter),
@@ -66,7 +66,7 @@ impl Sealed for Mark {
 }
 
 #[derive(Debug)]
-pub(super) enum WriteError {
+pub(crate) enum WriteError {
     /// No sync has failed, so the same call may be made again.
     Full(QuorumError),
     Fatal(QuorumError),
@@ -86,7 +86,7 @@ impl From<WriteError> for QuorumError {
     }
 }
 
-pub(super) struct Journal {
+pub(crate) struct Journal {
     disk: Arc<dyn Disk>,
     directory: PathBuf,
     path: PathBuf,

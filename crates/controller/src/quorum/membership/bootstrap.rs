@@ -23,10 +23,10 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::QuorumError;
-use super::calls::{Report, Standing, Survey};
-use super::node::{Joined, Node};
-use super::types::{Charter, Member};
+use crate::quorum::QuorumError;
+use crate::quorum::node::{Joined, Node};
+use crate::quorum::transport::calls::{Report, Standing, Survey};
+use crate::quorum::types::{Charter, Member};
 
 /// How many election timeouts a blank controller waits before it says for what.
 const QUIET_WAIT: u32 = 5;
@@ -34,7 +34,7 @@ const QUIET_WAIT: u32 = 5;
 const FIRST_ELECTION_TRIES: usize = 6;
 
 #[derive(Default)]
-pub(super) struct Enrolment {
+pub(crate) struct Enrolment {
     state: Mutex<EnrolmentState>,
     news: Notify,
 }
@@ -66,7 +66,7 @@ enum Finding {
 }
 
 impl Node {
-    pub(super) fn answer_survey(&self, survey: Survey) -> Report {
+    pub(crate) fn answer_survey(&self, survey: Survey) -> Report {
         let standing = {
             let mut state = self.enrolment.state.lock();
             match self.joined.get() {
@@ -90,7 +90,7 @@ impl Node {
     }
 
     /// Waits, however long it takes, until this blank controller belongs to a cluster.
-    pub(super) async fn enrol(&self) -> Result<&Joined, QuorumError> {
+    pub(crate) async fn enrol(&self) -> Result<&Joined, QuorumError> {
         let charter = self.find_charter().await?;
         let saved = self.store.save_charter(charter.clone()).await;
         saved.map_err(QuorumError::stopped)?;
@@ -189,7 +189,7 @@ impl Node {
     }
 
     /// Spares a new cluster, or a lone voter, the wait for an election timeout.
-    pub(super) async fn hasten_first_election(&self, joined: &Joined) {
+    pub(crate) async fn hasten_first_election(&self, joined: &Joined) {
         for attempt in 0..FIRST_ELECTION_TRIES {
             let is_new = self.may_found() && joined.metrics().current_term == 0;
             let is_alone = self.config.voters.len() == 1 && attempt == 0;
@@ -201,7 +201,7 @@ impl Node {
     }
 
     /// Returns once a majority of the voters belong to another cluster.
-    pub(super) async fn find_self_astray(&self, joined: &Joined) -> QuorumError {
+    pub(crate) async fn find_self_astray(&self, joined: &Joined) -> QuorumError {
         let ours = joined.charter.founding;
         let mut survey = Survey {
             may_found: false,

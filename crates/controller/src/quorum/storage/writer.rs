@@ -7,16 +7,16 @@ use openraft::storage::IOFlushed;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
-use super::QuorumError;
-use super::error::Failure;
 use super::journal::{Journal, Record, WriteError};
-use super::types::Types;
+use crate::quorum::QuorumError;
+use crate::quorum::error::Failure;
+use crate::quorum::types::Types;
 
 /// Raft stalls when this many writes wait, so a leader with a stuck disk is replaced.
-pub(super) const QUEUED_WRITES_MAX: usize = 256;
+pub(crate) const QUEUED_WRITES_MAX: usize = 256;
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
 
-pub(super) struct Write {
+pub(crate) struct Write {
     /// Records that stand in for all earlier ones.
     pub replacement: Option<Vec<Record>>,
     /// Records to append. Beside a replacement, they serve if the disk has no room for that.
@@ -53,13 +53,13 @@ impl Batch {
 }
 
 /// Who is told that a write is durable. If it fails, it is dropped untold.
-pub(super) enum Done {
+pub(crate) enum Done {
     Nobody,
     Caller(oneshot::Sender<()>),
     Raft(IOFlushed<Types>),
 }
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     pub host: Host,
     pub queue: mpsc::Receiver<Write>,
     pub stop: oneshot::Receiver<()>,

@@ -19,20 +19,20 @@ use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
-use super::QuorumConfig;
 use super::calls::{
     Addressed, Append, Appended, InstallSnapshot, Message, RequestVote, TransferLeader, Undelivered,
 };
-use super::types::{Member, RaftSnapshot, RaftVote, Types};
+use crate::quorum::QuorumConfig;
+use crate::quorum::types::{Member, RaftSnapshot, RaftVote, Types};
 
 /// Lets a snapshot of many partitions cross a slow link.
 const TRANSFER_TIME_PER_PARTITION: Duration = Duration::from_micros(200);
 
 /// Who was last found answering for a node in place of the member that was meant.
-pub(super) type Sightings = BTreeMap<NodeId, Member>;
+pub(crate) type Sightings = BTreeMap<NodeId, Member>;
 
 #[derive(Clone)]
-pub(super) struct Network {
+pub(crate) struct Network {
     pub host: Host,
     pub config: Arc<QuorumConfig>,
     pub sightings: watch::Sender<Sightings>,
@@ -68,7 +68,7 @@ impl Network {
 
 /// The network of one cluster.
 #[derive(Clone)]
-pub(super) struct Peers {
+pub(crate) struct Peers {
     pub network: Network,
     pub founding: FoundingId,
 }
@@ -91,7 +91,7 @@ impl RaftNetworkFactory<Types> for Peers {
     }
 }
 
-pub(super) struct Peer {
+pub(crate) struct Peer {
     peers: Peers,
     member: Member,
     /// Finishes the latest call, and gives back its connection if that is still of use.

@@ -11,11 +11,11 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::watch;
 use tracing::info;
 
-use super::Published;
 use super::store::Store;
-use super::types::{Proposal, RaftLogId, RaftSnapshot, RaftSnapshotMeta, Types, Verdict};
+use crate::quorum::Published;
+use crate::quorum::types::{Proposal, RaftLogId, RaftSnapshot, RaftSnapshotMeta, Types, Verdict};
 
-pub(super) struct Machine {
+pub(crate) struct Machine {
     store: Store,
     published: watch::Sender<Published>,
     history_max: u64,
@@ -113,7 +113,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-pub(super) struct SnapshotBuilder {
+pub(crate) struct SnapshotBuilder {
     store: Store,
     snapshot: RaftSnapshot,
 }

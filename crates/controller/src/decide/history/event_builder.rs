@@ -31,7 +31,7 @@ struct Entry {
     leader_epoch: Option<LeaderEpoch>,
 }
 
-pub(super) struct Chronicle {
+pub(crate) struct Chronicle {
     entries: Vec<Entry>,
     by_text: BTreeMap<String, usize>,
     losses: usize,

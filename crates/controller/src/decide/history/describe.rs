@@ -5,7 +5,7 @@ use highwater_protocol::NodeId;
 
 /// Why the partitions that are being revised change.
 #[derive(Default)]
-pub(super) struct Causes {
+pub(crate) struct Causes {
     /// What is wrong with each of these brokers.
     brokers: Vec<(NodeId, String)>,
     /// What goes for the change as a whole.
@@ -38,7 +38,7 @@ impl Causes {
 }
 
 /// `None` if nothing changed that an operator can see.
-pub(super) fn revision(
+pub(crate) fn describe_change(
     before: &PartitionState,
     after: &PartitionState,
     election: Option<Election>,

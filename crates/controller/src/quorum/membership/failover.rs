@@ -17,15 +17,15 @@ use openraft::raft::TransferLeaderRequest;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::calls::{Suspect, Suspicion, TransferLeader, Undelivered};
-use super::format::Vote;
-use super::node::{Joined, Node, leads, log_end, silence};
-use super::types::Member;
+use crate::quorum::format::Vote;
+use crate::quorum::node::{Joined, Node, leads, log_end, silence};
+use crate::quorum::transport::calls::{Suspect, Suspicion, TransferLeader, Undelivered};
+use crate::quorum::types::Member;
 
 const HAND_OVER_MAX: Duration = Duration::from_secs(1);
 
 impl Node {
-    pub(super) async fn replace_lost_leaders(&self, joined: &Joined) -> Infallible {
+    pub(crate) async fn replace_lost_leaders(&self, joined: &Joined) -> Infallible {
         let mut suspects = self.suspects.subscribe();
         loop {
             let suspect = *suspects.borrow_and_update();
@@ -88,7 +88,7 @@ impl Node {
     }
 
     /// Sees for itself whether the suspect is this node's leader, and gone.
-    pub(super) async fn examine(&self, joined: &Joined, suspect: Suspect) -> Suspicion {
+    pub(crate) async fn examine(&self, joined: &Joined, suspect: Suspect) -> Suspicion {
         let node = suspect.vote.candidate.node;
         let endpoint = self.config.voters.get(&node);
         let Some(endpoint) = endpoint.filter(|_| self.follows(joined, suspect.vote)) else {
@@ -108,7 +108,7 @@ impl Node {
     }
 
     /// If this node leads, has its best follower take over, and waits briefly for that.
-    pub(super) async fn hand_over(&self, joined: &Joined) {
+    pub(crate) async fn hand_over(&self, joined: &Joined) {
         let metrics = joined.metrics();
         let answers = |voter| silence(&metrics, voter).is_some_and(|age| self.is_recent(age));
         let voters = metrics.membership_config.voter_ids();
@@ -140,7 +140,7 @@ impl Node {
 
 impl Joined {
     /// A transfer that comes too late, or to a follower that lags, has no effect.
-    pub(super) async fn accept_transfer(
+    pub(crate) async fn accept_transfer(
         &self,
         transfer: TransferLeader,
     ) -> Result<(), Undelivered> {

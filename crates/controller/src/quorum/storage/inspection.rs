@@ -5,9 +5,10 @@ use highwater_metadata::Record;
 use highwater_protocol::FoundingId;
 
 use super::contents::Contents;
-use super::format::Payload;
 use super::journal::Journal;
-use super::{QuorumConfig, QuorumError, store};
+use super::store;
+use crate::quorum::format::Payload;
+use crate::quorum::{QuorumConfig, QuorumError};
 
 /// The cluster that a directory belongs to, as far as it knows.
 #[derive(Default)]
@@ -16,7 +17,7 @@ pub struct Inspected {
     pub cluster_id: Option<String>,
 }
 
-/// Fails where [`super::Quorum::start`] would refuse the directory. It blocks.
+/// Fails where [`crate::quorum::Quorum::start`] would refuse the directory. It blocks.
 pub fn inspect(
     disk: &(dyn Disk + 'static),
     config: &QuorumConfig,

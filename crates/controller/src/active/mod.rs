@@ -1,5 +1,7 @@
 //! The one task that decides, proposes, awaits the commit and replies.
 
+pub(crate) mod probe;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +18,6 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::decide::{Draft, Subject, cluster};
-use crate::probe;
 use crate::quorum::{NotLeader, Quorum};
 use crate::sessions::Sessions;
 

@@ -13,24 +13,24 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 use super::contents::Contents;
-use super::error::Failure;
-use super::format::{Entry, LogId, Membership, Payload};
 use super::journal::{Journal, Record};
-use super::types::{
+use super::writer::{Done, QUEUED_WRITES_MAX, Write, Writer};
+use crate::quorum::error::Failure;
+use crate::quorum::format::{Entry, LogId, Membership, Payload};
+use crate::quorum::types::{
     Charter, MESSAGE_WEIGHT_MAX, Member, RaftEntry, RaftLogId, RaftSnapshot, RaftVote, Types,
     weight,
 };
-use super::writer::{Done, QUEUED_WRITES_MAX, Write, Writer};
-use super::{QuorumConfig, QuorumError};
+use crate::quorum::{QuorumConfig, QuorumError};
 
 #[derive(Clone)]
-pub(super) struct Store {
+pub(crate) struct Store {
     contents: Arc<Mutex<Contents>>,
     queue: mpsc::Sender<Write>,
 }
 
 /// Keeps a store writable and its directory locked.
-pub(super) struct OpenDirectory {
+pub(crate) struct OpenDirectory {
     stop: oneshot::Sender<()>,
     writer: Task<()>,
 }
@@ -44,7 +44,7 @@ impl OpenDirectory {
 }
 
 /// Fails unless the records are this controller's.
-pub(super) fn recover(
+pub(crate) fn recover(
     records: Vec<Record>,
     config: &QuorumConfig,
 ) -> Result<Contents, QuorumError> {

@@ -7,7 +7,7 @@ use highwater_metadata::{Broker, Image};
 use highwater_protocol::{ErrorCode, NodeId, Refusal};
 
 /// `start` is any random number.
-pub(super) fn place(
+pub(crate) fn place(
     image: &Image,
     partitions: usize,
     replication_factor: usize,

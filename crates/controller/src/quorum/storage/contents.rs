@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::format::{Entry, LogId, Vote};
 use super::journal::Record;
-use super::types::{Charter, Member, RaftSnapshot};
+use crate::quorum::format::{Entry, LogId, Vote};
+use crate::quorum::types::{Charter, Member, RaftSnapshot};
 
-pub(super) struct Contents {
+pub(crate) struct Contents {
     pub owner: Member,
     pub charter: Option<Charter>,
     pub vote: Option<Vote>,

@@ -1,0 +1,4 @@
+//! The controller listener: the calls of brokers, of operators and of other controllers.
+
+mod admin;
+pub(super) mod service;

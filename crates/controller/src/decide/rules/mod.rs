@@ -1,0 +1,4 @@
+//! The rules that decisions share. They take states and return states, and record nothing.
+
+pub(super) mod partition;
+pub(super) mod placement;
