@@ -11,6 +11,7 @@
 
 mod active;
 mod api;
+mod config_size;
 mod decide;
 mod deprecated;
 mod monitor;

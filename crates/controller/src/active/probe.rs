@@ -14,7 +14,7 @@ use highwater_protocol::Hello;
 use highwater_rpc::Connection;
 use tokio::time::sleep;
 
-use crate::active::Core;
+use super::state::Core;
 
 /// A killed container's address vanishes rather than refuses, so silence counts as gone.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(300);

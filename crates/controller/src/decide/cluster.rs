@@ -6,8 +6,8 @@ use highwater_metadata::settings::keys;
 use highwater_metadata::{Cluster, Configs, Era, PartitionState, Record};
 use highwater_protocol::FoundingId;
 
-use super::draft::Revision;
 use super::rules::partition;
+use super::rules::partition::Revision;
 use super::{Draft, Subject};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;

@@ -11,17 +11,12 @@ use highwater_metadata::settings::{
     check_broker_setting, check_cluster_setting, check_pairs, check_topic_setting, default_list,
     keys,
 };
-use highwater_metadata::{Configs, Image, Record};
+use highwater_metadata::{Configs, Record};
 use highwater_protocol::{ErrorCode, Refusal};
 
+use super::rules::config_limits::check_room;
 use super::rules::partition;
 use super::{Draft, Subject, cluster, topics};
-
-/// Only lists of throttled replicas make a topic's settings longer than this.
-const ORDINARY_BYTES_MAX: usize = 1 << 10;
-
-/// All metadata must fit in one message, or a controller that lags could never catch up.
-const TOTAL_BYTES_MAX: usize = 16 << 20;
 
 /// With `replaces_all`, the settings that no edit names are deleted.
 pub(crate) fn alter(
@@ -71,30 +66,6 @@ pub(crate) fn alter(
         }
     }
     Ok(())
-}
-
-pub(crate) fn bytes_of(configs: &Configs) -> usize {
-    configs
-        .iter()
-        .map(|(name, value)| name.len() + value.len())
-        .sum()
-}
-
-/// Refuses to let one topic's settings grow long while all topics' together are too long.
-pub(super) fn check_room(image: &Image, before: &Configs, after: &Configs) -> Result<(), Refusal> {
-    let (before, after) = (bytes_of(before), bytes_of(after));
-    let total = || {
-        image
-            .topics()
-            .map(|topic| bytes_of(&topic.configs))
-            .sum::<usize>()
-    };
-    if after <= before.max(ORDINARY_BYTES_MAX) || total() + after - before <= TOTAL_BYTES_MAX {
-        return Ok(());
-    }
-    let message =
-        format!("The settings of all topics would have more than {TOTAL_BYTES_MAX} bytes.");
-    Err(Refusal::new(ErrorCode::PolicyViolation, message))
 }
 
 fn check_defaults(draft: &Draft, configs: &Configs) -> Result<(), Refusal> {

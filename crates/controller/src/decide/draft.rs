@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use highwater_metadata::settings::{Key, Value, keys};
-use highwater_metadata::{Change, Configs, Election, Image, PartitionState, Record, Topic};
+use highwater_metadata::{Change, Configs, Image, PartitionState, Record, Topic};
 use highwater_protocol::{ErrorCode, PartitionId, Refusal};
 
 use super::history::describe::{Causes, describe_change};
 use super::history::event_builder::{Chronicle, Subject};
-use super::reassignment;
-use super::rules::partition::Rules;
+use super::rules::partition::{Revision, Rules};
+use super::rules::reassignment;
 
 pub(crate) struct Draft {
     image: Image,
@@ -194,10 +194,4 @@ impl Draft {
 fn unknown_partition() -> Refusal {
     let message = "The partition does not exist.";
     Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
-}
-
-/// A partition's next state, with its epochs still to be raised.
-pub(super) struct Revision {
-    pub state: PartitionState,
-    pub election: Option<Election>,
 }

@@ -10,9 +10,8 @@ use std::collections::BTreeSet;
 use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{NodeId, PartitionId};
 
-use super::draft::Revision;
 use super::history::describe::Causes;
-use super::rules::partition::{self, Rules};
+use super::rules::partition::{self, Revision, Rules};
 use super::{Draft, Subject};
 
 /// A leader must be within reach of enough replicas for this many copies, whatever the

@@ -8,6 +8,7 @@ use highwater_metadata::settings::{check_pairs, check_topic_setting, keys};
 use highwater_metadata::{Configs, Image, PartitionState, Record, Topic, check_topic_name};
 use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId};
 
+use super::rules::config_limits::check_room;
 use super::rules::placement;
 use super::{Draft, Subject};
 
@@ -33,7 +34,7 @@ pub(crate) fn create(
     let configs = configs.collect::<Result<Configs, Refusal>>()?;
 
     check_pairs(&configs, draft.image().configs(), draft.file())?;
-    super::configs::check_room(draft.image(), &Configs::new(), &configs)?;
+    check_room(draft.image(), &Configs::new(), &configs)?;
 
     let topic = Topic {
         id: new.id,

@@ -9,6 +9,7 @@
 //! - Timers and probes only start elections. Terms make them safe.
 
 mod config;
+mod enrolment;
 mod error;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -41,13 +42,13 @@ use tokio::time::timeout;
 pub use config::QuorumConfig;
 use error::Failure;
 pub use error::{NotLeader, QuorumError};
-use node::{Node, leads, log_end, silence};
+use node::{Node, Raft, leads, log_end, silence};
 pub use published::Published;
 pub use service::QuorumSession;
 pub use storage::inspection::inspect;
 use storage::store::{OpenDirectory, Store};
 use transport::network::Network;
-use types::{Member, Proposal, Raft, Verdict};
+use types::{Member, Proposal, Verdict};
 
 /// How long a stop waits for a disk that may be hung.
 const CLOSE_MAX: Duration = Duration::from_secs(2);

@@ -10,14 +10,16 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tracing::info;
 
+use super::enrolment::Enrolment;
 use super::error::Failure;
-use super::membership::bootstrap::Enrolment;
 use super::storage::state_machine::Machine;
 use super::storage::store::Store;
 use super::transport::calls::Suspect;
 use super::transport::network::{Network, Peers};
-use super::types::{Charter, Member, Raft, RaftMetrics};
+use super::types::{Charter, Member, RaftMetrics, Types};
 use super::{Leadership, Published, QuorumConfig, QuorumError};
+
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
 
 pub(crate) struct Node {
     pub config: Arc<QuorumConfig>,

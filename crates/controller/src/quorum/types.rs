@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::decide::configs::bytes_of;
-
 use highwater_metadata::{Change, Image, Record};
 use highwater_protocol::{DirectoryId, FoundingId, NodeId};
 use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 
 use super::runtime::HostRuntime;
-use super::storage::state_machine::Machine;
+use crate::config_size::bytes_of;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -24,7 +22,6 @@ openraft::declare_raft_types!(
         AsyncRuntime = HostRuntime,
 );
 
-pub(crate) type Raft = openraft::Raft<Types, Machine>;
 pub(crate) type RaftEntry = alias::EntryOf<Types>;
 pub(crate) type RaftLogId = alias::LogIdOf<Types>;
 pub(crate) type RaftMembership = openraft::Membership<Member, openraft::EmptyNode>;

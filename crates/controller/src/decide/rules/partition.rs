@@ -8,12 +8,16 @@
 use highwater_metadata::{Election, Image, PartitionState};
 use highwater_protocol::NodeId;
 
-use crate::decide::draft::Revision;
-
 pub(crate) struct Rules<'a> {
     pub image: &'a Image,
     pub min_isr: usize,
     pub allows_unclean: bool,
+}
+
+/// A partition's next state, with its epochs still to be raised.
+pub(crate) struct Revision {
+    pub state: PartitionState,
+    pub election: Option<Election>,
 }
 
 /// Drops inactive brokers from the ISR, and finds a leader if one is needed.

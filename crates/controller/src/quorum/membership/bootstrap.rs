@@ -18,8 +18,6 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt};
 use highwater_host::now;
 use highwater_protocol::FoundingId;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
@@ -32,32 +30,6 @@ use crate::quorum::types::{Charter, Member};
 const QUIET_WAIT: u32 = 5;
 /// How often a founder stands before it leaves the election to the timers.
 const FIRST_ELECTION_TRIES: usize = 6;
-
-#[derive(Default)]
-pub(crate) struct Enrolment {
-    state: Mutex<EnrolmentState>,
-    news: Notify,
-}
-
-#[derive(Default)]
-struct EnrolmentState {
-    is_joining: bool,
-    /// How many times a would-be founder has been told that this controller is blank.
-    blank_answers: u64,
-}
-
-impl Enrolment {
-    fn blank_answers(&self) -> u64 {
-        self.state.lock().blank_answers
-    }
-
-    /// Stops being blank, unless a founder was told otherwise since `blank_answers`.
-    fn begin_joining(&self, blank_answers: u64) -> bool {
-        let mut state = self.state.lock();
-        state.is_joining = state.blank_answers == blank_answers;
-        state.is_joining
-    }
-}
 
 enum Finding {
     Adopted(Charter),

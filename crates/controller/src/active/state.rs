@@ -1,0 +1,119 @@
+//! What the deciding task shares with the connections, and how they hand it a request.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use highwater_host::Host;
+use highwater_metadata::control::ControlError;
+use highwater_metadata::settings::Settings;
+use highwater_metadata::{Configs, Image, ImageVersion};
+use highwater_protocol::{Endpoint, Identity, IncarnationId, NodeId, Refusal};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::decide::Draft;
+use crate::quorum::Quorum;
+use crate::sessions::Sessions;
+
+/// How many requests may wait for a decision, and so how many share one commit at most.
+pub(super) const JOBS_MAX: usize = 256;
+
+/// Decides a request, and returns what answers it once the outcome is committed.
+pub(super) type Job =
+    Box<dyn FnOnce(&mut Draft, &mut Sessions) -> Box<dyn FnOnce(ImageVersion) + Send> + Send>;
+
+/// What the deciding task shares with the connections.
+pub(crate) struct Core {
+    pub id: NodeId,
+    pub incarnation: IncarnationId,
+    pub host: Host,
+    pub quorum: Quorum,
+    pub voters: BTreeMap<NodeId, Endpoint>,
+    pub(super) cluster_id: Option<String>,
+    pub(super) file: Arc<Configs>,
+    /// Present while this controller is active.
+    pub(super) sessions: Mutex<Option<Sessions>>,
+    jobs: mpsc::Sender<Job>,
+    /// Rung when a session calls for a change.
+    pub bell: Notify,
+}
+
+pub(crate) struct Jobs(pub(super) mpsc::Receiver<Job>);
+
+impl Core {
+    pub fn new(
+        host: Host,
+        settings: &Settings,
+        incarnation: IncarnationId,
+        quorum: Quorum,
+    ) -> (Arc<Self>, Jobs) {
+        let (jobs, queue) = mpsc::channel(JOBS_MAX);
+        let core = Self {
+            id: settings.node_id,
+            incarnation,
+            host,
+            quorum,
+            voters: settings.voters.clone(),
+            cluster_id: settings.cluster_id.clone(),
+            file: Arc::new(settings.explicit.clone()),
+            sessions: Mutex::new(None),
+            jobs,
+            bell: Notify::new(),
+        };
+        (Arc::new(core), Jobs(queue))
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.quorum.published().borrow().image.clone()
+    }
+
+    pub fn identity(&self) -> Identity {
+        let ready = self.quorum.leadership().borrow().leader.is_some();
+        Identity {
+            node: self.id,
+            incarnation: self.incarnation,
+            founding: self.quorum.founding(),
+            ready,
+        }
+    }
+
+    pub fn not_controller(&self) -> ControlError {
+        ControlError::NotController {
+            leader: self.quorum.leadership().borrow().leader,
+        }
+    }
+
+    /// Fails unless this controller is active and in touch with a majority.
+    pub fn with_sessions<T>(
+        &self,
+        use_them: impl FnOnce(&mut Sessions) -> T,
+    ) -> Result<T, ControlError> {
+        let mut sessions = self.sessions.lock();
+        let sessions = sessions.as_mut().filter(|_| self.quorum.has_lease());
+        sessions.map(use_them).ok_or_else(|| self.not_controller())
+    }
+
+    /// Runs a decision in its turn. Its result, even a refusal, is given only once a
+    /// majority has confirmed that it was made on the latest image.
+    pub async fn decide<T: Send + 'static>(
+        &self,
+        decide: impl FnOnce(&mut Draft, &mut Sessions) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<(T, ImageVersion), ControlError> {
+        self.with_sessions(|_| ())?;
+        let (reply, decided) = oneshot::channel();
+        let job: Job = Box::new(move |draft, sessions| {
+            let result = decide(draft, sessions);
+            Box::new(move |version| drop(reply.send(result.map(|output| (output, version)))))
+        });
+        self.jobs
+            .send(job)
+            .await
+            .map_err(|_| self.not_controller())?;
+        Ok(decided.await.map_err(|_| self.not_controller())??)
+    }
+
+    /// Sends the brokers elsewhere. Call once the deciding task is dropped.
+    pub fn retire(&self) {
+        *self.sessions.lock() = None;
+    }
+}
