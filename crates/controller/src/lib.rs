@@ -2,12 +2,14 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `quorum` | commits changes, with openraft |
+//! | `quorum` | commits changes, with openraft, and knows nothing of decisions |
 //! | `decide` | pure decisions: from the image and a request to records |
-//! | `sessions`, `probe` | which brokers are alive |
-//! | `active` | the one task that decides and commits |
-//! | `service`, `admin` | the controller listener, and the operators' calls on it |
+//! | `sessions` | which brokers are alive |
+//! | `active` | the one task that decides and commits, and the probes for dead brokers |
+//! | `api` | the controller listener: the calls of brokers and of operators |
 //! | `monitor` | what metrics and health checks read |
+//!
+//! Each imports only from those above it.
 
 mod active;
 mod api;
@@ -28,7 +30,7 @@ use highwater_protocol::{Endpoint, FoundingId, IncarnationId};
 use highwater_rpc::{Budget, Intake, Limits};
 use tracing::info;
 
-use active::Core;
+use active::ControllerState;
 pub use decide::WhatIf;
 pub use monitor::Monitor;
 #[cfg(fuzzing)]
@@ -44,10 +46,10 @@ const DIRECTORY: &str = "__cluster_metadata";
 /// Why a controller cannot start or go on. It prints as one line.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(#[from] Fault);
+pub struct Error(#[from] FatalError);
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum FatalError {
     #[error("cannot listen on {endpoint}: {cause}")]
     Listen {
         endpoint: Endpoint,
@@ -74,7 +76,7 @@ fn quorum_config(settings: &Settings, incarnation: IncarnationId) -> QuorumConfi
 
 /// A running controller.
 pub struct Controller {
-    core: Arc<Core>,
+    state: Arc<ControllerState>,
     cluster_id: Option<String>,
     deciding: Task<()>,
     _listeners: Vec<Task<()>>,
@@ -85,10 +87,10 @@ impl Controller {
     /// founding id of the directory's cluster, unless it is blank. It blocks.
     pub fn inspect(host: &Host, settings: &Settings) -> Result<Option<FoundingId>, Error> {
         let config = quorum_config(settings, IncarnationId::from_random(host.random()));
-        let inspected = quorum::inspect(&**host.disk(), &config).map_err(Fault::from)?;
+        let inspected = quorum::inspect(&**host.disk(), &config).map_err(FatalError::from)?;
         match settings.cluster_id.clone().zip(inspected.cluster_id) {
             Some((configured, found)) if configured != found => {
-                Err(Fault::ClusterId { configured, found }.into())
+                Err(FatalError::ClusterId { configured, found }.into())
             }
             _ => Ok(inspected.founding),
         }
@@ -100,18 +102,18 @@ impl Controller {
         Ok(host.clone().spawn(Self::start_on(host, settings)).await?)
     }
 
-    async fn start_on(host: Host, settings: Settings) -> Result<Self, Fault> {
+    async fn start_on(host: Host, settings: Settings) -> Result<Self, FatalError> {
         let mut sockets = Vec::new();
         for endpoint in settings.controller_listeners.clone() {
             match host.network().bind(&endpoint.host, endpoint.port).await {
                 Ok(socket) => sockets.push(socket),
-                Err(cause) => return Err(Fault::Listen { endpoint, cause }),
+                Err(cause) => return Err(FatalError::Listen { endpoint, cause }),
             }
         }
         let incarnation = IncarnationId::from_random(host.random());
         let config = quorum_config(&settings, incarnation);
         let quorum = Quorum::start(host.clone(), config).await?;
-        let (core, jobs) = Core::new(host.clone(), &settings, incarnation, quorum);
+        let (state, jobs) = ControllerState::new(host.clone(), &settings, incarnation, quorum);
 
         let queued_bytes_max = settings.get(&keys::QUEUED_REQUEST_BYTES);
         let limits = Limits {
@@ -128,16 +130,16 @@ impl Controller {
                 host.clone(),
                 socket,
                 limits.clone(),
-                api::service::Api(core.clone()),
+                api::service::Api(state.clone()),
             ))
         };
         let _listeners = sockets.into_iter().map(serve).collect();
         for endpoint in &settings.controller_listeners {
-            info!("controller {} listens on {endpoint}", core.id);
+            info!("controller {} listens on {endpoint}", state.id);
         }
-        let deciding = host.spawn(core.clone().run(jobs));
+        let deciding = host.spawn(state.clone().run(jobs));
         Ok(Self {
-            core,
+            state,
             cluster_id: settings.cluster_id,
             deciding,
             _listeners,
@@ -146,21 +148,21 @@ impl Controller {
 
     /// The committed metadata, as far as this controller has it.
     pub fn image(&self) -> Arc<Image> {
-        self.core.image()
+        self.state.image()
     }
 
     pub fn monitor(&self) -> Monitor {
-        Monitor(self.core.clone())
+        Monitor(self.state.clone())
     }
 
     /// Resolves if the controller cannot go on.
     pub async fn failed(&self) -> Error {
         let mismatch = |image: &Image| {
             let (configured, found) = (self.cluster_id.clone()?, image.cluster()?.id.clone());
-            (configured != found).then_some(Fault::ClusterId { configured, found })
+            (configured != found).then_some(FatalError::ClusterId { configured, found })
         };
         let misconfigured = async {
-            let mut published = self.core.quorum.published();
+            let mut published = self.state.quorum.published();
             let founded = published
                 .wait_for(|published| published.image.cluster().is_some())
                 .await;
@@ -168,21 +170,21 @@ impl Controller {
         };
         tokio::select! {
             biased;
-            error = self.core.quorum.failed() => Fault::from(error).into(),
-            Some(fault) = misconfigured => fault.into(),
+            error = self.state.quorum.failed() => FatalError::from(error).into(),
+            Some(error) = misconfigured => error.into(),
         }
     }
 
     /// Hands leadership of the quorum over, and stops.
     pub async fn shutdown(self) -> Result<(), Error> {
         drop(self.deciding);
-        self.core.retire();
-        let core = self.core.clone();
-        self.core
+        self.state.retire();
+        let state = self.state.clone();
+        self.state
             .host
-            .spawn(async move { core.quorum.shutdown().await })
+            .spawn(async move { state.quorum.shutdown().await })
             .await;
-        info!("controller {} stopped", self.core.id);
+        info!("controller {} stopped", self.state.id);
         Ok(())
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use highwater_metadata::Image;
 use highwater_metadata::control::QuorumStatus;
 
-use crate::active::Core;
+use crate::active::ControllerState;
 
 /// Reads a controller's state from any thread.
 #[derive(Clone)]
-pub struct Monitor(pub(crate) Arc<Core>);
+pub struct Monitor(pub(crate) Arc<ControllerState>);
 
 impl Monitor {
     /// The committed metadata, as far as this controller has it.

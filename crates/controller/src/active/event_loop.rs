@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::probe;
-use super::state::{Core, JOBS_MAX, Job, Jobs};
+use super::state::{ControllerState, JOBS_MAX, Job, Jobs};
 use crate::decide::{Draft, Subject, cluster};
 use crate::quorum::NotLeader;
 use crate::sessions::Sessions;
@@ -21,7 +21,7 @@ use crate::sessions::Sessions;
 /// How often sessions are checked.
 const TICK: Duration = Duration::from_millis(100);
 
-impl Core {
+impl ControllerState {
     /// Is the active controller whenever the quorum makes this node its leader.
     pub async fn run(self: Arc<Self>, Jobs(mut jobs): Jobs) {
         let mut leadership = self.quorum.leadership();
@@ -58,7 +58,7 @@ impl Core {
                 tokio::select! {
                     biased;
                     _ = jobs.recv_many(&mut batch, JOBS_MAX) => {}
-                    _ = timeout(TICK, self.bell.notified()) => {}
+                    _ = timeout(TICK, self.wakeup.notified()) => {}
                 }
                 waiting.extend(batch);
             }

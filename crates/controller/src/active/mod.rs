@@ -4,4 +4,4 @@ mod event_loop;
 pub(crate) mod probe;
 mod state;
 
-pub(crate) use state::Core;
+pub(crate) use state::ControllerState;

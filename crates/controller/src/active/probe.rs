@@ -14,7 +14,7 @@ use highwater_protocol::Hello;
 use highwater_rpc::Connection;
 use tokio::time::sleep;
 
-use super::state::Core;
+use super::state::ControllerState;
 
 /// A killed container's address vanishes rather than refuses, so silence counts as gone.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
@@ -23,54 +23,55 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 const DISCOVERY_TIME: Duration = Duration::from_millis(900);
 
 /// Whether the registered process answers at its inter-broker address.
-pub(crate) async fn answers(core: &Core, broker: &Broker) -> bool {
+pub(crate) async fn answers(controller: &ControllerState, broker: &Broker) -> bool {
     let registration = &broker.registration;
     let Some(endpoint) = registration.endpoint(&registration.inter_broker_listener) else {
         return false;
     };
-    let greeted = Connection::greet(&core.host, endpoint, Hello::default(), PROBE_TIMEOUT).await;
+    let greeted =
+        Connection::greet(&controller.host, endpoint, Hello::default(), PROBE_TIMEOUT).await;
     greeted.is_ok_and(|(_, identity)| identity.incarnation == registration.incarnation)
 }
 
 /// Ends the broker's session if its process does not answer.
-pub(crate) async fn end_if_gone(core: &Core, broker: &Broker) {
+pub(crate) async fn end_if_gone(controller: &ControllerState, broker: &Broker) {
     let probed_at = now();
-    if !answers(core, broker).await {
-        let _ = core.with_sessions(|sessions| {
+    if !answers(controller, broker).await {
+        let _ = controller.with_sessions(|sessions| {
             sessions.record_gone(broker.registration.id, broker.epoch, probed_at)
         });
-        core.bell.notify_one();
+        controller.wakeup.notify_one();
     }
 }
 
 /// Whether the broker shares a process with a controller that does not answer. Unlike a
 /// broker's, a controller's address is known to be within reach.
-async fn has_lost_its_controller(core: &Core, broker: &Broker) -> bool {
-    let Some(endpoint) = core.voters.get(&broker.registration.id) else {
+async fn has_lost_its_controller(controller: &ControllerState, broker: &Broker) -> bool {
+    let Some(endpoint) = controller.voters.get(&broker.registration.id) else {
         return false;
     };
-    Connection::greet(&core.host, endpoint, Hello::default(), PROBE_TIMEOUT)
+    Connection::greet(&controller.host, endpoint, Hello::default(), PROBE_TIMEOUT)
         .await
         .is_err()
 }
 
 /// Probes the brokers that have not called since this controller became active. One may
 /// have died together with the last controller.
-pub(crate) async fn find_the_silent(core: Arc<Core>, active_since: Instant) {
-    let image = core.image();
+pub(crate) async fn find_the_silent(controller: Arc<ControllerState>, active_since: Instant) {
+    let image = controller.image();
     let search = image
         .brokers()
         .filter(|broker| !broker.is_fenced())
         .map(|broker| async {
             let interval = keys::HEARTBEAT_INTERVAL.get(&broker.registration.settings);
-            if !has_lost_its_controller(&core, broker).await {
+            if !has_lost_its_controller(&controller, broker).await {
                 sleep(interval.max(DISCOVERY_TIME)).await;
             }
-            if core.with_sessions(|sessions| {
+            if controller.with_sessions(|sessions| {
                 sessions.is_heard_since(broker.registration.id, active_since)
             }) == Ok(false)
             {
-                end_if_gone(&core, broker).await;
+                end_if_gone(&controller, broker).await;
             }
         });
     join_all(search.collect::<Vec<_>>()).await;

@@ -23,7 +23,7 @@ pub(super) type Job =
     Box<dyn FnOnce(&mut Draft, &mut Sessions) -> Box<dyn FnOnce(ImageVersion) + Send> + Send>;
 
 /// What the deciding task shares with the connections.
-pub(crate) struct Core {
+pub(crate) struct ControllerState {
     pub id: NodeId,
     pub incarnation: IncarnationId,
     pub host: Host,
@@ -34,13 +34,13 @@ pub(crate) struct Core {
     /// Present while this controller is active.
     pub(super) sessions: Mutex<Option<Sessions>>,
     jobs: mpsc::Sender<Job>,
-    /// Rung when a session calls for a change.
-    pub bell: Notify,
+    /// Notified when a session calls for a change.
+    pub wakeup: Notify,
 }
 
 pub(crate) struct Jobs(pub(super) mpsc::Receiver<Job>);
 
-impl Core {
+impl ControllerState {
     pub fn new(
         host: Host,
         settings: &Settings,
@@ -48,7 +48,7 @@ impl Core {
         quorum: Quorum,
     ) -> (Arc<Self>, Jobs) {
         let (jobs, queue) = mpsc::channel(JOBS_MAX);
-        let core = Self {
+        let controller = Self {
             id: settings.node_id,
             incarnation,
             host,
@@ -58,9 +58,9 @@ impl Core {
             file: Arc::new(settings.explicit.clone()),
             sessions: Mutex::new(None),
             jobs,
-            bell: Notify::new(),
+            wakeup: Notify::new(),
         };
-        (Arc::new(core), Jobs(queue))
+        (Arc::new(controller), Jobs(queue))
     }
 
     pub fn image(&self) -> Arc<Image> {

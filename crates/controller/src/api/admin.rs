@@ -9,13 +9,13 @@ use highwater_metadata::survey::ActiveController;
 use highwater_metadata::{ImageVersion, Snapshot};
 use highwater_protocol::{Refusal, TopicId};
 
-use crate::active::Core;
+use crate::active::ControllerState;
 use crate::decide::{Draft, brokers, configs, elections, reassignment, topics};
 use crate::sessions::{Claim, Sessions};
 
 /// A connection's right to make a client's change.
 pub(crate) struct Mandate {
-    pub core: Arc<Core>,
+    pub controller: Arc<ControllerState>,
     /// Brokers of the first release make no claims.
     pub claim: Option<Claim>,
 }
@@ -27,13 +27,13 @@ impl Mandate {
         self,
         decide: impl FnOnce(&mut Draft, &mut Sessions) -> Vec<Result<T, Refusal>> + Send + 'static,
     ) -> Result<Decided<T>, ControlError> {
-        let Self { core, claim } = self;
-        let decided = core.decide(move |draft, sessions| {
+        let Self { controller, claim } = self;
+        let decided = controller.decide(move |draft, sessions| {
             let may_act = claim.is_none_or(|claim| sessions.claims.is_current(&claim));
             Ok(may_act.then(|| decide(draft, sessions)))
         });
         let (results, version) = decided.await?;
-        let results = results.ok_or_else(|| core.not_controller())?;
+        let results = results.ok_or_else(|| controller.not_controller())?;
         Ok(Decided { version, results })
     }
 
@@ -137,20 +137,23 @@ pub(crate) async fn unregister_brokers(
 }
 
 pub(crate) async fn confirm_version(
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     _: ConfirmVersion,
 ) -> Result<ImageVersion, ControlError> {
-    Ok(core.decide(|_, _| Ok(())).await?.1)
+    Ok(controller.decide(|_, _| Ok(())).await?.1)
 }
 
 pub(crate) async fn describe_quorum(
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     _: DescribeQuorum,
 ) -> Result<QuorumStatus, ControlError> {
-    let latest = core.image().version();
-    let mut observers = core.with_sessions(|sessions| sessions.observers(latest, now()))?;
-    observers.retain(|observer| !core.voters.contains_key(&observer.id));
-    let status = core.quorum.status().ok_or_else(|| core.not_controller())?;
+    let latest = controller.image().version();
+    let mut observers = controller.with_sessions(|sessions| sessions.observers(latest, now()))?;
+    observers.retain(|observer| !controller.voters.contains_key(&observer.id));
+    let status = controller
+        .quorum
+        .status()
+        .ok_or_else(|| controller.not_controller())?;
     Ok(QuorumStatus {
         observers,
         ..status
@@ -158,13 +161,18 @@ pub(crate) async fn describe_quorum(
 }
 
 pub(crate) async fn survey_quorum(
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     request: SurveyQuorum,
 ) -> Result<(ActiveController, Option<Snapshot>), ControlError> {
-    let (mut settings, _) = core.decide(|draft, _| Ok(draft.file().clone())).await?;
+    let (mut settings, _) = controller
+        .decide(|draft, _| Ok(draft.file().clone()))
+        .await?;
     settings.retain(|name, _| name == keys::UNCLEAN_ELECTION.name());
-    let quorum = core.quorum.status().ok_or_else(|| core.not_controller())?;
-    let image = core.image();
+    let quorum = controller
+        .quorum
+        .status()
+        .ok_or_else(|| controller.not_controller())?;
+    let image = controller.image();
     let later = (image.version() > request.known).then(|| image.snapshot());
     Ok((ActiveController { quorum, settings }, later))
 }

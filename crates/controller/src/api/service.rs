@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::admin;
 use super::admin::Mandate;
-use crate::active::{Core, probe};
+use crate::active::{ControllerState, probe};
 use crate::decide::{brokers, cluster, isr};
 use crate::quorum::{Quorum, QuorumSession};
 use crate::sessions::Claim;
@@ -25,10 +25,10 @@ const METADATA_WAIT_MAX: Duration = Duration::from_secs(60);
 /// connection's previous call has been given up, even if nobody has claimed it since.
 const CHANGE_DELAY_MAX: Duration = Duration::from_secs(10);
 
-pub(crate) struct Api(pub Arc<Core>);
+pub(crate) struct Api(pub Arc<ControllerState>);
 
 pub(crate) struct Caller {
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     raft: QuorumSession,
     hello: Option<Hello>,
     claim: Option<Claim>,
@@ -42,13 +42,13 @@ pub(crate) struct Caller {
 impl Drop for Caller {
     fn drop(&mut self) {
         if let Some((broker, has_answered)) = self.beating.take() {
-            let core = self.core.clone();
+            let controller = self.controller.clone();
             let probe = async move {
                 if has_answered.await {
-                    probe::end_if_gone(&core, &broker).await;
+                    probe::end_if_gone(&controller, &broker).await;
                 }
             };
-            self.core.host.spawn(probe).detach();
+            self.controller.host.spawn(probe).detach();
         }
     }
 }
@@ -58,7 +58,7 @@ impl Service for Api {
 
     fn connect(&self, _: SocketAddr) -> Caller {
         Caller {
-            core: self.0.clone(),
+            controller: self.0.clone(),
             raft: self.0.quorum.connect(),
             hello: None,
             claim: None,
@@ -76,13 +76,15 @@ impl Service for Api {
     }
 
     fn handle(&self, caller: &mut Caller, request: Request) -> Result<Reply, WireError> {
-        let (core, header) = (&self.0, request.header);
+        let (controller, header) = (&self.0, request.header);
         let silence = now() - std::mem::replace(&mut caller.last_call_at, now());
         match header.key {
-            key if Quorum::handles(key) => core.quorum.handle(&mut caller.raft, request),
+            key if Quorum::handles(key) => controller.quorum.handle(&mut caller.raft, request),
             Hello::KEY => {
                 caller.hello = Some(request.decode_call()?);
-                Ok(Reply::now(header.encode_reply::<Hello>(&core.identity())))
+                Ok(Reply::now(
+                    header.encode_reply::<Hello>(&controller.identity()),
+                ))
             }
             Heartbeat::KEY => {
                 let heartbeat = caller.admit(request)?;
@@ -92,7 +94,7 @@ impl Service for Api {
             }
             ClaimChange::KEY => {
                 let change = caller.admit(request)?;
-                let granted = core.with_sessions(|sessions| sessions.claims.grant(change));
+                let granted = controller.with_sessions(|sessions| sessions.claims.grant(change));
                 let reply = granted.map(|claim| caller.claim = Some(claim));
                 Ok(Reply::now(header.encode_reply::<ClaimChange>(&reply)))
             }
@@ -124,21 +126,23 @@ impl Caller {
         let hello = self.hello.filter(|hello| hello.node.is_some());
         let hello =
             hello.ok_or_else(|| WireError::new("it did not say which node it meant to reach"))?;
-        hello.check(&self.core.identity()).map_err(WireError::new)?;
+        hello
+            .check(&self.controller.identity())
+            .map_err(WireError::new)?;
         request.decode_call()
     }
 
     fn answer<C, F>(
         &self,
         request: Request,
-        answer: impl FnOnce(Arc<Core>, C) -> F,
+        answer: impl FnOnce(Arc<ControllerState>, C) -> F,
     ) -> Result<Reply, WireError>
     where
         C: ControlCall + 'static,
         F: Future<Output = C::Reply> + Send + 'static,
     {
         let header = request.header;
-        let reply = answer(self.core.clone(), self.admit(request)?);
+        let reply = answer(self.controller.clone(), self.admit(request)?);
         Ok(Reply::later(async move {
             header.encode_reply::<C>(&reply.await)
         }))
@@ -159,18 +163,20 @@ impl Caller {
             return Ok(Reply::Now(Answer::Close));
         }
         let claim = self.claim.clone();
-        self.answer(request, |core, call| make(Mandate { core, claim }, call))
+        self.answer(request, |controller, call| {
+            make(Mandate { controller, claim }, call)
+        })
     }
 
     /// Answered outside the deciding task, so that a slow commit ends no session.
     fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<HeartbeatReply, ControlError> {
-        let (core, id) = (&self.core, heartbeat.broker);
-        let image = core.image();
+        let (controller, id) = (&self.controller, heartbeat.broker);
+        let image = controller.image();
         let answered =
-            core.with_sessions(|sessions| sessions.heartbeat(&image, heartbeat, now()))?;
+            controller.with_sessions(|sessions| sessions.heartbeat(&image, heartbeat, now()))?;
         let (reply, calls_for_change) = answered.ok_or_else(|| isr::stale_broker_epoch(id))?;
         if calls_for_change {
-            core.bell.notify_one();
+            controller.wakeup.notify_one();
         }
         if let Some(broker) = image.broker(id)
             && self
@@ -178,10 +184,11 @@ impl Caller {
                 .as_ref()
                 .is_none_or(|(known, _)| known.epoch != broker.epoch)
         {
-            let (prober, probed) = (core.clone(), broker.clone());
+            let (prober, probed) = (controller.clone(), broker.clone());
             self.beating = Some((
                 broker.clone(),
-                core.host
+                controller
+                    .host
                     .spawn(async move { probe::answers(&prober, &probed).await }),
             ));
         }
@@ -189,18 +196,21 @@ impl Caller {
     }
 }
 
-async fn register(core: Arc<Core>, request: Register) -> Result<Registered, ControlError> {
+async fn register(
+    controller: Arc<ControllerState>,
+    request: Register,
+) -> Result<Registered, ControlError> {
     let new = &request.registration;
     let id = new.id;
     // A process that holds the old one's directories is most likely its successor.
-    if core.with_sessions(|sessions| sessions.is_live(id, now()))?
-        && let Some(old) = core.image().broker(id)
+    if controller.with_sessions(|sessions| sessions.is_live(id, now()))?
+        && let Some(old) = controller.image().broker(id)
         && old.registration.incarnation != new.incarnation
         && old.registration.directories == new.directories
     {
-        probe::end_if_gone(&core, old).await;
+        probe::end_if_gone(&controller, old).await;
     }
-    let decided = core.decide(move |draft, sessions| {
+    let decided = controller.decide(move |draft, sessions| {
         let registered = brokers::register(draft, &request, sessions.is_live(id, now()))?;
         draft
             .image()
@@ -212,19 +222,22 @@ async fn register(core: Arc<Core>, request: Register) -> Result<Registered, Cont
 }
 
 async fn fetch_metadata(
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     request: FetchMetadata,
 ) -> Result<MetadataUpdate, ControlError> {
-    let latest = core.image().version();
-    core.with_sessions(|sessions| {
+    let latest = controller.image().version();
+    controller.with_sessions(|sessions| {
         sessions.record_received(request.broker, request.applied, latest, now());
     })?;
-    let (mut published, mut leadership) = (core.quorum.published(), core.quorum.leadership());
+    let (mut published, mut leadership) = (
+        controller.quorum.published(),
+        controller.quorum.leadership(),
+    );
     let news = async {
         tokio::select! {
             biased;
             _ = published.wait_for(|published| published.image.version() > request.applied) => {}
-            _ = leadership.wait_for(|leadership| leadership.leader != Some(core.id)) => {}
+            _ = leadership.wait_for(|leadership| leadership.leader != Some(controller.id)) => {}
         }
     };
     let _ = timeout(
@@ -232,26 +245,26 @@ async fn fetch_metadata(
         news,
     )
     .await;
-    core.with_sessions(|_| ())?;
+    controller.with_sessions(|_| ())?;
     let published = published.borrow().clone();
     Ok(published.update_since(request.applied))
 }
 
 async fn alter_partitions(
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     request: AlterPartitions,
 ) -> Result<Vec<Result<(), Refusal>>, ControlError> {
-    Ok(core
+    Ok(controller
         .decide(move |draft, _| isr::alter(draft, &request))
         .await?
         .0)
 }
 
 async fn allocate_producer_ids(
-    core: Arc<Core>,
+    controller: Arc<ControllerState>,
     _: AllocateProducerIds,
 ) -> Result<std::ops::Range<i64>, ControlError> {
-    Ok(core
+    Ok(controller
         .decide(|draft, _| Ok(cluster::allocate_producer_ids(draft)))
         .await?
         .0)

@@ -7,7 +7,7 @@ use highwater_metadata::{Change, Configs, Image, PartitionState, Record, Topic};
 use highwater_protocol::{ErrorCode, PartitionId, Refusal};
 
 use super::history::describe::{Causes, describe_change};
-use super::history::event_builder::{Chronicle, Subject};
+use super::history::event_builder::{EventBuilder, Subject};
 use super::rules::partition::{Revision, Rules};
 use super::rules::reassignment;
 
@@ -16,7 +16,7 @@ pub(crate) struct Draft {
     /// The settings in this controller's file.
     file: Arc<Configs>,
     records: Vec<Record>,
-    chronicle: Chronicle,
+    events: EventBuilder,
     causes: Causes,
     has_elected: bool,
 }
@@ -27,7 +27,7 @@ impl Draft {
             image: image.clone(),
             file,
             records: Vec::new(),
-            chronicle: Chronicle::after(image.history().totals()),
+            events: EventBuilder::after(image.history().totals()),
             causes: Causes::default(),
             has_elected: false,
         }
@@ -50,7 +50,7 @@ impl Draft {
 
     /// Adds an event to the history.
     pub fn note(&mut self, subject: Subject, text: impl AsRef<str>) {
-        self.chronicle.note(subject, text.as_ref());
+        self.events.note(subject, text.as_ref());
     }
 
     /// Gives the history the causes of whatever `decide` does to partitions.
@@ -71,7 +71,7 @@ impl Draft {
 
     /// The last record holds the change's events, if it has any.
     pub fn finish(mut self, time_ms: i64) -> Change {
-        self.records.extend(self.chronicle.into_record(time_ms));
+        self.records.extend(self.events.into_record(time_ms));
         Change {
             base: self.image.version(),
             records: self.records,
@@ -179,7 +179,7 @@ impl Draft {
         let text = describe_change(before, &state, election, min_isr(&state), &self.causes);
         if let Some(text) = text {
             let subject = Subject::Partition(&topic.name, id.index);
-            self.chronicle
+            self.events
                 .note_revision(subject, &text, [before, &state], election);
         }
         self.has_elected |= election.is_some();

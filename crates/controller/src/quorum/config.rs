@@ -8,7 +8,7 @@ use highwater_protocol::{Endpoint, IncarnationId, NodeId};
 use openraft::SnapshotPolicy;
 
 use super::QuorumError;
-use super::types::Charter;
+use super::types::BootstrapRecord;
 
 const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(20);
 const QUEUED_MESSAGES_MAX: u64 = 4096;
@@ -65,8 +65,11 @@ impl QuorumConfig {
         (self.snapshot_entries.saturating_mul(ENTRY_BYTES)).clamp(64 << 10, 1 << 20)
     }
 
-    pub(crate) fn check_voters(&self, charter: &Charter) -> Result<(), QuorumError> {
-        let (founded, configured) = (charter.voter_ids(), self.voter_ids());
+    pub(crate) fn check_voters(
+        &self,
+        bootstrap_record: &BootstrapRecord,
+    ) -> Result<(), QuorumError> {
+        let (founded, configured) = (bootstrap_record.voter_ids(), self.voter_ids());
         if founded == configured {
             return Ok(());
         }

@@ -12,8 +12,8 @@ use openraft::{EntryPayload, StoredMembership};
 use serde::{Deserialize, Serialize};
 
 use super::types::{
-    Member, Proposal, RaftEntry, RaftLogId, RaftMembership, RaftSnapshot, RaftSnapshotMeta,
-    RaftVote, Types,
+    Proposal, RaftEntry, RaftLogId, RaftMembership, RaftSnapshot, RaftSnapshotMeta, RaftVote,
+    ReplicaKey, Types,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ impl From<LogId> for RaftLogId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Vote {
     pub term: u64,
-    pub candidate: Member,
+    pub candidate: ReplicaKey,
     pub is_elected: bool,
 }
 
@@ -82,8 +82,8 @@ impl From<Vote> for RaftVote {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Membership {
     /// Two sets while one replaces the other.
-    pub voters: Vec<BTreeSet<Member>>,
-    pub learners: Vec<Member>,
+    pub voters: Vec<BTreeSet<ReplicaKey>>,
+    pub learners: Vec<ReplicaKey>,
 }
 
 impl From<&RaftMembership> for Membership {

@@ -17,18 +17,18 @@ use highwater_protocol::{Call, DirectoryId, FoundingId, Header, NodeId, Request}
 
 use super::format::{Checkpoint, Entry, LogId, Membership, Payload, Vote};
 use super::storage::contents::Contents;
-use super::storage::journal::{FILE_NAME, Journal, Record};
+use super::storage::journal::{FILE_NAME, Journal, JournalRecord};
 use super::transport::calls::{
-    Addressed, Append, InstallSnapshot, RequestVote, Survey, Suspect, TransferLeader,
+    Addressed, Append, Discover, InstallSnapshot, RequestVote, Suspect, TransferLeader,
 };
-use super::types::{Charter, Member, RaftEntry};
+use super::types::{BootstrapRecord, RaftEntry, ReplicaKey};
 
 const WHOLE_FILE: u8 = 0;
 const RECORDS: u8 = 1;
 
-fn owner() -> Member {
+fn owner() -> ReplicaKey {
     let (node, directory) = (NodeId(1), DirectoryId::from_random(1));
-    Member { node, directory }
+    ReplicaKey { node, directory }
 }
 
 /// Good inputs, made in an empty `directory`.
@@ -36,7 +36,7 @@ pub fn samples(disk: &Arc<dyn Disk>, directory: &Path) -> Vec<Vec<u8>> {
     let id = |index| LogId { term: 1, index };
     let entry = |index, payload| {
         let id = id(index);
-        Record::Entry(Entry { id, payload })
+        JournalRecord::Entry(Entry { id, payload })
     };
     let membership = Membership {
         voters: vec![BTreeSet::from([owner()])],
@@ -47,16 +47,16 @@ pub fn samples(disk: &Arc<dyn Disk>, directory: &Path) -> Vec<Vec<u8>> {
         records: vec![highwater_metadata::Record::NextProducerId(1000)],
     };
     let records = [
-        Record::Charter(Charter {
+        JournalRecord::Bootstrap(BootstrapRecord {
             founding: FoundingId::from_random(2),
-            founders: BTreeSet::from([owner()]),
+            initial_voters: BTreeSet::from([owner()]),
         }),
-        Record::Vote(Vote {
+        JournalRecord::Vote(Vote {
             term: 1,
             candidate: owner(),
             is_elected: true,
         }),
-        Record::Checkpoint(Checkpoint {
+        JournalRecord::Checkpoint(Checkpoint {
             last: Some(id(0)),
             membership_id: Some(id(0)),
             membership: membership.clone(),
@@ -64,9 +64,9 @@ pub fn samples(disk: &Arc<dyn Disk>, directory: &Path) -> Vec<Vec<u8>> {
         }),
         entry(1, Payload::Change(Arc::new(change))),
         entry(2, Payload::Blank),
-        Record::Truncate(2),
+        JournalRecord::Truncate(2),
         entry(2, Payload::Membership(membership)),
-        Record::Committed(Some(id(1))),
+        JournalRecord::Committed(Some(id(1))),
     ];
 
     let (mut journal, _) = Journal::open(disk.clone(), directory, owner()).unwrap();
@@ -119,19 +119,23 @@ pub fn check(disk: &Arc<dyn Disk>, directory: &Path, input: &[u8]) -> bool {
 }
 
 fn head() -> Vec<u8> {
-    [&Record::MAGIC[..], &Record::VERSION.to_be_bytes()].concat()
+    [
+        &JournalRecord::MAGIC[..],
+        &JournalRecord::VERSION.to_be_bytes(),
+    ]
+    .concat()
 }
 
-fn records_in(mut list: &[u8]) -> Vec<Record> {
+fn records_in(mut list: &[u8]) -> Vec<JournalRecord> {
     let mut records = Vec::new();
     while let Some((&length, rest)) = list.split_first() {
         let body;
         (body, list) = rest.split_at(rest.len().min(length.into()));
         let mut sealed = [&head(), body].concat();
         sealed.extend(crc32c(&sealed).to_be_bytes());
-        records.extend(unseal::<Record>(&sealed));
+        records.extend(unseal::<JournalRecord>(&sealed));
 
-        decode::<Survey>(body);
+        decode::<Discover>(body);
         decode::<Addressed<Append>>(body);
         decode::<Addressed<RequestVote>>(body);
         decode::<Addressed<InstallSnapshot>>(body);

@@ -42,13 +42,13 @@ use tokio::time::timeout;
 pub use config::QuorumConfig;
 use error::Failure;
 pub use error::{NotLeader, QuorumError};
-use node::{Node, Raft, leads, log_end, silence};
+use node::{QuorumNode, Raft, leads, log_end, silence};
 pub use published::Published;
 pub use service::QuorumSession;
 pub use storage::inspection::inspect;
 use storage::store::{OpenDirectory, Store};
 use transport::network::Network;
-use types::{Member, Proposal, Verdict};
+use types::{Proposal, ReplicaKey, Verdict};
 
 /// How long a stop waits for a disk that may be hung.
 const CLOSE_MAX: Duration = Duration::from_secs(2);
@@ -62,7 +62,7 @@ pub struct Leadership {
 
 /// One controller's part in the quorum.
 pub struct Quorum {
-    node: Arc<Node>,
+    node: Arc<QuorumNode>,
     running: Mutex<Option<Running>>,
 }
 
@@ -80,9 +80,9 @@ impl Quorum {
         let failure = Failure::default();
         let (store, directory) = Store::open(&host, &config, failure.clone()).await?;
         let member = store.contents().owner;
-        let charter = store.contents().charter.clone();
+        let bootstrap_record = store.contents().bootstrap_record.clone();
 
-        let node = Arc::new(Node {
+        let node = Arc::new(QuorumNode {
             network: Network {
                 host: host.clone(),
                 config: config.clone(),
@@ -100,8 +100,8 @@ impl Quorum {
             last_append: Mutex::default(),
             failure,
         });
-        if let Some(charter) = charter {
-            node.start_raft(charter).await?;
+        if let Some(bootstrap_record) = bootstrap_record {
+            node.start_raft(bootstrap_record).await?;
         }
         let duties = host.spawn(run(node.clone()));
         let running = Mutex::new(Some(Running { duties, directory }));
@@ -110,7 +110,10 @@ impl Quorum {
 
     /// Absent while this controller is blank.
     pub fn founding(&self) -> Option<FoundingId> {
-        self.node.joined.get().map(|joined| joined.charter.founding)
+        self.node
+            .joined
+            .get()
+            .map(|joined| joined.bootstrap_record.founding)
     }
 
     pub fn published(&self) -> watch::Receiver<Published> {
@@ -178,7 +181,7 @@ impl Quorum {
         let describe = |(&id, endpoint): (&NodeId, &Endpoint)| {
             // While a node has two members, the learner or incoming voter is the live one.
             let voters = membership.get_joint_config().last()?.iter().copied();
-            let is_this = |member: &Member| member.node == id;
+            let is_this = |member: &ReplicaKey| member.node == id;
             let learner = membership.learner_ids().find(is_this);
             let member = learner.into_iter().chain(voters).find(is_this)?;
             Some(QuorumMember {
@@ -245,7 +248,7 @@ impl Quorum {
 }
 
 /// Does everything that no caller asks for, until something fatal happens.
-async fn run(node: Arc<Node>) {
+async fn run(node: Arc<QuorumNode>) {
     let error = tokio::select! {
         biased;
         error = node.failure.wait() => error,
@@ -256,7 +259,7 @@ async fn run(node: Arc<Node>) {
     node.stop_raft().await;
 }
 
-async fn perform_duties(node: &Node) -> QuorumError {
+async fn perform_duties(node: &QuorumNode) -> QuorumError {
     let joined = match node.joined.get() {
         Some(joined) => joined,
         None => match node.enrol().await {

@@ -12,19 +12,19 @@ use tracing::info;
 
 use super::enrolment::Enrolment;
 use super::error::Failure;
-use super::storage::state_machine::Machine;
+use super::storage::state_machine::StateMachine;
 use super::storage::store::Store;
 use super::transport::calls::Suspect;
 use super::transport::network::{Network, Peers};
-use super::types::{Charter, Member, RaftMetrics, Types};
+use super::types::{BootstrapRecord, RaftMetrics, ReplicaKey, Types};
 use super::{Leadership, Published, QuorumConfig, QuorumError};
 
-pub(crate) type Raft = openraft::Raft<Types, Machine>;
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 
-pub(crate) struct Node {
+pub(crate) struct QuorumNode {
     pub config: Arc<QuorumConfig>,
     pub raft_config: Arc<openraft::Config>,
-    pub member: Member,
+    pub member: ReplicaKey,
     pub network: Network,
     pub store: Store,
     pub enrolment: Enrolment,
@@ -39,25 +39,28 @@ pub(crate) struct Node {
 }
 
 pub(crate) struct Joined {
-    pub charter: Charter,
+    pub bootstrap_record: BootstrapRecord,
     pub peers: Peers,
     pub raft: Raft,
 }
 
-impl Node {
-    /// Starts Raft under a charter that is durable.
-    pub async fn start_raft(&self, charter: Charter) -> Result<&Joined, QuorumError> {
+impl QuorumNode {
+    /// Starts Raft under a bootstrap record that is durable.
+    pub async fn start_raft(
+        &self,
+        bootstrap_record: BootstrapRecord,
+    ) -> Result<&Joined, QuorumError> {
         let peers = Peers {
             network: self.network.clone(),
-            founding: charter.founding,
+            founding: bootstrap_record.founding,
         };
         let (config, store) = (self.raft_config.clone(), self.store.clone());
         let history_max = self.config.snapshot_entries.max(1);
-        let machine = Machine::new(store.clone(), self.published.clone(), history_max);
+        let machine = StateMachine::new(store.clone(), self.published.clone(), history_max);
         let raft = Raft::new(self.member, config, peers.clone(), store, machine).await;
         let raft = raft.map_err(QuorumError::stopped)?;
         Ok(self.joined.get_or_init(|| Joined {
-            charter,
+            bootstrap_record,
             peers,
             raft,
         }))
@@ -142,13 +145,13 @@ pub(crate) fn leads(metrics: &RaftMetrics) -> bool {
 }
 
 /// How many entries the leader knows `member` to hold.
-pub(crate) fn log_end(metrics: &RaftMetrics, member: Member) -> u64 {
+pub(crate) fn log_end(metrics: &RaftMetrics, member: ReplicaKey) -> u64 {
     let matched = || *metrics.replication.as_ref()?.get(&member)?;
     matched().map_or(0, |id| id.index() + 1)
 }
 
 /// How long ago the leader sent the latest message that `member` answered.
-pub(crate) fn silence(metrics: &RaftMetrics, member: Member) -> Option<Duration> {
+pub(crate) fn silence(metrics: &RaftMetrics, member: ReplicaKey) -> Option<Duration> {
     if member == metrics.id {
         return Some(Duration::ZERO);
     }

@@ -9,9 +9,9 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest};
 use tokio::sync::watch;
 
 use super::format::{LogId, Vote};
-use super::node::{Joined, Node};
+use super::node::{Joined, QuorumNode};
 use super::transport::calls::{
-    Addressed, Append, Appended, Ballot, InstallSnapshot, Message, RequestVote, Survey, Suspect,
+    Addressed, Append, Appended, Ballot, Discover, InstallSnapshot, Message, RequestVote, Suspect,
     TransferLeader, Undelivered,
 };
 use super::types::RaftSnapshot;
@@ -36,7 +36,7 @@ impl Drop for QuorumSession {
     }
 }
 
-impl Node {
+impl QuorumNode {
     pub(crate) fn connect(&self) -> QuorumSession {
         QuorumSession {
             suspects: self.suspects.clone(),
@@ -51,9 +51,9 @@ impl Node {
     ) -> Result<Reply, WireError> {
         let header = request.header;
         Ok(match header.key {
-            Survey::KEY => {
-                let report = self.answer_survey(request.decode_call()?);
-                Reply::now(header.encode_reply::<Survey>(&report))
+            Discover::KEY => {
+                let report = self.answer_discover(request.decode_call()?);
+                Reply::now(header.encode_reply::<Discover>(&report))
             }
             Append::KEY => {
                 let call: Addressed<Append> = request.decode_call()?;
@@ -107,7 +107,7 @@ impl Node {
     }
 
     fn admit<M>(&self, call: &Addressed<M>) -> Result<(), Undelivered> {
-        if self.member_of()?.charter.founding != call.founding {
+        if self.member_of()?.bootstrap_record.founding != call.founding {
             return Err(Undelivered::OtherCluster);
         }
         if self.member != call.to {

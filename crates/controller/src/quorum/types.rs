@@ -16,15 +16,15 @@ openraft::declare_raft_types!(
     pub(crate) Types:
         D = Proposal,
         R = Verdict,
-        NodeId = Member,
+        NodeId = ReplicaKey,
         Node = openraft::EmptyNode,
-        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, Member>,
+        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, ReplicaKey>,
         AsyncRuntime = HostRuntime,
 );
 
 pub(crate) type RaftEntry = alias::EntryOf<Types>;
 pub(crate) type RaftLogId = alias::LogIdOf<Types>;
-pub(crate) type RaftMembership = openraft::Membership<Member, openraft::EmptyNode>;
+pub(crate) type RaftMembership = openraft::Membership<ReplicaKey, openraft::EmptyNode>;
 pub(crate) type RaftMetrics = openraft::RaftMetrics<Types>;
 pub(crate) type RaftSnapshot = alias::SnapshotOf<Types, Arc<Image>>;
 pub(crate) type RaftSnapshotMeta = alias::SnapshotMetaOf<Types>;
@@ -35,12 +35,12 @@ pub(crate) type RaftVote = alias::VoteOf<Types>;
 /// A controller that loses its directory returns as another member. It therefore cannot
 /// vote or acknowledge in the name of the one whose promises it has forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Member {
+pub(crate) struct ReplicaKey {
     pub node: NodeId,
     pub directory: DirectoryId,
 }
 
-impl fmt::Display for Member {
+impl fmt::Display for ReplicaKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}/{}", self.node, self.directory)
     }
@@ -48,15 +48,18 @@ impl fmt::Display for Member {
 
 /// How a cluster began.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Charter {
+pub(crate) struct BootstrapRecord {
     pub founding: FoundingId,
-    pub founders: BTreeSet<Member>,
+    pub initial_voters: BTreeSet<ReplicaKey>,
 }
 
-impl Charter {
+impl BootstrapRecord {
     /// Directories are replaced over time, but these ids stay.
     pub fn voter_ids(&self) -> Vec<NodeId> {
-        self.founders.iter().map(|member| member.node).collect()
+        self.initial_voters
+            .iter()
+            .map(|member| member.node)
+            .collect()
     }
 }
 

@@ -53,15 +53,15 @@ pub(crate) fn describe_change(
     if before.leader != after.leader {
         clauses.push(leadership(after.leader, election));
     }
-    let standing = |state| standing(state, min_isr);
-    if clauses.is_empty() && standing(before) == standing(after) {
+    let summary = |state| summary(state, min_isr);
+    if clauses.is_empty() && summary(before) == summary(after) {
         return None;
     }
     let general = causes.general.map(str::to_owned);
     let all: Vec<_> = general
         .into_iter()
         .chain(clauses)
-        .chain([standing(after)])
+        .chain([summary(after)])
         .collect();
     Some(all.join("; "))
 }
@@ -102,7 +102,7 @@ fn leadership(leader: Option<NodeId>, election: Option<Election>) -> String {
     format!("broker {leader} became the leader {how}")
 }
 
-fn standing(state: &PartitionState, min_isr: usize) -> String {
+fn summary(state: &PartitionState, min_isr: usize) -> String {
     let mut text = format!("ISR {:?}", sorted(&state.isr));
     if (1..min_isr).contains(&state.isr.len()) {
         text += &format!(", below the minimum of {min_isr}");

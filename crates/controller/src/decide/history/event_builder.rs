@@ -31,14 +31,14 @@ struct Entry {
     leader_epoch: Option<LeaderEpoch>,
 }
 
-pub(crate) struct Chronicle {
+pub(crate) struct EventBuilder {
     entries: Vec<Entry>,
     by_text: BTreeMap<String, usize>,
     losses: usize,
     totals: Totals,
 }
 
-impl Chronicle {
+impl EventBuilder {
     pub fn after(totals: Totals) -> Self {
         Self {
             entries: Vec::new(),

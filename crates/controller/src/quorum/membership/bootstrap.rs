@@ -1,16 +1,17 @@
 //! How a blank controller comes to belong to a cluster, and a stray one finds out.
 //!
 //! The voter with the lowest id founds a cluster when every voter is blank. It stores a
-//! charter that names their directories. A blank controller adopts a peer's charter if
-//! it is named in it, or if that peer leads a majority, so founding completes even if
+//! bootstrap record that names their directories. A blank controller adopts a peer's bootstrap
+//! record if it is named in it, or if that peer leads a majority, so founding completes even if
 //! the founder is lost, and a lone foreign directory recruits nobody.
 //!
 //! A founder that is wiped midway returns blank, and must not found a second cluster
-//! while the first charter is still spreading:
+//! while the first bootstrap record is still spreading:
 //! - It needs two rounds of blank answers from the same directories. Between the rounds
-//!   there was then a moment at which no voter held a charter.
+//!   there was then a moment at which no voter held a bootstrap record.
 //! - A controller that answers "blank" in the second round disregards the answers to
-//!   the surveys that it has already sent, so no older charter is adopted afterwards.
+//!   the `Discover` calls that it has already sent, so no older bootstrap record is adopted
+//!   afterwards.
 
 use std::collections::BTreeSet;
 
@@ -22,9 +23,9 @@ use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use crate::quorum::QuorumError;
-use crate::quorum::node::{Joined, Node};
-use crate::quorum::transport::calls::{Report, Standing, Survey};
-use crate::quorum::types::{Charter, Member};
+use crate::quorum::node::{Joined, QuorumNode};
+use crate::quorum::transport::calls::{BootstrapState, Discover, DiscoverReply};
+use crate::quorum::types::{BootstrapRecord, ReplicaKey};
 
 /// How many election timeouts a blank controller waits before it says for what.
 const QUIET_WAIT: u32 = 5;
@@ -32,81 +33,85 @@ const QUIET_WAIT: u32 = 5;
 const FIRST_ELECTION_TRIES: usize = 6;
 
 enum Finding {
-    Adopted(Charter),
+    Adopted(BootstrapRecord),
     /// The voters that are blank and agree on who the voters are.
-    Blank(BTreeSet<Member>),
+    Blank(BTreeSet<ReplicaKey>),
 }
 
-impl Node {
-    pub(crate) fn answer_survey(&self, survey: Survey) -> Report {
-        let standing = {
+impl QuorumNode {
+    pub(crate) fn answer_discover(&self, discover: Discover) -> DiscoverReply {
+        let bootstrap_state = {
             let mut state = self.enrolment.state.lock();
             match self.joined.get() {
-                Some(joined) => Standing::Joined(joined.charter.clone()),
-                None if state.is_joining => Standing::Joining,
+                Some(joined) => BootstrapState::Joined(joined.bootstrap_record.clone()),
+                None if state.is_joining => BootstrapState::Joining,
                 None => {
-                    state.blank_answers += u64::from(survey.may_found);
-                    Standing::Blank
+                    state.blank_answers += u64::from(discover.may_found);
+                    BootstrapState::Blank
                 }
             }
         };
-        if survey.is_news {
+        if discover.is_news {
             self.enrolment.news.notify_one();
         }
-        Report {
+        DiscoverReply {
             member: self.member,
             voter_ids: self.config.voter_ids(),
-            standing,
+            bootstrap_state,
             has_lease: self.has_lease(),
         }
     }
 
     /// Waits, however long it takes, until this blank controller belongs to a cluster.
     pub(crate) async fn enrol(&self) -> Result<&Joined, QuorumError> {
-        let charter = self.find_charter().await?;
-        let saved = self.store.save_charter(charter.clone()).await;
+        let bootstrap_record = self.find_bootstrap_record().await?;
+        let saved = self
+            .store
+            .save_bootstrap_record(bootstrap_record.clone())
+            .await;
         saved.map_err(QuorumError::stopped)?;
 
-        let founding = charter.founding;
-        if charter.founders.contains(&self.member) {
-            let voters = charter.voter_ids();
+        let founding = bootstrap_record.founding;
+        if bootstrap_record.initial_voters.contains(&self.member) {
+            let voters = bootstrap_record.voter_ids();
             info!("controllers {voters:?} founded a cluster, with founding id {founding}");
         } else {
             info!(
                 "this controller is blank, and rejoins the cluster with founding id {founding}: it votes once it has caught up"
             );
         }
-        self.start_raft(charter).await
+        self.start_raft(bootstrap_record).await
     }
 
     fn may_found(&self) -> bool {
         self.config.voters.keys().next() == Some(&self.config.node)
     }
 
-    async fn find_charter(&self) -> Result<Charter, QuorumError> {
+    async fn find_bootstrap_record(&self) -> Result<BootstrapRecord, QuorumError> {
         let mut explain_at = Some(now() + self.config.election_timeout * QUIET_WAIT);
-        let mut survey = Survey {
+        let mut discover = Discover {
             may_found: false,
             is_news: true,
         };
         let mut earlier = BTreeSet::new();
         loop {
             let blank_answers = self.enrolment.blank_answers();
-            let blank = match self.look_around(survey, blank_answers).await? {
-                Finding::Adopted(charter) => return Ok(charter),
+            let blank = match self.look_around(discover, blank_answers).await? {
+                Finding::Adopted(bootstrap_record) => return Ok(bootstrap_record),
                 Finding::Blank(blank) => blank,
             };
-            survey.is_news = false;
+            discover.is_news = false;
 
-            if survey.may_found && blank == earlier && self.enrolment.begin_joining(blank_answers) {
-                return Ok(Charter {
+            if discover.may_found && blank == earlier && self.enrolment.begin_joining(blank_answers)
+            {
+                return Ok(BootstrapRecord {
                     founding: FoundingId::from_random(self.network.host.random()),
-                    founders: blank,
+                    initial_voters: blank,
                 });
             }
-            // Saying so in every round could keep a peer from ever adopting a charter.
-            survey.may_found = self.may_found() && blank.len() == self.config.voters.len();
-            if survey.may_found {
+            // Saying so in every round could keep a peer from ever adopting a bootstrap record.
+            discover.may_found = self.may_found() && blank.len() == self.config.voters.len();
+            if discover.may_found {
                 earlier = blank;
                 continue;
             }
@@ -125,35 +130,36 @@ impl Node {
 
     async fn look_around(
         &self,
-        survey: Survey,
+        discover: Discover,
         blank_answers: u64,
     ) -> Result<Finding, QuorumError> {
         let mut blank = BTreeSet::from([self.member]);
-        let mut reports = self.survey(survey);
+        let mut reports = self.discover(discover);
         while let Some(report) = reports.next().await {
-            match report.standing {
-                Standing::Blank if report.voter_ids == self.config.voter_ids() => {
+            match report.bootstrap_state {
+                BootstrapState::Blank if report.voter_ids == self.config.voter_ids() => {
                     blank.insert(report.member);
                 }
-                Standing::Joined(charter)
-                    if report.has_lease || charter.founders.contains(&self.member) =>
+                BootstrapState::Joined(bootstrap_record)
+                    if report.has_lease
+                        || bootstrap_record.initial_voters.contains(&self.member) =>
                 {
-                    self.config.check_voters(&charter)?;
+                    self.config.check_voters(&bootstrap_record)?;
                     if self.enrolment.begin_joining(blank_answers) {
-                        return Ok(Finding::Adopted(charter));
+                        return Ok(Finding::Adopted(bootstrap_record));
                     }
                 }
-                Standing::Blank | Standing::Joining | Standing::Joined(_) => {}
+                BootstrapState::Blank | BootstrapState::Joining | BootstrapState::Joined(_) => {}
             }
         }
         Ok(Finding::Blank(blank))
     }
 
     /// The reports of the peers that answer, as they arrive.
-    fn survey(&self, survey: Survey) -> impl Stream<Item = Report> + Unpin {
+    fn discover(&self, discover: Discover) -> impl Stream<Item = DiscoverReply> + Unpin {
         let ask = move |node| async move {
             let limit = self.config.election_timeout;
-            let report = self.network.call(node, &mut None, &survey, limit).await;
+            let report = self.network.call(node, &mut None, &discover, limit).await;
             report.ok().filter(|report| report.member.node == node)
         };
         let asked: FuturesUnordered<_> = self.config.peers().map(ask).collect();
@@ -174,17 +180,21 @@ impl Node {
 
     /// Returns once a majority of the voters belong to another cluster.
     pub(crate) async fn find_self_astray(&self, joined: &Joined) -> QuorumError {
-        let ours = joined.charter.founding;
-        let mut survey = Survey {
+        let ours = joined.bootstrap_record.founding;
+        let mut discover = Discover {
             may_found: false,
             is_news: true,
         };
         loop {
-            if survey.is_news || !self.is_in_touch() {
-                let (mut reports, mut strangers) = (self.survey(survey), 0);
+            if discover.is_news || !self.is_in_touch() {
+                let (mut reports, mut strangers) = (self.discover(discover), 0);
                 while let Some(report) = reports.next().await {
-                    let theirs = match report.standing {
-                        Standing::Joined(charter) if charter.founding != ours => charter.founding,
+                    let theirs = match report.bootstrap_state {
+                        BootstrapState::Joined(bootstrap_record)
+                            if bootstrap_record.founding != ours =>
+                        {
+                            bootstrap_record.founding
+                        }
                         _ => continue,
                     };
                     strangers += 1;
@@ -197,7 +207,7 @@ impl Node {
                     }
                 }
             }
-            survey.is_news = false;
+            discover.is_news = false;
             sleep(self.config.election_timeout).await;
         }
     }

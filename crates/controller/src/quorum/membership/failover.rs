@@ -18,13 +18,13 @@ use tokio::time::timeout;
 use tracing::info;
 
 use crate::quorum::format::Vote;
-use crate::quorum::node::{Joined, Node, leads, log_end, silence};
+use crate::quorum::node::{Joined, QuorumNode, leads, log_end, silence};
 use crate::quorum::transport::calls::{Suspect, Suspicion, TransferLeader, Undelivered};
-use crate::quorum::types::Member;
+use crate::quorum::types::ReplicaKey;
 
 const HAND_OVER_MAX: Duration = Duration::from_secs(1);
 
-impl Node {
+impl QuorumNode {
     pub(crate) async fn replace_lost_leaders(&self, joined: &Joined) -> Infallible {
         let mut suspects = self.suspects.subscribe();
         loop {
@@ -44,7 +44,7 @@ impl Node {
     async fn replace_if_gone(&self, joined: &Joined, suspect: Suspect) {
         let leader = suspect.vote.candidate;
         let membership = joined.metrics().membership_config;
-        let ask = |voter: Member| async move {
+        let ask = |voter: ReplicaKey| async move {
             let limit = self.config.probe_timeout() * 3 / 2;
             (
                 voter,
@@ -96,7 +96,7 @@ impl Node {
         };
         let hello = Hello {
             node: Some(node),
-            founding: Some(joined.charter.founding),
+            founding: Some(joined.bootstrap_record.founding),
         };
         let limit = self.config.probe_timeout();
         match Connection::greet(&self.network.host, endpoint, hello, limit).await {

@@ -12,32 +12,32 @@ use openraft::{ChangeMembers, EmptyNode, Precondition};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::quorum::node::{Joined, Node, leads, log_end};
+use crate::quorum::node::{Joined, QuorumNode, leads, log_end};
 use crate::quorum::transport::network::Sightings;
-use crate::quorum::types::{Member, RaftMembership};
+use crate::quorum::types::{RaftMembership, ReplicaKey};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Step {
     /// Completes a joint change that was interrupted.
     Finish,
     /// Drops a learner whose directory has been lost in turn.
-    Dismiss(Member),
-    Promote(Member),
-    Admit(Member),
+    Dismiss(ReplicaKey),
+    Promote(ReplicaKey),
+    Admit(ReplicaKey),
     AwaitLearner,
 }
 
 fn next_step(
     membership: &RaftMembership,
     sightings: &Sightings,
-    has_caught_up: impl Fn(Member) -> bool,
+    has_caught_up: impl Fn(ReplicaKey) -> bool,
 ) -> Option<Step> {
     if membership.get_joint_config().len() > 1 {
         return Some(Step::Finish);
     }
     let learners = || membership.learner_ids();
-    let is_gone = |learner: &Member| sightings.get(&learner.node).is_some_and(|m| m != learner);
-    let is_unknown = |member: &Member| membership.get_node(member).is_none();
+    let is_gone = |learner: &ReplicaKey| sightings.get(&learner.node).is_some_and(|m| m != learner);
+    let is_unknown = |member: &ReplicaKey| membership.get_node(member).is_none();
     let newcomer = || sightings.values().copied().find(is_unknown);
     (learners().find(is_gone).map(Step::Dismiss))
         .or_else(|| learners().find(|&m| has_caught_up(m)).map(Step::Promote))
@@ -45,7 +45,7 @@ fn next_step(
         .or_else(|| learners().next().map(|_| Step::AwaitLearner))
 }
 
-impl Node {
+impl QuorumNode {
     pub(crate) async fn readmit_wiped_controllers(&self, joined: &Joined) -> Infallible {
         let mut sightings = self.network.sightings.subscribe();
         let mut leadership = self.leadership.subscribe();
@@ -99,10 +99,10 @@ impl Node {
         let changing = joined.raft.change_membership_if(change, false, [unchanged]);
         if let Ok(Ok(_)) = timeout(self.config.write_timeout(), changing).await {
             match step {
-                Step::Admit(Member { node, .. }) => {
+                Step::Admit(ReplicaKey { node, .. }) => {
                     info!("controller {node} has a new directory, and catches up as a learner");
                 }
-                Step::Promote(Member { node, .. }) => {
+                Step::Promote(ReplicaKey { node, .. }) => {
                     info!("controller {node} has caught up, and rejoins the quorum as a voter");
                 }
                 Step::Finish | Step::Dismiss(_) | Step::AwaitLearner => {}
@@ -122,12 +122,13 @@ mod tests {
         let [a, b, lost, fresh, fresher] =
             [(1, 0), (2, 0), (3, 0), (3, 1), (3, 2)].map(|(node, disk)| member(node, disk));
         let (old, new) = (BTreeSet::from([a, b, lost]), BTreeSet::from([a, b, fresh]));
-        let step = |voters: &[&BTreeSet<Member>], learner, seen: Option<Member>, caught_up| {
-            let voters = voters.iter().copied().cloned().collect();
-            let membership = RaftMembership::new_with_defaults(voters, learner);
-            let sightings = seen.map(|seen| (seen.node, seen)).into_iter().collect();
-            next_step(&membership, &sightings, |_| caught_up)
-        };
+        let step =
+            |voters: &[&BTreeSet<ReplicaKey>], learner, seen: Option<ReplicaKey>, caught_up| {
+                let voters = voters.iter().copied().cloned().collect();
+                let membership = RaftMembership::new_with_defaults(voters, learner);
+                let sightings = seen.map(|seen| (seen.node, seen)).into_iter().collect();
+                next_step(&membership, &sightings, |_| caught_up)
+            };
 
         assert_eq!(step(&[&old], None, None, false), None);
         assert_eq!(

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::journal::Record;
+use super::journal::JournalRecord;
 use crate::quorum::format::{Entry, LogId, Vote};
-use crate::quorum::types::{Charter, Member, RaftSnapshot};
+use crate::quorum::types::{BootstrapRecord, RaftSnapshot, ReplicaKey};
 
 pub(crate) struct Contents {
-    pub owner: Member,
-    pub charter: Option<Charter>,
+    pub owner: ReplicaKey,
+    pub bootstrap_record: Option<BootstrapRecord>,
     pub vote: Option<Vote>,
     pub snapshot: Option<RaftSnapshot>,
     /// The journal drops every entry that its snapshot covers. Memory keeps those after
@@ -20,13 +20,13 @@ pub(crate) struct Contents {
 
 impl Contents {
     /// Fails with the reason if no run of a controller could have written `records`.
-    pub fn recover(records: Vec<Record>) -> Result<Self, String> {
-        let Some(&Record::Owner(owner)) = records.first() else {
+    pub fn recover(records: Vec<JournalRecord>) -> Result<Self, String> {
+        let Some(&JournalRecord::Owner(owner)) = records.first() else {
             return Err("it names no owner".into());
         };
         let mut contents = Self {
             owner,
-            charter: None,
+            bootstrap_record: None,
             vote: None,
             snapshot: None,
             purged: None,
@@ -48,34 +48,36 @@ impl Contents {
         Ok(contents)
     }
 
-    pub fn replay(&mut self, record: Record) -> Result<(), String> {
+    pub fn replay(&mut self, record: JournalRecord) -> Result<(), String> {
         match record {
-            Record::Owner(owner) => self.owner = owner,
-            Record::Charter(charter) => self.charter = Some(charter),
-            Record::Vote(vote) => self.vote = Some(vote),
-            Record::Checkpoint(checkpoint) => {
+            JournalRecord::Owner(owner) => self.owner = owner,
+            JournalRecord::Bootstrap(bootstrap_record) => {
+                self.bootstrap_record = Some(bootstrap_record)
+            }
+            JournalRecord::Vote(vote) => self.vote = Some(vote),
+            JournalRecord::Checkpoint(checkpoint) => {
                 let snapshot = RaftSnapshot::try_from(checkpoint);
                 self.snapshot = Some(snapshot.map_err(|error| error.to_string())?);
             }
-            Record::Entry(entry) => drop(self.entries.insert(entry.id.index, entry)),
-            Record::Truncate(index) => drop(self.entries.split_off(&index)),
-            Record::Committed(id) => self.committed = id,
+            JournalRecord::Entry(entry) => drop(self.entries.insert(entry.id.index, entry)),
+            JournalRecord::Truncate(index) => drop(self.entries.split_off(&index)),
+            JournalRecord::Committed(id) => self.committed = id,
         }
         Ok(())
     }
 
     /// The fewest records that recover these contents.
-    pub fn records(&self) -> Vec<Record> {
-        let mut records = vec![Record::Owner(self.owner)];
-        records.extend(self.charter.clone().map(Record::Charter));
-        records.extend(self.vote.map(Record::Vote));
+    pub fn records(&self) -> Vec<JournalRecord> {
+        let mut records = vec![JournalRecord::Owner(self.owner)];
+        records.extend(self.bootstrap_record.clone().map(JournalRecord::Bootstrap));
+        records.extend(self.vote.map(JournalRecord::Vote));
         let checkpoint = self.snapshot.as_ref().map(Into::into);
-        records.extend(checkpoint.map(Record::Checkpoint));
+        records.extend(checkpoint.map(JournalRecord::Checkpoint));
         let uncovered = self
             .entries
             .range(LogId::index_after(self.snapshot_end())..);
-        records.extend(uncovered.map(|(_, entry)| Record::Entry(entry.clone())));
-        records.push(Record::Committed(self.committed));
+        records.extend(uncovered.map(|(_, entry)| JournalRecord::Entry(entry.clone())));
+        records.push(JournalRecord::Committed(self.committed));
         records
     }
 

@@ -28,7 +28,10 @@ pub fn inspect(
     };
     let contents = store::recover(records, config)?;
     Ok(Inspected {
-        founding: contents.charter.as_ref().map(|charter| charter.founding),
+        founding: contents
+            .bootstrap_record
+            .as_ref()
+            .map(|bootstrap_record| bootstrap_record.founding),
         cluster_id: cluster_id(&contents),
     })
 }

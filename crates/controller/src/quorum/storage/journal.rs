@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::quorum::QuorumError;
 use crate::quorum::format::{Checkpoint, Entry, LogId, Vote};
-use crate::quorum::types::{Charter, Member};
+use crate::quorum::types::{BootstrapRecord, ReplicaKey};
 
 pub(crate) const FILE_NAME: &str = "quorum.log";
 const TEMPORARY_NAME: &str = "quorum.log.tmp";
@@ -37,10 +37,10 @@ const SPARE_GROWTH_MAX: u64 = 64 << 20;
 
 /// Stored by position. Add a variant at the end, and never change one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Record {
+pub(crate) enum JournalRecord {
     /// The first record of every file.
-    Owner(Member),
-    Charter(Charter),
+    Owner(ReplicaKey),
+    Bootstrap(BootstrapRecord),
     Vote(Vote),
     Checkpoint(Checkpoint),
     Entry(Entry),
@@ -50,7 +50,7 @@ pub(crate) enum Record {
     Committed(Option<LogId>),
 }
 
-impl Sealed for Record {
+impl Sealed for JournalRecord {
     const MAGIC: [u8; 4] = *b"HWQR";
     const VERSION: u16 = 1;
 }
@@ -105,8 +105,8 @@ impl Journal {
     pub fn open(
         disk: Arc<dyn Disk>,
         directory: &Path,
-        newcomer: Member,
-    ) -> Result<(Self, Vec<Record>), QuorumError> {
+        newcomer: ReplicaKey,
+    ) -> Result<(Self, Vec<JournalRecord>), QuorumError> {
         disk.ensure_directory(directory)
             .map_err(QuorumError::disk("create the directory", directory))?;
         let lock = lock(&*disk, directory)?;
@@ -114,7 +114,7 @@ impl Journal {
         let path = directory.join(FILE_NAME);
         let file = match disk.open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                write_file(&*disk, directory, &[Record::Owner(newcomer)], 0)?.0
+                write_file(&*disk, directory, &[JournalRecord::Owner(newcomer)], 0)?.0
             }
             opened => opened.map_err(QuorumError::disk("open", &path))?,
         };
@@ -154,7 +154,7 @@ impl Journal {
     pub fn read(
         disk: &(dyn Disk + 'static),
         directory: &Path,
-    ) -> Result<Option<Vec<Record>>, QuorumError> {
+    ) -> Result<Option<Vec<JournalRecord>>, QuorumError> {
         let has_lock_file = disk.open(&directory.join(LOCK_NAME)).is_ok();
         let _lock = has_lock_file.then(|| lock(disk, directory)).transpose()?;
         let path = directory.join(FILE_NAME);
@@ -168,15 +168,15 @@ impl Journal {
     }
 
     /// Adds records, durably unless all of them may be lost.
-    pub fn append(&mut self, records: &[Record]) -> Result<(), WriteError> {
+    pub fn append(&mut self, records: &[JournalRecord]) -> Result<(), WriteError> {
         let mut bytes = Vec::new();
         records.iter().for_each(|record| put(&mut bytes, record));
-        let may_be_lost = |record| matches!(record, &Record::Committed(_));
+        let may_be_lost = |record| matches!(record, &JournalRecord::Committed(_));
         self.append_bytes(&bytes, !records.iter().all(may_be_lost))
     }
 
     /// Durably replaces every record. A crash leaves the old ones or the new.
-    pub fn replace(&mut self, records: &[Record]) -> Result<(), WriteError> {
+    pub fn replace(&mut self, records: &[JournalRecord]) -> Result<(), WriteError> {
         (self.file, self.end) = write_file(&*self.disk, &self.directory, records, self.spare_min)?;
         self.size = self.end + spare_after(self.end, self.spare_min);
         Ok(())
@@ -234,7 +234,7 @@ fn lock(disk: &dyn Disk, directory: &Path) -> Result<DiskLock, QuorumError> {
 fn write_file(
     disk: &dyn Disk,
     directory: &Path,
-    records: &[Record],
+    records: &[JournalRecord],
     spare_min: u64,
 ) -> Result<(Arc<dyn File>, u64), WriteError> {
     let mut bytes = vec![0; RECORDS_AT];
@@ -300,7 +300,7 @@ fn get<T: Sealed>(bytes: &[u8], position: usize) -> Result<(T, usize), UnsealErr
 }
 
 struct Scan {
-    records: Vec<Record>,
+    records: Vec<JournalRecord>,
     marked: usize,
     /// Where the last whole record ends.
     end: usize,

@@ -15,14 +15,14 @@ use super::store::Store;
 use crate::quorum::Published;
 use crate::quorum::types::{Proposal, RaftLogId, RaftSnapshot, RaftSnapshotMeta, Types, Verdict};
 
-pub(crate) struct Machine {
+pub(crate) struct StateMachine {
     store: Store,
     published: watch::Sender<Published>,
     history_max: u64,
     applied: RaftSnapshotMeta,
 }
 
-impl Machine {
+impl StateMachine {
     /// Starts from the store's snapshot.
     pub fn new(store: Store, published: watch::Sender<Published>, history_max: u64) -> Self {
         let snapshot = store.contents().snapshot.clone();
@@ -45,7 +45,7 @@ impl Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Arc<Image>;
     type SnapshotBuilder = SnapshotBuilder;
 

@@ -13,13 +13,13 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 use super::contents::Contents;
-use super::journal::{Journal, Record};
+use super::journal::{Journal, JournalRecord};
 use super::writer::{Done, QUEUED_WRITES_MAX, Write, Writer};
 use crate::quorum::error::Failure;
 use crate::quorum::format::{Entry, LogId, Membership, Payload};
 use crate::quorum::types::{
-    Charter, MESSAGE_WEIGHT_MAX, Member, RaftEntry, RaftLogId, RaftSnapshot, RaftVote, Types,
-    weight,
+    BootstrapRecord, MESSAGE_WEIGHT_MAX, RaftEntry, RaftLogId, RaftSnapshot, RaftVote, ReplicaKey,
+    Types, weight,
 };
 use crate::quorum::{QuorumConfig, QuorumError};
 
@@ -45,7 +45,7 @@ impl OpenDirectory {
 
 /// Fails unless the records are this controller's.
 pub(crate) fn recover(
-    records: Vec<Record>,
+    records: Vec<JournalRecord>,
     config: &QuorumConfig,
 ) -> Result<Contents, QuorumError> {
     let (directory, node) = (config.directory.clone(), config.node);
@@ -61,8 +61,8 @@ pub(crate) fn recover(
             node,
         });
     }
-    if let Some(charter) = &contents.charter {
-        config.check_voters(charter)?;
+    if let Some(bootstrap_record) = &contents.bootstrap_record {
+        config.check_voters(bootstrap_record)?;
     }
     Ok(contents)
 }
@@ -74,7 +74,7 @@ impl Store {
         failure: Failure,
     ) -> Result<(Self, OpenDirectory), QuorumError> {
         let (disk, owned) = (host.disk().clone(), config.clone());
-        let newcomer = Member {
+        let newcomer = ReplicaKey {
             node: config.node,
             directory: DirectoryId::from_random(host.random()),
         };
@@ -104,18 +104,18 @@ impl Store {
     }
 
     /// Durably joins a cluster. Every founder starts with the same first entry, which is
-    /// stored in one step with the charter, so that any majority of them can elect.
-    pub async fn save_charter(&self, charter: Charter) -> io::Result<()> {
+    /// stored in one step with the bootstrap record, so that any majority of them can elect.
+    pub async fn save_bootstrap_record(&self, bootstrap_record: BootstrapRecord) -> io::Result<()> {
         self.replace(|contents| {
-            if charter.founders.contains(&contents.owner) {
+            if bootstrap_record.initial_voters.contains(&contents.owner) {
                 let id = LogId { term: 0, index: 0 };
                 let payload = Payload::Membership(Membership {
-                    voters: vec![charter.founders.clone()],
+                    voters: vec![bootstrap_record.initial_voters.clone()],
                     learners: Vec::new(),
                 });
                 contents.entries.insert(id.index, Entry { id, payload });
             }
-            contents.charter = Some(charter);
+            contents.bootstrap_record = Some(bootstrap_record);
             None
         })
         .await
@@ -136,7 +136,7 @@ impl Store {
         self.replace(|contents| {
             contents.keep_if_latest(snapshot);
             let checkpoint = contents.snapshot.as_ref()?.into();
-            Some(vec![Record::Checkpoint(checkpoint)])
+            Some(vec![JournalRecord::Checkpoint(checkpoint)])
         })
         .await
     }
@@ -144,7 +144,7 @@ impl Store {
     /// `edit` returns the records that would do in place of a new file, if any would.
     async fn replace(
         &self,
-        edit: impl FnOnce(&mut Contents) -> Option<Vec<Record>>,
+        edit: impl FnOnce(&mut Contents) -> Option<Vec<JournalRecord>>,
     ) -> io::Result<()> {
         let (caller, done) = oneshot::channel();
         let place = self.queue.reserve().await.map_err(closed)?;
@@ -160,7 +160,7 @@ impl Store {
         done.await.map_err(closed)
     }
 
-    async fn submit(&self, records: Vec<Record>, done: Done) -> io::Result<()> {
+    async fn submit(&self, records: Vec<JournalRecord>, done: Done) -> io::Result<()> {
         let place = self.queue.reserve().await.map_err(closed)?;
         // Queueing under the lock gives memory and the journal one order of events.
         let mut contents = self.contents();
@@ -233,13 +233,13 @@ impl RaftLogStorage<Types> for Store {
 
     async fn save_vote(&mut self, vote: &RaftVote) -> io::Result<()> {
         let (caller, done) = oneshot::channel();
-        let record = Record::Vote((*vote).into());
+        let record = JournalRecord::Vote((*vote).into());
         self.submit(vec![record], Done::Caller(caller)).await?;
         done.await.map_err(closed)
     }
 
     async fn save_committed(&mut self, committed: Option<RaftLogId>) -> io::Result<()> {
-        let record = Record::Committed(committed.map(Into::into));
+        let record = JournalRecord::Committed(committed.map(Into::into));
         self.submit(vec![record], Done::Nobody).await
     }
 
@@ -252,13 +252,15 @@ impl RaftLogStorage<Types> for Store {
         I: IntoIterator<Item = RaftEntry> + Send,
         I::IntoIter: Send,
     {
-        let records = entries.into_iter().map(|entry| Record::Entry(entry.into()));
+        let records = entries
+            .into_iter()
+            .map(|entry| JournalRecord::Entry(entry.into()));
         self.submit(records.collect(), Done::Raft(callback)).await
     }
 
     /// Does not wait: whatever relies on the truncation is behind it in the journal.
     async fn truncate_after(&mut self, last: Option<RaftLogId>) -> io::Result<()> {
-        let record = Record::Truncate(LogId::index_after(last.map(Into::into)));
+        let record = JournalRecord::Truncate(LogId::index_after(last.map(Into::into)));
         self.submit(vec![record], Done::Nobody).await
     }
 

@@ -7,7 +7,7 @@ use openraft::storage::IOFlushed;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
-use super::journal::{Journal, Record, WriteError};
+use super::journal::{Journal, JournalRecord, WriteError};
 use crate::quorum::QuorumError;
 use crate::quorum::error::Failure;
 use crate::quorum::types::Types;
@@ -18,20 +18,24 @@ const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Write {
     /// Records that stand in for all earlier ones.
-    pub replacement: Option<Vec<Record>>,
+    pub replacement: Option<Vec<JournalRecord>>,
     /// Records to append. Beside a replacement, they serve if the disk has no room for that.
-    pub addition: Option<Vec<Record>>,
+    pub addition: Option<Vec<JournalRecord>>,
     pub done: Done,
 }
 
 /// Two ways to make the same writes durable. At least one is there.
 struct Batch {
-    replacement: Option<Vec<Record>>,
-    addition: Option<Vec<Record>>,
+    replacement: Option<Vec<JournalRecord>>,
+    addition: Option<Vec<JournalRecord>>,
 }
 
 impl Batch {
-    fn add(&mut self, replacement: Option<Vec<Record>>, addition: Option<Vec<Record>>) {
+    fn add(
+        &mut self,
+        replacement: Option<Vec<JournalRecord>>,
+        addition: Option<Vec<JournalRecord>>,
+    ) {
         if replacement.is_some() {
             self.replacement = replacement;
         } else if let Some(records) = &mut self.replacement {

@@ -11,7 +11,7 @@ use crate::quorum::QuorumError;
 use crate::quorum::error::Failure;
 use crate::quorum::storage::journal::FILE_NAME;
 use crate::quorum::storage::store::Store;
-use crate::quorum::types::Charter;
+use crate::quorum::types::BootstrapRecord;
 
 #[tokio::test]
 async fn a_cluster_is_founded_once_its_last_voter_starts_in_any_order() {
@@ -50,13 +50,16 @@ async fn a_founding_that_one_controller_stored_is_completed_though_the_founder_i
         stores.push(opened.unwrap());
     }
     let founding = FoundingId::from_random(7);
-    let founders = stores
+    let initial_voters = stores
         .iter()
         .map(|(store, _)| store.contents().owner)
         .collect();
     stores[1]
         .0
-        .save_charter(Charter { founding, founders })
+        .save_bootstrap_record(BootstrapRecord {
+            founding,
+            initial_voters,
+        })
         .await
         .unwrap();
     for (_, directory) in stores {

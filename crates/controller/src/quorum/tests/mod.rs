@@ -8,10 +8,10 @@ mod storage;
 
 use highwater_protocol::{DirectoryId, NodeId};
 
-use super::types::Member;
+use super::types::ReplicaKey;
 
-pub(super) fn member(node: i32, disk: u128) -> Member {
-    Member {
+pub(super) fn member(node: i32, disk: u128) -> ReplicaKey {
+    ReplicaKey {
         node: NodeId(node),
         directory: DirectoryId::from_random(disk << 1),
     }

@@ -18,12 +18,12 @@ use crate::quorum::QuorumError;
 use crate::quorum::error::Failure;
 use crate::quorum::format::{Entry, LogId, Payload};
 use crate::quorum::storage::contents::Contents;
-use crate::quorum::storage::journal::{FILE_NAME, Journal, RECORDS_AT, Record};
-use crate::quorum::storage::state_machine::Machine;
+use crate::quorum::storage::journal::{FILE_NAME, Journal, JournalRecord, RECORDS_AT};
+use crate::quorum::storage::state_machine::StateMachine;
 use crate::quorum::storage::store::{OpenDirectory, Store};
-use crate::quorum::types::{Member, Types};
+use crate::quorum::types::{ReplicaKey, Types};
 
-impl From<u64> for Member {
+impl From<u64> for ReplicaKey {
     fn from(node: u64) -> Self {
         member(node as i32, 0)
     }
@@ -31,14 +31,14 @@ impl From<u64> for Member {
 
 struct Builder;
 
-impl StoreBuilder<Types, Store, Machine, (Cluster, OpenDirectory)> for Builder {
+impl StoreBuilder<Types, Store, StateMachine, (Cluster, OpenDirectory)> for Builder {
     async fn build(
         &self,
-    ) -> Result<((Cluster, OpenDirectory), Store, Machine), StorageError<Types>> {
+    ) -> Result<((Cluster, OpenDirectory), Store, StateMachine), StorageError<Types>> {
         let (cluster, host) = (Cluster::new(1), host_with(Default::default()));
         let opened = Store::open(&host, &cluster.config(1), Failure::default()).await;
         let (store, directory) = opened.unwrap();
-        let machine = Machine::new(store.clone(), watch::Sender::default(), 10);
+        let machine = StateMachine::new(store.clone(), watch::Sender::default(), 10);
         Ok(((cluster, directory), store, machine))
     }
 }
@@ -48,9 +48,9 @@ async fn the_store_passes_openrafts_suite() {
     Suite::test_all(Builder).await.unwrap();
 }
 
-fn entry(term: u64, index: u64) -> Record {
+fn entry(term: u64, index: u64) -> JournalRecord {
     let (id, payload) = (LogId { term, index }, Payload::Blank);
-    Record::Entry(Entry { id, payload })
+    JournalRecord::Entry(Entry { id, payload })
 }
 
 struct Directory(TempDir);
@@ -66,7 +66,7 @@ impl Directory {
         directory
     }
 
-    fn open(&self) -> Result<(Journal, Vec<Record>), QuorumError> {
+    fn open(&self) -> Result<(Journal, Vec<JournalRecord>), QuorumError> {
         let disk = host_with(Default::default()).disk().clone();
         Journal::open(disk, self.0.path(), member(1, 0))
     }
@@ -75,7 +75,7 @@ impl Directory {
         fs::read(self.0.path().join(FILE_NAME)).unwrap()
     }
 
-    fn open_with(&self, bytes: &[u8]) -> Result<Vec<Record>, QuorumError> {
+    fn open_with(&self, bytes: &[u8]) -> Result<Vec<JournalRecord>, QuorumError> {
         fs::write(self.0.path().join(FILE_NAME), bytes).unwrap();
         self.open().map(|(_, records)| records)
     }
@@ -159,14 +159,19 @@ async fn arbitrary_bytes_give_every_synced_record_or_an_error() {
 
 #[test]
 fn records_that_no_run_could_write_are_refused() {
-    let recover = |tail: &[Record]| {
-        let records = [&[Record::Owner(member(1, 0)), entry(2, 0)], tail].concat();
+    let recover = |tail: &[JournalRecord]| {
+        let records = [&[JournalRecord::Owner(member(1, 0)), entry(2, 0)], tail].concat();
         Contents::recover(records).map(|contents| contents.last())
     };
     let last = Some(LogId { term: 3, index: 1 });
-    let replaced = [entry(2, 1), entry(2, 2), Record::Truncate(1), entry(3, 1)];
+    let replaced = [
+        entry(2, 1),
+        entry(2, 2),
+        JournalRecord::Truncate(1),
+        entry(3, 1),
+    ];
     assert_eq!(recover(&replaced), Ok(last));
     assert!(recover(&[entry(2, 2)]).is_err());
     assert!(recover(&[entry(1, 1)]).is_err());
-    assert!(recover(&[Record::Committed(last)]).is_err());
+    assert!(recover(&[JournalRecord::Committed(last)]).is_err());
 }

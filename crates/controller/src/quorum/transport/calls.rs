@@ -7,38 +7,38 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::quorum::format::{Checkpoint, Entry, LogId, Vote};
-use crate::quorum::types::{Charter, Member};
+use crate::quorum::types::{BootstrapRecord, ReplicaKey};
 
 pub(crate) const KEYS: Range<i16> = 10_200..10_300;
 
 /// Asks any controller, of any cluster or none, where it stands.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Survey {
+pub(crate) struct Discover {
     /// The caller may found a cluster on the strength of a blank answer.
     pub may_found: bool,
     /// The caller has just started or joined, so a blank controller should look again.
     pub is_news: bool,
 }
 
-impl Call for Survey {
+impl Call for Discover {
     const KEY: i16 = KEYS.start;
-    type Reply = Report;
+    type Reply = DiscoverReply;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Report {
-    pub member: Member,
+pub(crate) struct DiscoverReply {
+    pub member: ReplicaKey,
     pub voter_ids: Vec<NodeId>,
-    pub standing: Standing,
+    pub bootstrap_state: BootstrapState,
     pub has_lease: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Standing {
+pub(crate) enum BootstrapState {
     Blank,
-    /// It is storing a charter.
+    /// It is storing a bootstrap record.
     Joining,
-    Joined(Charter),
+    Joined(BootstrapRecord),
 }
 
 /// A message that only one member of one cluster may act on.
@@ -50,7 +50,7 @@ pub(crate) trait Message: Serialize + DeserializeOwned + Send + Sync {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Addressed<M> {
     pub founding: FoundingId,
-    pub to: Member,
+    pub to: ReplicaKey,
     pub sender: IncarnationId,
     pub message: M,
 }
@@ -67,7 +67,7 @@ pub(crate) enum Undelivered {
     #[error("it belongs to another cluster")]
     OtherCluster,
     #[error("member {0} answered in its place")]
-    OtherMember(Member),
+    OtherMember(ReplicaKey),
     #[error("it is stopping")]
     Stopping,
 }
@@ -132,7 +132,7 @@ pub(crate) struct InstallSnapshot {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct TransferLeader {
     pub from: Vote,
-    pub successor: Member,
+    pub successor: ReplicaKey,
     pub last: Option<LogId>,
 }
 

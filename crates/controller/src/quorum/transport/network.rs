@@ -23,13 +23,13 @@ use super::calls::{
     Addressed, Append, Appended, InstallSnapshot, Message, RequestVote, TransferLeader, Undelivered,
 };
 use crate::quorum::QuorumConfig;
-use crate::quorum::types::{Member, RaftSnapshot, RaftVote, Types};
+use crate::quorum::types::{RaftSnapshot, RaftVote, ReplicaKey, Types};
 
 /// Lets a snapshot of many partitions cross a slow link.
 const TRANSFER_TIME_PER_PARTITION: Duration = Duration::from_micros(200);
 
 /// Who was last found answering for a node in place of the member that was meant.
-pub(crate) type Sightings = BTreeMap<NodeId, Member>;
+pub(crate) type Sightings = BTreeMap<NodeId, ReplicaKey>;
 
 #[derive(Clone)]
 pub(crate) struct Network {
@@ -74,7 +74,7 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub fn peer(&self, member: Member) -> Peer {
+    pub fn peer(&self, member: ReplicaKey) -> Peer {
         Peer {
             peers: self.clone(),
             member,
@@ -86,14 +86,14 @@ impl Peers {
 impl RaftNetworkFactory<Types> for Peers {
     type Network = Peer;
 
-    async fn new_client(&mut self, member: Member, _: &EmptyNode) -> Peer {
+    async fn new_client(&mut self, member: ReplicaKey, _: &EmptyNode) -> Peer {
         self.peer(member)
     }
 }
 
 pub(crate) struct Peer {
     peers: Peers,
-    member: Member,
+    member: ReplicaKey,
     /// Finishes the latest call, and gives back its connection if that is still of use.
     ///
     /// openraft abandons a heartbeat that is late. Closing the connection then would add a
