@@ -31,7 +31,7 @@ use highwater_rpc::{Budget, Intake, Limits};
 use tracing::info;
 
 use active::ControllerState;
-pub use decide::WhatIf;
+pub use decide::{WhatIf, spread_over_racks};
 pub use monitor::Monitor;
 #[cfg(fuzzing)]
 pub use quorum::fuzzing;

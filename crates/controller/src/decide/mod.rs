@@ -19,4 +19,5 @@ mod what_if;
 
 pub(crate) use draft::Draft;
 pub(crate) use history::event_builder::Subject;
+pub use rules::placement::spread_over_racks;
 pub use what_if::WhatIf;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use highwater_controller::spread_over_racks;
 use highwater_protocol::StrBytes;
 use highwater_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
@@ -96,26 +97,22 @@ fn choose(
     brokers: &mut BTreeMap<BrokerId, Candidate>,
     factor: usize,
 ) -> Vec<BrokerId> {
-    let mut chosen = Vec::<BrokerId>::new();
-    for _ in 0..factor {
-        let others = brokers.iter().filter(|(id, _)| !chosen.contains(*id));
-        let best = others.min_by_key(|(id, candidate)| {
-            let in_rack = chosen
-                .iter()
-                .filter(|other| brokers[*other].rack == candidate.rack);
-            let position = current.iter().position(|held| held == *id);
-            (
-                in_rack.count(),
-                position.unwrap_or(usize::MAX),
-                candidate.load,
-            )
-        });
-        if let Some((&id, _)) = best {
-            brokers
-                .entry(id)
-                .and_modify(|candidate| candidate.load += 1);
-            chosen.push(id);
-        }
+    let cost = |id| {
+        let position = current.iter().position(|&held| held == id);
+        (position.unwrap_or(usize::MAX), brokers[&id].load)
+    };
+    let candidates = brokers.keys().copied().collect();
+    let chosen = spread_over_racks(
+        Vec::new(),
+        candidates,
+        factor,
+        |id| &brokers[&id].rack,
+        cost,
+    );
+    for &id in &chosen {
+        brokers
+            .entry(id)
+            .and_modify(|candidate| candidate.load += 1);
     }
     chosen
 }

@@ -33,20 +33,43 @@ pub(crate) fn place(
         let shift = turn / leaders.len() % others.len().max(1);
         others.rotate_left(shift);
 
-        let mut chosen = vec![ring[leader]];
-        while chosen.len() < replication_factor {
-            let cost = |broker: &Broker| {
-                let in_rack = chosen
-                    .iter()
-                    .filter(|other| other.registration.rack == broker.registration.rack);
-                (in_rack.count(), !broker.is_active())
-            };
-            let best = (0..others.len()).min_by_key(|&position| cost(others[position]));
-            chosen.extend(best.map(|position| others.remove(position)));
-        }
+        let chosen = spread_over_racks(
+            vec![ring[leader]],
+            others,
+            replication_factor,
+            |broker| &broker.registration.rack,
+            |broker| !broker.is_active(),
+        );
         chosen.iter().map(|broker| broker.registration.id).collect()
     };
     Ok((start..start + partitions).map(place_one).collect())
+}
+
+/// Adds `candidates` to `chosen` until there are `replication_factor`, or none is left.
+///
+/// Each is taken from a rack that has the fewest so far. Among those the lowest `cost` wins, and
+/// then the earliest candidate.
+pub fn spread_over_racks<Id: Copy, Rack: PartialEq, Cost: Ord>(
+    mut chosen: Vec<Id>,
+    mut candidates: Vec<Id>,
+    replication_factor: usize,
+    rack: impl Fn(Id) -> Rack,
+    cost: impl Fn(Id) -> Cost,
+) -> Vec<Id> {
+    while chosen.len() < replication_factor {
+        let best = candidates
+            .iter()
+            .enumerate()
+            .min_by_key(|&(_, &candidate)| {
+                let in_rack = chosen
+                    .iter()
+                    .filter(|&&other| rack(other) == rack(candidate));
+                (in_rack.count(), cost(candidate))
+            });
+        let Some((position, _)) = best else { break };
+        chosen.push(candidates.remove(position));
+    }
+    chosen
 }
 
 /// The first broker of each rack, then the second of each, and so on.
