@@ -9,7 +9,6 @@ use highwater_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::survey::ActiveController;
 use crate::{Change, Cluster, Configs, ImageVersion, Registration, Snapshot};
 
 #[allow(deprecated)]
@@ -337,4 +336,12 @@ pub struct QuorumMember {
     pub log_end: u64,
     /// How long ago it last answered the leader, if it has.
     pub silent_ms: Option<u64>,
+}
+
+/// What a controller says of itself once a majority has confirmed it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActiveController {
+    pub quorum: QuorumStatus,
+    /// Those in its file that bear on elections.
+    pub settings: Configs,
 }

@@ -3,21 +3,14 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use highwater_protocol::{BrokerEpoch, FoundingId, NodeId, PartitionId, TopicId};
+use highwater_protocol::{BrokerEpoch, NodeId, PartitionId, TopicId};
 use imbl::OrdMap;
-use serde::{Deserialize, Serialize};
 
+use crate::cluster::Cluster;
 use crate::history::History;
 use crate::{Broker, Change, Configs, ImageVersion, PartitionState, Record, Snapshot, Topic};
 
 const MIN_ISR: &str = "min.insync.replicas";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cluster {
-    /// What clients see. An operator may choose it, and use it twice.
-    pub id: String,
-    pub founding: FoundingId,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {

@@ -4,6 +4,7 @@
 //! immutable [`Image`], and nothing else alters one.
 
 mod broker;
+mod cluster;
 pub mod condition;
 pub mod control;
 mod deprecated;
@@ -17,8 +18,9 @@ pub mod survey;
 mod topic;
 
 pub use broker::{Broker, BrokerState, Registration};
+pub use cluster::Cluster;
 pub use era::Era;
-pub use image::{Cluster, Image, ReplayError, overruled_minimum};
+pub use image::{Image, ReplayError, overruled_minimum};
 pub use partition::{Election, PartitionState};
 pub use record::{Change, ImageVersion, Record, Snapshot};
 pub use topic::{Configs, OFFSETS_TOPIC, Topic, check_topic_name};

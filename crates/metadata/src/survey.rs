@@ -6,9 +6,9 @@ use std::sync::Arc;
 use highwater_protocol::{Call, NodeId, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::control::QuorumStatus;
+pub use crate::control::ActiveController;
 use crate::history::Event;
-use crate::{Configs, ImageVersion, Snapshot};
+use crate::{ImageVersion, Snapshot};
 
 #[allow(deprecated)]
 pub use crate::deprecated::Survey;
@@ -59,14 +59,6 @@ pub struct ClusterStatus {
     pub active: Option<ActiveController>,
     /// From each broker that answered. Fenced brokers are not asked.
     pub replicas: BTreeMap<NodeId, Vec<ReplicaReport>>,
-}
-
-/// What a controller says of itself once a majority has confirmed it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ActiveController {
-    pub quorum: QuorumStatus,
-    /// Those in its file that bear on elections.
-    pub settings: Configs,
 }
 
 /// Waits for the events with numbers above `after`.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use highwater_host::now;
 use highwater_metadata::control::*;
 use highwater_metadata::settings::keys;
-use highwater_metadata::survey::ActiveController;
 use highwater_metadata::{ImageVersion, Snapshot};
 use highwater_protocol::{Refusal, TopicId};
 

@@ -1,10 +1,9 @@
 //! What the catalogue knows about one setting, and how a value is checked and read.
 
 use std::marker::PhantomData;
-use std::time::Duration;
 
 use super::ThrottledReplicas;
-use super::keys::CATALOGUE;
+use super::value::{Value, items};
 use crate::Configs;
 
 /// The values that a setting takes. Numbers carry their least value.
@@ -61,12 +60,6 @@ impl Kind {
     pub fn is_list(self) -> bool {
         matches!(self, Self::List | Self::ListOf(_) | Self::Replicas)
     }
-}
-
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
 }
 
 fn choose(value: &str, choices: &[&'static str]) -> Result<&'static str, String> {
@@ -172,22 +165,6 @@ impl Setting {
         self
     }
 
-    /// The settings that a node's file can hold.
-    pub fn of_nodes() -> impl Iterator<Item = &'static Self> {
-        let all = CATALOGUE.iter();
-        all.filter(|setting| setting.scope != Scope::Topic)
-    }
-
-    pub fn named(name: &str) -> Option<&'static Self> {
-        Self::of_nodes().find(|setting| setting.name == name)
-    }
-
-    pub fn named_for_topic(name: &str) -> Option<&'static Self> {
-        CATALOGUE
-            .iter()
-            .find(|setting| setting.topic_name() == Some(name))
-    }
-
     pub fn topic_name(&self) -> Option<&'static str> {
         self.topic.map(|(name, _)| name)
     }
@@ -195,63 +172,6 @@ impl Setting {
     /// Why a normalised value cannot be honoured, if it cannot.
     pub fn shortfall_at(&self, value: &str) -> Option<Shortfall> {
         self.shortfall.filter(|_| self.default != Some(value))
-    }
-}
-
-/// A hint that names the closest of `names`, or nothing when none is close.
-pub(super) fn suggestion<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
-    // Comparing takes quadratic time, and a client chooses the length.
-    const NAME_BYTES_MAX: usize = 128;
-    const SIMILARITY_MIN: f64 = 0.6;
-
-    if typed.len() > NAME_BYTES_MAX {
-        return String::new();
-    }
-    let typed = typed.to_ascii_lowercase();
-    names
-        .map(|name| (strsim::normalized_damerau_levenshtein(&typed, name), name))
-        .filter(|(similarity, _)| *similarity >= SIMILARITY_MIN)
-        .max_by(|left, right| left.0.total_cmp(&right.0))
-        .map(|(_, name)| format!(" (did you mean {name}?)"))
-        .unwrap_or_default()
-}
-
-/// A type that a setting is read as.
-pub trait Value: Default {
-    /// Reads a normalised value. `None` leaves the setting at its default.
-    fn read(text: &str) -> Option<Self>;
-}
-
-macro_rules! parsed_values {
-    ($($type:ty),*) => {$(
-        impl Value for $type {
-            fn read(text: &str) -> Option<Self> {
-                text.parse().ok()
-            }
-        }
-    )*};
-}
-
-parsed_values!(bool, i16, i32, i64, u64, usize, f64, String);
-
-impl Value for Duration {
-    /// Reads milliseconds. Kafka's -1 means never, which is held to a span that can be
-    /// added to an instant without overflow.
-    fn read(text: &str) -> Option<Self> {
-        const NEVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
-
-        let millis: i64 = text.parse().ok()?;
-        Some(
-            u64::try_from(millis)
-                .map_or(NEVER, Self::from_millis)
-                .min(NEVER),
-        )
-    }
-}
-
-impl Value for Vec<String> {
-    fn read(text: &str) -> Option<Self> {
-        Some(items(text).map(str::to_owned).collect())
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use highwater_protocol::Endpoint;
 
-use super::node::Fault;
+use super::error::Fault;
 use super::{Key, keys};
 use crate::Configs;
 

@@ -3,7 +3,8 @@
 
 use highwater_protocol::{ErrorCode, Refusal};
 
-use super::catalogue::{Kind, Scope, Setting, suggestion};
+use super::catalogue::{Kind, Scope, Setting};
+use super::lookup::suggestion;
 use super::{foreign, keys};
 use crate::Configs;
 

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::catalogue::{Kind, Scope, Setting, Shortfall, suggestion};
+use super::catalogue::{Kind, Scope, Setting, Shortfall};
+use super::error::{SettingsError, placed};
 use super::foreign::{self, Verdict};
+use super::lookup::suggestion;
 use super::source::{Entry, read_environment, read_file};
 use super::{Settings, keys};
 use crate::Configs;
@@ -21,26 +23,6 @@ const STANDALONE: &[(&str, &str)] = &[
     (keys::NUM_PARTITIONS.name(), "3"),
     (keys::OFFSETS_REPLICATION_FACTOR.name(), "1"),
 ];
-
-/// Why a node cannot start with its settings, in one line.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingsError(String);
-
-impl SettingsError {
-    pub(super) fn new(place: Option<String>, cause: &str) -> Self {
-        Self(placed(place.as_deref(), cause))
-    }
-}
-
-/// Prefixes the place, and keeps to one line whatever a quoted value holds.
-fn placed(place: Option<&str>, message: &str) -> String {
-    let message = message.replace(char::is_control, " ");
-    match place {
-        Some(place) => format!("{place}: {message}"),
-        None => message,
-    }
-}
 
 /// Everything that a node's settings come from.
 #[derive(Clone, Copy, Debug)]

@@ -5,26 +5,33 @@
 
 mod catalogue;
 mod describe;
+mod error;
 mod foreign;
 pub mod keys;
 mod listeners;
 mod live;
 mod load;
+mod lookup;
 mod node;
 mod source;
 mod throttle;
+mod throttled_replicas;
 mod topic;
+mod value;
 
-pub use catalogue::{Key, Value};
+pub use catalogue::Key;
 pub use describe::{Described, describe_broker, describe_cluster, describe_topic};
+pub use error::SettingsError;
 pub use listeners::Listener;
 pub use live::{
     check_broker_setting, check_cluster_setting, check_pairs, check_topic_setting, default_list,
 };
-pub use load::{Loaded, SettingsError, Sources};
+pub use load::{Loaded, Sources};
 pub use node::Settings;
-pub use throttle::{ThrottledReplicas, Throttles};
+pub use throttle::Throttles;
+pub use throttled_replicas::ThrottledReplicas;
 pub use topic::TopicSettings;
+pub use value::Value;
 
 #[cfg(test)]
 mod reference;

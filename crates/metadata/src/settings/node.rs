@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use highwater_protocol::{Endpoint, NodeId};
 
+use super::error::Fault;
 use super::listeners::{Listener, Listeners, is_wildcard, read_endpoint};
 use super::{Key, Value, keys};
 use crate::Configs;
@@ -28,23 +29,6 @@ pub struct Settings {
     pub rack: Option<String>,
     /// Every setting of the catalogue that the user set and Highwater honours, normalised.
     pub explicit: Configs,
-}
-
-/// A fault, and the setting whose line should be blamed for it.
-pub(super) struct Fault {
-    pub setting: &'static str,
-    pub cause: String,
-}
-
-impl<T: Value> Key<T> {
-    /// `predicate` continues a sentence that starts with the setting's name.
-    pub(super) fn fault(&self, predicate: impl std::fmt::Display) -> Fault {
-        let setting = self.name();
-        Fault {
-            setting,
-            cause: format!("{setting} {predicate}"),
-        }
-    }
 }
 
 impl Settings {
