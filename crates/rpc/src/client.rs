@@ -13,8 +13,8 @@ use highwater_protocol::{
 };
 use tokio::time::timeout;
 
-use crate::inbox::Inbox;
-use crate::outbox::Outbox;
+use crate::frame_reader::Inbox;
+use crate::frame_writer::Outbox;
 
 const RESPONSE_BYTES_MAX: usize = 256 << 20;
 

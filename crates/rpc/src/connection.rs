@@ -21,11 +21,11 @@ use tokio::time::{Instant, Sleep, sleep};
 use tracing::{debug, warn};
 
 use crate::budget::Share;
-use crate::inbox::{BUFFER_BYTES, Inbox, Preview};
+use crate::frame_reader::{BUFFER_BYTES, Inbox, Preview};
+use crate::frame_writer::Outbox;
 use crate::intake::Step;
-use crate::outbox::Outbox;
-use crate::pace::{Pace, STALL_MAX};
 use crate::seats::Seat;
+use crate::stall_detector::{Pace, STALL_MAX};
 use crate::{Answer, Exchange, Intake, Lease, Limits, Progress, Reply, Service};
 
 /// Decoding takes several times a request's size, except for Produce.

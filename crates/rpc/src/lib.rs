@@ -3,12 +3,12 @@
 mod budget;
 mod client;
 mod connection;
-mod inbox;
+mod frame_reader;
+mod frame_writer;
 mod intake;
-mod outbox;
-mod pace;
 mod seats;
 mod server;
+mod stall_detector;
 
 pub use budget::{Budget, Lease};
 pub use client::{Connection, RpcError};

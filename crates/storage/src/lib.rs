@@ -9,7 +9,6 @@
 //! on a thread that may block.
 
 mod aside;
-mod bypass;
 mod deprecated;
 mod directory;
 mod epochs;
@@ -22,6 +21,7 @@ mod log;
 mod producers;
 mod scanner;
 mod segment;
+mod skip_corrupt;
 mod tail;
 
 use std::sync::Arc;

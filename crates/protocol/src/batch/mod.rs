@@ -1,18 +1,18 @@
 //! Record batches in format 2, read in place.
 
 mod builder;
+mod compact;
 mod compression;
 mod header;
 mod lz4;
 mod records;
-mod thin;
 mod validate;
 
 pub use builder::BatchBuilder;
+pub use compact::empty_batch;
 pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use header::{BatchHeader, HEADER_BYTES, Producer};
 pub use records::{Record, Records};
-pub use thin::empty_batch;
 pub use validate::{Rules, ValidBatch};
 
 use crate::{ErrorCode, Refusal};

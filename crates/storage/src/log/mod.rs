@@ -4,19 +4,19 @@
 //! and leader epochs never fall. The batch checksum covers neither, so these checks
 //! stand in for it. Compaction keeps them, by leaving an empty batch for what it removes.
 
-mod cleaning;
-mod compact;
+mod compaction;
+mod compaction_progress;
 mod flush;
 mod holes;
-mod mend;
-mod origin;
 mod read;
+mod rebuild;
 mod recover;
 mod replace;
 mod retain;
 mod salvage;
 mod scrub;
 mod search;
+mod start_state;
 mod state;
 mod sync;
 #[cfg(test)]
@@ -30,17 +30,17 @@ use bytes::Bytes;
 use highwater_protocol::batch::{Batch, BatchError, BatchHeader, ValidBatch, batches, empty_batch};
 use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 
-pub use cleaning::CompactionRules;
-pub use compact::{Compacted, Compaction};
+pub use compaction::{Compacted, Compaction};
+pub use compaction_progress::CompactionRules;
 pub use flush::Flush;
 pub use holes::{DamagedSegment, Hole};
-pub use mend::{RebuildStep, SegmentRebuild};
-pub use origin::LogStartState;
 pub use read::{Batches, ColdRead, Read, Span};
+pub use rebuild::{RebuildStep, SegmentRebuild};
 pub use replace::Replacement;
 pub use retain::{Expired, Retention, Start};
 pub use scrub::{Scrub, Scrubbed};
 pub use search::{TimeSearch, Timestamped};
+pub use start_state::LogStartState;
 pub use sync::DataSync;
 
 use crate::epochs::Epochs;
@@ -49,7 +49,7 @@ use crate::producers::Producers;
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{SequenceError, Storage, StorageError, Written};
-use cleaning::Cleaning;
+use compaction_progress::Cleaning;
 use state::{Shared, State};
 
 /// A batch is copied for the tail if keeping it would pin this many times its size.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::error;
 
 use super::Log;
-use super::cleaning::Cleaning;
+use super::compaction_progress::Cleaning;
 use crate::directory::PARTITION_METADATA_FILE;
 use crate::epochs::Epochs;
 use crate::error::At;
