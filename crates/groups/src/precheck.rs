@@ -4,9 +4,10 @@
 //! DeleteGroups have none: they accept the empty group id, which old clients use.
 
 use highwater_protocol::messages::{ConsumerGroupHeartbeatRequest, JoinGroupRequest};
-use highwater_protocol::{ErrorCode, Refusal, StrBytes};
+use highwater_protocol::{ErrorCode, Refusal};
 
 use crate::GroupSettings;
+use crate::consumer::pattern::expression;
 use crate::consumer::{JOINING, LEAVING, PAUSING, UNCHANGED_TIMEOUT, pattern};
 use crate::context::duration;
 use crate::record::STRING_BYTES_MAX;
@@ -54,12 +55,6 @@ pub fn consumer_heartbeat<'a>(
         pattern::compile(regex)?;
     }
     Ok(CheckedHeartbeat(request))
-}
-
-/// The regular expression that a heartbeat subscribes to.
-pub(crate) fn expression(request: &ConsumerGroupHeartbeatRequest) -> Option<&StrBytes> {
-    let regex = request.subscribed_topic_regex.as_ref();
-    regex.filter(|regex| request.member_epoch >= JOINING && !regex.is_empty())
 }
 
 /// All of [`consumer_heartbeat`] but compiling the regular expression, which is long work.

@@ -8,9 +8,11 @@ mod frame_writer;
 mod intake;
 mod seats;
 mod server;
+mod service;
 mod stall_detector;
 
 pub use budget::{Budget, Lease};
 pub use client::{Connection, RpcError};
 pub use intake::Intake;
-pub use server::{Answer, Exchange, Limits, Progress, Reply, Service, serve};
+pub use server::serve;
+pub use service::{Answer, Exchange, Limits, Progress, Reply, Service};

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::At;
-use crate::files::PooledFile;
-use crate::scanner::SCAN_WINDOW;
+use crate::files::{PooledFile, SCAN_WINDOW};
 use crate::{Storage, StorageError};
 
 impl Storage {

@@ -21,11 +21,11 @@ use tracing::warn;
 
 use crate::error::At;
 use crate::files::PooledFile;
+use crate::log::PARTITION_METADATA_FILE;
 use crate::{Flush, Log, Start, Storage, StorageError};
 pub use aside::SetAside;
 use trash::Census;
 
-pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
 pub(crate) const LOCK_FILE: &str = ".lock";
 pub(crate) const IDENTITY_FILE: &str = "highwater.identity";
 pub(crate) const MANIFEST_FILE: &str = "highwater.manifest";

@@ -12,6 +12,12 @@ use parking_lot::Mutex;
 use crate::StorageError;
 use crate::error::At;
 
+/// How much to read at a time when looking for one batch nearby.
+pub(crate) const SEEK_WINDOW: usize = 8 << 10;
+
+/// How much to read at a time when reading every batch.
+pub(crate) const SCAN_WINDOW: usize = 1 << 20;
+
 pub(crate) struct FilePool {
     disk: Arc<dyn Disk>,
     open_max: usize,

@@ -11,9 +11,10 @@ use highwater_protocol::{FoundingId, NodeId};
 use crate::StorageError;
 use crate::directory::{
     CLEAN_STOP_FILE, CleanStop, IDENTITY_FILE, Identity, KAFKA_IDENTITY_FILE, LOCK_FILE,
-    MANIFEST_FILE, Manifest, PARTITION_METADATA_FILE,
+    MANIFEST_FILE, Manifest,
 };
 use crate::error::At;
+use crate::log::PARTITION_METADATA_FILE;
 
 type AnyDisk = dyn Disk + 'static;
 

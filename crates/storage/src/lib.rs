@@ -9,6 +9,7 @@
 //! on a thread that may block.
 
 mod aside;
+mod batch_length;
 mod deprecated;
 mod directory;
 mod epochs;
@@ -21,7 +22,9 @@ mod log;
 mod producers;
 mod scanner;
 mod segment;
+mod settings;
 mod skip_corrupt;
+mod span;
 mod tail;
 
 use std::sync::Arc;
@@ -32,11 +35,13 @@ pub use directory::{LogDirectory, ManifestEntry, Opened, OpenedReplica, ReplicaN
 pub use error::StorageError;
 pub use inspection::{inspect_log_directories, refuse_kafkas_directory};
 pub use log::{
-    Batches, ColdRead, Compacted, Compaction, CompactionRules, CopyError, DamagedSegment, DataSync,
-    Expired, Flush, Hole, Log, LogSettings, LogStartState, Read, RebuildStep, Replacement,
-    Retention, Scrub, Scrubbed, SegmentRebuild, Span, Start, TimeSearch, Timestamped,
+    ColdRead, Compacted, Compaction, CompactionRules, CopyError, DamagedSegment, DataSync, Expired,
+    Flush, Hole, Log, LogStartState, Read, RebuildStep, Replacement, Retention, Scrub, Scrubbed,
+    SegmentRebuild, Start, TimeSearch, Timestamped,
 };
 pub use producers::{SequenceError, Written};
+pub use settings::LogSettings;
+pub use span::{Batches, Span};
 
 #[allow(deprecated)]
 pub use deprecated::{CleaningRules, Found, Listed, Mended, Mending, Origin};

@@ -7,15 +7,9 @@ use highwater_protocol::Offset;
 use highwater_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
 
 use crate::StorageError;
+use crate::batch_length::{LENGTH_FIELD, after, is_sound_with};
 use crate::epochs::Epochs;
-use crate::files::PooledFile;
-use crate::skip_corrupt::{LENGTH_FIELD, after, is_sound_with};
-
-/// How much to read at a time when looking for one batch nearby.
-pub(crate) const SEEK_WINDOW: usize = 8 << 10;
-
-/// How much to read at a time when reading every batch.
-pub(crate) const SCAN_WINDOW: usize = 1 << 20;
+use crate::files::{PooledFile, SCAN_WINDOW};
 
 pub(crate) struct Scanner {
     file: Arc<PooledFile>,

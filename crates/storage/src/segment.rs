@@ -8,9 +8,9 @@ use highwater_protocol::Offset;
 use highwater_protocol::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::extent::{Extent, NO_TIMESTAMP, SavedSegment};
-use crate::files::PooledFile;
+use crate::files::{PooledFile, SCAN_WINDOW, SEEK_WINDOW};
 use crate::index::Index;
-use crate::scanner::{SCAN_WINDOW, SEEK_WINDOW, Scanner};
+use crate::scanner::Scanner;
 use crate::{Storage, StorageError};
 
 /// Between a file's own name and its revision, while it is being written as a replacement.

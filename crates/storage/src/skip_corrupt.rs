@@ -3,19 +3,15 @@
 //! A record's value can look like a batch, so the file is never searched for one. The
 //! walk goes only where a damaged batch's own length leads, or else the index.
 
-use std::sync::Arc;
-
 use bytes::Buf;
 use highwater_protocol::Offset;
 use highwater_protocol::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::StorageError;
-use crate::files::PooledFile;
-use crate::scanner::{SCAN_WINDOW, SEEK_WINDOW, Scanner};
+use crate::batch_length::{LENGTH_FIELD, after, is_sound_with};
+use crate::files::SEEK_WINDOW;
+use crate::scanner::Scanner;
 use crate::segment::{Place, Segment};
-
-/// Where a batch has its length, which counts the bytes after it.
-pub(crate) const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
 
 impl Segment {
     /// As `seek`, but it steps over damaged batches that end by `offset`.
@@ -95,28 +91,6 @@ impl Segment {
         }
         Ok(BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?).ok())
     }
-}
-
-/// Where the batch at `position` ends if it has this length.
-pub(crate) fn after(position: u64, length: u32) -> u64 {
-    position + LENGTH_FIELD.end as u64 + u64::from(length)
-}
-
-/// Whether the checksum of the batch at `position` matches if it has this length.
-pub(crate) fn is_sound_with(
-    file: &Arc<PooledFile>,
-    position: u64,
-    length: u32,
-) -> Result<bool, StorageError> {
-    let mut front = file.read_at(position, HEADER_BYTES)?;
-    if let Some(field) = front.get_mut(LENGTH_FIELD) {
-        field.copy_from_slice(&length.to_be_bytes());
-    }
-    BatchHeader::parse(&front).map_or(Ok(false), |header| {
-        header.verify_in_pieces(SCAN_WINDOW, |piece| {
-            file.read_at(position + piece.start as u64, piece.len())
-        })
-    })
 }
 
 /// Verifies the next batch, if there is one, and returns where it ends.

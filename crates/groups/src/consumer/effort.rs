@@ -7,11 +7,12 @@ use highwater_metadata::Image;
 use highwater_protocol::StrBytes;
 use highwater_protocol::messages::ConsumerGroupHeartbeatRequest;
 
+use super::pattern::expression;
 use super::state::Member;
 use super::{ConsumerGroup, JOINING};
+use crate::Moment;
 use crate::effort::{ENTRY_ITEMS, are_few};
 use crate::record::Profile;
-use crate::{Moment, precheck};
 
 impl ConsumerGroup {
     pub fn items(&self) -> impl Iterator<Item = usize> {
@@ -27,7 +28,7 @@ impl ConsumerGroup {
     }
 
     pub fn is_expression_new(&self, request: &ConsumerGroupHeartbeatRequest) -> bool {
-        precheck::expression(request).is_some_and(|regex| !self.state.topics.has_pattern(regex))
+        expression(request).is_some_and(|regex| !self.state.topics.has_pattern(regex))
     }
 
     pub fn is_heartbeat_brief(

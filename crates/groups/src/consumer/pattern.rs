@@ -1,8 +1,10 @@
 //! Subscriptions by regular expression, in RE2's syntax. Matching takes linear time.
 
-use highwater_protocol::{ErrorCode, Refusal};
+use highwater_protocol::messages::ConsumerGroupHeartbeatRequest;
+use highwater_protocol::{ErrorCode, Refusal, StrBytes};
 use regex::bytes::{Regex, RegexBuilder};
 
+use super::JOINING;
 use crate::record::STRING_BYTES_MAX;
 
 /// The limit on a compiled expression, and again on its cache while it matches.
@@ -61,4 +63,10 @@ fn expand_quotes(mut rest: &str) -> String {
         }
     }
     expanded + rest
+}
+
+/// The regular expression that a heartbeat subscribes to.
+pub(crate) fn expression(request: &ConsumerGroupHeartbeatRequest) -> Option<&StrBytes> {
+    let regex = request.subscribed_topic_regex.as_ref();
+    regex.filter(|regex| request.member_epoch >= JOINING && !regex.is_empty())
 }

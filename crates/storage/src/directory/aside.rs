@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::trash::unless_gone;
-use super::{LogDirectory, PARTITION_METADATA_FILE, parse_replica_name};
+use super::{LogDirectory, parse_replica_name};
 use crate::error::At;
+use crate::log::PARTITION_METADATA_FILE;
 use crate::{Log, StorageError};
 
 const SET_ASIDE_DIRECTORY: &str = "set-aside";

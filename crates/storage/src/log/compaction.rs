@@ -11,13 +11,15 @@ use highwater_protocol::Offset;
 use highwater_protocol::batch::{Batch, BatchHeader, INFLATED_BYTES_MAX, Record, empty_batch};
 
 use super::state::Shared;
-use super::{CompactionRules, Log, LogSettings, Replacement};
+use super::{CompactionRules, Log, Replacement};
 use crate::StorageError;
 use crate::epochs::Epochs;
 use crate::extent::RELATIVE_MAX;
+use crate::files::SCAN_WINDOW;
 use crate::producers::Producers;
-use crate::scanner::{SCAN_WINDOW, Scanner};
+use crate::scanner::Scanner;
 use crate::segment::Segment;
+use crate::settings::LogSettings;
 
 /// What a key costs beside its bytes, in a table that has just grown.
 const KEY_OVERHEAD_BYTES: usize = 112;

@@ -9,7 +9,8 @@ use highwater_protocol::batch::BatchHeader;
 use super::Log;
 use super::read::View;
 use crate::StorageError;
-use crate::scanner::{SCAN_WINDOW, SEEK_WINDOW, Scanner};
+use crate::files::{SCAN_WINDOW, SEEK_WINDOW};
+use crate::scanner::Scanner;
 use crate::segment::Place;
 
 /// Consecutive batches of one segment that cannot be read.

@@ -5,6 +5,7 @@
 //! stand in for it. Compaction keeps them, by leaving an empty batch for what it removes.
 
 mod compaction;
+mod compaction_plan;
 mod compaction_progress;
 mod flush;
 mod holes;
@@ -34,19 +35,21 @@ pub use compaction::{Compacted, Compaction};
 pub use compaction_progress::CompactionRules;
 pub use flush::Flush;
 pub use holes::{DamagedSegment, Hole};
-pub use read::{Batches, ColdRead, Read, Span};
+pub use read::{ColdRead, Read};
 pub use rebuild::{RebuildStep, SegmentRebuild};
 pub use replace::Replacement;
 pub use retain::{Expired, Retention, Start};
 pub use scrub::{Scrub, Scrubbed};
 pub use search::{TimeSearch, Timestamped};
 pub use start_state::LogStartState;
+pub(crate) use state::PARTITION_METADATA_FILE;
 pub use sync::DataSync;
 
 use crate::epochs::Epochs;
 use crate::extent::SavedSegment;
 use crate::producers::Producers;
 use crate::segment::Segment;
+use crate::settings::LogSettings;
 use crate::tail::Tail;
 use crate::{SequenceError, Storage, StorageError, Written};
 use compaction_progress::Cleaning;
@@ -54,23 +57,6 @@ use state::{Shared, State};
 
 /// A batch is copied for the tail if keeping it would pin this many times its size.
 const PINNED_RATIO_MAX: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LogSettings {
-    pub segment_bytes: u64,
-    pub segment_ms: i64,
-    pub index_interval_bytes: u64,
-}
-
-impl Default for LogSettings {
-    fn default() -> Self {
-        Self {
-            segment_bytes: 1 << 30,
-            segment_ms: i64::MAX,
-            index_interval_bytes: 4096,
-        }
-    }
-}
 
 /// Why a leader's batches were not all copied. Those before the fault may have been.
 #[derive(Debug, thiserror::Error)]

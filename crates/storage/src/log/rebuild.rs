@@ -13,7 +13,7 @@ use highwater_protocol::batch::{Batch, Producer, batches};
 use super::read::View;
 use super::{Log, Replacement};
 use crate::StorageError;
-use crate::scanner::SCAN_WINDOW;
+use crate::files::SCAN_WINDOW;
 
 pub enum RebuildStep {
     Working,

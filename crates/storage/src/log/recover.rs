@@ -11,7 +11,8 @@ use super::salvage::{BadBatch, is_epoch_too_high};
 use super::state::{STATE_FILE, State};
 use super::{Expired, Log, Start};
 use crate::error::At;
-use crate::scanner::{SCAN_WINDOW, Scanner};
+use crate::files::SCAN_WINDOW;
+use crate::scanner::Scanner;
 use crate::segment::Segment;
 use crate::{Storage, StorageError};
 

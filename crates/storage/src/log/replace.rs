@@ -17,7 +17,7 @@ use super::state::Shared;
 use super::{Expired, Log};
 use crate::StorageError;
 use crate::extent::{Extent, SavedSegment};
-use crate::scanner::SCAN_WINDOW;
+use crate::files::SCAN_WINDOW;
 use crate::segment::Segment;
 
 /// Offsets of one epoch that have no records left.

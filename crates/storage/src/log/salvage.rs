@@ -13,9 +13,8 @@ use highwater_protocol::batch::{BatchHeader, HEADER_BYTES, Producer};
 use highwater_protocol::{LeaderEpoch, Offset};
 
 use crate::StorageError;
-use crate::files::PooledFile;
-use crate::scanner::SCAN_WINDOW;
-use crate::skip_corrupt::{LENGTH_FIELD, is_sound_with};
+use crate::batch_length::{LENGTH_FIELD, is_sound_with};
+use crate::files::{PooledFile, SCAN_WINDOW};
 
 /// The least that a disk writes or loses as a whole.
 const SECTOR_BYTES: u64 = 512;

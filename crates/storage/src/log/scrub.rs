@@ -11,7 +11,7 @@ use highwater_protocol::batch::batches;
 use super::Log;
 use super::read::View;
 use crate::StorageError;
-use crate::scanner::SCAN_WINDOW;
+use crate::files::SCAN_WINDOW;
 
 /// A pass through one segment as it stood. Its methods block.
 pub struct Scrub {

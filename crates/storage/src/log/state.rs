@@ -14,7 +14,6 @@ use tracing::error;
 
 use super::Log;
 use super::compaction_progress::Cleaning;
-use crate::directory::PARTITION_METADATA_FILE;
 use crate::epochs::Epochs;
 use crate::error::At;
 use crate::extent::SavedSegment;
@@ -24,6 +23,7 @@ use crate::segment::Segment;
 use crate::{Storage, StorageError};
 
 pub(super) const STATE_FILE: &str = "log.state";
+pub(crate) const PARTITION_METADATA_FILE: &str = "partition.metadata";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct State {

@@ -5,8 +5,8 @@ use highwater_protocol::Offset;
 use super::{Log, LogStartState};
 use crate::StorageError;
 use crate::error::At;
+use crate::files::SCAN_WINDOW;
 use crate::producers::Producers;
-use crate::scanner::SCAN_WINDOW;
 use crate::segment::Segment;
 
 impl Log {

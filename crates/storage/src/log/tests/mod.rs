@@ -18,7 +18,7 @@ use highwater_protocol::{DirectoryId, IncarnationId, NodeId, PartitionId, TopicI
 use tempfile::TempDir;
 
 use super::*;
-use crate::{LogDirectory, ManifestEntry, ReplicaName};
+use crate::{Batches, LogDirectory, ManifestEntry, ReplicaName, Span};
 
 const SMALL: LogSettings = LogSettings {
     segment_bytes: 2000,
