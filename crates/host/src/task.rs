@@ -15,47 +15,47 @@ use tokio::sync::oneshot;
 pub struct Task<T> {
     result: oneshot::Receiver<T>,
     /// Dropping this ends the task, and sending on it detaches the task.
-    leash: Option<oneshot::Sender<()>>,
+    cancel: Option<oneshot::Sender<()>>,
 }
 
 impl<T: Send> Task<T> {
     pub(crate) fn wrap(future: impl Future<Output = T>) -> (Self, impl Future<Output = ()>) {
         let (sender, result) = oneshot::channel();
-        let (leash, held) = oneshot::channel();
+        let (cancel, cancelled) = oneshot::channel();
         let run = async move {
             tokio::select! {
                 biased;
-                Err(_) = held => {}
+                Err(_) = cancelled => {}
                 value = future => drop(sender.send(value)),
             }
         };
-        let leash = Some(leash);
-        (Self { result, leash }, run)
+        let cancel = Some(cancel);
+        (Self { result, cancel }, run)
     }
 
     pub(crate) fn wrap_blocking(work: impl FnOnce() -> T) -> (Self, impl FnOnce()) {
         let (sender, result) = oneshot::channel();
-        let leash = None;
-        (Self { result, leash }, move || drop(sender.send(work())))
+        let cancel = None;
+        (Self { result, cancel }, move || drop(sender.send(work())))
     }
 
     /// As `wrap_blocking`, but the work is skipped if the handle is dropped first.
     pub(crate) fn wrap_queued(work: impl FnOnce() -> T) -> (Self, impl FnOnce()) {
         let (sender, result) = oneshot::channel();
-        let (leash, mut held) = oneshot::channel();
+        let (cancel, mut cancelled) = oneshot::channel();
         let run = move || {
-            if held.try_recv() != Err(oneshot::error::TryRecvError::Closed) {
+            if cancelled.try_recv() != Err(oneshot::error::TryRecvError::Closed) {
                 drop(sender.send(work()));
             }
         };
-        let leash = Some(leash);
-        (Self { result, leash }, run)
+        let cancel = Some(cancel);
+        (Self { result, cancel }, run)
     }
 
     /// Lets the task run on with no owner.
     pub fn detach(mut self) {
-        if let Some(leash) = self.leash.take() {
-            let _ = leash.send(());
+        if let Some(cancel) = self.cancel.take() {
+            let _ = cancel.send(());
         }
     }
 

@@ -50,7 +50,7 @@ pub struct FollowerFetch {
     pub offset: Offset,
 }
 
-/// Why a review's proposal drops whom it drops.
+/// Why an ISR check's proposal drops whom it drops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Stall,
@@ -78,12 +78,12 @@ impl Leadership {
         state: &PartitionState,
         min_isr: usize,
         high_watermark: Offset,
-        standing: LeaderContext,
+        context: LeaderContext,
     ) -> Self {
         let mut leadership = Self {
             leader,
             epoch: state.leader_epoch,
-            epoch_start: standing.log_end,
+            epoch_start: context.log_end,
             partition_epoch: state.partition_epoch,
             isr: Vec::new(),
             min_isr,
@@ -91,12 +91,12 @@ impl Leadership {
             followers: Vec::new(),
             high_watermark,
         };
-        leadership.update(state, min_isr, standing);
+        leadership.update(state, min_isr, context);
         leadership
     }
 
     /// Takes in later metadata of the same leader epoch.
-    pub fn update(&mut self, state: &PartitionState, min_isr: usize, standing: LeaderContext) {
+    pub fn update(&mut self, state: &PartitionState, min_isr: usize, context: LeaderContext) {
         if state.partition_epoch > self.partition_epoch {
             self.partition_epoch = state.partition_epoch;
             self.proposal = None;
@@ -107,11 +107,11 @@ impl Leadership {
         for &id in state.replicas.iter().filter(|&&id| id != leader) {
             let has_joined = state.isr.contains(&id) && !self.isr.contains(&id);
             match self.follower_mut(id) {
-                Some(follower) if has_joined => follower.admit(standing.now),
+                Some(follower) if has_joined => follower.admit(context.now),
                 Some(_) => {}
                 None => self
                     .followers
-                    .push(Follower::new(id, has_joined, standing.now)),
+                    .push(Follower::new(id, has_joined, context.now)),
             }
         }
         for follower in &mut self.followers {
@@ -120,7 +120,7 @@ impl Leadership {
         }
         self.isr.clone_from(&state.isr);
         self.min_isr = min_isr;
-        self.advance(standing);
+        self.advance(context);
     }
 
     pub fn epoch(&self) -> LeaderEpoch {
@@ -165,23 +165,23 @@ impl Leadership {
     }
 
     /// Call after an append that began at `previous_end`.
-    pub fn record_append(&mut self, previous_end: Offset, standing: LeaderContext) {
+    pub fn record_append(&mut self, previous_end: Offset, context: LeaderContext) {
         // An idle follower does not repeat its fetch, and was caught up until just now.
         for follower in &mut self.followers {
             if follower.end() == Some(previous_end) {
-                follower.credit(standing.now);
+                follower.credit(context.now);
             }
         }
-        self.advance(standing);
+        self.advance(context);
     }
 
     /// Call after more of the leader's own log has become durable.
-    pub fn record_sync(&mut self, standing: LeaderContext) {
-        self.advance(standing);
+    pub fn record_sync(&mut self, context: LeaderContext) {
+        self.advance(context);
     }
 
     /// Returns whether the fetch led to a proposal.
-    pub fn record_fetch(&mut self, fetch: FollowerFetch, standing: LeaderContext) -> bool {
+    pub fn record_fetch(&mut self, fetch: FollowerFetch, context: LeaderContext) -> bool {
         let Some(follower) = self.follower_mut(fetch.follower) else {
             return false;
         };
@@ -195,8 +195,8 @@ impl Leadership {
         follower.record_fetch(
             fetch.offset,
             fetch.broker_epoch,
-            standing.log_end,
-            standing.now,
+            context.log_end,
+            context.now,
         );
         let furthest = self
             .followers
@@ -204,16 +204,15 @@ impl Leadership {
             .filter_map(Follower::end)
             .fold(fetch.offset, Ord::max);
         for follower in &mut self.followers {
-            follower.compare(furthest, standing.now);
+            follower.compare(furthest, context.now);
         }
-        self.advance(standing);
+        self.advance(context);
 
-        let joins = |follower: &Follower| {
-            follower.id == fetch.follower && self.may_join(follower, standing)
-        };
+        let joins =
+            |follower: &Follower| follower.id == fetch.follower && self.may_join(follower, context);
         self.proposal.is_none()
             && self.followers.iter().any(joins)
-            && self.propose(standing, |this, follower| {
+            && self.propose(context, |this, follower| {
                 follower.id == fetch.follower || this.isr.contains(&follower.id)
             })
     }
@@ -229,22 +228,22 @@ impl Leadership {
     /// Call now and then, and when brokers change state. It may lead to a
     /// proposal: to drop the followers that stall or lag, and to add those that could not join
     /// when they last fetched.
-    pub fn check_isr(&mut self, standing: LeaderContext) -> Option<Cause> {
-        self.advance(standing);
+    pub fn check_isr(&mut self, context: LeaderContext) -> Option<Cause> {
+        self.advance(context);
         if self.proposal.is_some() {
             return None;
         }
-        if self.evict_stalled(standing) {
+        if self.evict_stalled(context) {
             return Some(Cause::Stall);
         }
         let belongs = |this: &Self, follower: &Follower| {
-            follower.is_caught_up(standing.log_end, standing.lag_max, standing.now)
-                && (this.isr.contains(&follower.id) || this.may_join(follower, standing))
+            follower.is_caught_up(context.log_end, context.lag_max, context.now)
+                && (this.isr.contains(&follower.id) || this.may_join(follower, context))
         };
-        self.propose(standing, belongs).then_some(Cause::Lag)
+        self.propose(context, belongs).then_some(Cause::Lag)
     }
 
-    /// Whether no review can change anything before the next append, fetch or update.
+    /// Whether no ISR check can change anything before the next append, fetch or update.
     pub fn is_at_rest(&self, log_end: Offset) -> bool {
         let is_done = |follower: &Follower| {
             self.isr.contains(&follower.id) && follower.end() == Some(log_end)
@@ -262,13 +261,13 @@ impl Leadership {
 
     /// Proposes to drop the members that stand still, if all the others are ahead of
     /// them and enough of those remain. Otherwise dropping them would free no write.
-    fn evict_stalled(&mut self, standing: LeaderContext) -> bool {
-        let Some(stall_max) = standing.stall_max else {
+    fn evict_stalled(&mut self, context: LeaderContext) -> bool {
+        let Some(stall_max) = context.stall_max else {
             return false;
         };
         let is_stalled = |follower: &Follower| {
-            let kept_waiting = (standing.kept_waiting)(follower.id);
-            follower.is_stalled(stall_max, kept_waiting, standing.now)
+            let kept_waiting = (context.kept_waiting)(follower.id);
+            follower.is_stalled(stall_max, kept_waiting, context.now)
         };
         let members = || {
             self.followers
@@ -288,12 +287,12 @@ impl Leadership {
         {
             return false;
         }
-        self.propose(standing, |this, follower| {
+        self.propose(context, |this, follower| {
             this.isr.contains(&follower.id) && !is_stalled(follower)
         });
         for follower in &mut self.followers {
             if self.isr.contains(&follower.id) && is_stalled(follower) {
-                follower.evict(standing.now);
+                follower.evict(context.now);
             }
         }
         true
@@ -308,18 +307,18 @@ impl Leadership {
     }
 
     /// Whether the follower is outside the ISR and holds every committed record.
-    fn may_join(&self, follower: &Follower, standing: LeaderContext) -> bool {
+    fn may_join(&self, follower: &Follower, context: LeaderContext) -> bool {
         !self.isr.contains(&follower.id)
             && !follower.is_full
             && follower.end() >= Some(self.high_watermark)
             && follower.end() >= Some(self.epoch_start)
-            && self.is_eligible(follower, standing)
+            && self.is_eligible(follower, context)
     }
 
     /// Proposes the ISR of the followers that belong in it, if that is a change.
     fn propose(
         &mut self,
-        standing: LeaderContext,
+        context: LeaderContext,
         belongs: impl Fn(&Self, &Follower) -> bool,
     ) -> bool {
         let is_settled =
@@ -342,7 +341,7 @@ impl Leadership {
             .map(|follower| {
                 (
                     follower.id,
-                    follower.shortfall(standing.log_end, standing.now),
+                    follower.shortfall(context.log_end, context.now),
                 )
             });
         self.proposal = Some(IsrProposal {
@@ -354,36 +353,36 @@ impl Leadership {
         true
     }
 
-    fn advance(&mut self, standing: LeaderContext) {
+    fn advance(&mut self, context: LeaderContext) {
         if self.is_below_min_isr() {
             return;
         }
         let awaited = self
             .followers
             .iter()
-            .filter(|follower| self.awaits(follower, standing));
+            .filter(|follower| self.awaits(follower, context));
         let lowest = awaited
             .map(Follower::end)
-            .fold(Some(standing.durable_end), Ord::min);
+            .fold(Some(context.durable_end), Ord::min);
         self.high_watermark = self.high_watermark.max(lowest.unwrap_or_default());
     }
 
-    fn awaits(&self, follower: &Follower, standing: LeaderContext) -> bool {
+    fn awaits(&self, follower: &Follower, context: LeaderContext) -> bool {
         let is_proposed =
             |proposal: &IsrProposal| proposal.isr.iter().any(|&(id, _)| id == follower.id);
         self.isr.contains(&follower.id)
             || self.proposal.as_ref().is_some_and(is_proposed)
-            || (follower.was_caught_up(JOINING_WINDOW.min(standing.lag_max), standing.now)
-                && self.is_eligible(follower, standing))
+            || (follower.was_caught_up(JOINING_WINDOW.min(context.lag_max), context.now)
+                && self.is_eligible(follower, context))
     }
 
     /// Whether the process that made the last fetch is the broker's current, active one,
     /// and nothing keeps it out. An evicted follower waits only while it can be spared.
-    fn is_eligible(&self, follower: &Follower, standing: LeaderContext) -> bool {
+    fn is_eligible(&self, follower: &Follower, context: LeaderContext) -> bool {
         let is_current =
-            |fetch: LastFetch| (standing.active_epoch)(follower.id) == Some(fetch.broker_epoch);
+            |fetch: LastFetch| (context.active_epoch)(follower.id) == Some(fetch.broker_epoch);
         let must_wait =
-            follower.is_serving_delay(standing.now) && self.isr.len() >= self.copies_wanted();
+            follower.is_serving_delay(context.now) && self.isr.len() >= self.copies_wanted();
         follower.last_fetch.is_some_and(is_current) && !follower.is_withdrawn && !must_wait
     }
 }

@@ -59,7 +59,7 @@ impl Story {
             ..PartitionState::default()
         };
         let leadership =
-            facts.with(|standing| Leadership::new(NodeId(1), &state, 2, Offset(0), standing));
+            facts.with(|context| Leadership::new(NodeId(1), &state, 2, Offset(0), context));
         Self {
             leadership,
             state,
@@ -71,7 +71,7 @@ impl Story {
         let before = Offset(self.facts.log_end);
         self.facts.log_end += records;
         self.facts
-            .with(|standing| self.leadership.record_append(before, standing));
+            .with(|context| self.leadership.record_append(before, context));
     }
 
     fn fetch_as(&mut self, follower: i32, epoch: i64, offset: i64) {
@@ -81,7 +81,7 @@ impl Story {
             offset: Offset(offset),
         };
         self.facts
-            .with(|standing| self.leadership.record_fetch(fetch, standing));
+            .with(|context| self.leadership.record_fetch(fetch, context));
     }
 
     fn fetch(&mut self, follower: i32, offset: i64) {
@@ -91,14 +91,14 @@ impl Story {
     fn wait(&mut self, seconds: u64) {
         self.facts.now += Duration::from_secs(seconds);
         self.facts
-            .with(|standing| self.leadership.check_isr(standing));
+            .with(|context| self.leadership.check_isr(context));
     }
 
     fn commit_isr(&mut self, isr: &[i32]) {
         self.state.isr = ids(isr);
         self.state.partition_epoch.0 += 1;
         self.facts
-            .with(|standing| self.leadership.update(&self.state, 2, standing));
+            .with(|context| self.leadership.update(&self.state, 2, context));
     }
 
     fn watermark(&self) -> i64 {
@@ -287,7 +287,7 @@ fn early_eviction_leaves_two_copies_even_with_a_minimum_of_one() {
     story.state.partition_epoch.0 += 1;
     story
         .facts
-        .with(|standing| story.leadership.update(&story.state, 1, standing));
+        .with(|context| story.leadership.update(&story.state, 1, context));
     story.wait(29);
     assert_eq!(story.proposed(), None);
 }
@@ -311,7 +311,7 @@ fn the_watermark_waits_for_the_leaders_own_sync() {
     story.facts.unsynced = 0;
     story
         .facts
-        .with(|standing| story.leadership.record_sync(standing));
+        .with(|context| story.leadership.record_sync(context));
     assert_eq!(story.watermark(), 5);
 }
 

@@ -13,8 +13,8 @@ use highwater_protocol::{
 };
 use tokio::time::timeout;
 
-use crate::frame_reader::Inbox;
-use crate::frame_writer::Outbox;
+use crate::frame_reader::FrameReader;
+use crate::frame_writer::FrameWriter;
 
 const RESPONSE_BYTES_MAX: usize = 256 << 20;
 
@@ -37,8 +37,8 @@ pub enum RpcError {
 /// After any error, or if a wait on it is cancelled, drop it.
 pub struct Connection {
     stream: Box<dyn Stream>,
-    inbox: Inbox,
-    outbox: Outbox,
+    reader: FrameReader,
+    writer: FrameWriter,
     awaited: VecDeque<Header>,
     next_correlation_id: i32,
 }
@@ -48,8 +48,8 @@ impl Connection {
         let connecting = host.network().connect(&endpoint.host, endpoint.port);
         Ok(Self {
             stream: within(limit, async { Ok(connecting.await?) }).await?,
-            inbox: Inbox::default(),
-            outbox: Outbox::default(),
+            reader: FrameReader::default(),
+            writer: FrameWriter::default(),
             awaited: VecDeque::new(),
             next_correlation_id: 0,
         })
@@ -100,7 +100,7 @@ impl Connection {
             version,
             correlation_id: self.take_correlation_id(),
         };
-        self.outbox.push(header.encode_request(request)?);
+        self.writer.push(header.encode_request(request)?);
         Ok(header)
     }
 
@@ -120,19 +120,19 @@ impl Connection {
     /// Makes a call between nodes and awaits its reply.
     pub async fn call<C: Call>(&mut self, call: &C, limit: Duration) -> Result<C::Reply, RpcError> {
         let header = Header::of_call::<C>(self.take_correlation_id());
-        self.outbox.push(header.encode_call(call)?);
+        self.writer.push(header.encode_call(call)?);
         Ok(header.decode_reply::<C>(self.next_message(limit).await?)?)
     }
 
     /// Writes all that is queued.
     pub async fn flush(&mut self, limit: Duration) -> Result<(), RpcError> {
-        let flushed = poll_fn(|context| self.outbox.poll_flush(&mut *self.stream, context));
+        let flushed = poll_fn(|context| self.writer.poll_flush(&mut *self.stream, context));
         within(limit, async { Ok(flushed.await?) }).await
     }
 
     /// Waits until the peer closes a connection that awaits nothing. Safe to cancel.
     pub async fn closed(&mut self) {
-        let _ = poll_fn(|context| self.inbox.poll_preview(&mut *self.stream, context)).await;
+        let _ = poll_fn(|context| self.reader.poll_preview(&mut *self.stream, context)).await;
     }
 
     fn take_correlation_id(&mut self) -> i32 {
@@ -144,11 +144,11 @@ impl Connection {
     async fn next_message(&mut self, limit: Duration) -> Result<Bytes, RpcError> {
         let mut announced = None;
         let message = poll_fn(|context| {
-            let _ = self.outbox.poll_flush(&mut *self.stream, context)?;
+            let _ = self.writer.poll_flush(&mut *self.stream, context)?;
             let size = match announced {
                 Some(size) => size,
                 None => {
-                    let preview = ready!(self.inbox.poll_preview(&mut *self.stream, context))?;
+                    let preview = ready!(self.reader.poll_preview(&mut *self.stream, context))?;
                     *announced.insert(preview.ok_or(RpcError::Closed)?.size)
                 }
             };
@@ -156,7 +156,7 @@ impl Connection {
                 let cause = format!("a response of {size} bytes; is the peer a Kafka listener?");
                 return Poll::Ready(Err(WireError::new(cause).into()));
             }
-            let message = ready!(self.inbox.poll_message(&mut *self.stream, context, size))?;
+            let message = ready!(self.reader.poll_message(&mut *self.stream, context, size))?;
             Poll::Ready(Ok(message.freeze()))
         });
         within(limit, message).await

@@ -21,11 +21,11 @@ use tokio::time::{Instant, Sleep, sleep};
 use tracing::{debug, warn};
 
 use crate::budget::Share;
-use crate::frame_reader::{BUFFER_BYTES, Inbox, Preview};
-use crate::frame_writer::Outbox;
+use crate::frame_reader::{BUFFER_BYTES, FrameReader, Preview};
+use crate::frame_writer::FrameWriter;
 use crate::intake::Step;
 use crate::seats::Seat;
-use crate::stall_detector::{Pace, STALL_MAX};
+use crate::stall_detector::{STALL_MAX, StallDetector};
 use crate::{Answer, Exchange, Intake, Lease, Limits, Progress, Reply, Service};
 
 /// Decoding takes several times a request's size, except for Produce.
@@ -93,27 +93,27 @@ struct Served<S: Service> {
     peer_requests: Option<Intake>,
     service: Arc<S>,
     session: S::Session,
-    inbox: Inbox,
+    reader: FrameReader,
     receiving: Receiving,
     /// Of the request that is being received.
     request_size: usize,
     request_key: i16,
     request_outlives_client: bool,
     request_leases: Vec<Lease>,
-    receiving_pace: Pace,
+    read_stall: StallDetector,
     replies: VecDeque<(Reply, Exchange)>,
-    outbox: Outbox,
-    /// These two cover the large responses in the outbox.
+    writer: FrameWriter,
+    /// These two cover the large responses in the writer.
     response_leases: Vec<Lease>,
     response_charges: Vec<Share>,
-    sending_pace: Pace,
+    write_stall: StallDetector,
     last_active: Instant,
     watchdog: Pin<Box<Sleep>>,
     /// When the peer was seen to have left, behind a request that is held back.
     left_at: Option<Instant>,
     /// An answer has been given up, so no later one may be sent.
     is_abandoned: bool,
-    /// Why to close, once the outbox is written.
+    /// Why to close, once all that is queued is written.
     closing: Option<Closed>,
 }
 
@@ -136,18 +136,18 @@ pub(crate) async fn run<S: Service>(accepted: Accepted, service: Arc<S>) {
         peer_requests: Some(peer_requests),
         session: service.connect(address),
         service,
-        inbox: Inbox::default(),
+        reader: FrameReader::default(),
         receiving: Receiving::Start,
         request_size: 0,
         request_key: 0,
         request_outlives_client: true,
         request_leases: Vec::new(),
-        receiving_pace: Pace::start(),
+        read_stall: StallDetector::start(),
         replies: VecDeque::new(),
-        outbox: Outbox::default(),
+        writer: FrameWriter::default(),
         response_leases: Vec::new(),
         response_charges: Vec::new(),
-        sending_pace: Pace::start(),
+        write_stall: StallDetector::start(),
         last_active: Instant::now(),
         watchdog: Box::pin(sleep(seat.idle_max(limits.idle_max))),
         seat,
@@ -200,24 +200,24 @@ impl<S: Service> Served<S> {
                 let _ = pin!(yield_now()).poll(context);
             }
             if self.is_held_back() && self.left_at.is_none() {
-                let ended = self.inbox.poll_end(&mut *self.stream, context);
+                let ended = self.reader.poll_end(&mut *self.stream, context);
                 self.left_at = ended.is_ready().then(Instant::now);
             }
             return self.watch(context);
         }
     }
 
-    /// Writes the outbox, or discards it if the peer has gone. The requests that it sent
+    /// Writes what is queued, or discards it if the peer has gone. The requests that it sent
     /// before leaving are still handled, and reading finds the end after them.
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset};
 
-        let unwritten = self.outbox.size();
-        let flushed = self.outbox.poll_flush(&mut *self.stream, context);
-        self.sending_pace.advance(unwritten - self.outbox.size());
+        let unwritten = self.writer.size();
+        let flushed = self.writer.poll_flush(&mut *self.stream, context);
+        self.write_stall.advance(unwritten - self.writer.size());
         match ready!(flushed) {
             Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
-                self.outbox = Outbox::default();
+                self.writer = FrameWriter::default();
                 Poll::Ready(Ok(()))
             }
             result => Poll::Ready(result),
@@ -233,7 +233,7 @@ impl<S: Service> Served<S> {
         }
     }
 
-    /// Moves the answers that are next in line to the outbox.
+    /// Moves the answers that are next in line to the writer.
     fn collect_answers(&mut self, context: &mut Context<'_>) {
         while let Some((mut reply, mut exchange)) = self.replies.pop_front() {
             let answer = match reply {
@@ -250,8 +250,8 @@ impl<S: Service> Served<S> {
             }
             self.service.answered(&self.session, exchange);
             self.last_active = Instant::now();
-            if self.outbox.size() == 0 {
-                self.sending_pace = Pace::start();
+            if self.writer.size() == 0 {
+                self.write_stall = StallDetector::start();
             }
             match answer {
                 Answer::Send(_) | Answer::SendLeased(..) if self.is_abandoned => {}
@@ -260,10 +260,10 @@ impl<S: Service> Served<S> {
                         let charge = self.limits.responses.charge(frame.size());
                         self.response_charges.push(charge);
                     }
-                    self.outbox.push(frame);
+                    self.writer.push(frame);
                 }
                 Answer::SendLeased(frame, lease) => {
-                    self.outbox.push(frame);
+                    self.writer.push(frame);
                     self.response_leases.push(lease);
                 }
                 Answer::Nothing => {}
@@ -281,7 +281,7 @@ impl<S: Service> Served<S> {
 
     fn stop_receiving(&mut self) {
         self.receiving = Receiving::Ended;
-        self.inbox = Inbox::default();
+        self.reader = FrameReader::default();
         self.request_leases.clear();
     }
 
@@ -291,7 +291,7 @@ impl<S: Service> Served<S> {
         loop {
             self.receiving = match &mut self.receiving {
                 Receiving::Start => {
-                    let preview = ready!(self.inbox.poll_preview(&mut *self.stream, context))?;
+                    let preview = ready!(self.reader.poll_preview(&mut *self.stream, context))?;
                     self.admit(preview.ok_or(Closed::Finished)?)?
                 }
                 Receiving::Room(room) => {
@@ -299,14 +299,14 @@ impl<S: Service> Served<S> {
                     self.take_step(step)
                 }
                 &mut Receiving::Body(length) => {
-                    let (stream, before) = (&mut *self.stream, self.inbox.received());
-                    let filled = self.inbox.poll_fill(stream, context, length);
-                    self.receiving_pace.advance(self.inbox.received() - before);
+                    let (stream, before) = (&mut *self.stream, self.reader.received());
+                    let filled = self.reader.poll_fill(stream, context, length);
+                    self.read_stall.advance(self.reader.received() - before);
                     ready!(filled)?;
                     if length < self.request_size {
                         self.find_room()
                     } else {
-                        Receiving::Whole(self.inbox.take_message())
+                        Receiving::Whole(self.reader.take_message())
                     }
                 }
                 Receiving::Whole(_) | Receiving::Deferred(..) | Receiving::Ended => {
@@ -340,7 +340,7 @@ impl<S: Service> Served<S> {
 
     fn find_room(&mut self) -> Receiving {
         let intake = &self.limits.requests;
-        match intake.step(self.request_size, self.inbox.received()) {
+        match intake.step(self.request_size, self.reader.received()) {
             Ok(step) => self.take_step(step),
             Err(room) => Receiving::Room(room),
         }
@@ -348,8 +348,8 @@ impl<S: Service> Served<S> {
 
     fn take_step(&mut self, step: Step) -> Receiving {
         self.request_leases.push(step.lease);
-        self.receiving_pace = Pace::start();
-        Receiving::Body(self.inbox.received() + step.bytes)
+        self.read_stall = StallDetector::start();
+        Receiving::Body(self.reader.received() + step.bytes)
     }
 
     fn can_handle(&self) -> bool {
@@ -362,7 +362,7 @@ impl<S: Service> Served<S> {
         );
         !is_behind_barrier
             && self.replies.len() < PIPELINE_DEPTH_MAX
-            && self.outbox.size() < BACKLOG_BYTES_MAX
+            && self.writer.size() < BACKLOG_BYTES_MAX
             && (self.replies.is_empty() || self.service.may_pipeline(&self.session))
     }
 
@@ -447,8 +447,8 @@ impl<S: Service> Served<S> {
         let holds_response = !self.response_leases.is_empty() || !self.response_charges.is_empty();
         let requests = self.limits.requests.budget(self.request_size);
         let directions = [
-            (holds_request, &self.receiving_pace, requests),
-            (holds_response, &self.sending_pace, &self.limits.responses),
+            (holds_request, &self.read_stall, requests),
+            (holds_response, &self.write_stall, &self.limits.responses),
         ];
         let holds_lease = holds_request || holds_response;
         let is_held_back = self.is_held_back();
@@ -463,8 +463,8 @@ impl<S: Service> Served<S> {
 
         while self.watchdog.as_mut().poll(context).is_ready() {
             let now = Instant::now();
-            for (holds, pace, budget) in directions {
-                if holds && pace.has_stalled(now) && budget.is_contended() {
+            for (holds, stall, budget) in directions {
+                if holds && stall.has_stalled(now) && budget.is_contended() {
                     return Err(Closed::Stalled);
                 }
             }
@@ -474,7 +474,7 @@ impl<S: Service> Served<S> {
                 return Ok(());
             }
             // A wait for us is no idleness, as long as we would see the peer leave.
-            let awaits_answer = !self.replies.is_empty() && self.outbox.size() == 0;
+            let awaits_answer = !self.replies.is_empty() && self.writer.size() == 0;
             if is_deferred || (awaits_answer && !is_held_back) {
                 self.last_active = now;
             }

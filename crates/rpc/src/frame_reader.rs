@@ -25,13 +25,13 @@ pub(crate) struct Preview {
 }
 
 #[derive(Default)]
-pub(crate) struct Inbox {
+pub(crate) struct FrameReader {
     buffer: BytesMut,
     /// The message that is being received.
     message: Option<Vec<u8>>,
 }
 
-impl Inbox {
+impl FrameReader {
     /// Waits for the start of the next message. `None` is the end of the stream.
     pub fn poll_preview(
         &mut self,

@@ -12,12 +12,12 @@ use highwater_protocol::Frame;
 const SLICES_PER_WRITE: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct FrameWriter {
     buffers: VecDeque<Bytes>,
     size: usize,
 }
 
-impl Outbox {
+impl FrameWriter {
     pub fn push(&mut self, frame: Frame) {
         self.size += frame.size();
         frame.drain_into(&mut self.buffers);

@@ -11,12 +11,12 @@ pub(crate) const STALL_MAX: Duration = Duration::from_secs(1);
 const PROGRESS_BYTES: usize = 32 << 10;
 
 /// The progress of one direction of a connection.
-pub(crate) struct Pace {
+pub(crate) struct StallDetector {
     since: Instant,
     bytes: usize,
 }
 
-impl Pace {
+impl StallDetector {
     pub fn start() -> Self {
         let since = Instant::now();
         Self { since, bytes: 0 }

@@ -25,7 +25,8 @@ pub(crate) struct Extent {
     pub first_timestamp: i64,
     /// Stands in for the records' timestamps, if they have none.
     pub assumed_timestamp: Option<i64>,
-    /// Whether compaction has thinned any batch, so that other replicas' bytes may differ.
+    /// Whether compaction has removed records from any batch, so that other replicas' bytes may
+    /// differ.
     pub is_compacted: bool,
     /// Which rewrite made it, or 0.
     pub revision: u64,

@@ -17,7 +17,7 @@ use crate::{Storage, StorageError};
 const STAGED_INFIX: &str = ".staged-";
 
 /// A batch's position in its file, and its base offset.
-pub(crate) type Place = (u64, Offset);
+pub(crate) type BatchPosition = (u64, Offset);
 
 /// A clone reads the segment as it was, unless the log is truncated.
 #[derive(Clone)]
@@ -185,7 +185,7 @@ impl Segment {
         self.scan_at((0, self.extent.base), window)
     }
 
-    pub fn scan_at(&self, (position, base): Place, window: usize) -> Scanner {
+    pub fn scan_at(&self, (position, base): BatchPosition, window: usize) -> Scanner {
         let bytes = position..self.extent.size;
         Scanner::new(self.file.clone(), bytes, base, window).ending_at(self.extent.end)
     }
@@ -217,7 +217,7 @@ impl Segment {
     }
 
     /// The first batch beyond `position` that the index leads to.
-    pub fn next_indexed(&self, mut position: u64) -> Result<Option<Place>, StorageError> {
+    pub fn next_indexed(&self, mut position: u64) -> Result<Option<BatchPosition>, StorageError> {
         // A file that is cut short has nothing for the later entries to lead to.
         let size = self.file.size()?.unwrap_or(0);
         let is_passed = |entry: &[u8; 8], position| position_in(entry) <= position;
@@ -233,7 +233,7 @@ impl Segment {
         Ok(None)
     }
 
-    fn indexed_place(&self, entry: &[u8; 8]) -> Result<Option<Place>, StorageError> {
+    fn indexed_place(&self, entry: &[u8; 8]) -> Result<Option<BatchPosition>, StorageError> {
         let position = position_in(entry);
         let header = BatchHeader::parse(&self.file.read_at(position, HEADER_BYTES)?).ok();
         let agrees = |header: &BatchHeader| {

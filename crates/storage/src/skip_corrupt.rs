@@ -11,7 +11,7 @@ use crate::StorageError;
 use crate::batch_length::{LENGTH_FIELD, after, is_sound_with};
 use crate::files::SEEK_WINDOW;
 use crate::scanner::Scanner;
-use crate::segment::{Place, Segment};
+use crate::segment::{BatchPosition, Segment};
 
 impl Segment {
     /// As `seek`, but it steps over damaged batches that end by `offset`.
@@ -42,7 +42,10 @@ impl Segment {
     }
 
     /// The first batch after a damaged one that can be found, if any can.
-    pub fn next_findable(&self, damaged: Place) -> Result<Option<Place>, StorageError> {
+    pub fn next_findable(
+        &self,
+        damaged: BatchPosition,
+    ) -> Result<Option<BatchPosition>, StorageError> {
         match self.after_damaged(damaged) {
             Ok(Some(next)) => Ok(Some(next)),
             Err(error) if !error.is_damage() => Err(error),
@@ -54,7 +57,10 @@ impl Segment {
 
     /// `None` unless the damaged batch's length is intact, or is all that is wrong with
     /// it and by one bit.
-    fn after_damaged(&self, (position, base): Place) -> Result<Option<Place>, StorageError> {
+    fn after_damaged(
+        &self,
+        (position, base): BatchPosition,
+    ) -> Result<Option<BatchPosition>, StorageError> {
         let front = self.file.read_at(position, LENGTH_FIELD.end)?;
         let Some(stored) = front.get(LENGTH_FIELD).map(|mut field| field.get_u32()) else {
             return Ok(None);

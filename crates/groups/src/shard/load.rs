@@ -17,7 +17,7 @@ use crate::record::{Record, StoredGroup};
 
 /// What the log says so far of one group's members.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct LoadedGroup {
     classic: Option<StoredGroup>,
     consumers: FoundConsumers,
     /// Settles it if both kinds remain, which takes a replica that has missed a tombstone.
@@ -53,7 +53,7 @@ impl<W> Shard<W> {
         Ok(())
     }
 
-    fn find(&mut self, id: StrBytes, change: impl FnOnce(&mut Found)) {
+    fn find(&mut self, id: StrBytes, change: impl FnOnce(&mut LoadedGroup)) {
         let found = self.found.entry(id.clone()).or_default();
         change(found);
         if found.classic.is_none() && found.consumers.is_empty() {

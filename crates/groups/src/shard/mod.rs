@@ -40,7 +40,7 @@ pub struct Shard<W> {
     groups: Groups<W>,
     responses: Vec<(W, Response)>,
     /// What the replay has found so far, apart from offsets.
-    found: BTreeMap<StrBytes, load::Found>,
+    found: BTreeMap<StrBytes, load::LoadedGroup>,
 }
 
 impl<W> Shard<W> {

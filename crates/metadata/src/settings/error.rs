@@ -23,16 +23,16 @@ pub(super) fn placed(place: Option<&str>, message: &str) -> String {
 }
 
 /// A fault, and the setting whose line should be blamed for it.
-pub(super) struct Fault {
+pub(super) struct InvalidSetting {
     pub setting: &'static str,
     pub cause: String,
 }
 
 impl<T: Value> Key<T> {
     /// `predicate` continues a sentence that starts with the setting's name.
-    pub(super) fn fault(&self, predicate: impl std::fmt::Display) -> Fault {
+    pub(super) fn fault(&self, predicate: impl std::fmt::Display) -> InvalidSetting {
         let setting = self.name();
-        Fault {
+        InvalidSetting {
             setting,
             cause: format!("{setting} {predicate}"),
         }

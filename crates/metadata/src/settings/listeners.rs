@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use highwater_protocol::Endpoint;
 
-use super::error::Fault;
+use super::error::InvalidSetting;
 use super::{Key, keys};
 use crate::Configs;
 
@@ -33,7 +33,7 @@ impl Listeners {
         is_broker: bool,
         is_controller: bool,
         host_name: &str,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, InvalidSetting> {
         let mut controller_names = keys::CONTROLLER_LISTENERS.get(configs);
         controller_names
             .iter_mut()
@@ -98,7 +98,7 @@ impl Listeners {
     }
 }
 
-fn read_all(configs: &Configs, host_name: &str) -> Result<Vec<Listener>, Fault> {
+fn read_all(configs: &Configs, host_name: &str) -> Result<Vec<Listener>, InvalidSetting> {
     let mut listeners: Vec<Listener> = Vec::new();
     for (name, bind) in read_named(configs, &keys::LISTENERS)? {
         let clashes = |other: &&Listener| {
@@ -141,7 +141,10 @@ fn read_all(configs: &Configs, host_name: &str) -> Result<Vec<Listener>, Fault> 
     Ok(listeners)
 }
 
-fn read_named(configs: &Configs, key: &Key<Vec<String>>) -> Result<Vec<(String, Endpoint)>, Fault> {
+fn read_named(
+    configs: &Configs,
+    key: &Key<Vec<String>>,
+) -> Result<Vec<(String, Endpoint)>, InvalidSetting> {
     let mut named: Vec<(String, Endpoint)> = Vec::new();
     for written in key.get(configs) {
         let fault = |cause: &str| key.fault(format!("has {written:?}: {cause}"));
@@ -163,7 +166,7 @@ fn check_plaintext(
     configs: &Configs,
     name: &str,
     named_in: &Key<Vec<String>>,
-) -> Result<(), Fault> {
+) -> Result<(), InvalidSetting> {
     let (mut protocol, mut blamed) = (
         PROTECTED.into_iter().find(|protocol| *protocol == name),
         named_in,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use highwater_protocol::{Endpoint, NodeId};
 
-use super::error::Fault;
+use super::error::InvalidSetting;
 use super::listeners::{Listener, Listeners, is_wildcard, read_endpoint};
 use super::{Key, Value, keys};
 use crate::Configs;
@@ -41,7 +41,7 @@ impl Settings {
         mut explicit: Configs,
         host_name: &str,
         is_standalone: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, InvalidSetting> {
         convert_to_milliseconds(&mut explicit);
         let roles = keys::ROLES.get(&explicit);
         let is_broker = roles.iter().any(|role| role == "broker");
@@ -124,7 +124,7 @@ fn convert_to_milliseconds(configs: &mut Configs) {
     }
 }
 
-fn read_node_id(configs: &Configs) -> Result<NodeId, Fault> {
+fn read_node_id(configs: &Configs) -> Result<NodeId, InvalidSetting> {
     let older = keys::BROKER_ID.find(configs).and_then(NodeId::from_wire);
     match (keys::NODE_ID.find(configs).map(NodeId), older) {
         (Some(id), Some(older)) if id != older => {
@@ -136,7 +136,7 @@ fn read_node_id(configs: &Configs) -> Result<NodeId, Fault> {
     }
 }
 
-fn read_voters(written: &[String]) -> Result<BTreeMap<NodeId, Endpoint>, Fault> {
+fn read_voters(written: &[String]) -> Result<BTreeMap<NodeId, Endpoint>, InvalidSetting> {
     let mut voters = BTreeMap::new();
     for voter in written {
         let fault = |cause: &str| keys::VOTERS.fault(format!("has {voter:?}: {cause}"));
@@ -166,7 +166,7 @@ fn read_sole_voter(
     configs: &Configs,
     own: Option<&Listener>,
     host_name: &str,
-) -> Result<Endpoint, Fault> {
+) -> Result<Endpoint, InvalidSetting> {
     let Some(servers) = keys::BOOTSTRAP_SERVERS.find(configs) else {
         return Err(keys::VOTERS.fault("must list every controller as ID@HOST:PORT"));
     };
@@ -200,7 +200,7 @@ fn read_sole_voter(
     )))
 }
 
-fn read_http_listener(configs: &Configs) -> Result<Option<Endpoint>, Fault> {
+fn read_http_listener(configs: &Configs) -> Result<Option<Endpoint>, InvalidSetting> {
     let key = &keys::HTTP_LISTENER;
     let endpoint = key.find(configs).map(|written| read_endpoint(&written));
     endpoint
@@ -209,7 +209,7 @@ fn read_http_listener(configs: &Configs) -> Result<Option<Endpoint>, Fault> {
 }
 
 /// Returns at least one directory, since a blank list counts as unset.
-fn read_log_dirs(configs: &Configs) -> Result<Vec<PathBuf>, Fault> {
+fn read_log_dirs(configs: &Configs) -> Result<Vec<PathBuf>, InvalidSetting> {
     let key = if configs.contains_key(keys::LOG_DIRS.name()) {
         keys::LOG_DIRS
     } else {
@@ -230,7 +230,7 @@ fn check_order<T: Value + Ord + std::fmt::Debug>(
     configs: &Configs,
     lesser: &Key<T>,
     greater: &Key<T>,
-) -> Result<(), Fault> {
+) -> Result<(), InvalidSetting> {
     let (low, high) = (lesser.get(configs), greater.get(configs));
     if low <= high {
         Ok(())

@@ -69,7 +69,7 @@ mod tests {
     use crate::batch::{BatchBuilder, Compression};
 
     #[test]
-    fn a_thinned_batch_keeps_its_span_its_codec_and_each_records_offset() {
+    fn a_compacted_batch_keeps_its_span_its_codec_and_each_records_offset() {
         let mut builder = BatchBuilder::new(7);
         for key in [b"a", b"b", b"c"] {
             builder.push(Some(key), Some(key));
@@ -87,14 +87,14 @@ mod tests {
             assert_eq!(batch.compact(None, |_| true), Ok(Some(bytes.clone())));
             assert_eq!(batch.compact(None, |_| false), Ok(None));
 
-            let thinned = batch.compact(None, |record| record.key == Some(b"b"));
-            let thinned = thinned.unwrap().unwrap();
-            let thinned = Batch::first(&thinned).unwrap();
-            assert_eq!(thinned.verify(), Ok(()));
-            assert_eq!(thinned.header.compression(), Ok(codec));
-            assert_eq!(thinned.header.end_offset(), Offset(3));
-            assert!(thinned.header.is_compacted() && !batch.header.is_compacted());
-            let records = thinned.records(100).unwrap();
+            let compacted = batch.compact(None, |record| record.key == Some(b"b"));
+            let compacted = compacted.unwrap().unwrap();
+            let compacted = Batch::first(&compacted).unwrap();
+            assert_eq!(compacted.verify(), Ok(()));
+            assert_eq!(compacted.header.compression(), Ok(codec));
+            assert_eq!(compacted.header.end_offset(), Offset(3));
+            assert!(compacted.header.is_compacted() && !batch.header.is_compacted());
+            let records = compacted.records(100).unwrap();
             let [Ok(record)] = records.iter().collect::<Vec<_>>()[..] else {
                 panic!("not one record")
             };

@@ -69,19 +69,19 @@ impl Committed {
     }
 
     /// What compaction has left of a batch must be as it was.
-    pub fn check_remains(&self, who: &impl Display, thinned: &StoredBatch) -> Verdict {
-        let Some(original) = self.holding(thinned.header.base_offset) else {
+    pub fn check_remains(&self, who: &impl Display, compacted: &StoredBatch) -> Verdict {
+        let Some(original) = self.holding(compacted.header.base_offset) else {
             return Ok(());
         };
         let entries = original.entries();
         ensure!(
-            thinned.header.leader_epoch == original.header.leader_epoch
-                && thinned
+            compacted.header.leader_epoch == original.header.leader_epoch
+                && compacted
                     .entries()
                     .iter()
                     .all(|entry| entries.contains(entry)),
             "compaction-alters-no-record",
-            "{original} is committed, and {who} has {thinned}"
+            "{original} is committed, and {who} has {compacted}"
         );
         Ok(())
     }

@@ -41,7 +41,7 @@ pub struct Compaction {
     rules: CompactionRules,
     epochs: Epochs,
     producers: Producers,
-    sieve: Sieve,
+    filter: RecordFilter,
     /// The segments whose keys have yet to be noted.
     unmapped: VecDeque<Segment>,
     /// The segments that have yet to be rewritten, of which the first few may be in `group`.
@@ -52,7 +52,7 @@ pub struct Compaction {
 }
 
 /// Decides which records stay.
-struct Sieve {
+struct RecordFilter {
     last_offsets: HashMap<Box<[u8]>, Offset>,
     bytes_left: usize,
     /// How far the keys are noted.
@@ -67,7 +67,7 @@ struct Group {
     is_changed: bool,
 }
 
-impl Sieve {
+impl RecordFilter {
     /// Returns false if there is no room.
     fn note(&mut self, record: &Record) -> bool {
         let Some(key) = record.key else { return true };
@@ -118,7 +118,7 @@ impl Compaction {
             rules,
             epochs: log.epochs.clone(),
             producers: log.producers.clone(),
-            sieve: Sieve {
+            filter: RecordFilter {
                 last_offsets: HashMap::new(),
                 bytes_left: rules.key_bytes_max,
                 until,
@@ -168,7 +168,7 @@ impl Compaction {
     fn pass_over(&mut self, gone: &Segment) {
         let end = gone.extent.end;
         if !self.unmapped.is_empty() {
-            self.sieve.until = self.sieve.until.max(end);
+            self.filter.until = self.filter.until.max(end);
         }
         self.unmapped.retain(|segment| segment.extent.end > end);
         self.unwritten.retain(|segment| segment.extent.end > end);
@@ -188,7 +188,7 @@ impl Compaction {
     }
 
     fn map(&mut self, segment: &Segment) -> Result<(), StorageError> {
-        let from = self.sieve.until;
+        let from = self.filter.until;
         let mut scanner = self.resume(segment, from)?;
         let pause_at = scanner.position() + SCAN_WINDOW as u64;
         while let Some(header) = scanner.peek()? {
@@ -200,15 +200,15 @@ impl Compaction {
             let records = Batch { header, bytes }.records(INFLATED_BYTES_MAX);
             for record in records.map_err(|error| scanner.damaged(error))?.iter() {
                 let record = record.map_err(|error| scanner.damaged(error))?;
-                if record.offset >= from && !self.sieve.note(&record) {
-                    self.sieve.until = record.offset;
+                if record.offset >= from && !self.filter.note(&record) {
+                    self.filter.until = record.offset;
                     self.unmapped.clear();
                     self.unwritten
                         .retain(|segment| segment.extent.base < record.offset);
                     return Ok(());
                 }
             }
-            self.sieve.until = header.end_offset();
+            self.filter.until = header.end_offset();
         }
         self.unmapped.pop_front();
         Ok(())
@@ -232,10 +232,10 @@ impl Compaction {
             let producer = header
                 .producer
                 .map(|known| self.producers.as_rewritten(known));
-            let thinned =
-                Batch { header, bytes }.compact(producer, |record| self.sieve.keeps(record));
-            let thinned = thinned.map_err(|error| scanner.damaged(error))?;
-            let kept = thinned.or_else(|| header_alone(&header, &self.producers));
+            let compacted =
+                Batch { header, bytes }.compact(producer, |record| self.filter.keeps(record));
+            let compacted = compacted.map_err(|error| scanner.damaged(error))?;
+            let kept = compacted.or_else(|| header_alone(&header, &self.producers));
             group.is_changed |= match &kept {
                 Some(kept) => kept != bytes,
                 None => {
@@ -301,15 +301,15 @@ impl Log {
     pub fn record_compaction(&mut self, pass: &Compaction, now_ms: i64) {
         // A repair may have brought back records behind the pass.
         if self.shared.generation() == pass.generation && self.cleaning.resets == pass.resets {
-            let (sieve, rules) = (
-                &pass.sieve,
+            let (filter, rules) = (
+                &pass.filter,
                 CompactionRules {
                     now_ms,
                     ..pass.rules
                 },
             );
             self.cleaning
-                .record(sieve.until, sieve.first_tombstone, &rules);
+                .record(filter.until, filter.first_tombstone, &rules);
             self.has_news = true;
         }
     }

@@ -23,7 +23,7 @@ pub struct CompactionRules {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Cleaning {
+pub(super) struct CompactionProgress {
     /// How far passes have come, and when. The offsets rise. Before the last one, no key
     /// has two records.
     marks: Vec<(Offset, i64)>,
@@ -33,7 +33,7 @@ pub(super) struct Cleaning {
     pub resets: u64,
 }
 
-impl Cleaning {
+impl CompactionProgress {
     pub fn until(&self) -> Offset {
         self.marks.last().map_or(Offset(0), |&(until, _)| until)
     }

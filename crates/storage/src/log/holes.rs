@@ -11,7 +11,7 @@ use super::read::View;
 use crate::StorageError;
 use crate::files::{SCAN_WINDOW, SEEK_WINDOW};
 use crate::scanner::Scanner;
-use crate::segment::Place;
+use crate::segment::BatchPosition;
 
 /// Consecutive batches of one segment that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl DamagedSegment {
         Ok(holes)
     }
 
-    fn scan_at(&self, place: Place, window: usize) -> Scanner {
+    fn scan_at(&self, place: BatchPosition, window: usize) -> Scanner {
         let View {
             segment, epochs, ..
         } = &self.0;

@@ -52,7 +52,7 @@ use crate::segment::Segment;
 use crate::settings::LogSettings;
 use crate::tail::Tail;
 use crate::{SequenceError, Storage, StorageError, Written};
-use compaction_progress::Cleaning;
+use compaction_progress::CompactionProgress;
 use state::{Shared, State};
 
 /// A batch is copied for the tail if keeping it would pin this many times its size.
@@ -78,7 +78,7 @@ pub struct Log {
     start: Offset,
     epochs: Epochs,
     producers: Producers,
-    cleaning: Cleaning,
+    cleaning: CompactionProgress,
     /// Whether `log.state` lacks something that a crash can safely lose.
     has_news: bool,
     tail: Tail,

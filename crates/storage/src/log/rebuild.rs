@@ -39,7 +39,7 @@ pub struct SegmentRebuild {
 }
 
 impl Log {
-    /// Plans the mending of the segment at `base`. `None` until it is closed and synced,
+    /// Plans the rebuild of the segment at `base`. `None` until it is closed and synced,
     /// which this call sets going.
     pub fn plan_rebuild(&mut self, base: Offset) -> Result<Option<SegmentRebuild>, StorageError> {
         let number = self.segment_of(base);

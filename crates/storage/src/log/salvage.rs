@@ -97,7 +97,7 @@ impl BadBatch<'_> {
 
         (header.base_offset, header.last_offset_delta) = (self.base, count - 1);
         header.leader_epoch = epoch;
-        // In doubt it counts as thinned, so that no longer copy is written over it in place.
+        // In doubt it counts as compacted, so that no longer copy is written over it in place.
         if header.record_count != count {
             header.record_count = 0;
         }

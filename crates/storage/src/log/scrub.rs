@@ -3,7 +3,7 @@
 //! Two logs that have the same leader epoch at the same offset hold the same batch
 //! there. The log knows every offset's epoch without reading, so it can check what a
 //! peer sends, and any peer will do: leader or not, damaged elsewhere or not. Where
-//! compaction has thinned either copy, the segment is [mended](super::SegmentRebuild) instead.
+//! compaction has changed either copy, the segment is [rebuilt](super::SegmentRebuild) instead.
 
 use highwater_protocol::Offset;
 use highwater_protocol::batch::batches;

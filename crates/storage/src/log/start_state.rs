@@ -37,39 +37,40 @@ impl Log {
         }
     }
 
-    /// Durably empties the log, to go on at `origin`. Blocks. If that lies beyond its
+    /// Durably empties the log, to go on at `start_state`. Blocks. If that lies beyond its
     /// end, the log is still sound after any error but a failed sync.
-    pub fn restart(&mut self, origin: LogStartState) -> Result<(), StorageError> {
+    pub fn restart(&mut self, start_state: LogStartState) -> Result<(), StorageError> {
         let shared = self.shared.clone();
         let _saving = shared.void_jobs();
         let (disk, path) = (shared.storage.disk(), &shared.path);
 
         // Recovery takes in whatever continues the segment that `log.state` names, so that
         // file must exist, and be empty before anything is added to it.
-        let first = self.segment_at(origin.base);
+        let first = self.segment_at(start_state.base);
         if first.file.size()?.is_none() {
             first.file.create()?;
         }
         shared.partition_metadata().sync()?;
         disk.sync_directory(path).synced(path)?;
         shared.write_state(&State {
-            epochs: origin.epochs.clone(),
-            producers: origin.producers.clone(),
-            ..State::empty(origin.base)
+            epochs: start_state.epochs.clone(),
+            producers: start_state.producers.clone(),
+            ..State::empty(start_state.base)
         })?;
 
         self.tail.clear();
         shared.damaged.lock().clear();
         self.segments = vec![first];
-        (self.start, self.durable_end, self.durable_base) = (origin.base, origin.base, None);
-        (self.epochs, self.producers) = (origin.epochs, origin.producers);
+        (self.start, self.durable_end, self.durable_base) =
+            (start_state.base, start_state.base, None);
+        (self.epochs, self.producers) = (start_state.epochs, start_state.producers);
         self.cleaning = Default::default();
 
         let entries = disk.list(path).at("list", path)?;
         let bases = entries
             .iter()
             .filter_map(|entry| Segment::base_of(&entry.name));
-        for base in bases.rev().filter(|&base| base != origin.base) {
+        for base in bases.rev().filter(|&base| base != start_state.base) {
             self.segment_at(base).remove_files()?;
         }
         disk.sync_directory(path).synced(path)?;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::error;
 
 use super::Log;
-use super::compaction_progress::Cleaning;
+use super::compaction_progress::CompactionProgress;
 use crate::epochs::Epochs;
 use crate::error::At;
 use crate::extent::SavedSegment;
@@ -32,7 +32,7 @@ pub(super) struct State {
     pub segments: Vec<SavedSegment>,
     pub epochs: Epochs,
     pub producers: Producers,
-    pub cleaning: Cleaning,
+    pub cleaning: CompactionProgress,
 }
 
 impl Sealed for State {
@@ -46,7 +46,7 @@ impl State {
             start,
             end: start,
             segments: vec![SavedSegment::empty(start)],
-            cleaning: Cleaning::default(),
+            cleaning: CompactionProgress::default(),
             epochs: Epochs::default(),
             producers: Producers::default(),
         }

@@ -431,7 +431,7 @@ fn a_follower_learns_from_a_compacted_log_which_producers_are_live_and_which_exp
 }
 
 #[test]
-fn damage_is_mended_from_a_peer_that_has_compacted_more_or_less() {
+fn a_damaged_segment_is_rebuilt_from_a_peer_that_has_compacted_more_or_less() {
     let before = Fixture::with_keys(100).records();
     for (compacts_own, compacts_peer) in [(true, false), (false, true), (true, true)] {
         let (mut own, mut peer) = (Fixture::with_keys(100), Fixture::with_keys(100));
@@ -444,10 +444,10 @@ fn damage_is_mended_from_a_peer_that_has_compacted_more_or_less() {
         flip(&own.files(".log")[1], 30);
 
         let base = own.log.segments[1].extent.base;
-        let mut mending = own.log.plan_rebuild(base).unwrap().unwrap();
+        let mut rebuild = own.log.plan_rebuild(base).unwrap().unwrap();
         let mut offered = Vec::new();
         loop {
-            match mending
+            match rebuild
                 .step(&std::mem::take(&mut offered))
                 .unwrap()
                 .unwrap()
