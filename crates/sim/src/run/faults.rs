@@ -8,15 +8,8 @@ use std::time::Duration;
 use highwater_protocol::{NodeId, Offset};
 use tokio::time::{sleep, timeout};
 
-use super::draw_replicas;
-use super::nemesis::Nemesis;
+use super::nemesis::{Fault, Nemesis};
 use crate::cluster::{Damage, requests};
-
-pub(super) struct Fault {
-    pub name: &'static str,
-    pub weight: usize,
-    pub strike: fn(&mut Nemesis) -> Option<()>,
-}
 
 macro_rules! faults {
     ($($weight:literal $strike:ident,)*) => {
@@ -236,7 +229,7 @@ fn isolate(nemesis: &mut Nemesis) -> Option<()> {
 
 fn split_network(nemesis: &mut Nemesis) -> Option<()> {
     let nodes = nemesis.cluster.nodes();
-    let shuffled = draw_replicas(&mut nemesis.chance, &nodes, nodes.len());
+    let shuffled = nemesis.chance.pick_several(&nodes, nodes.len());
     let (some, others) = shuffled.split_at(nemesis.chance.within(1..=nodes.len() - 1));
     separate(nemesis, some, others)
 }
@@ -274,7 +267,7 @@ fn damage_segments(nemesis: &mut Nemesis) -> Option<()> {
     let isr = nemesis.cluster.state(partition).isr.clone();
     let count = nemesis.chance.within(0..=isr.len()).max(1).min(isr.len());
     let mut has_struck = false;
-    for broker in draw_replicas(&mut nemesis.chance, &isr, count) {
+    for broker in nemesis.chance.pick_several(&isr, count) {
         let highest = nemesis.chance.pick(&[10, 100]);
         let offset = Offset(nemesis.chance.within(0..=highest) as i64);
         let damage = nemesis

@@ -8,7 +8,6 @@ use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{NodeId, PartitionId};
 use tokio::time::sleep;
 
-use super::draw_replicas;
 use super::nemesis::Nemesis;
 use crate::check::DATA_DIRECTORY;
 use crate::cluster::{Acks, Cluster, requests};
@@ -80,7 +79,7 @@ fn draw_core(nemesis: &mut Nemesis) -> Vec<NodeId> {
     let lost_voter = nemesis.lost_voter();
     let mut core = nodes.clone();
     let count = nemesis.chance.within(1..=2);
-    for node in draw_replicas(&mut nemesis.chance, &nodes, count) {
+    for node in nemesis.chance.pick_several(&nodes, count) {
         let is_sound = |id: &&NodeId| **id != node && core.contains(id) && Some(**id) != lost_voter;
         if controllers.iter().filter(is_sound).count() > controllers.len() / 2 {
             core.retain(|&id| id != node);

@@ -6,7 +6,6 @@ mod nemesis;
 mod shape;
 mod tally;
 
-pub(crate) use shape::draw_replicas;
 pub use tally::Tally;
 
 use crate::cluster::Cluster;
@@ -31,7 +30,7 @@ pub fn simulate(options: Options) -> Outcome<Tally> {
 
 async fn drive(cluster: Cluster, mut chance: Chance) -> Tally {
     let (mut nemesis, nodes) = (
-        Nemesis::new(cluster.clone(), chance.fork()),
+        Nemesis::new(cluster.clone(), chance.fork(), faults::FAULTS),
         cluster.nodes(),
     );
     nodes.iter().for_each(|&node| cluster.start(node));

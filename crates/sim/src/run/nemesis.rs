@@ -7,7 +7,6 @@ use highwater_metadata::PartitionState;
 use highwater_protocol::{NodeId, PartitionId};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::faults::{FAULTS, Fault};
 use crate::cluster::Cluster;
 use crate::world::Chance;
 
@@ -15,6 +14,12 @@ use crate::world::Chance;
 const TICK: Duration = Duration::from_millis(50);
 
 type Remedy = Box<dyn FnOnce(&Cluster)>;
+
+pub(super) struct Fault {
+    pub name: &'static str,
+    pub weight: usize,
+    pub strike: fn(&mut Nemesis) -> Option<()>,
+}
 
 pub(super) struct Nemesis {
     pub cluster: Cluster,
@@ -33,10 +38,10 @@ pub(super) struct Nemesis {
 }
 
 impl Nemesis {
-    pub fn new(cluster: Cluster, mut chance: Chance) -> Self {
+    pub fn new(cluster: Cluster, mut chance: Chance, faults: &'static [Fault]) -> Self {
         let mut menu = Vec::new();
         while menu.is_empty() {
-            let chosen = FAULTS.iter().filter(|_| !chance.one_in(3));
+            let chosen = faults.iter().filter(|_| !chance.one_in(3));
             menu.extend(chosen.flat_map(|fault| std::iter::repeat_n(fault, fault.weight)));
         }
         Self {

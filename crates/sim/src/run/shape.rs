@@ -1,7 +1,7 @@
 //! Draws a run's topology, settings and topics.
 
 use highwater_metadata::settings::keys;
-use highwater_protocol::{NodeId, PartitionId};
+use highwater_protocol::PartitionId;
 
 use crate::cluster::{Cluster, Plan};
 use crate::world::{Chance, Options};
@@ -110,7 +110,7 @@ pub(super) async fn create_topics(cluster: &Cluster, chance: &mut Chance) -> Vec
         let is_unclean = chance.one_in(6).to_string();
         let count = chance.pick(&[1, 1, 2]);
         let assignment: Vec<_> = (0..count)
-            .map(|_| draw_replicas(chance, &brokers, factor))
+            .map(|_| chance.pick_several(&brokers, factor))
             .collect();
         let mut configs = vec![
             ("min.insync.replicas", &*min_isr),
@@ -123,12 +123,4 @@ pub(super) async fn create_topics(cluster: &Cluster, chance: &mut Chance) -> Vec
         partitions.extend(cluster.create_topic(name, &assignment, &configs).await);
     }
     partitions
-}
-
-/// `count` different nodes, in any order.
-pub(crate) fn draw_replicas(chance: &mut Chance, nodes: &[NodeId], count: usize) -> Vec<NodeId> {
-    let mut left = nodes.to_vec();
-    (0..count)
-        .map(|_| left.swap_remove(chance.within(0..=left.len() - 1)))
-        .collect()
 }

@@ -9,7 +9,6 @@ use tokio::time::timeout;
 use super::Actor;
 use super::routes::Route;
 use crate::cluster::{Acks, CONTROLLER_PORT, requests};
-use crate::run::draw_replicas;
 use crate::world::Failure;
 
 /// Always the same name, so that an old replica could be taken for the new topic's.
@@ -28,7 +27,7 @@ impl Actor {
             let Some(topic) = self.cluster.image().topic_named(SCRATCH_TOPIC).cloned() else {
                 let brokers = self.cluster.brokers();
                 let count = self.chance.within(1..=brokers.len());
-                let replicas = draw_replicas(&mut self.chance, &brokers, count);
+                let replicas = self.chance.pick_several(&brokers, count);
                 // The next round finds out from the metadata what came of a request.
                 let _ = self
                     .client

@@ -11,7 +11,6 @@ use highwater_protocol::{KafkaRequest, PartitionId, text};
 use super::Actor;
 use super::routes::Route;
 use crate::cluster::{Acks, requests};
-use crate::run::draw_replicas;
 
 const BROKER_RESOURCE: i8 = 4;
 const PREFERRED: i8 = 0;
@@ -61,7 +60,7 @@ impl Actor {
             self.chance.within(1..=brokers.len()),
         );
         let factor = self.chance.pick(&[same, other, 2, 3]);
-        let target = draw_replicas(&mut self.chance, &brokers, factor);
+        let target = self.chance.pick_several(&brokers, factor);
         self.send(&self.cluster.reassignment(partition, Some(&target)))
             .await;
     }

@@ -40,4 +40,12 @@ impl Chance {
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.within(0..=choices.len() - 1)].clone()
     }
+
+    /// `count` of the choices, none twice, in any order.
+    pub(crate) fn pick_several<T: Clone>(&mut self, choices: &[T], count: usize) -> Vec<T> {
+        let mut left = choices.to_vec();
+        (0..count)
+            .map(|_| left.swap_remove(self.within(0..=left.len() - 1)))
+            .collect()
+    }
 }

@@ -6,6 +6,8 @@
 
 mod chance;
 mod disk;
+mod life;
+mod links;
 mod machine;
 mod network;
 mod process;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker, ready};
 
 use highwater_host::{BoxFuture, Lane};
@@ -11,19 +10,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Sleep, sleep};
 
+use super::life::Life;
 use super::supervisor::{Supervisor, Turn};
-
-/// Says which process something belongs to, and whether that still lives.
-pub(super) struct Life {
-    pub machine: Arc<str>,
-    is_over: AtomicBool,
-}
-
-impl Life {
-    pub fn is_over(&self) -> bool {
-        self.is_over.load(Ordering::Relaxed)
-    }
-}
 
 pub(super) struct Process {
     pub life: Arc<Life>,
@@ -41,9 +29,8 @@ struct Tasks {
 
 impl Process {
     pub fn new(machine: Arc<str>, supervisor: Arc<Supervisor>) -> Self {
-        let is_over = AtomicBool::new(false);
         Self {
-            life: Arc::new(Life { machine, is_over }),
+            life: Arc::new(Life::begin(machine)),
             supervisor,
             runtime: Handle::current(),
             tasks: Mutex::default(),
@@ -75,7 +62,7 @@ impl Process {
     /// No task is polled again. Each is dropped on its next turn and not here, since the
     /// caller may be one of them, holding a lock that another's destructor takes.
     pub fn end(&self) {
-        self.life.is_over.store(true, Ordering::Relaxed);
+        self.life.end();
         self.freeze(&[]);
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Chance;
-use super::process::Life;
+use super::life::Life;
 use super::trace::Recorder;
 
 /// More polls than this at one instant mean that nothing will ever wait for the clock.

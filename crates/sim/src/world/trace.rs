@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::subscriber::{Interest, NoSubscriber};
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber, span};
 
-use super::process::Life;
+use super::life::Life;
 
 /// Past this, the older half of the trace is forgotten.
 const LINES_MAX: usize = 1 << 20;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::hold::{Filter, Framer};
+use super::filter::{Filter, Framer};
 use crate::world::Chance;
 
 /// More callers than this, unaccepted, are refused.
@@ -19,7 +19,7 @@ const BACKLOG_MAX: usize = 1024;
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct EndId {
+pub(crate) struct EndId {
     pub connection: u64,
     pub is_client: bool,
 }
@@ -31,7 +31,7 @@ impl EndId {
     }
 }
 
-pub(super) enum Packet {
+pub(crate) enum Packet {
     Open,
     Opened,
     Data(Bytes),
@@ -42,7 +42,7 @@ pub(super) enum Packet {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     /// The server's end, before the first packet reaches it.
     #[default]
     Unborn,
@@ -54,7 +54,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Default)]
-pub(super) struct End {
+pub(crate) struct End {
     pub address: usize,
     pub peer_address: usize,
     /// The server's port.
@@ -96,7 +96,7 @@ pub(super) fn wake(waker: &mut Option<Waker>) {
     }
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub is_blocked: bool,
     pub extra_delay: Duration,
     latency: Duration,
@@ -104,12 +104,12 @@ pub(super) struct Link {
 }
 
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(crate) struct Backlog {
     pub waiting: VecDeque<EndId>,
     pub acceptor: Option<Waker>,
 }
 
-pub(super) struct Fabric {
+pub(crate) struct Fabric {
     pub chance: Chance,
     /// What a connection buffers in each direction, in both kernels together.
     pub window_bytes: usize,

@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::SimNetwork;
 use super::fabric::{Backlog, EndId, Fabric, Packet, Phase, wake};
-use crate::world::process::Life;
+use crate::world::life::Life;
 
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
