@@ -4,8 +4,8 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::Encodable;
 
 use crate::messages::fetch_response::NodeEndpoint;
+use crate::primitives::{Style, put_varint};
 use crate::produce::TopicRef;
-use crate::wire::{Style, put_varint};
 use crate::{EpochEnd, ErrorCode, Frame, Header, LeaderEpoch, NodeId, Offset, WireError};
 
 /// From this version on, topics are named by id.

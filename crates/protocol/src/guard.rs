@@ -10,7 +10,8 @@ use bytes::{Buf, Bytes, TryGetError};
 use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
-use crate::wire::{WireError, get_varint};
+use crate::primitives::get_varint;
+use crate::wire::WireError;
 
 /// The most fields that a request may hold. A string of any length is one field.
 pub(crate) const REQUEST_FIELDS_MAX: usize = 1 << 20;

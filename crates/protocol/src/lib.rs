@@ -10,6 +10,7 @@ pub mod fetch;
 mod frame;
 mod guard;
 mod ids;
+pub mod primitives;
 pub mod produce;
 mod refusal;
 mod request;

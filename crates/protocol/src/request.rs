@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use crate::call::{CALL_VERSION, FIRST_CALL_KEY};
 use crate::messages::{ApiKey, ResponseHeader};
-use crate::wire::{Style, WireError};
+use crate::primitives::Style;
+use crate::wire::WireError;
 use crate::{Call, Frame, KafkaRequest, guard};
 
 const CLIENT_ID: &str = "highwater";

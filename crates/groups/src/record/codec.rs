@@ -1,6 +1,7 @@
-//! Kafka's primitive encodings, in their fixed-width and flexible forms.
+//! Reads and writes the fields of a record's key or value.
 
 use bytes::{Buf, BufMut, Bytes};
+use highwater_protocol::primitives::Style;
 use highwater_protocol::{ErrorCode, StrBytes, TopicId, text};
 use uuid::Uuid;
 
@@ -8,7 +9,7 @@ use super::{RecordError, STRING_BYTES_MAX};
 
 pub(super) struct Reader<'a> {
     rest: &'a [u8],
-    flexible: bool,
+    style: Style,
 }
 
 impl<'a> Reader<'a> {
@@ -17,7 +18,7 @@ impl<'a> Reader<'a> {
         let version = bytes.try_get_i16()?;
         let reader = Self {
             rest: bytes,
-            flexible: version >= flexible_since,
+            style: Style::new(version >= flexible_since),
         };
         Ok((version, reader))
     }
@@ -26,7 +27,7 @@ impl<'a> Reader<'a> {
     pub fn nested(rest: &'a [u8]) -> Self {
         Self {
             rest,
-            flexible: true,
+            style: Style::new(true),
         }
     }
 
@@ -60,29 +61,12 @@ impl<'a> Reader<'a> {
         Ok(self.rest.try_get_i64()?)
     }
 
-    fn varint(&mut self) -> Result<usize, RecordError> {
-        let mut value = 0;
-        for shift in (0..32).step_by(7) {
-            let byte = self.rest.try_get_u8()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(RecordError::Malformed("an overlong varint"))
-    }
-
     fn take(&mut self, length: usize) -> Result<&'a [u8], RecordError> {
         self.rest.split_off(..length).ok_or(RecordError::Truncated)
     }
 
     pub fn nullable_string(&mut self) -> Result<Option<StrBytes>, RecordError> {
-        let length = if self.flexible {
-            self.varint()?.checked_sub(1)
-        } else {
-            usize::try_from(self.rest.try_get_i16()?).ok()
-        };
-        let Some(length) = length else {
+        let Some(length) = self.style.get_string_length(&mut self.rest)? else {
             return Ok(None);
         };
         let string = str::from_utf8(self.take(length)?);
@@ -97,11 +81,7 @@ impl<'a> Reader<'a> {
 
     /// The length of an array or of a byte string.
     pub fn length(&mut self) -> Result<usize, RecordError> {
-        let length = if self.flexible {
-            self.varint()?.checked_sub(1)
-        } else {
-            usize::try_from(self.int32()?).ok()
-        };
+        let length = self.style.get_claimed_length(&mut self.rest)?;
         length.ok_or(RecordError::Malformed("a null array"))
     }
 
@@ -112,10 +92,10 @@ impl<'a> Reader<'a> {
 
     /// Reads the tagged fields that end a flexible structure, and returns that of tag zero.
     pub fn tagged_fields(&mut self) -> Result<Option<&'a [u8]>, RecordError> {
-        let count = if self.flexible { self.varint()? } else { 0 };
+        let count = self.style.get_tag_count(&mut self.rest)?;
         let mut first = None;
         for _ in 0..count {
-            let (tag, length) = (self.varint()?, self.varint()?);
+            let (tag, length) = self.style.get_tag(&mut self.rest)?;
             let field = self.take(length)?;
             first = first.or((tag == 0).then_some(field));
         }
@@ -135,14 +115,14 @@ impl From<TooLong> for ErrorCode {
 
 pub(super) struct Writer {
     written: Vec<u8>,
-    flexible: bool,
+    style: Style,
 }
 
 impl Writer {
     pub fn open(version: i16, flexible_since: i16) -> Self {
         Self {
             written: version.to_be_bytes().to_vec(),
-            flexible: version >= flexible_since,
+            style: Style::new(version >= flexible_since),
         }
     }
 
@@ -150,7 +130,7 @@ impl Writer {
     pub fn nested() -> Self {
         Self {
             written: Vec::new(),
-            flexible: true,
+            style: Style::new(true),
         }
     }
 
@@ -176,27 +156,12 @@ impl Writer {
         self.written.put_i64(value);
     }
 
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.written.put_u8(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.written.put_u8(value as u8);
-    }
-
     pub fn nullable_string(&mut self, string: Option<&StrBytes>) -> Result<(), TooLong> {
-        let length = string.map(|string| string.len());
-        if length > Some(STRING_BYTES_MAX) {
-            return Err(TooLong);
+        match string {
+            Some(string) if string.len() > STRING_BYTES_MAX => return Err(TooLong),
+            Some(string) => self.style.put_string(&mut self.written, string),
+            None => self.style.put_null_string(&mut self.written),
         }
-        if self.flexible {
-            self.varint(length.map_or(0, |length| length + 1));
-        } else {
-            self.written
-                .put_i16(length.map_or(-1, |length| length as i16));
-        }
-        self.written
-            .put_slice(string.map_or(&[], |string| string.as_bytes()));
         Ok(())
     }
 
@@ -205,11 +170,10 @@ impl Writer {
     }
 
     pub fn length(&mut self, length: usize) -> Result<(), TooLong> {
-        if self.flexible {
-            self.varint(length + 1);
-        } else {
-            self.int32(i32::try_from(length).map_err(|_| TooLong)?);
+        if !self.style.flexible && i32::try_from(length).is_err() {
+            return Err(TooLong);
         }
+        self.style.put_length(&mut self.written, length);
         Ok(())
     }
 
@@ -221,14 +185,10 @@ impl Writer {
 
     /// Ends a flexible structure with the field of tag zero, if there is one.
     pub fn tagged_fields(&mut self, first: Option<&[u8]>) {
-        if !self.flexible {
-            return;
-        }
-        self.varint(usize::from(first.is_some()));
+        self.style
+            .put_tag_count(&mut self.written, first.is_some().into());
         if let Some(field) = first {
-            self.varint(0);
-            self.varint(field.len());
-            self.written.put_slice(field);
+            self.style.put_tagged_field(&mut self.written, 0, field);
         }
     }
 

@@ -9,6 +9,7 @@ mod offset;
 
 use bytes::{Bytes, TryGetError};
 use highwater_protocol::StrBytes;
+use highwater_protocol::primitives::FieldError;
 
 pub(crate) use codec::TooLong;
 use codec::{Reader, Writer};
@@ -43,6 +44,15 @@ pub enum RecordError {
     UnknownType(i16),
     #[error("the record's value is of the unknown version {0}")]
     UnknownVersion(i16),
+}
+
+impl From<FieldError> for RecordError {
+    fn from(error: FieldError) -> Self {
+        match error {
+            FieldError::VarintTooLong => Self::Malformed("an overlong varint"),
+            _ => Self::Truncated,
+        }
+    }
 }
 
 impl From<TryGetError> for RecordError {

@@ -3,7 +3,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::{BatchHeader, HEADER_BYTES, Producer};
-use crate::wire::put_varint;
+use crate::primitives::put_varint;
 
 /// A batch under construction, whose records all carry one timestamp.
 #[derive(Debug)]

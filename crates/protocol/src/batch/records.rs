@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::header::LOG_APPEND_TIME_BIT;
 use super::{BatchError, BatchHeader};
 use crate::Offset;
-use crate::wire::get_varint;
+use crate::primitives::get_varint;
 
 const MALFORMED: BatchError = BatchError::Invalid("a record is malformed");
 
