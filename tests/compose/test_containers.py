@@ -1,4 +1,4 @@
-"""What docker-compose.yml promises. Walkthrough A runs against it too."""
+"""What docker-compose.yml promises. The walkthrough `brokers_down` runs against it too."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Walkthrough B: the watermark freezes."""
+"""The watermark freezes."""
 
 from harness.cluster import Cluster
 from harness.tools import StockTools

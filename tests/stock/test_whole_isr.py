@@ -1,4 +1,4 @@
-"""Walkthrough C: `acks=all` waits for the whole ISR, not for a majority of it."""
+"""`acks=all` waits for the whole ISR, not for a majority of it."""
 
 from harness import segments
 from harness.lab import Lab

@@ -1,4 +1,4 @@
-"""Walkthrough A: one broker down, then two."""
+"""One broker down, then two."""
 
 import time
 

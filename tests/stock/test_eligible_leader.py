@@ -1,4 +1,4 @@
-"""Walkthrough D: the ELR saves the data."""
+"""The ELR saves the data."""
 
 import os
 

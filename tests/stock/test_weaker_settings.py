@@ -1,4 +1,4 @@
-"""Walkthrough E: what weaker settings cost."""
+"""What weaker settings cost."""
 
 import struct
 

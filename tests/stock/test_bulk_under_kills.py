@@ -1,4 +1,4 @@
-"""Walkthrough F: a large file goes through the cluster while its nodes are killed."""
+"""A large file goes through the cluster while its nodes are killed."""
 
 from collections import Counter
 from pathlib import Path
