@@ -23,29 +23,19 @@
 //! | `api` | one file for each request |
 
 mod api;
-mod cleaner;
-mod client_reads;
-mod cluster;
+mod controller_client;
 mod coordinator;
 mod fetch;
-mod fetcher;
-mod give_up;
 mod health;
 mod lifecycle;
-mod monitor;
+mod log_tasks;
+mod metadata_publisher;
 mod node;
+mod observe;
 mod partition;
-mod realign;
-mod repair;
-mod replicas;
-mod seen;
-mod set_aside;
-mod signals;
-mod strain;
-mod survey;
-mod syncer;
-mod throttle;
-mod upkeep;
+mod replication;
+mod rollback_guard;
+mod state;
 
 use std::io;
 use std::path::PathBuf;
@@ -53,12 +43,12 @@ use std::path::PathBuf;
 use highwater_protocol::{Endpoint, Refusal};
 use highwater_storage::StorageError;
 
-pub use give_up::{FindLosses, GiveUp, Loss, Losses};
 pub use highwater_storage::SetAside;
 pub use lifecycle::Broker;
-pub use monitor::{GroupLag, Monitor};
-pub use set_aside::ListSetAside;
-pub use survey::Surveyor;
+pub use log_tasks::give_up::{FindLosses, GiveUp, Loss, Losses};
+pub use observe::cluster_status::Surveyor;
+pub use observe::monitor::{GroupLag, Monitor};
+pub use observe::set_aside::ListSetAside;
 
 /// Why a broker cannot start or go on. It prints as one line.
 #[derive(Debug, thiserror::Error)]

@@ -17,11 +17,12 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::api::Api;
-use crate::cluster::{self, ControllerLink, Membership, ProducerIds};
+use crate::controller_client::{self, ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
+use crate::log_tasks::{checkpoint, cleaner, flusher, repair};
 use crate::node::Node;
 use crate::partition::{Common, Partition};
-use crate::{Error, Fault, Monitor, cleaner, health, repair, replicas, syncer, upkeep};
+use crate::{Error, Fault, Monitor, health, metadata_publisher};
 
 /// The longest that a stopping broker waits for its partitions to be handed over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
@@ -264,23 +265,26 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
 
     let (data, control) = (&node.host, node.host.on(Lane::Control));
     vec![
-        control.spawn(cluster::keep_membership(node.clone(), registration)),
-        control.spawn(cluster::receive_metadata(node.clone())),
+        control.spawn(controller_client::keep_membership(
+            node.clone(),
+            registration,
+        )),
+        control.spawn(controller_client::receive_metadata(node.clone())),
         control.spawn(health::watch_disks(node.clone())),
         control.spawn(health::watch_peers(node.clone())),
-        data.spawn(syncer::sync_due_logs(node.clone())),
+        data.spawn(flusher::sync_due_logs(node.clone())),
         data.spawn(repair::scrub_logs(node.clone())),
         data.spawn(repair::repair_logs(node.clone())),
-        data.spawn(cluster::send_proposals(node.clone())),
-        data.spawn(cluster::stock_producer_ids(node.clone())),
-        data.spawn(cluster::create_wanted_topics(node.clone())),
-        data.spawn(crate::seen::keep_notes(node.clone())),
-        data.spawn(replicas::follow_metadata(node.clone(), common)),
-        data.spawn(upkeep::review_partitions(node.clone())),
-        data.spawn(upkeep::expire_logs(node.clone())),
+        data.spawn(controller_client::send_proposals(node.clone())),
+        data.spawn(controller_client::stock_producer_ids(node.clone())),
+        data.spawn(controller_client::create_wanted_topics(node.clone())),
+        data.spawn(crate::rollback_guard::keep_notes(node.clone())),
+        data.spawn(metadata_publisher::follow_metadata(node.clone(), common)),
+        data.spawn(checkpoint::review_partitions(node.clone())),
+        data.spawn(checkpoint::expire_logs(node.clone())),
         data.spawn(cleaner::compact_logs(node.clone())),
-        data.spawn(upkeep::checkpoint(node.clone())),
-        data.spawn(upkeep::probe_disks(node.clone())),
+        data.spawn(checkpoint::checkpoint(node.clone())),
+        data.spawn(checkpoint::probe_disks(node.clone())),
     ]
 }
 
@@ -305,8 +309,8 @@ fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
     }
     node.membership
         .set_intact_since(intact_since.unwrap_or_default());
-    crate::set_aside::warn_of_any(node);
-    Ok(crate::seen::load(node)?)
+    crate::observe::set_aside::warn_of_any(node);
+    Ok(crate::rollback_guard::load(node)?)
 }
 
 async fn close(node: &Arc<Node>) -> Result<(), Fault> {
@@ -327,12 +331,12 @@ async fn close(node: &Arc<Node>) -> Result<(), Fault> {
 }
 
 async fn flush_everything(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), StorageError> {
-    let partitions = upkeep::partitions_in(node, directory);
+    let partitions = checkpoint::partitions_in(node, directory);
     // They are dealt out in turn, since the written ones are often neighbours.
     let start = |first| {
         let share = partitions[first..].iter().step_by(PARALLEL_FLUSHES_MAX);
         let (directory, share) = (directory.clone(), Vec::from_iter(share.cloned()));
-        let flush = move || upkeep::flush(&directory, &share, |log| !log.is_synced());
+        let flush = move || checkpoint::flush(&directory, &share, |log| !log.is_synced());
         node.host.blocking(flush)
     };
     let threads = partitions.len().min(PARALLEL_FLUSHES_MAX);
@@ -341,8 +345,8 @@ async fn flush_everything(node: &Node, directory: &Arc<LogDirectory>) -> Result<
 }
 
 fn mark_clean(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), Fault> {
-    directory.write_manifest(upkeep::listing(node, directory))?;
-    crate::seen::save(node, directory, &mut 0);
+    directory.write_manifest(checkpoint::listing(node, directory))?;
+    crate::rollback_guard::save(node, directory, &mut 0);
     // A sync that was already under way may have failed meanwhile.
     check_health(node)?;
     let mut intact_since = node.membership.intact_since();

@@ -17,16 +17,16 @@ use highwater_storage::LogDirectory;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Semaphore, watch};
 
-use crate::client_reads::ClientReads;
-use crate::cluster::{ControllerLink, Membership, ProducerIds};
+use crate::controller_client::{ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
-use crate::fetch::SlowReads;
+use crate::fetch::client_reads::ClientReads;
 use crate::health::Health;
-use crate::monitor::Meter;
+use crate::observe::monitor::Meter;
 use crate::partition::Partition;
-use crate::signals::{Signals, WorkSet};
-use crate::strain::Strain;
-use crate::throttle::Throttle;
+use crate::state::disk_latency::Strain;
+use crate::state::signals::{Signals, WorkSet};
+use crate::state::slow_reads::SlowReads;
+use crate::state::throttle::Throttle;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -31,7 +31,8 @@ pub(super) fn decode<R: Bounded>(request: Request) -> Result<R, WireError> {
 
 // The cost of these is in proportion to their size, or their handlers bound it.
 impl Bounded for DeleteRecordsRequest {}
-impl Bounded for DescribeLogDirsRequest {}
+impl Bounded for DescribeClusterRequest {}
+impl Bounded for DescribeTopicPartitionsRequest {}
 impl Bounded for FindCoordinatorRequest {}
 impl Bounded for InitProducerIdRequest {}
 impl Bounded for MetadataRequest {}

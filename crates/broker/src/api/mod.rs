@@ -2,19 +2,12 @@
 
 mod admin;
 mod bounds;
-mod delete_records;
-mod describe_log_dirs;
-mod fetch;
-mod find_coordinator;
+mod cluster;
+mod data;
+mod failed_batches;
 mod groups;
-mod init_producer_id;
-mod list_offsets;
-mod metadata;
-mod offset_for_leader_epoch;
 mod operators;
-mod produce;
 mod scheduling;
-mod setbacks;
 mod view;
 mod waiting;
 
@@ -30,15 +23,19 @@ use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
 use highwater_rpc::{Answer, Budget, Exchange, Progress, Reply, Service};
 use parking_lot::Mutex;
 
-use crate::cleaner::CleanedUntil;
-use crate::give_up::ListHoldings;
+use crate::log_tasks::cleaner::CleanedUntil;
+use crate::log_tasks::give_up::ListHoldings;
+use crate::log_tasks::repair::ReadBatches;
 use crate::node::Node;
-use crate::realign::ReadOrigin;
-use crate::repair::ReadBatches;
-use crate::survey;
+use crate::observe::cluster_status;
+use crate::replication::truncation::ReadOrigin;
 use bounds::Bounded;
+use cluster::{describe_cluster, describe_topic_partitions, find_coordinator, metadata};
+use data::{
+    delete_records, fetch, init_producer_id, list_offsets, offset_for_leader_epoch, produce,
+};
+use failed_batches::Setbacks;
 use scheduling::{CpuShares, Handling, Scheduler, estimate_cost};
-use setbacks::Setbacks;
 use view::View;
 use waiting::WaitingReplies;
 
@@ -137,13 +134,13 @@ impl Api {
                 Ok(Reply::now(header.encode_reply::<ReadOrigin>(&origin)))
             }
             Inspect::KEY => {
-                let reports = survey::report_replicas(node.clone(), request.decode_call()?);
+                let reports = cluster_status::report_replicas(node.clone(), request.decode_call()?);
                 Ok(Reply::later(async move {
                     header.encode_reply::<Inspect>(&reports.await)
                 }))
             }
             DescribeCondition::KEY => {
-                let condition = survey::condition(node.clone());
+                let condition = cluster_status::condition(node.clone());
                 Ok(Reply::later(async move {
                     header.encode_reply::<DescribeCondition>(&condition.await)
                 }))
@@ -183,9 +180,13 @@ impl Api {
                 now(context, request, offset_for_leader_epoch::answer)
             }
             Some(ApiKey::DeleteRecords) => later(context, request, delete_records::answer),
-            Some(ApiKey::DescribeLogDirs) => later(context, request, describe_log_dirs::answer),
+
             Some(ApiKey::InitProducerId) => later(context, request, init_producer_id::answer),
             Some(ApiKey::FindCoordinator) => now(context, request, find_coordinator::answer),
+            Some(ApiKey::DescribeCluster) => now(context, request, describe_cluster::answer),
+            Some(ApiKey::DescribeTopicPartitions) => {
+                now(context, request, describe_topic_partitions::answer)
+            }
             Some(api) if groups::APIS.contains(&api) => groups::handle(api, context, request),
             Some(api) => admin::handle(api, context, request),
             None => Err(apis::not_served(&header)),

@@ -10,10 +10,10 @@ use highwater_protocol::{Call, Request, WireError, apis};
 use highwater_rpc::Reply;
 use tokio::time::timeout;
 
-use crate::give_up::{FindLosses, GiveUp};
+use crate::log_tasks::give_up::{FindLosses, GiveUp};
 use crate::node::Node;
-use crate::set_aside::{self, ListSetAside};
-use crate::survey::Surveyor;
+use crate::observe::cluster_status::Surveyor;
+use crate::observe::set_aside::{self, ListSetAside};
 
 const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
 

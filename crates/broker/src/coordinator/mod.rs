@@ -1,8 +1,8 @@
 //! Runs the group state machine of each offsets partition that this broker leads.
 
 mod journal;
-mod led;
 mod loader;
+mod shard;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::node::Node;
-pub(crate) use led::{Led, Step};
+pub(crate) use shard::{Led, Step};
 
 /// As good as never, and still far from overflowing a deadline.
 const CHECK_INTERVAL_MAX: Duration = Duration::from_hours(100 * 365 * 24);

@@ -2,13 +2,13 @@
 //!
 //! Nothing awaits under that lock, and no one holds two partitions' locks.
 
-mod cleaning;
+mod compaction;
 mod damage;
 mod durability;
 mod follower;
+mod follower_reads;
 mod leader;
 mod lookups;
-mod nearest;
 mod reads;
 mod start;
 mod watch;
@@ -36,8 +36,8 @@ pub(crate) use reads::{Denied, ReadRequest, Reader};
 pub(crate) use watch::{Wakeups, Watch};
 pub(crate) use writes::{Commit, Write};
 
-use crate::fetch::SlowReads;
-use crate::signals::Signals;
+use crate::state::signals::Signals;
+use crate::state::slow_reads::SlowReads;
 use durability::FirstSync;
 use leader::Leader;
 use watch::Watchers;

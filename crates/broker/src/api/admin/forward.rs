@@ -8,7 +8,7 @@ use highwater_protocol::{Refusal, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::Context;
-use crate::cluster::{Effects, make_change};
+use crate::controller_client::{Effects, make_change};
 
 /// For a request that sets no timeout of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -4,10 +4,9 @@ mod alter_configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
-mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
 mod describe_quorum;
-mod describe_topic_partitions;
 mod elect_leaders;
 mod forward;
 mod list_config_resources;
@@ -34,9 +33,8 @@ pub(super) fn handle(api: ApiKey, context: Context, request: Request) -> Result<
         ApiKey::AlterPartitionReassignments => later(context, request, reassignments::alter),
         ApiKey::ListPartitionReassignments => later(context, request, reassignments::list),
         ApiKey::UnregisterBroker => later(context, request, unregister_broker::answer),
-        ApiKey::DescribeCluster => now(context, request, describe_cluster::answer),
+        ApiKey::DescribeLogDirs => later(context, request, describe_log_dirs::answer),
         ApiKey::DescribeQuorum => later(context, request, describe_quorum::answer),
-        ApiKey::DescribeTopicPartitions => now(context, request, describe_topic_partitions::answer),
         _ => Err(apis::not_served(&context.header)),
     }
 }
@@ -46,10 +44,9 @@ impl Bounded for AlterConfigsRequest {}
 impl Bounded for CreatePartitionsRequest {}
 impl Bounded for CreateTopicsRequest {}
 impl Bounded for DeleteTopicsRequest {}
-impl Bounded for DescribeClusterRequest {}
 impl Bounded for DescribeConfigsRequest {}
+impl Bounded for DescribeLogDirsRequest {}
 impl Bounded for DescribeQuorumRequest {}
-impl Bounded for DescribeTopicPartitionsRequest {}
 impl Bounded for ElectLeadersRequest {}
 impl Bounded for IncrementalAlterConfigsRequest {}
 impl Bounded for ListConfigResourcesRequest {}

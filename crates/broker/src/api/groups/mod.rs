@@ -1,15 +1,15 @@
 //! Routes the requests that a group's coordinator answers.
 
-mod asker;
 mod bounds;
 mod requests;
+mod shard_client;
 
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Request, WireError, apis};
 use highwater_rpc::Reply;
 
 use super::Context;
-use asker::serve;
+use shard_client::serve;
 
 pub(super) const APIS: &[ApiKey] = &[
     ApiKey::JoinGroup,

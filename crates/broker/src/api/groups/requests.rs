@@ -12,7 +12,7 @@ use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGrou
 use highwater_protocol::messages::*;
 use tokio::sync::oneshot;
 
-use super::asker::Asker;
+use super::shard_client::Asker;
 use crate::api::GROUP_OPERATIONS;
 use crate::coordinator::Groups;
 

@@ -1,0 +1,78 @@
+//! FindCoordinator. The first request for a group creates the offsets topic.
+
+use highwater_metadata::OFFSETS_TOPIC;
+use highwater_protocol::messages::find_coordinator_response::Coordinator;
+use highwater_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use highwater_protocol::{ErrorCode, Refusal, StrBytes};
+
+use crate::api::view::Address;
+use crate::api::{Context, NO_TRANSACTIONS};
+use crate::controller_client::want_topic;
+use crate::coordinator::offsets_partition;
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
+
+pub(in crate::api) fn answer(
+    context: &Context,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
+    let describe = |key: StrBytes| {
+        let found = find(context, request.key_type, &key);
+        let coordinator = Coordinator::default().with_key(key);
+        match found {
+            Ok(broker) => coordinator
+                .with_node_id(broker.id)
+                .with_host(broker.host)
+                .with_port(broker.port),
+            Err(refusal) => coordinator
+                .with_node_id((-1).into())
+                .with_port(-1)
+                .with_error_code(refusal.code())
+                .with_error_message(refusal.message()),
+        }
+    };
+    let response = FindCoordinatorResponse::default();
+    if context.version() >= FIRST_VERSION_WITH_MANY_KEYS {
+        return response
+            .with_coordinators(request.coordinator_keys.into_iter().map(describe).collect());
+    }
+    let found = describe(request.key);
+    response
+        .with_error_code(found.error_code)
+        .with_error_message(found.error_message)
+        .with_node_id(found.node_id)
+        .with_host(found.host)
+        .with_port(found.port)
+}
+
+fn find(context: &Context, key_type: i8, key: &str) -> Result<Address, Refusal> {
+    match key_type {
+        GROUP => {}
+        // Of the errors that fit, this is one that no client retries.
+        TRANSACTION => {
+            return Err(Refusal::new(
+                ErrorCode::TransactionalIdAuthorizationFailed,
+                NO_TRANSACTIONS,
+            ));
+        }
+        _ => {
+            return Err(Refusal::new(
+                ErrorCode::InvalidRequest,
+                format!("Coordinator type {key_type} is not supported."),
+            ));
+        }
+    }
+    let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
+    let view = &context.view;
+    let Some(partition) = offsets_partition(&view.image, key) else {
+        want_topic(&context.node, OFFSETS_TOPIC);
+        return Err(unavailable("The offsets topic does not exist yet."));
+    };
+    let leader = view
+        .image
+        .partition(partition)
+        .and_then(|state| view.live_address(state.leader?));
+    leader.ok_or_else(|| unavailable("The group's partition of the offsets topic has no leader."))
+}

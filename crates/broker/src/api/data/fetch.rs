@@ -1,0 +1,128 @@
+//! Fetch, for consumers and followers.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use highwater_protocol::fetch::Fetched;
+use highwater_protocol::messages::FetchRequest;
+use highwater_protocol::messages::fetch_response::NodeEndpoint;
+use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, WireError};
+use highwater_rpc::{Answer, Budget, Reply};
+use tokio::time::Instant;
+
+use crate::api::{Client, Context};
+use crate::fetch::{Session, Wants, gather};
+use crate::partition::Reader;
+
+const READ_COMMITTED: i8 = 1;
+const FIRST_VERSION_WITH_STORAGE_ERRORS: i16 = 6;
+
+pub(in crate::api) fn handle(
+    mut context: Context,
+    client: &Client,
+    request: FetchRequest,
+    budget: &Budget,
+) -> Result<Reply, WireError> {
+    let reader = reader(client, &request)?;
+    let (kept, host) = (client.fetch_session.clone(), &context.node.host);
+    let session = Session::for_request(
+        &mut kept.lock(),
+        &request,
+        context.version(),
+        reader,
+        || host.random(),
+    );
+    let mut session = match session {
+        Ok(session) => session,
+        Err(error) => {
+            return Ok(Reply::now(
+                Fetched {
+                    error: Some(error),
+                    ..Fetched::default()
+                }
+                .encode(&context.header),
+            ));
+        }
+    };
+    if reader == Reader::Consumer {
+        session.bound(context.view.image.partition_count());
+    }
+
+    let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
+    let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    let reads_by_rack = context.node.reads_by_rack && reader == Reader::Consumer;
+    let wants = Wants {
+        rack: (reads_by_rack && !request.rack_id.is_empty()).then(|| request.rack_id.to_string()),
+        bytes_min: size(request.min_bytes),
+        bytes_max: size(request.max_bytes).min(context.node.fetch_bytes_max),
+        deadline: Instant::now() + wait,
+    };
+    let (read_committed, budget) = (request.isolation_level == READ_COMMITTED, budget.clone());
+    Ok(Reply::later(async move {
+        let (partitions, lease) = gather(&context.node, &mut session, wants, &budget).await;
+        let mut fetched = Fetched {
+            session_id: session.id,
+            read_committed,
+            partitions,
+            ..Fetched::default()
+        };
+        if session.outlives_request() {
+            *kept.lock() = Some(session);
+        }
+        if fetched
+            .partitions
+            .iter()
+            .any(|partition| partition.error.is_some())
+        {
+            context.view.image = context.node.received.borrow().clone();
+            explain_errors(&context, &mut fetched);
+        }
+        match (fetched.encode(&context.header), lease) {
+            (Ok(frame), Some(lease)) => Answer::SendLeased(frame, lease),
+            (encoded, _) => encoded.into(),
+        }
+    }))
+}
+
+/// A follower's fetch moves the watermark, so only a peer's is believed.
+fn reader(client: &Client, request: &FetchRequest) -> Result<Reader, WireError> {
+    let replica = &request.replica_state;
+    let follower = NodeId::from_wire(request.replica_id.0.max(replica.replica_id.0));
+    match (follower, BrokerEpoch::from_wire(replica.replica_epoch)) {
+        (None, _) => Ok(Reader::Consumer),
+        (Some(id), Some(epoch)) if client.is_peer => Ok(Reader::Follower(id, epoch)),
+        (Some(id), _) => Err(WireError::new(format!(
+            "it fetched as replica {id}, which only this cluster's brokers may do, on the inter-broker listener"
+        ))),
+    }
+}
+
+fn explain_errors(context: &Context, fetched: &mut Fetched) {
+    let mut leaders = BTreeSet::new();
+    for partition in &mut fetched.partitions {
+        let Some(error) = partition.error else {
+            continue;
+        };
+        if error == ErrorCode::KafkaStorageError
+            && context.version() < FIRST_VERSION_WITH_STORAGE_ERRORS
+        {
+            partition.error = Some(ErrorCode::NotLeaderOrFollower);
+        }
+        partition.current_leader =
+            context
+                .view
+                .leader_hint(error, &partition.topic, partition.index);
+        leaders.extend(partition.current_leader.map(|(leader, _)| leader));
+    }
+    for leader in leaders
+        .into_iter()
+        .filter_map(|leader| context.view.live_address(leader))
+    {
+        let endpoint = NodeEndpoint::default()
+            .with_node_id(leader.id)
+            .with_host(leader.host);
+        fetched
+            .endpoints
+            .push(endpoint.with_port(leader.port).with_rack(leader.rack));
+    }
+}

@@ -1,0 +1,157 @@
+//! Follows the controller's metadata log. Takes no partition's lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_metadata::control::{FetchMetadata, MetadataUpdate, SurveyQuorum};
+use highwater_metadata::settings::keys;
+use highwater_metadata::{Change, Image, ImageVersion, Record, ReplayError};
+use highwater_protocol::{ErrorCode, Refusal};
+use tokio::time::sleep;
+use tracing::{error, warn};
+
+use super::link::{CallError, Channel, DECISION_TIMEOUT};
+use crate::Fault;
+use crate::node::Node;
+use crate::rollback_guard::Bookmark;
+
+const POLL_WAIT: Duration = Duration::from_secs(5);
+const ERROR_PAUSE: Duration = Duration::from_secs(1);
+const LATEST_CHANGES_MAX: usize = 64;
+
+pub(crate) async fn receive_metadata(node: Arc<Node>) {
+    node.membership.registered().await;
+    let mut reader = Reader {
+        node: &node,
+        channel: node.controller.channel(),
+        latest: Vec::new(),
+        has_warned: false,
+    };
+    loop {
+        match reader.read_connection().await {
+            Ok(fault) => return node.signals.fail(fault),
+            Err(CallError::Refused(cause)) => {
+                error!("cannot follow the metadata: {cause}");
+                sleep(ERROR_PAUSE).await;
+            }
+            Err(CallError::Unanswered(..) | CallError::NoActiveController) => {}
+        }
+    }
+}
+
+struct Reader<'a> {
+    node: &'a Node,
+    channel: Channel<'a>,
+    /// The last change with events, which no other branch of the metadata has, and all
+    /// after it. Empty if they are not at hand.
+    latest: Vec<Arc<Change>>,
+    has_warned: bool,
+}
+
+impl Reader<'_> {
+    /// Follows one controller until its connection ends. It may have been restored since
+    /// the last connection, and its changes would then not be about this broker's image.
+    async fn read_connection(&mut self) -> Result<Fault, CallError> {
+        let me = self.node.id;
+        if self.image().version() > ImageVersion(0) && !self.has_same_latest_changes().await? {
+            let theirs = confirmed_image(&mut self.channel).await?;
+            if !Bookmark::of(&self.image(), me).is_continued_by(&theirs, me) {
+                return Ok(Fault::MetadataWentBack);
+            }
+            self.latest.clear();
+            self.publish(theirs);
+        }
+        loop {
+            let image = self.image();
+            let next = match self.fetch(image.version(), POLL_WAIT).await? {
+                MetadataUpdate::Changes(changes) => self.replay(&image, changes),
+                MetadataUpdate::Snapshot(snapshot) => {
+                    self.latest.clear();
+                    Image::restore(&snapshot)
+                }
+            };
+            let next = next.map_err(unusable)?;
+            if next.version() > image.version() {
+                self.publish(next);
+            }
+        }
+    }
+
+    /// Spares every broker a snapshot at each change of the active controller.
+    async fn has_same_latest_changes(&mut self) -> Result<bool, CallError> {
+        let Some(base) = self.latest.first().map(|change| change.base) else {
+            return Ok(false);
+        };
+        let update = self.fetch(base, Duration::ZERO).await?;
+        Ok(matches!(update, MetadataUpdate::Changes(theirs) if theirs.starts_with(&self.latest)))
+    }
+
+    async fn fetch(
+        &mut self,
+        applied: ImageVersion,
+        wait: Duration,
+    ) -> Result<MetadataUpdate, CallError> {
+        let call = FetchMetadata {
+            broker: self.node.id,
+            applied,
+            wait_ms: wait.as_millis() as u64,
+        };
+        self.channel
+            .attempt(&call, POLL_WAIT + DECISION_TIMEOUT)
+            .await
+    }
+
+    fn replay(&mut self, image: &Image, changes: Vec<Arc<Change>>) -> Result<Image, ReplayError> {
+        let next = changes
+            .iter()
+            .try_fold(image.clone(), |image, change| image.apply(change))?;
+        for change in changes {
+            if matches!(change.records.last(), Some(Record::History(..))) {
+                self.latest = vec![change];
+            } else if (1..LATEST_CHANGES_MAX).contains(&self.latest.len()) {
+                self.latest.push(change);
+            } else {
+                self.latest.clear();
+            }
+        }
+        Ok(next)
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.node.received.borrow().clone()
+    }
+
+    fn publish(&mut self, image: Image) {
+        self.has_warned = self.has_warned || warn_of_overruled_minimum(self.node, &image);
+        self.node.received.send_replace(Arc::new(image));
+    }
+}
+
+/// The whole metadata, from a controller that a majority has just confirmed.
+pub(super) async fn confirmed_image(channel: &mut Channel<'_>) -> Result<Image, CallError> {
+    let call = SurveyQuorum {
+        known: ImageVersion(0),
+    };
+    let (_, snapshot) = channel.attempt(&call, DECISION_TIMEOUT).await?;
+    Image::restore(&snapshot.ok_or(CallError::NoActiveController)?).map_err(unusable)
+}
+
+fn unusable(error: ReplayError) -> CallError {
+    CallError::Refused(Refusal::new(
+        ErrorCode::UnknownServerError,
+        error.to_string(),
+    ))
+}
+
+/// Returns whether it warned.
+fn warn_of_overruled_minimum(node: &Node, image: &Image) -> bool {
+    let minimums = keys::MIN_ISR
+        .find(&node.settings.explicit)
+        .zip(keys::MIN_ISR.find(image.configs()));
+    let overruled = minimums.filter(|(file, cluster)| file != cluster);
+    overruled
+        .inspect(|&(file, cluster)| {
+            warn!("{}", highwater_metadata::overruled_minimum(file, cluster))
+        })
+        .is_some()
+}

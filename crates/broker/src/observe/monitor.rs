@@ -1,0 +1,146 @@
+//! What a running broker shows of itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use highwater_host::Host;
+use highwater_metadata::Image;
+use highwater_metadata::condition::Condition;
+use highwater_metadata::survey::ReplicaReport;
+use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
+use highwater_protocol::{Offset, PartitionId};
+use highwater_rpc::Exchange;
+
+use crate::coordinator;
+use crate::node::Node;
+use crate::observe::cluster_status::{self, Surveyor};
+
+/// Is told of each answered request, and whether it came from another node.
+pub(crate) type Meter = Box<dyn Fn(Exchange, bool) + Send + Sync>;
+
+/// Reads a broker's state from any thread. What is async can wait on a hung disk.
+#[derive(Clone)]
+pub struct Monitor(pub(crate) Arc<Node>);
+
+/// How many committed records of a topic a group has yet to consume.
+pub struct GroupLag {
+    pub group: String,
+    pub topic: Arc<str>,
+    pub records: i64,
+}
+
+impl Monitor {
+    /// The latest metadata that it has received.
+    pub fn image(&self) -> Arc<Image> {
+        self.0.received.borrow().clone()
+    }
+
+    /// Whether it serves clients, and may lead partitions.
+    pub fn is_ready(&self) -> bool {
+        self.0.is_ready() && self.image().is_active(self.0.id)
+    }
+
+    /// Whether an active controller has answered it within a session.
+    pub fn is_in_touch(&self) -> bool {
+        self.0.membership.is_in_touch()
+    }
+
+    /// What keeps it from storing records, if anything does.
+    pub fn disk_fault(&self) -> Option<&'static str> {
+        if self.0.health.is_disk_hung() {
+            Some("a disk hangs")
+        } else {
+            self.0
+                .signals
+                .cannot_write()
+                .then_some("a disk refuses writes")
+        }
+    }
+
+    /// `meter` gets each answered request, and whether another node sent it. Only the
+    /// first call has an effect.
+    pub fn meter_requests(&self, meter: impl Fn(Exchange, bool) + Send + Sync + 'static) {
+        self.0.meter.get_or_init(|| Box::new(meter));
+    }
+
+    pub fn surveyor(&self, host: Host) -> Surveyor {
+        Surveyor::on(&self.0, host)
+    }
+
+    pub async fn replicas(&self) -> Vec<ReplicaReport> {
+        cluster_status::look_at_replicas(&self.0, None).await
+    }
+
+    pub async fn condition(&self) -> Condition {
+        cluster_status::condition(self.0.clone()).await
+    }
+
+    /// For the groups that it coordinates. A topic is left out if the leader of a partition
+    /// that the group reads does not answer, since the sum is then unknown.
+    pub async fn group_lags(&self, host: Host) -> Vec<GroupLag> {
+        let (image, groups) = (self.image(), coordinator::all_offsets(&self.0).await);
+        let commits = commits(&image, groups);
+        let leader = |id: PartitionId| image.partition(id)?.leader;
+        let leaders = commits
+            .iter()
+            .filter_map(|&(_, id, _)| leader(id))
+            .collect();
+        let topics: BTreeSet<_> = commits.iter().map(|(_, id, _)| id.topic).collect();
+
+        let mut watermarks = BTreeMap::new();
+        for (broker, reports) in self
+            .surveyor(host)
+            .inspect(&image, leaders, Some(topics))
+            .await
+        {
+            let led = reports
+                .iter()
+                .filter(|report| leader(report.partition) == Some(broker));
+            watermarks.extend(led.map(|report| (report.partition, report.high_watermark)));
+        }
+        let mut lags = BTreeMap::new();
+        for (group, id, committed) in commits {
+            let Some(topic) = image.topic(id.topic) else {
+                continue;
+            };
+            let sum = lags.entry((group, topic.name.clone())).or_insert(Some(0));
+            *sum = (sum.zip(watermarks.get(&id)))
+                .map(|(sum, &watermark)| sum + (watermark - committed).max(0));
+        }
+        let known = lags.into_iter().filter_map(|((group, topic), records)| {
+            Some(GroupLag {
+                group,
+                topic,
+                records: records?,
+            })
+        });
+        known.collect()
+    }
+}
+
+/// Each offset that a group of this coordinator has committed.
+fn commits(
+    image: &Image,
+    groups: Vec<OffsetFetchResponseGroup>,
+) -> Vec<(String, PartitionId, Offset)> {
+    let mut commits = Vec::new();
+    for group in groups {
+        for consumed in &group.topics {
+            let Some(topic) = image.topic_named(&consumed.name) else {
+                continue;
+            };
+            commits.extend(consumed.partitions.iter().filter_map(|partition| {
+                let id = PartitionId {
+                    topic: topic.id,
+                    index: partition.partition_index,
+                };
+                Some((
+                    group.group_id.to_string(),
+                    id,
+                    Offset::from_wire(partition.committed_offset)?,
+                ))
+            }));
+        }
+    }
+    commits
+}

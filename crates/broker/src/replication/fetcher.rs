@@ -1,0 +1,340 @@
+//! The follower's end of Fetch: one task and one connection for each leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::Task;
+use highwater_metadata::settings::keys;
+use highwater_protocol::messages::FetchRequest;
+use highwater_protocol::messages::fetch_request::{
+    FetchPartition, FetchTopic, ForgottenTopic, ReplicaState,
+};
+use highwater_protocol::messages::fetch_response::PartitionData;
+use highwater_protocol::{
+    BrokerEpoch, EpochEnd, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, WireError,
+};
+use highwater_rpc::RpcError;
+use highwater_storage::CopyError;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, error, warn};
+
+use crate::log_tasks::flusher;
+use crate::node::Node;
+use crate::partition::{Partition, Position};
+use crate::replication::truncation::Unfit;
+
+const FETCH_VERSION: i16 = 17;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How soon a follower looks whether its new start is on disk, to tell the leader.
+const SAVED_START_PAUSE: Duration = Duration::from_millis(20);
+
+/// Failures this many in a row outlast any failover, and are worth a warning.
+const FAILURES_TO_WARN: u32 = 8;
+
+/// Short at first, as a leader learns of its election within moments of its followers.
+fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(4 << failures.min(7))
+}
+
+/// The partitions to fetch from one leader, each with the epoch in which it leads.
+pub(crate) type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
+
+/// Fetches `assignment` from `leader` until the task is dropped.
+pub(crate) fn start(
+    node: Arc<Node>,
+    leader: NodeId,
+    broker_epoch: BrokerEpoch,
+    assignment: Assignment,
+) -> Task<()> {
+    node.host.clone().spawn(async move {
+        let mut failures = 0;
+        loop {
+            let mut fetcher = Fetcher::new(&node, leader, broker_epoch, &assignment);
+            let Err(error) = fetcher.run().await;
+            failures = if fetcher.has_fetched { 0 } else { failures + 1 };
+            if failures == FAILURES_TO_WARN {
+                warn!("cannot fetch from broker {leader}: {error}");
+            }
+            sleep(backoff(failures)).await;
+        }
+    })
+}
+
+struct Followed {
+    partition: Arc<Partition>,
+    epoch: LeaderEpoch,
+    /// What the leader's session holds for it.
+    asked: Option<Position>,
+    is_throttled: bool,
+    failures: u32,
+}
+
+/// The state of one connection.
+struct Fetcher<'a> {
+    node: &'a Arc<Node>,
+    leader: NodeId,
+    /// The next request, less its partitions.
+    template: FetchRequest,
+    partition_bytes_max: usize,
+    followed: BTreeMap<PartitionId, Followed>,
+    /// Those whose position the leader has not heard.
+    moved: BTreeSet<PartitionId>,
+    /// Those that failed, by when to try again.
+    resting: BTreeSet<(Instant, PartitionId)>,
+    /// Those to take out of the leader's session.
+    forgotten: BTreeSet<PartitionId>,
+    has_fetched: bool,
+    /// Whether the leader was last told that the disk takes no records.
+    is_disk_full: bool,
+}
+
+impl<'a> Fetcher<'a> {
+    fn new(
+        node: &'a Arc<Node>,
+        leader: NodeId,
+        broker_epoch: BrokerEpoch,
+        assignment: &Assignment,
+    ) -> Self {
+        let wire = |value: u128| i32::try_from(value).unwrap_or(i32::MAX);
+        let me = ReplicaState::default()
+            .with_replica_id(node.id.0.into())
+            .with_replica_epoch(broker_epoch.0);
+        let template = FetchRequest::default()
+            .with_replica_state(me)
+            .with_session_epoch(0)
+            .with_min_bytes(1)
+            .with_max_wait_ms(wire(
+                node.settings.get(&keys::REPLICA_FETCH_WAIT).as_millis(),
+            ))
+            .with_max_bytes(wire(
+                node.settings.get(&keys::REPLICA_FETCH_RESPONSE_BYTES) as u128
+            ));
+        let follow = |(&id, &epoch)| {
+            let partition = node.partition(id)?;
+            Some((
+                id,
+                Followed {
+                    partition,
+                    epoch,
+                    asked: None,
+                    is_throttled: false,
+                    failures: 0,
+                },
+            ))
+        };
+        let followed: BTreeMap<_, _> = assignment.iter().filter_map(follow).collect();
+        Self {
+            node,
+            leader,
+            template,
+            partition_bytes_max: node.settings.get(&keys::REPLICA_FETCH_BYTES),
+            moved: followed.keys().copied().collect(),
+            followed,
+            resting: BTreeSet::new(),
+            forgotten: BTreeSet::new(),
+            has_fetched: false,
+            is_disk_full: false,
+        }
+    }
+
+    async fn run(&mut self) -> Result<std::convert::Infallible, RpcError> {
+        let mut connection = self
+            .node
+            .connect(&self.node.host, self.leader, CONNECT_TIMEOUT)
+            .await?;
+        let limit = self.node.settings.get(&keys::REPLICA_SOCKET_TIMEOUT)
+            + self.node.settings.get(&keys::REPLICA_FETCH_WAIT);
+        loop {
+            self.wake_rested();
+            self.follow_disk();
+            self.sync_moved().await;
+            let request = self.next_request();
+            if request.session_epoch == 0 && request.topics.is_empty() {
+                sleep(Duration::from_millis(request.max_wait_ms as u64).max(backoff(0))).await;
+                continue;
+            }
+            let response = connection.request(&request, FETCH_VERSION, limit).await?;
+            if let Some(error) = ErrorCode::try_from_code(response.error_code) {
+                return Err(WireError::new(error).into());
+            }
+            self.has_fetched = true;
+            self.template.session_id = response.session_id;
+            self.template.session_epoch = match response.session_id {
+                0 => 0,
+                _ => request.session_epoch.checked_add(1).unwrap_or(1),
+            };
+
+            let mut unfit = Vec::new();
+            for topic in response.responses {
+                for data in topic.partitions {
+                    let id = PartitionId {
+                        topic: TopicId(topic.topic_id),
+                        index: data.partition_index,
+                    };
+                    unfit.extend(self.take_in(id, &data));
+                }
+            }
+            for unfit in unfit {
+                let id = unfit.partition.id;
+                if unfit.realign(self.node, &mut connection, limit).await? {
+                    self.moved.insert(id);
+                } else {
+                    self.rest(id);
+                }
+            }
+        }
+    }
+
+    /// Under `flush.messages=1` a fetch offset is a promise that all before it is synced.
+    async fn sync_moved(&self) {
+        let moved = self.moved.iter().filter_map(|id| self.followed.get(id));
+        let due = moved
+            .map(|followed| &followed.partition)
+            .filter(|partition| partition.syncs_each_write());
+        flusher::sync_copied(self.node, due.cloned().collect()).await;
+    }
+
+    /// Ends the rest of those whose time has come.
+    fn wake_rested(&mut self) {
+        let now = Instant::now();
+        while let Some(&(_, id)) = self.resting.first().filter(|(until, _)| *until <= now) {
+            self.resting.pop_first();
+            self.forgotten.remove(&id);
+            self.moved.insert(id);
+        }
+    }
+
+    /// A full disk asks for no bytes, which gets it the leader's start and no place in the ISR.
+    fn follow_disk(&mut self) {
+        let is_disk_full = self.node.signals.cannot_write();
+        if std::mem::replace(&mut self.is_disk_full, is_disk_full) != is_disk_full {
+            self.forgotten.clear();
+            self.moved.extend(self.followed.keys());
+        }
+    }
+
+    fn next_request(&mut self) -> FetchRequest {
+        let mut request = self.template.clone();
+        let (image, throttle) = (self.node.image(), &self.node.follower_throttle);
+        let allowance = throttle.allowance();
+        for id in std::mem::take(&mut self.moved) {
+            let Some(followed) = self.followed.get_mut(&id) else {
+                continue;
+            };
+            let allowance = allowance.filter(|_| followed.partition.is_throttled(&image));
+            followed.is_throttled = allowance.is_some();
+            if allowance == Some(0) {
+                self.rest_until(id, throttle.retry_at());
+                continue;
+            }
+            let room = if self.is_disk_full {
+                Some(0)
+            } else {
+                allowance
+            };
+            let bytes_max = self.partition_bytes_max.min(room.unwrap_or(usize::MAX));
+            followed.asked = followed.partition.position(followed.epoch);
+            let Some(position) = followed.asked else {
+                self.rest(id);
+                continue;
+            };
+            if position.is_start_unsaved {
+                self.resting
+                    .insert((Instant::now() + SAVED_START_PAUSE, id));
+            }
+            let asked = FetchPartition::default()
+                .with_partition(id.index)
+                .with_current_leader_epoch(position.leader_epoch.0)
+                .with_fetch_offset(position.log_end.0)
+                .with_last_fetched_epoch(LeaderEpoch::to_wire(position.last_epoch))
+                .with_log_start_offset(position.log_start.0)
+                .with_partition_max_bytes(i32::try_from(bytes_max).unwrap_or(i32::MAX));
+            match request.topics.last_mut() {
+                Some(topic) if topic.topic_id == id.topic.0 => topic.partitions.push(asked),
+                _ => request.topics.push(
+                    FetchTopic::default()
+                        .with_topic_id(id.topic.0)
+                        .with_partitions(vec![asked]),
+                ),
+            }
+        }
+        let forget = |id: PartitionId| {
+            ForgottenTopic::default()
+                .with_topic_id(id.topic.0)
+                .with_partitions(vec![id.index])
+        };
+        request.forgotten_topics_data = std::mem::take(&mut self.forgotten)
+            .into_iter()
+            .map(forget)
+            .collect();
+        if let Some((until, _)) = self.resting.first() {
+            request.max_wait_ms = request
+                .max_wait_ms
+                .min(until.saturating_duration_since(Instant::now()).as_millis() as i32 + 1);
+        }
+        request
+    }
+
+    /// Applies one partition's response. Returns the log if it does not fit the leader's.
+    fn take_in(&mut self, id: PartitionId, data: &PartitionData) -> Option<Unfit> {
+        let followed = self.followed.get_mut(&id)?;
+        let (partition, asked, leader) = (&followed.partition, followed.asked?, self.leader);
+
+        let unfit = |diverging| Unfit {
+            partition: partition.clone(),
+            asked,
+            diverging,
+        };
+        if data.error_code == ErrorCode::OffsetOutOfRange.code() {
+            return Some(unfit(None));
+        } else if let Some(code) = ErrorCode::try_from_code(data.error_code) {
+            if followed.failures == FAILURES_TO_WARN {
+                warn!("{partition}: broker {leader} keeps answering fetches with {code}");
+            } else {
+                debug!("{partition}: broker {leader} answered a fetch with {code}");
+            }
+        } else if let Some(epoch) = LeaderEpoch::from_wire(data.diverging_epoch.epoch) {
+            // The watermark beside it may lie in the part that is about to be cut.
+            let end = Offset(data.diverging_epoch.end_offset);
+            return Some(unfit(Some(EpochEnd { epoch, end })));
+        } else {
+            let records = data.records.as_deref().unwrap_or_default();
+            if followed.is_throttled {
+                self.node.follower_throttle.charge(records.len());
+            }
+            let (watermark, start) = (Offset(data.high_watermark), Offset(data.log_start_offset));
+            match partition.copy(asked, records, watermark, start) {
+                Ok(position) => {
+                    followed.failures = 0;
+                    if position != Some(asked) {
+                        self.moved.insert(id);
+                    }
+                    return None;
+                }
+                Err(CopyError::Storage(error)) => self.node.signals.write_failed(error),
+                Err(error) => error!("{partition}: refusing what broker {leader} sent: {error}"),
+            }
+        }
+        self.rest(id);
+        None
+    }
+
+    /// Leaves out a partition that has failed, for longer each time.
+    fn rest(&mut self, id: PartitionId) {
+        if let Some(followed) = self.followed.get_mut(&id) {
+            let until = Instant::now() + backoff(followed.failures);
+            followed.failures = followed.failures.saturating_add(1);
+            self.rest_until(id, until);
+        }
+    }
+
+    fn rest_until(&mut self, id: PartitionId, until: Instant) {
+        self.followed
+            .entry(id)
+            .and_modify(|followed| followed.asked = None);
+        self.forgotten.insert(id);
+        self.resting.insert((until, id));
+    }
+}
