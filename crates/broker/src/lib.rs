@@ -10,13 +10,13 @@
 //! | `partition` | one replica under its lock |
 //! | `fetch`, `fetcher` | the leader's and the follower's end of Fetch |
 //! | `client_reads` | keeps clients to half of the threads that read the disk |
-//! | `realign` | cuts or restarts a follower's log that does not fit its leader's |
+//! | `truncate` | cuts or restarts a follower's log that does not fit its leader's |
 //! | `throttle` | the rate at which replicas catch up |
 //! | `cleaner` | compaction |
 //! | `coordinator` | consumer groups, on top of the offsets topic |
 //! | `syncer` | syncs for `flush.messages` |
 //! | `health` | notices a hung disk and unreachable peers |
-//! | `strain` | gives followers more time while the disk is overloaded |
+//! | `disk_latency` | gives followers more time while the disk is overloaded |
 //! | `survey`, `monitor` | what commands, the page and metrics read |
 //! | `repair` | finds damage, and mends it from peers |
 //! | `upkeep` | periodic work: ISR reviews, retention and checkpoints |
@@ -25,6 +25,7 @@
 mod api;
 mod controller_client;
 mod coordinator;
+mod deprecated;
 mod fetch;
 mod health;
 mod lifecycle;
@@ -43,20 +44,22 @@ use std::path::PathBuf;
 use highwater_protocol::{Endpoint, Refusal};
 use highwater_storage::StorageError;
 
+#[allow(deprecated)]
+pub use deprecated::Surveyor;
 pub use highwater_storage::SetAside;
 pub use lifecycle::Broker;
 pub use log_tasks::give_up::{FindLosses, GiveUp, Loss, Losses};
-pub use observe::cluster_status::Surveyor;
+pub use observe::cluster_status::StatusCollector;
 pub use observe::monitor::{GroupLag, Monitor};
 pub use observe::set_aside::ListSetAside;
 
 /// Why a broker cannot start or go on. It prints as one line.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(#[from] Fault);
+pub struct Error(#[from] FatalError);
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum FatalError {
     #[error("cannot listen on {endpoint}: {cause}")]
     Listen {
         endpoint: Endpoint,

@@ -21,8 +21,8 @@ use crate::controller_client::{self, ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::log_tasks::{checkpoint, cleaner, flusher, repair};
 use crate::node::Node;
-use crate::partition::{Common, Partition};
-use crate::{Error, Fault, Monitor, health, metadata_publisher};
+use crate::partition::{Partition, PartitionContext};
+use crate::{Error, FatalError, Monitor, health, metadata_publisher};
 
 /// The longest that a stopping broker waits for its partitions to be handed over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(4);
@@ -51,12 +51,12 @@ impl Broker {
         Ok(host.clone().spawn(Self::start_on(host, settings)).await?)
     }
 
-    async fn start_on(host: Host, settings: Settings) -> Result<Self, Fault> {
+    async fn start_on(host: Host, settings: Settings) -> Result<Self, FatalError> {
         let mut sockets = Vec::new();
         for listener in &settings.broker_listeners {
             let endpoint = listener.bind.clone();
             let bound = host.network().bind(&endpoint.host, endpoint.port).await;
-            sockets.push(bound.map_err(|cause| Fault::Listen { endpoint, cause })?);
+            sockets.push(bound.map_err(|cause| FatalError::Listen { endpoint, cause })?);
         }
         let node = Arc::new(lock_directories(host, settings).await?);
         let registration = registration(&node, &sockets);
@@ -125,7 +125,7 @@ impl Broker {
         }
         drop((tasks, listeners));
 
-        let locks = (node.flushing.lock().await, node.restructuring.lock().await);
+        let locks = (node.flush_lock.lock().await, node.layout_lock.lock().await);
         node.coordinator.resign();
         let closed = close(&node).await;
         // A task that has yet to notice its end must find no way back in.
@@ -136,7 +136,7 @@ impl Broker {
     }
 }
 
-async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault> {
+async fn lock_directories(host: Host, settings: Settings) -> Result<Node, FatalError> {
     let open_files_max = (host.disk().descriptor_limit() / 4).max(1);
     let storage = Storage::new(host.disk().clone(), open_files_max, TAIL_BYTES_MAX);
     let mut directories = Vec::new();
@@ -158,7 +158,7 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
     if let Some((first, other)) =
         first.zip(joined.find(|directory| directory.founding() != founding))
     {
-        return Err(Fault::MixedDirectories(
+        return Err(FatalError::MixedDirectories(
             first.path().into(),
             other.path().into(),
         ));
@@ -171,10 +171,10 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         fetch_bytes_max: settings.get(&keys::FETCH_BYTES_MAX),
         signals: Arc::default(),
         health: Default::default(),
-        strain: Default::default(),
-        meter: Default::default(),
+        disk_latency: Default::default(),
+        request_observer: Default::default(),
         surveys: Semaphore::new(SURVEYS_AT_ONCE_MAX),
-        looking: Arc::default(),
+        monitoring_lock: Arc::default(),
         client_reads: Default::default(),
         giving_up: Arc::default(),
         slow_reads: Arc::default(),
@@ -184,14 +184,14 @@ async fn lock_directories(host: Host, settings: Settings) -> Result<Node, Fault>
         controller: ControllerLink::new(host.on(Lane::Control), settings.voters.clone(), founding),
         membership: Membership::default(),
         producer_ids: ProducerIds::default(),
-        wanted_topics: Default::default(),
+        auto_create_queue: Default::default(),
         received: Default::default(),
         applied: Default::default(),
         topic_deletions: Default::default(),
         partitions: RwLock::default(),
         coordinator: Coordinator::new(&settings),
-        restructuring: Arc::default(),
-        flushing: Arc::default(),
+        layout_lock: Arc::default(),
+        flush_lock: Arc::default(),
         is_ready: false.into(),
         host,
         settings,
@@ -237,7 +237,7 @@ fn registration(node: &Node, sockets: &[Box<dyn Listener>]) -> Registration {
 
 /// Recovers the logs and starts every background task.
 async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Task<()>> {
-    let common = Arc::new(Common {
+    let context = Arc::new(PartitionContext {
         broker: node.id,
         lag_max: node.settings.get(&keys::REPLICA_LAG_MAX),
         stall_max: Some(node.settings.get(&keys::REPLICA_STALL_MAX))
@@ -248,13 +248,13 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
         slow_reads: node.slow_reads.clone(),
         refusals: Default::default(),
     });
-    let opening = (node.clone(), common.clone());
-    if let Err(fault) = node
+    let opening = (node.clone(), context.clone());
+    if let Err(error) = node
         .host
         .blocking(move || open(&opening.0, &opening.1))
         .await
     {
-        node.signals.fail(fault);
+        node.signals.fail(error);
         return Vec::new();
     }
 
@@ -265,7 +265,7 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
 
     let (data, control) = (&node.host, node.host.on(Lane::Control));
     vec![
-        control.spawn(controller_client::keep_membership(
+        control.spawn(controller_client::send_heartbeats(
             node.clone(),
             registration,
         )),
@@ -276,11 +276,11 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
         data.spawn(repair::scrub_logs(node.clone())),
         data.spawn(repair::repair_logs(node.clone())),
         data.spawn(controller_client::send_proposals(node.clone())),
-        data.spawn(controller_client::stock_producer_ids(node.clone())),
-        data.spawn(controller_client::create_wanted_topics(node.clone())),
+        data.spawn(controller_client::prefetch_producer_id_block(node.clone())),
+        data.spawn(controller_client::auto_create_topics(node.clone())),
         data.spawn(crate::rollback_guard::keep_notes(node.clone())),
-        data.spawn(metadata_publisher::follow_metadata(node.clone(), common)),
-        data.spawn(checkpoint::review_partitions(node.clone())),
+        data.spawn(metadata_publisher::follow_metadata(node.clone(), context)),
+        data.spawn(checkpoint::check_isrs(node.clone())),
         data.spawn(checkpoint::expire_logs(node.clone())),
         data.spawn(cleaner::compact_logs(node.clone())),
         data.spawn(checkpoint::checkpoint(node.clone())),
@@ -288,7 +288,7 @@ async fn join_cluster(node: Arc<Node>, mut registration: Registration) -> Vec<Ta
     ]
 }
 
-fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
+fn open(node: &Node, context: &Arc<PartitionContext>) -> Result<(), FatalError> {
     let settings =
         TopicSettings::resolve(&Configs::new(), &Configs::new(), &node.settings.explicit);
     let mut intact_since: Option<Vec<IncarnationId>> = None;
@@ -300,10 +300,12 @@ fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
             .retain(|id| opened.intact_since.contains(id));
         for found in opened.replicas {
             let partition =
-                Partition::new(common.clone(), directory.clone(), found, settings.clone());
+                Partition::new(context.clone(), directory.clone(), found, settings.clone());
             match node.partitions.write().entry(partition.id) {
                 Entry::Vacant(slot) => drop(slot.insert(partition)),
-                Entry::Occupied(_) => return Err(Fault::DuplicateReplica(partition.to_string())),
+                Entry::Occupied(_) => {
+                    return Err(FatalError::DuplicateReplica(partition.to_string()));
+                }
             }
         }
     }
@@ -313,14 +315,14 @@ fn open(node: &Node, common: &Arc<Common>) -> Result<(), Fault> {
     Ok(crate::rollback_guard::load(node)?)
 }
 
-async fn close(node: &Arc<Node>) -> Result<(), Fault> {
+async fn close(node: &Arc<Node>) -> Result<(), FatalError> {
     let closing = node.clone();
-    let standing_down = node.host.blocking(move || {
+    let stopping = node.host.blocking(move || {
         let partitions = closing.all_partitions();
-        partitions.iter().for_each(|each| each.stand_down());
+        partitions.iter().for_each(|each| each.stop_replica());
         check_health(&closing)
     });
-    standing_down.await?;
+    stopping.await?;
     for directory in &node.directories {
         flush_everything(node, directory).await?;
         let (closing, directory) = (node.clone(), directory.clone());
@@ -344,7 +346,7 @@ async fn flush_everything(node: &Node, directory: &Arc<LogDirectory>) -> Result<
     outcomes.into_iter().collect()
 }
 
-fn mark_clean(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), Fault> {
+fn mark_clean(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), FatalError> {
     directory.write_manifest(checkpoint::listing(node, directory))?;
     crate::rollback_guard::save(node, directory, &mut 0);
     // A sync that was already under way may have failed meanwhile.
@@ -354,9 +356,9 @@ fn mark_clean(node: &Node, directory: &Arc<LogDirectory>) -> Result<(), Fault> {
     Ok(directory.mark_clean(intact_since)?)
 }
 
-fn check_health(node: &Node) -> Result<(), Fault> {
+fn check_health(node: &Node) -> Result<(), FatalError> {
     if node.signals.has_failed() {
-        Err(node.signals.take_fault())
+        Err(node.signals.take_error())
     } else {
         Ok(())
     }

@@ -21,9 +21,9 @@ use crate::controller_client::{ControllerLink, Membership, ProducerIds};
 use crate::coordinator::Coordinator;
 use crate::fetch::client_reads::ClientReads;
 use crate::health::Health;
-use crate::observe::monitor::Meter;
+use crate::observe::monitor::RequestObserver;
 use crate::partition::Partition;
-use crate::state::disk_latency::Strain;
+use crate::state::disk_latency::DiskLatency;
 use crate::state::signals::{Signals, WorkSet};
 use crate::state::slow_reads::SlowReads;
 use crate::state::throttle::Throttle;
@@ -41,12 +41,12 @@ pub(crate) struct Node {
     pub directories: Vec<Arc<LogDirectory>>,
     pub signals: Arc<Signals>,
     pub health: Health,
-    pub strain: Strain,
-    pub meter: OnceLock<Meter>,
+    pub disk_latency: DiskLatency,
+    pub request_observer: OnceLock<RequestObserver>,
     /// Turns to take a survey for a client.
     pub surveys: Semaphore,
-    /// Held by [`Self::look`].
-    pub looking: Arc<Mutex<()>>,
+    /// Held by [`Self::read_for_monitoring`].
+    pub monitoring_lock: Arc<Mutex<()>>,
     pub client_reads: ClientReads,
     /// Held to look for lost records or to give them up, which reads whole segments.
     pub giving_up: Arc<Mutex<()>>,
@@ -62,7 +62,7 @@ pub(crate) struct Node {
     pub membership: Membership,
     pub producer_ids: ProducerIds,
     /// Names of topics that clients asked for and that do not exist.
-    pub wanted_topics: WorkSet<String>,
+    pub auto_create_queue: WorkSet<String>,
 
     /// The latest metadata from the controller.
     pub received: watch::Sender<Arc<Image>>,
@@ -74,9 +74,9 @@ pub(crate) struct Node {
     pub coordinator: Coordinator,
 
     /// Held to add, remove or truncate a replica, or to change its role.
-    pub restructuring: Arc<Mutex<()>>,
-    /// Held to flush logs or write a manifest. Taken before `restructuring`.
-    pub flushing: Arc<Mutex<()>>,
+    pub layout_lock: Arc<Mutex<()>>,
+    /// Held to flush logs or write a manifest. Taken before `layout_lock`.
+    pub flush_lock: Arc<Mutex<()>>,
     /// Set once the controller has first let the broker serve.
     pub is_ready: AtomicBool,
 }
@@ -132,7 +132,7 @@ impl Node {
     }
 
     /// Lends a job to a thread that may block.
-    pub async fn work_on<J: Send + 'static, T: Send + 'static>(
+    pub async fn run_blocking<J: Send + 'static, T: Send + 'static>(
         &self,
         mut job: J,
         work: impl FnOnce(&mut J) -> T + Send + 'static,
@@ -146,13 +146,16 @@ impl Node {
 
     /// Reads state that is behind partitions' locks, for someone who is only watching. One
     /// thread at most waits for those locks, however long a disk hangs.
-    pub async fn look<T: Send + 'static>(
+    pub async fn read_for_monitoring<T: Send + 'static>(
         self: &Arc<Self>,
         read: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
-        let (node, looking) = (self.clone(), self.looking.clone().lock_owned().await);
+        let (node, monitoring_lock) = (
+            self.clone(),
+            self.monitoring_lock.clone().lock_owned().await,
+        );
         let reading = self.host.blocking(move || {
-            let _looking = looking;
+            let _monitoring_lock = monitoring_lock;
             read(&node)
         });
         reading.await

@@ -17,17 +17,17 @@ const PARTITIONS_MAX: usize = 10_000;
 
 /// The batches of one connection that were refused for a cause that passes.
 #[derive(Default)]
-pub(super) struct Setbacks(BTreeMap<(TopicRef, i32), Setback>);
+pub(super) struct FailedBatches(BTreeMap<(TopicRef, i32), FailedBatch>);
 
-struct Setback {
+struct FailedBatch {
     producer: Producer,
     cause: ErrorCode,
     batches_behind: u8,
 }
 
-impl Setbacks {
+impl FailedBatches {
     /// Takes note of what became of a batch, and returns what to tell its producer.
-    pub fn review<T>(
+    pub fn record<T>(
         &mut self,
         topic: &TopicRef,
         index: i32,
@@ -59,12 +59,12 @@ impl Setbacks {
                 ),
                 ahead,
             ) if self.0.len() < PARTITIONS_MAX => {
-                let setback = Setback {
+                let failed = FailedBatch {
                     producer: ahead.map_or(producer, |ahead| ahead.producer),
                     cause,
                     batches_behind: 0,
                 };
-                self.0.insert(partition, setback);
+                self.0.insert(partition, failed);
                 outcome
             }
             _ => outcome,

@@ -28,13 +28,13 @@ use crate::log_tasks::give_up::ListHoldings;
 use crate::log_tasks::repair::ReadBatches;
 use crate::node::Node;
 use crate::observe::cluster_status;
-use crate::replication::truncation::ReadOrigin;
+use crate::replication::truncation::ReadStartState;
 use bounds::Bounded;
 use cluster::{describe_cluster, describe_topic_partitions, find_coordinator, metadata};
 use data::{
     delete_records, fetch, init_producer_id, list_offsets, offset_for_leader_epoch, produce,
 };
-use failed_batches::Setbacks;
+use failed_batches::FailedBatches;
 use scheduling::{CpuShares, Handling, Scheduler, estimate_cost};
 use view::View;
 use waiting::WaitingReplies;
@@ -61,7 +61,7 @@ pub(crate) struct Client {
     is_peer: bool,
     cpu_shares: CpuShares,
     waiting_replies: WaitingReplies,
-    setbacks: Arc<Mutex<Setbacks>>,
+    failed_batches: Arc<Mutex<FailedBatches>>,
     fetch_session: Arc<Mutex<Option<crate::fetch::Session>>>,
 }
 
@@ -129,9 +129,11 @@ impl Api {
                     header.encode_reply::<ListHoldings>(&holdings.await)
                 }))
             }
-            ReadOrigin::KEY => {
-                let origin = request.decode_call::<ReadOrigin>()?.answer(node);
-                Ok(Reply::now(header.encode_reply::<ReadOrigin>(&origin)))
+            ReadStartState::KEY => {
+                let start_state = request.decode_call::<ReadStartState>()?.answer(node);
+                Ok(Reply::now(
+                    header.encode_reply::<ReadStartState>(&start_state),
+                ))
             }
             Inspect::KEY => {
                 let reports = cluster_status::report_replicas(node.clone(), request.decode_call()?);
@@ -218,7 +220,7 @@ impl Service for Api {
             is_peer: false,
             cpu_shares: CpuShares::default(),
             waiting_replies: WaitingReplies::new(self.waiting_replies.clone()),
-            setbacks: Arc::default(),
+            failed_batches: Arc::default(),
             fetch_session: Arc::default(),
         }
     }
@@ -271,8 +273,8 @@ impl Service for Api {
     }
 
     fn answered(&self, client: &Client, exchange: Exchange) {
-        if let Some(meter) = self.node.meter.get() {
-            meter(exchange, client.is_peer);
+        if let Some(request_observer) = self.node.request_observer.get() {
+            request_observer(exchange, client.is_peer);
         }
     }
 }

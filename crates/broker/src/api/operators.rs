@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::log_tasks::give_up::{FindLosses, GiveUp};
 use crate::node::Node;
-use crate::observe::cluster_status::Surveyor;
+use crate::observe::cluster_status::StatusCollector;
 use crate::observe::set_aside::{self, ListSetAside};
 
 const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -68,16 +68,16 @@ pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireErr
 async fn take_survey(node: Arc<Node>, call: TakeSurvey) -> ClusterStatus {
     let _turn = node.surveys.acquire().await;
     let known = node.received.borrow().clone();
-    let surveyor = Surveyor::on(&node, node.host.clone());
-    surveyor.survey(&known, call.topic.as_deref()).await
+    let collector = StatusCollector::on(&node, node.host.clone());
+    collector.survey(&known, call.topic.as_deref()).await
 }
 
 async fn survey_conditions(node: Arc<Node>, call: SurveyConditions) -> (ClusterStatus, Conditions) {
     let _turn = node.surveys.acquire().await;
     let known = node.received.borrow().clone();
-    let surveyor = Surveyor::on(&node, node.host.clone());
-    let survey = surveyor.survey(&known, call.0.topic.as_deref());
-    join(survey, surveyor.conditions(&known)).await
+    let collector = StatusCollector::on(&node, node.host.clone());
+    let survey = collector.survey(&known, call.0.topic.as_deref());
+    join(survey, collector.conditions(&known)).await
 }
 
 async fn read_history(node: Arc<Node>, call: ReadHistory) -> HistoryPage {

@@ -14,7 +14,7 @@ use super::make_change;
 use crate::node::Node;
 
 /// A client whose topic finds no room here asks again.
-const WANTED_MAX: usize = 1000;
+const QUEUED_MAX: usize = 1000;
 
 /// After this a creation is left to the client's next request.
 const CREATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,16 +22,16 @@ const CREATION_TIMEOUT: Duration = Duration::from_secs(60);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The name must be a legal one.
-pub(crate) fn want_topic(node: &Node, name: &str) {
-    if node.wanted_topics.len() < WANTED_MAX {
-        node.wanted_topics.add(name.to_owned());
+pub(crate) fn queue_auto_create(node: &Node, name: &str) {
+    if node.auto_create_queue.len() < QUEUED_MAX {
+        node.auto_create_queue.add(name.to_owned());
     }
 }
 
-pub(crate) async fn create_wanted_topics(node: Arc<Node>) {
+pub(crate) async fn auto_create_topics(node: Arc<Node>) {
     let mut quiet_until = Instant::now();
     loop {
-        let names = Vec::from_iter(node.wanted_topics.take().await);
+        let names = Vec::from_iter(node.auto_create_queue.take().await);
         let call = CreateTopics {
             topics: (names.iter().map(|name| new_topic(&node, name.clone()))).collect(),
             validate_only: false,

@@ -14,7 +14,7 @@ use tracing::{error, info, warn};
 
 use super::link::{CallError, Channel, DECISION_TIMEOUT};
 use super::metadata::confirmed_image;
-use crate::Fault;
+use crate::FatalError;
 use crate::node::Node;
 use crate::rollback_guard::{ROLLBACK_SETTING, Seen};
 
@@ -94,14 +94,14 @@ impl Membership {
     }
 }
 
-pub(crate) async fn keep_membership(node: Arc<Node>, mut registration: Registration) {
-    let mut member = Member {
+pub(crate) async fn send_heartbeats(node: Arc<Node>, mut registration: Registration) {
+    let mut heartbeater = Heartbeater {
         node: &node,
         channel: node.controller.channel(),
         heard_at: Instant::now(),
     };
-    if let Err(fault) = member.check_metadata().await {
-        return node.signals.fail(fault);
+    if let Err(error) = heartbeater.check_metadata().await {
+        return node.signals.fail(error);
     }
     if let Some(rollback_ms) = node.membership.seen.lock().rollback_ms() {
         let settings = &mut registration.settings;
@@ -111,9 +111,9 @@ pub(crate) async fn keep_membership(node: Arc<Node>, mut registration: Registrat
         era.ask_in(&mut registration.settings);
     }
     loop {
-        match member.register(&registration).await {
-            Ok(epoch) => member.beat(epoch).await,
-            Err(fault) => return node.signals.fail(fault),
+        match heartbeater.register(&registration).await {
+            Ok(epoch) => heartbeater.beat(epoch).await,
+            Err(error) => return node.signals.fail(error),
         }
     }
 }
@@ -130,16 +130,16 @@ fn era_after_doubted_logs(node: &Node) -> Option<Era> {
     eras.max()
 }
 
-struct Member<'a> {
+struct Heartbeater<'a> {
     node: &'a Node,
     channel: Channel<'a>,
     /// When a controller last answered, or its silence was last logged.
     heard_at: Instant,
 }
 
-impl Member<'_> {
+impl Heartbeater<'_> {
     /// Finds out whether the metadata has gone back while the broker was down.
-    async fn check_metadata(&mut self) -> Result<(), Fault> {
+    async fn check_metadata(&mut self) -> Result<(), FatalError> {
         let node = self.node;
         let seen = &node.membership.seen;
         let Some(version) = seen.lock().bookmark().map(|bookmark| bookmark.version) else {
@@ -148,9 +148,9 @@ impl Member<'_> {
         let image = loop {
             match confirmed_image(&mut self.channel).await {
                 Ok(image) => break image,
-                Err(CallError::Refused(refusal)) => return Err(Fault::Refused(refusal)),
+                Err(CallError::Refused(refusal)) => return Err(FatalError::Refused(refusal)),
                 Err(_) if node.controller.is_foreign() => return Err(self.foreign_directory()),
-                Err(error) => self.complain(&error),
+                Err(error) => self.warn_if_overdue(&error),
             }
         };
         if seen.lock().is_continued_by(&image, node.id) {
@@ -169,7 +169,7 @@ impl Member<'_> {
         Ok(())
     }
 
-    async fn register(&mut self, registration: &Registration) -> Result<BrokerEpoch, Fault> {
+    async fn register(&mut self, registration: &Registration) -> Result<BrokerEpoch, FatalError> {
         let node = self.node;
         let call = Register {
             registration: registration.clone(),
@@ -182,12 +182,12 @@ impl Member<'_> {
                 Err(CallError::Refused(refusal))
                     if refusal.is(ErrorCode::DuplicateBrokerRegistration) =>
                 {
-                    self.complain(&refusal);
+                    self.warn_if_overdue(&refusal);
                     sleep(DUPLICATE_INTERVAL).await;
                 }
-                Err(CallError::Refused(refusal)) => return Err(Fault::Refused(refusal)),
+                Err(CallError::Refused(refusal)) => return Err(FatalError::Refused(refusal)),
                 Err(_) if node.controller.is_foreign() => return Err(self.foreign_directory()),
-                Err(error) => self.complain(&error),
+                Err(error) => self.warn_if_overdue(&error),
             }
         };
         if !node.controller.join(cluster.founding) {
@@ -208,13 +208,13 @@ impl Member<'_> {
         Ok(epoch)
     }
 
-    fn foreign_directory(&self) -> Fault {
+    fn foreign_directory(&self) -> FatalError {
         let joined = self
             .node
             .directories
             .iter()
             .find(|directory| directory.founding().is_some());
-        Fault::ForeignDirectory(joined.unwrap_or(&self.node.directories[0]).path().into())
+        FatalError::ForeignDirectory(joined.unwrap_or(&self.node.directories[0]).path().into())
     }
 
     /// Sends heartbeats until the controller no longer knows `epoch`.
@@ -238,7 +238,7 @@ impl Member<'_> {
                 }
                 Err(CallError::Refused(refusal)) => return warn!("registering again: {refusal}"),
                 Err(error) => {
-                    self.complain(&error);
+                    self.warn_if_overdue(&error);
                     continue;
                 }
             };
@@ -260,7 +260,7 @@ impl Member<'_> {
             DesiredState::Fence
         } else if self.node.health.is_disk_hung() {
             let is_active = self.node.received.borrow().is_active(self.node.id);
-            self.node.health.hung_disk_wish(is_active)
+            self.node.health.desired_state_while_hung(is_active)
         } else if self.node.signals.cannot_write() {
             DesiredState::Drain
         } else {
@@ -281,7 +281,7 @@ impl Member<'_> {
         }
     }
 
-    fn complain(&mut self, cause: &dyn std::fmt::Display) {
+    fn warn_if_overdue(&mut self, cause: &dyn std::fmt::Display) {
         if self.heard_at.elapsed() >= SILENCE_TO_WARN {
             warn!("still waiting for the controller quorum: {cause}");
             self.heard_at = Instant::now();

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::{error, warn};
 
 use super::link::{CallError, Channel, DECISION_TIMEOUT};
-use crate::Fault;
+use crate::FatalError;
 use crate::node::Node;
 use crate::rollback_guard::Bookmark;
 
@@ -29,7 +29,7 @@ pub(crate) async fn receive_metadata(node: Arc<Node>) {
     };
     loop {
         match reader.read_connection().await {
-            Ok(fault) => return node.signals.fail(fault),
+            Ok(error) => return node.signals.fail(error),
             Err(CallError::Refused(cause)) => {
                 error!("cannot follow the metadata: {cause}");
                 sleep(ERROR_PAUSE).await;
@@ -51,12 +51,12 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Follows one controller until its connection ends. It may have been restored since
     /// the last connection, and its changes would then not be about this broker's image.
-    async fn read_connection(&mut self) -> Result<Fault, CallError> {
+    async fn read_connection(&mut self) -> Result<FatalError, CallError> {
         let me = self.node.id;
         if self.image().version() > ImageVersion(0) && !self.has_same_latest_changes().await? {
             let theirs = confirmed_image(&mut self.channel).await?;
             if !Bookmark::of(&self.image(), me).is_continued_by(&theirs, me) {
-                return Ok(Fault::MetadataWentBack);
+                return Ok(FatalError::MetadataWentBack);
             }
             self.latest.clear();
             self.publish(theirs);

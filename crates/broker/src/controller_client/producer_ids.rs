@@ -12,7 +12,7 @@ use tracing::error;
 use super::link::DECISION_TIMEOUT;
 use crate::node::Node;
 
-const BLOCKS_IN_STOCK: usize = 2;
+const PREFETCHED_BLOCKS: usize = 2;
 
 #[derive(Default)]
 pub(crate) struct ProducerIds {
@@ -39,14 +39,14 @@ impl ProducerIds {
     }
 }
 
-pub(crate) async fn stock_producer_ids(node: Arc<Node>) {
+pub(crate) async fn prefetch_producer_id_block(node: Arc<Node>) {
     node.membership.registered().await;
     let mut channel = node.controller.channel();
     let blocks = &node.producer_ids.blocks;
     loop {
         let _ = blocks
             .subscribe()
-            .wait_for(|blocks| blocks.len() < BLOCKS_IN_STOCK)
+            .wait_for(|blocks| blocks.len() < PREFETCHED_BLOCKS)
             .await;
         match channel.call(&AllocateProducerIds, DECISION_TIMEOUT).await {
             Ok(block) => blocks.send_modify(|blocks| blocks.push_back(block)),

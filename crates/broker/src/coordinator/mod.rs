@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::node::Node;
-pub(crate) use shard::{Led, Step};
+pub(crate) use shard::{CoordinatorShard, Step};
 
 /// As good as never, and still far from overflowing a deadline.
 const CHECK_INTERVAL_MAX: Duration = Duration::from_hours(100 * 365 * 24);
@@ -26,13 +26,13 @@ const CHECK_INTERVAL_MAX: Duration = Duration::from_hours(100 * 365 * 24);
 pub(crate) type Groups = Shard<oneshot::Sender<Response>>;
 
 /// A shard, and the task that loads it and runs its timers.
-type Running = (Arc<Led>, Task<()>);
+type Running = (Arc<CoordinatorShard>, Task<()>);
 
 pub(crate) struct Coordinator {
     settings: GroupSettings,
     assignment_interval: Duration,
     commit_timeout: Duration,
-    led: Mutex<BTreeMap<PartitionId, Running>>,
+    shards: Mutex<BTreeMap<PartitionId, Running>>,
 }
 
 impl Coordinator {
@@ -66,7 +66,7 @@ impl Coordinator {
                 .get(&keys::CONSUMER_ASSIGNMENT_INTERVAL)
                 .min(CHECK_INTERVAL_MAX),
             commit_timeout: settings.get(&keys::OFFSETS_COMMIT_TIMEOUT),
-            led: Mutex::default(),
+            shards: Mutex::default(),
         }
     }
 
@@ -89,11 +89,11 @@ impl Coordinator {
             .map(|(id, state)| (id, state.leader_epoch))
             .collect();
 
-        let mut shards = self.led.lock();
-        shards.retain(|id, (led, _)| {
-            let is_current = epochs.get(id) == Some(&led.epoch());
+        let mut shards = self.shards.lock();
+        shards.retain(|id, (shard, _)| {
+            let is_current = epochs.get(id) == Some(&shard.epoch());
             if !is_current {
-                led.resign();
+                shard.resign();
             }
             is_current
         });
@@ -101,33 +101,40 @@ impl Coordinator {
             if !shards.contains_key(&id)
                 && let Some(partition) = node.partition(id)
             {
-                let led = Arc::new(Led::new(node, partition, epoch));
-                shards.insert(id, (led.clone(), node.host.spawn(led.run(node.clone()))));
+                let shard = Arc::new(CoordinatorShard::new(node, partition, epoch));
+                shards.insert(
+                    id,
+                    (shard.clone(), node.host.spawn(shard.run(node.clone()))),
+                );
             }
         }
     }
 
     pub fn resign(&self) {
-        std::mem::take(&mut *self.led.lock())
+        std::mem::take(&mut *self.shards.lock())
             .into_values()
-            .for_each(|(led, _)| led.resign());
+            .for_each(|(shard, _)| shard.resign());
     }
 
     /// The shard that holds a group.
-    pub fn shard_of(&self, image: &Image, group_id: &str) -> Result<Arc<Led>, ErrorCode> {
+    pub fn shard_of(
+        &self,
+        image: &Image,
+        group_id: &str,
+    ) -> Result<Arc<CoordinatorShard>, ErrorCode> {
         let id = offsets_partition(image, group_id).ok_or(ErrorCode::NotCoordinator)?;
-        self.led
+        self.shards
             .lock()
             .get(&id)
-            .map(|(led, _)| led.clone())
+            .map(|(shard, _)| shard.clone())
             .ok_or(ErrorCode::NotCoordinator)
     }
 
-    pub fn shards(&self) -> Vec<Arc<Led>> {
-        self.led
+    pub fn shards(&self) -> Vec<Arc<CoordinatorShard>> {
+        self.shards
             .lock()
             .values()
-            .map(|(led, _)| led.clone())
+            .map(|(shard, _)| shard.clone())
             .collect()
     }
 }

@@ -51,7 +51,7 @@ enum Slot {
 }
 
 /// One offsets partition, for one leader epoch.
-pub(crate) struct Led {
+pub(crate) struct CoordinatorShard {
     log: ShardLog,
     host: Host,
     commit_timeout: Duration,
@@ -59,13 +59,13 @@ pub(crate) struct Led {
     /// Long steps queue here, so that none takes up a compute thread to wait for another.
     turn: Arc<tokio::sync::Mutex<()>>,
     share: CpuShare,
-    /// Rung when the state is no longer lent.
+    /// Notified when the state is no longer lent.
     returned: Notify,
-    /// Rung when the next deadline moves closer.
+    /// Notified when the next deadline moves closer.
     rescheduled: Notify,
 }
 
-impl Led {
+impl CoordinatorShard {
     pub(super) fn new(node: &Node, partition: Arc<Partition>, epoch: LeaderEpoch) -> Self {
         Self {
             log: ShardLog {
@@ -171,11 +171,11 @@ impl Led {
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<Stepped<T>, ErrorCode> {
-        let (led, node, content) = (self.clone(), node.clone(), Content::of(event));
+        let (shard, node, content) = (self.clone(), node.clone(), Content::of(event));
         let job = move || {
-            let mut groups = led.lend(&turn)?;
-            let outcome = led.take_step(&mut groups, led.moment(&node.image()), content, step);
-            led.put(Slot::Ready(groups));
+            let mut groups = shard.lend(&turn)?;
+            let outcome = shard.take_step(&mut groups, shard.moment(&node.image()), content, step);
+            shard.put(Slot::Ready(groups));
             let was_long = true;
             Ok(Stepped { outcome, was_long })
         };

@@ -8,5 +8,5 @@ mod poll;
 mod session;
 mod slot;
 
-pub(crate) use poll::{Wants, gather};
+pub(crate) use poll::{FetchParams, gather};
 pub(crate) use session::Session;

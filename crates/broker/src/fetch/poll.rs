@@ -9,7 +9,7 @@ use highwater_storage::{Batches, Read};
 use tokio::time::{Instant, timeout_at};
 
 use super::Session;
-use super::slot::{Cold, Terms};
+use super::slot::{Cold, ReadParams};
 use crate::node::Node;
 use crate::partition::Reader;
 
@@ -19,7 +19,7 @@ const MIN_BYTES_MAX: usize = 1 << 20;
 /// A smaller response takes nothing from the shared budget.
 const UNLEASED_BYTES_MAX: usize = 64 << 10;
 
-pub(crate) struct Wants {
+pub(crate) struct FetchParams {
     /// A consumer's rack, if it may read from a follower there.
     pub rack: Option<String>,
     pub bytes_min: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Wants {
     pub deadline: Instant,
 }
 
-struct Filling<'a> {
+struct PendingFetch<'a> {
     node: &'a Node,
     session: &'a mut Session,
     /// Absent for followers, whom no consumer may starve.
@@ -47,40 +47,40 @@ struct Filling<'a> {
 pub(crate) async fn gather(
     node: &Node,
     session: &mut Session,
-    wants: Wants,
+    params: FetchParams,
     budget: &Budget,
 ) -> (Vec<FetchedPartition>, Option<Lease>) {
     let wakeups = session.wakeups.clone();
-    let mut filling = Filling {
+    let mut pending = PendingFetch {
         node,
         budget: (session.reader == Reader::Consumer).then_some(budget),
         is_urgent: session.slots.is_empty(),
         session,
-        rack: wants.rack.as_deref(),
+        rack: params.rack.as_deref(),
         is_held_back: false,
         lease: None,
-        bytes_max: wants.bytes_max,
+        bytes_max: params.bytes_max,
         bytes: 0,
         touched: Vec::new(),
     };
-    let mut is_time_up = Instant::now() >= wants.deadline;
+    let mut is_time_up = Instant::now() >= params.deadline;
     loop {
-        filling.pass().await;
-        if is_time_up || filling.is_urgent || filling.bytes >= wants.bytes_min.min(MIN_BYTES_MAX) {
-            return filling.finish().await;
+        pending.pass().await;
+        if is_time_up || pending.is_urgent || pending.bytes >= params.bytes_min.min(MIN_BYTES_MAX) {
+            return pending.finish().await;
         }
-        filling.lease = None;
-        let wake_at = if filling.is_held_back {
-            wants.deadline.min(node.leader_throttle.retry_at())
+        pending.lease = None;
+        let wake_at = if pending.is_held_back {
+            params.deadline.min(node.leader_throttle.retry_at())
         } else {
-            wants.deadline
+            params.deadline
         };
-        let _ = timeout_at(wake_at, wakeups.rung()).await;
-        is_time_up = Instant::now() >= wants.deadline;
+        let _ = timeout_at(wake_at, wakeups.woken()).await;
+        is_time_up = Instant::now() >= params.deadline;
     }
 }
 
-impl Filling<'_> {
+impl PendingFetch<'_> {
     fn room(&self) -> usize {
         // Responses shrink as memory gets short, so no fetch queues behind huge ones.
         let affordable = |budget: &Budget| budget.spare().max(MIN_BYTES_MAX);
@@ -113,14 +113,14 @@ impl Filling<'_> {
             if !slot.has_share() {
                 self.touched.push(number);
             }
-            let terms = Terms {
+            let read_params = ReadParams {
                 reader,
                 rack: self.rack,
                 allowance,
                 room,
                 at_least_one,
             };
-            let read = slot.read(self.node, &image, terms);
+            let read = slot.read(self.node, &image, read_params);
             self.is_urgent |= is_follower && slot.has_new_bounds(self.node.reads_by_rack);
             if slot.is_throttled() && allowance == Some(0) {
                 self.is_held_back = true;

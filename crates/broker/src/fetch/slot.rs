@@ -44,7 +44,7 @@ struct Share {
 
 /// Who reads, and how much of the response is left for one slot.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
+pub(super) struct ReadParams<'a> {
     pub reader: Reader,
     pub rack: Option<&'a str>,
     pub allowance: Option<usize>,
@@ -87,7 +87,7 @@ impl Slot {
 
     /// Reads on from what the share already holds. Returns `None`
     /// if the slot has something to say that must not wait.
-    pub fn read(&mut self, node: &Node, image: &Image, terms: Terms) -> Option<Read> {
+    pub fn read(&mut self, node: &Node, image: &Image, read_params: ReadParams) -> Option<Read> {
         let share = self.share.get_or_insert_with(|| Share {
             batches: Batches::none(self.offset),
             until: self.offset,
@@ -96,9 +96,9 @@ impl Slot {
             is_throttled: false,
         });
         let request = ReadRequest {
-            reader: terms.reader,
-            rack: terms.rack,
-            allowance: terms.allowance,
+            reader: read_params.reader,
+            rack: read_params.rack,
+            allowance: read_params.allowance,
             log_start: self.log_start,
             leader_epoch: self.leader_epoch,
             offset: self.offset,
@@ -106,10 +106,10 @@ impl Slot {
             is_progress: self.is_progress,
             wants_records: self.bytes_max > 0,
             from: share.batches.next,
-            bytes_max: terms
+            bytes_max: read_params
                 .room
                 .min(self.bytes_max.saturating_sub(share.batches.size)),
-            at_least_one: terms.at_least_one,
+            at_least_one: read_params.at_least_one,
         };
         let outcome = node
             .find(image, &self.topic, self.index)
@@ -227,7 +227,7 @@ impl Slot {
                 _ => None,
             },
             preferred_replica: match share.denied {
-                Some(Denied::Elsewhere(follower)) => Some(follower),
+                Some(Denied::PreferredReadReplica(follower)) => Some(follower),
                 _ => None,
             },
             current_leader: None,

@@ -38,7 +38,8 @@ pub(crate) async fn watch_disks(node: Arc<Node>) {
     let checks_until_dead = CHECKS.max(dead_after.div_duration_f64(interval) as u32);
     let (mut calm_checks, mut calm_checks_wanted) = (0_u32, 0);
     loop {
-        let (directories, began, timed) = (node.directories.clone(), now(), node.strain.time());
+        let (directories, began, timed) =
+            (node.directories.clone(), now(), node.disk_latency.time());
         // The data lane's threads may all be busy with a disk that is fine.
         let touched = node.host.on(Lane::Control).blocking(move || {
             directories.iter().for_each(|directory| directory.touch());

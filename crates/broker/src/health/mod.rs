@@ -47,7 +47,7 @@ impl Health {
 
     /// What to ask of the controller while a disk hangs. It leaves a broker that withdraws the
     /// partitions that cannot do without it, and takes them all from one that drains.
-    pub fn hung_disk_wish(&self, is_active: bool) -> DesiredState {
+    pub fn desired_state_while_hung(&self, is_active: bool) -> DesiredState {
         if is_active && *self.disk.lock() == DiskState::Dead {
             DesiredState::Drain
         } else {

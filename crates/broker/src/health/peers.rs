@@ -69,13 +69,13 @@ async fn watch_peer(node: Arc<Node>, host: Host, peer: NodeId, interval: Duratio
     let (mut connection, mut silence) = (None, Silence::default());
     loop {
         let mut asking = pin!(ask(&node, &host, peer, connection.take(), limit));
-        let mut knocking = None;
+        let mut connecting = None;
         let answer = loop {
             tokio::select! {
                 biased;
                 answer = &mut asking => break answer,
-                is_accepted = outcome(&mut knocking) => {
-                    knocking = None;
+                is_accepted = outcome(&mut connecting) => {
+                    connecting = None;
                     if is_accepted {
                         silence.accepted_after = silence.checks;
                     }
@@ -84,7 +84,7 @@ async fn watch_peer(node: Arc<Node>, host: Host, peer: NodeId, interval: Duratio
                 () = sleep(interval) => silence.checks += 1,
             }
             set_unreachable(&node, peer, silence.is_unreachable(checks_max));
-            knocking.get_or_insert_with(|| host.spawn(knock(node.clone(), peer, limit)));
+            connecting.get_or_insert_with(|| host.spawn(try_connect(node.clone(), peer, limit)));
         };
         match &answer {
             Ok(_) => silence = Silence::default(),
@@ -102,15 +102,15 @@ async fn watch_peer(node: Arc<Node>, host: Host, peer: NodeId, interval: Duratio
     }
 }
 
-async fn outcome(knocking: &mut Option<Task<bool>>) -> bool {
-    match knocking {
-        Some(knock) => knock.await,
+async fn outcome(connecting: &mut Option<Task<bool>>) -> bool {
+    match connecting {
+        Some(attempt) => attempt.await,
         None => pending().await,
     }
 }
 
 /// Whether the peer's address accepts a connection.
-async fn knock(node: Arc<Node>, peer: NodeId, limit: Duration) -> bool {
+async fn try_connect(node: Arc<Node>, peer: NodeId, limit: Duration) -> bool {
     let Ok(endpoint) = node.endpoint_of(peer) else {
         return false;
     };

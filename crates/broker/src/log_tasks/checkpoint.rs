@@ -13,7 +13,7 @@ use crate::node::Node;
 use crate::partition::Partition;
 use crate::rollback_guard;
 
-const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+const ISR_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A disk that fails again within this time is left alone for twice as long as before.
@@ -23,12 +23,12 @@ const RESUME_DELAY_MAX: Duration = Duration::from_secs(32);
 /// A broker that is restarted because its disk is full should not wait a whole interval.
 const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
 
-/// Partitions reviewed before other tasks get a turn.
-const REVIEWS_PER_TURN: usize = 256;
+/// Partitions handled before other tasks get a turn.
+const PARTITIONS_PER_TURN: usize = 256;
 
 /// Shrinks and expands ISRs as time passes.
-pub(crate) async fn review_partitions(node: Arc<Node>) {
-    let interval = REVIEW_INTERVAL.min(node.settings.get(&keys::REPLICA_LAG_MAX) / 2);
+pub(crate) async fn check_isrs(node: Arc<Node>) {
+    let interval = ISR_CHECK_INTERVAL.min(node.settings.get(&keys::REPLICA_LAG_MAX) / 2);
     loop {
         let due = Instant::now() + interval;
         tokio::time::sleep_until(due).await;
@@ -36,12 +36,12 @@ pub(crate) async fn review_partitions(node: Arc<Node>) {
         if due.elapsed() > interval {
             continue;
         }
-        let (image, allowance) = (node.image(), node.strain.allowance());
-        for (count, id) in (1..).zip(node.signals.restless.take_now()) {
+        let (image, extra_stall_time) = (node.image(), node.disk_latency.extra_stall_time());
+        for (count, id) in (1..).zip(node.signals.isr_checks.take_now()) {
             if let Some(partition) = node.partition(id) {
-                partition.review(&image, allowance);
+                partition.check_isr(&image, extra_stall_time);
             }
-            if count % REVIEWS_PER_TURN == 0 {
+            if count % PARTITIONS_PER_TURN == 0 {
                 tokio::task::yield_now().await;
             }
         }
@@ -56,7 +56,7 @@ pub(crate) async fn expire_logs(node: Arc<Node>) {
     loop {
         sleep(pause).await;
         let elapsed_ms = std::mem::replace(&mut pause, interval).as_millis() as i64;
-        for partitions in node.all_partitions().chunks(REVIEWS_PER_TURN) {
+        for partitions in node.all_partitions().chunks(PARTITIONS_PER_TURN) {
             let now_ms = node.host.wall_clock_ms();
             for partition in partitions {
                 partition.expire(now_ms, elapsed_ms, producer_idle_max_ms);
@@ -79,17 +79,17 @@ pub(crate) async fn checkpoint(node: Arc<Node>) {
     let mut written = vec![Written::default(); node.directories.len()];
     loop {
         let _ = timeout(interval, node.signals.checkpoint.notified()).await;
-        let flushing = node.flushing.clone().lock_owned().await;
-        let restructuring = node.restructuring.clone().lock_owned().await;
+        let flush_lock = node.flush_lock.clone().lock_owned().await;
+        let layout_lock = node.layout_lock.clone().lock_owned().await;
         let shared = node.clone();
         let round = node.host.blocking(move || {
-            let _flushing = flushing;
+            let _flush_lock = flush_lock;
             let listings: Vec<_> = shared
                 .directories
                 .iter()
                 .map(|directory| listing(&shared, directory))
                 .collect();
-            drop(restructuring);
+            drop(layout_lock);
             let mut has_failed = false;
             for ((directory, listing), written) in
                 shared.directories.iter().zip(listings).zip(&mut written)
@@ -125,7 +125,7 @@ fn checkpoint_directory(
     let listed = if written.listing.as_ref() == Some(&listing) {
         Ok(())
     } else {
-        let _timed = node.strain.time();
+        let _timed = node.disk_latency.time();
         directory.write_manifest(listing.clone())
     };
     // A full disk refuses the manifest, and only deleting makes room. If a crash follows,
@@ -188,10 +188,10 @@ pub(crate) async fn probe_disks(node: Arc<Node>) {
 
 async fn takes_writes(node: &Arc<Node>) -> bool {
     // A probe must not take the room that a deletion has just been given.
-    let flushing = node.flushing.clone().lock_owned().await;
+    let flush_lock = node.flush_lock.clone().lock_owned().await;
     let shared = node.clone();
     let probing = node.host.blocking(move || {
-        let _flushing = flushing;
+        let _flush_lock = flush_lock;
         let (signals, directories) = (&shared.signals, &shared.directories);
         let have_room = || {
             directories
@@ -220,7 +220,7 @@ pub(crate) fn partitions_in(node: &Node, directory: &Arc<LogDirectory>) -> Vec<A
     partitions
 }
 
-/// Complete only under the restructuring lock.
+/// Complete only under the layout lock.
 pub(crate) fn listing(node: &Node, directory: &Arc<LogDirectory>) -> Vec<ManifestEntry> {
     partitions_in(node, directory)
         .iter()
@@ -228,7 +228,7 @@ pub(crate) fn listing(node: &Node, directory: &Arc<LogDirectory>) -> Vec<Manifes
         .collect()
 }
 
-/// Flushes those of these logs of the directory that are due. Blocks, and needs the flushing lock.
+/// Flushes those of these logs of the directory that are due. Blocks, and needs the flush lock.
 pub(crate) fn flush(
     directory: &LogDirectory,
     partitions: &[Arc<Partition>],

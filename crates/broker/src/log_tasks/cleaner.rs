@@ -102,7 +102,7 @@ async fn compact(
     let size = partition.size();
     loop {
         let step;
-        (pass, step) = node.work_on(pass, Compaction::step).await;
+        (pass, step) = node.run_blocking(pass, Compaction::step).await;
         match step? {
             Some(Compacted::Working) => {}
             Some(Compacted::Segment(replacement)) => {
@@ -127,13 +127,13 @@ pub(crate) async fn replace(
     partition: &Arc<Partition>,
     mut replacement: Box<Replacement>,
 ) -> Result<bool, StorageError> {
-    let flushing = node.flushing.clone().lock_owned().await;
-    let restructuring = node.restructuring.clone().lock_owned().await;
+    let flush_lock = node.flush_lock.clone().lock_owned().await;
+    let layout_lock = node.layout_lock.clone().lock_owned().await;
     let partition = partition.clone();
     let replacing = node.host.blocking(move || {
-        let _flushing = flushing;
+        let _flush_lock = flush_lock;
         let replaced = partition.replace(&mut replacement)?;
-        drop(restructuring);
+        drop(layout_lock);
         replaced.map_or(Ok(false), |others| others.remove().map(|()| true))
     });
     replacing.await

@@ -72,7 +72,7 @@ pub(crate) async fn scrub_logs(node: Arc<Node>) {
                 next = scrub.base() + 1;
                 pace(SEGMENT_COST_BYTES).await;
                 while let (rest, Ok(Scrubbed::Sound(bytes))) =
-                    node.work_on(scrub, Scrub::step).await
+                    node.run_blocking(scrub, Scrub::step).await
                 {
                     scrub = rest;
                     pace(bytes).await;
@@ -182,11 +182,11 @@ async fn repair_segment(
     let mut misfit = None;
     loop {
         let step;
-        (scrub, step) = node.work_on(scrub, Scrub::step).await;
+        (scrub, step) = node.run_blocking(scrub, Scrub::step).await;
         let offset = match step? {
             Scrubbed::Sound(_) => continue,
             Scrubbed::Finished => {
-                let (scrub, cleared) = node.work_on(scrub, |scrub| scrub.clear_mark()).await;
+                let (scrub, cleared) = node.run_blocking(scrub, |scrub| scrub.clear_mark()).await;
                 cleared?;
                 return Ok(if scrub.is_patched() {
                     Repair::Done
@@ -200,8 +200,8 @@ async fn repair_segment(
             if misfit != Some(offset) && offset >= partition.start() {
                 return Ok(Repair::Lacks(offset));
             }
-            return match partition.plan_mending(base)? {
-                Some(mending) => mend(node, partition, mending).await,
+            return match partition.plan_rebuild(base)? {
+                Some(rebuild) => rebuild_segment(node, partition, rebuild).await,
                 None => Ok(Repair::Postponed),
             };
         };
@@ -212,30 +212,30 @@ async fn repair_segment(
         }
         let patched;
         (scrub, patched) = node
-            .work_on(scrub, move |scrub| scrub.patch(&records))
+            .run_blocking(scrub, move |scrub| scrub.patch(&records))
             .await;
         patched?;
     }
 }
 
-pub(crate) async fn mend(
+pub(crate) async fn rebuild_segment(
     node: &Node,
     partition: &Arc<Partition>,
-    mut mending: SegmentRebuild,
+    mut rebuild: SegmentRebuild,
 ) -> Result<Repair, StorageError> {
     let mut sources = Sources::new(node, partition.id);
     let mut offered = Vec::new();
     let outcome = loop {
         let records = std::mem::take(&mut offered);
         let stepped;
-        (mending, stepped) = node
-            .work_on(mending, move |mending| mending.step(&records))
+        (rebuild, stepped) = node
+            .run_blocking(rebuild, move |rebuild| rebuild.step(&records))
             .await;
         match stepped {
             Ok(Some(RebuildStep::Working)) => {}
             Ok(Some(RebuildStep::Wants(offset))) => match sources.ask(offset).await {
                 Some(records) => offered = records,
-                None if mending.do_without(offset) => {}
+                None if rebuild.do_without(offset) => {}
                 None => break Ok(Repair::Lacks(offset)),
             },
             Ok(Some(RebuildStep::Segment(replacement))) => {
@@ -249,6 +249,7 @@ pub(crate) async fn mend(
             Err(error) => break Err(error),
         }
     };
-    node.work_on(mending, |mending| mending.abandon()).await;
+    node.run_blocking(rebuild, |rebuild| rebuild.abandon())
+        .await;
     outcome
 }

@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
 
 use crate::node::Node;
-use crate::partition::{Common, Partition};
+use crate::partition::{Partition, PartitionContext};
 use crate::replication::fetcher::{self, Assignment};
-use crate::{Fault, rollback_guard};
+use crate::{FatalError, rollback_guard};
 
 /// How soon the replicas that could not be created are tried again, at first and at last.
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(500);
@@ -27,11 +27,11 @@ const RETRY_PAUSE_MAX: Duration = Duration::from_secs(16);
 /// How many of a log's epochs the controller gets for comparing it with others.
 const REPORTED_EPOCHS: usize = 32;
 
-pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
+pub(crate) async fn follow_metadata(node: Arc<Node>, context: Arc<PartitionContext>) {
     let mut received = node.received.subscribe();
     let mut replicas = Replicas {
         node: node.clone(),
-        common,
+        context,
         settled: None,
         missing: BTreeSet::new(),
         retry_at: Instant::now(),
@@ -48,18 +48,18 @@ pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
             .broker(node.id)
             .filter(|me| me.registration.incarnation == node.incarnation);
         let Some(epoch) = me.map(|me| me.epoch) else {
-            replicas.stand_down();
+            replicas.stop_replicas();
             let _ = received.changed().await;
             continue;
         };
 
         if !node.membership.seen.lock().is_continued_by(&image, node.id) {
-            return node.signals.fail(Fault::MetadataWentBack);
+            return node.signals.fail(FatalError::MetadataWentBack);
         }
 
-        let restructuring = node.restructuring.clone().lock_owned().await;
+        let layout_lock = node.layout_lock.clone().lock_owned().await;
         let applied = node.host.blocking(move || {
-            let _restructuring = restructuring;
+            let _layout_lock = layout_lock;
             replicas.apply(&image, epoch);
             replicas
         });
@@ -76,7 +76,7 @@ pub(crate) async fn follow_metadata(node: Arc<Node>, common: Arc<Common>) {
 
 struct Replicas {
     node: Arc<Node>,
-    common: Arc<Common>,
+    context: Arc<PartitionContext>,
     /// The last image. Only what differs from it needs a look.
     settled: Option<Arc<Image>>,
     /// The replicas that could not be created. They count as damaged, so the controller
@@ -134,7 +134,7 @@ impl Replicas {
                 );
             }
             for &id in ids {
-                self.assume(image, topic, id, &settings);
+                self.apply_metadata(image, topic, id, &settings);
             }
         }
         self.settled = Some(image.clone());
@@ -159,10 +159,10 @@ impl Replicas {
         }
         self.run_fetchers(epoch);
         if previous.is_none_or(|previous| !previous.brokers().eq(image.brokers())) {
-            let allowance = node.strain.allowance();
+            let extra_stall_time = node.disk_latency.extra_stall_time();
             node.all_partitions()
                 .iter()
-                .for_each(|partition| partition.review(image, allowance));
+                .for_each(|partition| partition.check_isr(image, extra_stall_time));
         }
         if image.is_active(node.id) && !node.is_ready.swap(true, Ordering::AcqRel) {
             info!("broker {} is serving", node.id);
@@ -208,18 +208,24 @@ impl Replicas {
     }
 
     /// Serves nothing while another process holds the broker's id.
-    fn stand_down(&mut self) {
+    fn stop_replicas(&mut self) {
         self.node.is_ready.store(false, Ordering::Release);
         self.node
             .all_partitions()
             .iter()
-            .for_each(|partition| partition.stand_down());
+            .for_each(|partition| partition.stop_replica());
         self.node.coordinator.resign();
         self.fetchers.clear();
         self.settled = None;
     }
 
-    fn assume(&mut self, image: &Image, topic: &Topic, id: PartitionId, settings: &TopicSettings) {
+    fn apply_metadata(
+        &mut self,
+        image: &Image,
+        topic: &Topic,
+        id: PartitionId,
+        settings: &TopicSettings,
+    ) {
         let Some(state) = topic.partition(id.index) else {
             return;
         };
@@ -235,7 +241,7 @@ impl Replicas {
         let Some(partition) = partition else {
             return;
         };
-        partition.assume(image, state, image.min_isr(topic, state), settings);
+        partition.apply_metadata(image, state, image.min_isr(topic, state), settings);
         self.track(&partition, state);
 
         // A log with epochs that the metadata has yet to reach would lose a comparison of logs.
@@ -302,7 +308,7 @@ impl Replicas {
             high_watermark: Offset(0),
             is_listed: true,
         };
-        let partition = Partition::new(self.common.clone(), directory, found, settings.clone());
+        let partition = Partition::new(self.context.clone(), directory, found, settings.clone());
         self.node.partitions.write().insert(id, partition.clone());
         Some(partition)
     }

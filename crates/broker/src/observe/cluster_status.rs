@@ -17,10 +17,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::node::Node;
 
 /// A node that takes longer counts as not answering.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A fenced broker is most often gone, and every survey would wait for it.
-const PATIENCE_WHEN_FENCED: Duration = Duration::from_millis(500);
+const FENCED_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Doubles with each further look at records that are on their way to the followers.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -29,14 +29,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const NEARLY_FULL_BYTES: u64 = 16 << 20;
 
 /// Takes surveys from one node, which need not be a broker.
-pub struct Surveyor {
+pub struct StatusCollector {
     host: Host,
     voters: BTreeMap<NodeId, Endpoint>,
     /// A broker may be unable to reach its own advertised address.
     local: Option<Arc<Node>>,
 }
 
-impl Surveyor {
+impl StatusCollector {
     pub fn new(host: Host, voters: BTreeMap<NodeId, Endpoint>) -> Self {
         Self {
             host,
@@ -85,16 +85,14 @@ impl Surveyor {
     pub async fn conditions(&self, image: &Image) -> Conditions {
         let ask = |broker: &Broker| {
             let id = broker.registration.id;
-            let patience = match broker.is_fenced() {
-                true => PATIENCE_WHEN_FENCED,
-                false => PATIENCE,
+            let limit = match broker.is_fenced() {
+                true => FENCED_ANSWER_TIMEOUT,
+                false => ANSWER_TIMEOUT,
             };
             async move {
                 Some((
                     id,
-                    timeout(patience, self.ask_condition(image, id))
-                        .await
-                        .ok()??,
+                    timeout(limit, self.ask_condition(image, id)).await.ok()??,
                 ))
             }
         };
@@ -110,7 +108,7 @@ impl Surveyor {
         let endpoint = registration.endpoint(&registration.inter_broker_listener)?;
         let (mut connection, _) = self.greet(image, id, endpoint).await?;
         let call = DescribeCondition::default();
-        connection.call(&call, PATIENCE).await.ok()
+        connection.call(&call, ANSWER_TIMEOUT).await.ok()
     }
 
     /// Whether it answers at all, and what it says if it is the active one.
@@ -129,7 +127,7 @@ impl Surveyor {
         (
             true,
             connection
-                .call(&call, PATIENCE)
+                .call(&call, ANSWER_TIMEOUT)
                 .await
                 .ok()
                 .and_then(Result::ok),
@@ -148,7 +146,7 @@ impl Surveyor {
             version: image.version(),
         };
         let ask = |id: NodeId| async move {
-            let reports = timeout(PATIENCE, self.ask_broker(image, id, call)).await;
+            let reports = timeout(ANSWER_TIMEOUT, self.ask_broker(image, id, call)).await;
             Some((id, reports.ok()??))
         };
         join_all(brokers.into_iter().map(ask))
@@ -174,7 +172,7 @@ impl Surveyor {
         if found.incarnation != registration.incarnation {
             return None;
         }
-        connection.call(call, PATIENCE).await.ok()
+        connection.call(call, ANSWER_TIMEOUT).await.ok()
     }
 
     async fn greet(
@@ -187,7 +185,7 @@ impl Surveyor {
             node: Some(id),
             founding: image.cluster().map(|cluster| cluster.founding),
         };
-        Connection::greet(&self.host, endpoint, hello, PATIENCE)
+        Connection::greet(&self.host, endpoint, hello, ANSWER_TIMEOUT)
             .await
             .ok()
     }
@@ -216,29 +214,29 @@ pub(crate) async fn condition(node: Arc<Node>) -> Condition {
         full.map(|directory| directory.path().display().to_string())
             .collect()
     });
-    condition.full_directories = timeout(PATIENCE / 2, full).await.ok();
+    condition.full_directories = timeout(ANSWER_TIMEOUT / 2, full).await.ok();
     condition
 }
 
 /// Reports each log's end as of now, and gives the records up to there a moment to be
 /// committed. So those above a leader's watermark are held back, and not just on their way.
 pub(crate) async fn report_replicas(node: Arc<Node>, call: Inspect) -> Vec<ReplicaReport> {
-    let deadline = Instant::now() + PATIENCE / 2;
+    let deadline = Instant::now() + ANSWER_TIMEOUT / 2;
     let mut applied = node.applied.subscribe();
     let caught_up = applied.wait_for(|image| image.version() >= call.version);
     drop(timeout_at(deadline, caught_up).await);
 
-    let mut reports = look_at_replicas(&node, call.topics).await;
+    let mut reports = snapshot_replicas(&node, call.topics).await;
     let _ = timeout_at(deadline, await_commits(&node, &mut reports)).await;
     reports
 }
 
 /// The replicas of `topics`, or else all, as they are at this moment.
-pub(crate) async fn look_at_replicas(
+pub(crate) async fn snapshot_replicas(
     node: &Arc<Node>,
     topics: Option<BTreeSet<TopicId>>,
 ) -> Vec<ReplicaReport> {
-    node.look(move |node| {
+    node.read_for_monitoring(move |node| {
         let mut partitions = node.all_partitions();
         if let Some(topics) = &topics {
             partitions.retain(|partition| topics.contains(&partition.id.topic));
@@ -272,7 +270,7 @@ async fn await_commits(node: &Arc<Node>, reports: &mut [ReplicaReport]) {
         pause *= 2;
 
         let ids: Vec<_> = pending.iter().map(|report| report.partition).collect();
-        let later = node.look(move |node| {
+        let later = node.read_for_monitoring(move |node| {
             let reports = ids.iter().map(|&id| node.partition(id)?.report());
             reports.collect::<Vec<_>>()
         });

@@ -13,10 +13,10 @@ use highwater_rpc::Exchange;
 
 use crate::coordinator;
 use crate::node::Node;
-use crate::observe::cluster_status::{self, Surveyor};
+use crate::observe::cluster_status::{self, StatusCollector};
 
 /// Is told of each answered request, and whether it came from another node.
-pub(crate) type Meter = Box<dyn Fn(Exchange, bool) + Send + Sync>;
+pub(crate) type RequestObserver = Box<dyn Fn(Exchange, bool) + Send + Sync>;
 
 /// Reads a broker's state from any thread. What is async can wait on a hung disk.
 #[derive(Clone)]
@@ -60,15 +60,15 @@ impl Monitor {
     /// `meter` gets each answered request, and whether another node sent it. Only the
     /// first call has an effect.
     pub fn meter_requests(&self, meter: impl Fn(Exchange, bool) + Send + Sync + 'static) {
-        self.0.meter.get_or_init(|| Box::new(meter));
+        self.0.request_observer.get_or_init(|| Box::new(meter));
     }
 
-    pub fn surveyor(&self, host: Host) -> Surveyor {
-        Surveyor::on(&self.0, host)
+    pub fn status_collector(&self, host: Host) -> StatusCollector {
+        StatusCollector::on(&self.0, host)
     }
 
     pub async fn replicas(&self) -> Vec<ReplicaReport> {
-        cluster_status::look_at_replicas(&self.0, None).await
+        cluster_status::snapshot_replicas(&self.0, None).await
     }
 
     pub async fn condition(&self) -> Condition {
@@ -89,7 +89,7 @@ impl Monitor {
 
         let mut watermarks = BTreeMap::new();
         for (broker, reports) in self
-            .surveyor(host)
+            .status_collector(host)
             .inspect(&image, leaders, Some(topics))
             .await
         {

@@ -20,7 +20,9 @@ impl Call for ListSetAside {
 }
 
 pub(crate) async fn answer(node: Arc<Node>) -> Result<Vec<SetAside>, String> {
-    node.look(list).await.map_err(|error| error.to_string())
+    node.read_for_monitoring(list)
+        .await
+        .map_err(|error| error.to_string())
 }
 
 /// Blocks.

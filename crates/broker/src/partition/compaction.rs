@@ -28,7 +28,7 @@ impl Partition {
             lag_min_ms: settings.compaction_lag_min_ms,
             lag_max_ms: settings.compaction_lag_max_ms,
             dirty_ratio_min: settings.dirty_ratio_min,
-            key_bytes_max: self.common.cleaner_bytes_max,
+            key_bytes_max: self.context.cleaner_bytes_max,
         };
         work(
             log.as_mut()
@@ -40,7 +40,7 @@ impl Partition {
     /// Whether it may be left from an earlier assignment, whose end this broker missed. The
     /// other replicas have then dropped tombstones without waiting for it.
     pub fn may_have_been_unassigned(&self, state: &PartitionState) -> bool {
-        let me = &self.common.broker;
+        let me = &self.context.broker;
         let is_needed = [&state.isr, &state.elr, &state.last_known_elr]
             .iter()
             .any(|list| list.contains(me));
@@ -66,7 +66,7 @@ impl Partition {
     pub fn plan_compaction(&self, now_ms: i64, cleaned_elsewhere: Offset) -> Option<Compaction> {
         self.if_compacted(now_ms, |log, rules| {
             if let Err(error) = log.roll_for_cleaning(&rules) {
-                self.common.signals.write_failed(error);
+                self.context.signals.write_failed(error);
             }
             log.plan_compaction(CompactionRules {
                 cleaned_elsewhere,
@@ -82,7 +82,7 @@ impl Partition {
     }
 
     /// Puts a rewritten segment in place, and returns what is left to remove. `None` if
-    /// the log has changed under it. Blocks, and needs the flushing and restructuring locks.
+    /// the log has changed under it. Blocks, and needs the flush and layout locks.
     pub fn replace(&self, replacement: &mut Replacement) -> Result<Option<Expired>, StorageError> {
         match replacement.commit() {
             Ok(true) => {}
@@ -96,7 +96,7 @@ impl Partition {
         match replica.log.as_mut().map(|log| log.install(replacement)) {
             Some(Err(error)) => {
                 replica.log = None;
-                self.common.signals.fail(error.into());
+                self.context.signals.fail(error.into());
                 Ok(None)
             }
             installed => installed.transpose(),

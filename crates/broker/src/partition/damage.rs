@@ -21,7 +21,7 @@ impl Partition {
             return Vec::new();
         };
         let damaged = log.damaged_segments();
-        self.common
+        self.context
             .signals
             .set_damaged(self.id, !damaged.is_empty());
         damaged
@@ -49,14 +49,14 @@ impl Partition {
     }
 
     /// `None` until the segment is closed and synced.
-    pub fn plan_mending(&self, base: Offset) -> Result<Option<SegmentRebuild>, StorageError> {
+    pub fn plan_rebuild(&self, base: Offset) -> Result<Option<SegmentRebuild>, StorageError> {
         let mut replica = self.replica.lock();
         let planned = replica
             .log
             .as_mut()
             .map_or(Ok(None), |log| log.plan_rebuild(base));
         if let Ok(None) = planned {
-            self.common.signals.checkpoint.notify_one();
+            self.context.signals.checkpoint.notify_one();
         }
         planned
     }

@@ -61,7 +61,7 @@ impl Partition {
 
     pub(super) fn sync_if_due(&self, log: &Log) {
         if self.is_sync_due(log) {
-            self.common.signals.syncs.add(self.id);
+            self.context.signals.syncs.add(self.id);
         }
     }
 
@@ -87,7 +87,7 @@ impl Partition {
         }
         if let Ok((log, leader)) = replica.as_leader(None) {
             leader.awaiting_sync.release(log.durable_end());
-            self.standing(image, log, |standing| leader.rules.record_sync(standing));
+            self.with_leader_context(image, log, |context| leader.rules.record_sync(context));
             replica.publish_watermark();
         }
         Ok(())

@@ -58,11 +58,11 @@ impl Partition {
         let replica = self.replica.lock();
         let log = replica.log.as_ref()?;
         if replica.first_sync.is_awaited(log) {
-            self.common.signals.syncs.add(self.id);
+            self.context.signals.syncs.add(self.id);
             return None;
         }
         if replica
-            .rests_until
+            .delayed_until
             .is_some_and(|until| until > Instant::now())
         {
             return None;
@@ -87,7 +87,7 @@ impl Partition {
         {
             // A full disk takes the leader's start all the same, which is what empties it.
             // Records would use up the room that deleting needs.
-            let is_refused = !records.is_empty() && self.common.signals.cannot_write();
+            let is_refused = !records.is_empty() && self.context.signals.cannot_write();
             if !is_refused {
                 log.copy(records, asked.leader_epoch)?;
             }
@@ -104,7 +104,7 @@ impl Partition {
             }
             self.advance_start(replica, leader_start);
             if is_refused {
-                replica.rests_until = Some(Instant::now() + FULL_DISK_PAUSE);
+                replica.delayed_until = Some(Instant::now() + FULL_DISK_PAUSE);
                 return Ok(None);
             }
         }
@@ -113,17 +113,17 @@ impl Partition {
 
     pub(super) fn is_in_isr(&self, image: &Image) -> bool {
         let state = image.partition(self.id);
-        state.is_some_and(|state| state.isr.contains(&self.common.broker))
+        state.is_some_and(|state| state.isr.contains(&self.context.broker))
     }
 
     /// Whether the followers' throttle applies to it.
     pub fn is_throttled(&self, image: &Image) -> bool {
         let throttled = &self.settings.read().follower_throttled;
-        throttled.contains(self.id.index, self.common.broker) && !self.is_in_isr(image)
+        throttled.contains(self.id.index, self.context.broker) && !self.is_in_isr(image)
     }
 
     /// Where the log begins, if this is the leader of `epoch`.
-    pub fn origin(&self, epoch: LeaderEpoch) -> Option<LogStartState> {
+    pub fn start_state(&self, epoch: LeaderEpoch) -> Option<LogStartState> {
         Some(
             self.replica
                 .lock()
@@ -135,16 +135,16 @@ impl Partition {
     }
 
     /// Empties a log that ends before the leader's begins. Blocks, and needs the
-    /// restructuring lock.
-    pub fn restart(&self, asked: Position, origin: LogStartState) -> Result<(), StorageError> {
-        let (end, base) = (asked.log_end, origin.base());
+    /// layout lock.
+    pub fn restart(&self, asked: Position, start_state: LogStartState) -> Result<(), StorageError> {
+        let (end, base) = (asked.log_end, start_state.base());
         let Some(mut log) = self.take_log(asked) else {
             return Ok(());
         };
         info!(
             "{self}: starting over at offset {base}, since the leader has deleted all that follows offset {end}"
         );
-        let restarted = log.restart(origin);
+        let restarted = log.restart(start_state);
         self.put_back(log);
         restarted
     }
@@ -174,7 +174,7 @@ impl Partition {
         self.report_damage();
     }
 
-    /// Cuts off what the leader does not have. Blocks, and needs the restructuring lock.
+    /// Cuts off what the leader does not have. Blocks, and needs the layout lock.
     /// Returns false if damage has to be repaired first.
     pub fn truncate(&self, asked: Position, leader: EpochEnd) -> Result<bool, StorageError> {
         let Some(mut log) = self.take_log(asked) else {

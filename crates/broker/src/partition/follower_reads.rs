@@ -10,7 +10,7 @@ use super::{Partition, ReadRequest, Replica};
 impl Partition {
     /// The most complete in-sync follower in the consumer's rack that has its offset,
     /// unless the leader is in that rack too.
-    pub(super) fn nearer_replica(
+    pub(super) fn preferred_read_replica(
         &self,
         image: &Image,
         leader: &Leader,
@@ -21,7 +21,7 @@ impl Partition {
             let broker = image.broker(id);
             broker.is_some_and(|broker| broker.registration.rack.as_deref() == Some(rack))
         };
-        if is_near(self.common.broker) {
+        if is_near(self.context.broker) {
             return None;
         }
         let candidates = leader.rules.follower_ends().filter(|&(id, end)| {

@@ -118,7 +118,7 @@ impl Replica {
 }
 
 impl Partition {
-    pub(super) fn standing<T>(
+    pub(super) fn with_leader_context<T>(
         &self,
         image: &Image,
         log: &Log,
@@ -128,39 +128,45 @@ impl Partition {
             now: highwater_host::now(),
             log_end: log.end(),
             durable_end: self.durable_end(log),
-            stall_max: self.common.stall_max,
-            lag_max: self.common.lag_max,
+            stall_max: self.context.stall_max,
+            lag_max: self.context.lag_max,
             active_epoch: &|id| image.active_epoch(id),
-            kept_waiting: &|id| self.common.slow_reads.last_for(id),
+            kept_waiting: &|id| self.context.slow_reads.last_for(id),
         })
     }
 
-    /// Has the partition reviewed until it is at rest. Call for whatever can end a rest.
-    pub(super) fn stir(&self, replica: &mut Replica) {
-        if !std::mem::replace(&mut replica.is_restless, true) {
-            self.common.signals.restless.add(self.id);
+    /// Has its ISR checked until it is at rest. Call for whatever can end a rest.
+    pub(super) fn schedule_isr_check(&self, replica: &mut Replica) {
+        if !std::mem::replace(&mut replica.needs_isr_check, true) {
+            self.context.signals.isr_checks.add(self.id);
         }
     }
 
     /// Does what time alone makes due, and frees what an idle partition should not hold.
-    /// Followers may stall for `allowance` longer than the settings say.
-    pub fn review(&self, image: &Image, allowance: Duration) {
+    /// Followers may stall for `extra_stall_time` longer than the settings say.
+    pub fn check_isr(&self, image: &Image, extra_stall_time: Duration) {
         let replica = &mut *self.replica.lock();
         if let Some(log) = &mut replica.log {
             log.sweep_tail();
         }
         if let Ok((log, leader)) = replica.as_leader(None) {
-            self.review_as_leader(image, log, leader, allowance);
+            self.check_isr_as_leader(image, log, leader, extra_stall_time);
             replica.publish_watermark();
             replica.publish_deletions(image, self.id);
         }
-        replica.is_restless = false;
+        replica.needs_isr_check = false;
         if !self.is_at_rest(replica) {
-            self.stir(replica);
+            self.schedule_isr_check(replica);
         }
     }
 
-    fn review_as_leader(&self, image: &Image, log: &Log, leader: &mut Leader, allowance: Duration) {
+    fn check_isr_as_leader(
+        &self,
+        image: &Image,
+        log: &Log,
+        leader: &mut Leader,
+        extra_stall_time: Duration,
+    ) {
         leader.awaiting_commit.prune();
         leader.awaiting_sync.prune();
         leader.awaiting_deletion.prune();
@@ -168,20 +174,20 @@ impl Partition {
         self.sync_if_due(log);
         leader.awaiting_sync.release(self.durable_end(log));
 
-        let cause = self.standing(image, log, |standing| {
-            let stall_max = standing
+        let cause = self.with_leader_context(image, log, |context| {
+            let stall_max = context
                 .stall_max
-                .map(|limit| limit.saturating_add(allowance));
+                .map(|limit| limit.saturating_add(extra_stall_time));
             leader.rules.check_isr(LeaderContext {
                 stall_max,
-                ..standing
+                ..context
             })
         });
         let Some(proposal) = leader.rules.proposal() else {
             return;
         };
         // A proposal is sent again and again until the metadata settles it.
-        self.common.signals.proposals.add(self.id);
+        self.context.signals.proposals.add(self.id);
         let fault = match cause {
             None => return,
             Some(Cause::Stall) => "has stalled while another follower moved on",

@@ -44,7 +44,7 @@ use watch::Watchers;
 use writes::Refusals;
 
 /// What all the partitions of a broker have in common.
-pub(crate) struct Common {
+pub(crate) struct PartitionContext {
     pub broker: NodeId,
     pub lag_max: Duration,
     pub stall_max: Option<Duration>,
@@ -60,7 +60,7 @@ pub(crate) struct Partition {
     pub id: PartitionId,
     pub topic: Arc<str>,
     pub directory: Arc<LogDirectory>,
-    common: Arc<Common>,
+    context: Arc<PartitionContext>,
     /// Apart from the rest, so that a batch is checked before the lock is taken.
     settings: RwLock<TopicSettings>,
     replica: Mutex<Replica>,
@@ -82,9 +82,9 @@ struct Replica {
     listed_start: Offset,
     first_sync: FirstSync,
     /// When a follower whose disk is full fetches again.
-    rests_until: Option<Instant>,
-    /// Whether it is listed for the next review.
-    is_restless: bool,
+    delayed_until: Option<Instant>,
+    /// Whether it is listed for the next ISR check.
+    needs_isr_check: bool,
     watchers: Watchers,
 }
 
@@ -97,12 +97,12 @@ enum Role {
 
 impl Partition {
     pub fn new(
-        common: Arc<Common>,
+        context: Arc<PartitionContext>,
         directory: Arc<LogDirectory>,
         found: OpenedReplica,
         settings: TopicSettings,
     ) -> Arc<Self> {
-        common
+        context
             .signals
             .set_damaged(found.id, !found.log.damaged_segments().is_empty());
         let replica = Replica {
@@ -114,15 +114,15 @@ impl Partition {
             high_watermark: found.high_watermark,
             is_placed: found.is_listed,
             first_sync: FirstSync::Unneeded,
-            rests_until: None,
-            is_restless: false,
-            watchers: Watchers::new(common.reads_by_rack),
+            delayed_until: None,
+            needs_isr_check: false,
+            watchers: Watchers::new(context.reads_by_rack),
         };
         Arc::new(Self {
             id: found.id,
             topic: found.topic.into(),
             directory,
-            common,
+            context,
             settings: RwLock::new(settings),
             replica: Mutex::new(replica),
         })
@@ -133,7 +133,7 @@ impl Partition {
     }
 
     /// Takes the role that the metadata gives it.
-    pub fn assume(
+    pub fn apply_metadata(
         &self,
         image: &Image,
         state: &PartitionState,
@@ -142,7 +142,7 @@ impl Partition {
     ) {
         self.settings.write().clone_from(settings);
         let replica = &mut *self.replica.lock();
-        self.stir(replica);
+        self.schedule_isr_check(replica);
         let Some(log) = &mut replica.log else { return };
         log.configure(LogSettings {
             segment_bytes: settings.segment_bytes,
@@ -154,20 +154,20 @@ impl Partition {
         replica.partition_epoch = Some(state.partition_epoch);
         replica.leader_epoch = state.leader_epoch;
 
-        let me = self.common.broker;
+        let me = self.context.broker;
         replica
             .first_sync
             .follow(state.adding.contains(&me) && !state.isr.contains(&me));
         match &mut replica.role {
             Role::Leader(leader) if leader.rules.epoch() == state.leader_epoch => {
-                self.standing(image, log, |standing| {
-                    leader.rules.update(state, min_isr, standing)
+                self.with_leader_context(image, log, |context| {
+                    leader.rules.update(state, min_isr, context)
                 });
             }
             _ if state.leader == Some(me) => {
                 let watermark = replica.high_watermark;
-                let rules = self.standing(image, log, |standing| {
-                    Leadership::new(me, state, min_isr, watermark, standing)
+                let rules = self.with_leader_context(image, log, |context| {
+                    Leadership::new(me, state, min_isr, watermark, context)
                 });
                 let leader = match std::mem::replace(&mut replica.role, Role::Idle) {
                     // No one led in between, as when a replica leaves, so its writes still stand.
@@ -185,16 +185,16 @@ impl Partition {
     }
 
     /// Stops all reading and writing, and fails whoever waits.
-    pub fn stand_down(&self) {
+    pub fn stop_replica(&self) {
         self.replica.lock().change_role(Role::Idle);
     }
 
-    /// Stands down for good and gives up the log. Also returns whether the metadata ever
+    /// Stops for good and gives up the log. Also returns whether the metadata ever
     /// placed the replica here.
     pub fn remove(&self) -> Option<(Log, bool)> {
         let mut replica = self.replica.lock();
         replica.change_role(Role::Idle);
-        self.common.signals.set_damaged(self.id, false);
+        self.context.signals.set_damaged(self.id, false);
         Some((replica.log.take()?, replica.is_placed))
     }
 

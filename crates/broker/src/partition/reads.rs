@@ -55,7 +55,7 @@ pub(crate) enum Denied {
     /// Its log parts from this one there.
     Diverging(EpochEnd),
     /// That follower is nearer to it.
-    Elsewhere(NodeId),
+    PreferredReadReplica(NodeId),
 }
 
 impl ReadRequest<'_> {
@@ -89,10 +89,10 @@ impl Partition {
             return self.read_as_follower(image, &replica, request);
         }
         if request.is_progress && request.reader != Reader::Consumer {
-            self.stir(&mut replica);
+            self.schedule_isr_check(&mut replica);
         }
         let (log, leader) = replica.as_leader(request.leader_epoch)?;
-        let nearer = self.nearer_replica(image, leader, &request);
+        let preferred = self.preferred_read_replica(image, leader, &request);
         let rules = &mut leader.rules;
         let (log_start, log_end) = (log.start(), log.end());
         if let Reader::Follower(id, epoch) = request.reader {
@@ -123,7 +123,7 @@ impl Partition {
         let diverging = reader_end.and_then(|end| divergence(end, |epoch| log.end_of_epoch(epoch)));
         if let Some(denied) = diverging
             .map(Denied::Diverging)
-            .or(nearer.map(Denied::Elsewhere))
+            .or(preferred.map(Denied::PreferredReadReplica))
         {
             let high_watermark = rules.high_watermark();
             return Ok(ReadOutcome {
@@ -152,9 +152,11 @@ impl Partition {
                     || rules.isr().contains(&follower);
                 if request.is_progress
                     && may_be_in_sync
-                    && self.standing(image, log, |standing| rules.record_fetch(fetch, standing))
+                    && self.with_leader_context(image, log, |context| {
+                        rules.record_fetch(fetch, context)
+                    })
                 {
-                    self.common.signals.proposals.add(self.id);
+                    self.context.signals.proposals.add(self.id);
                 }
                 if request.log_start > Offset(0) {
                     leader.follower_starts.insert(follower, request.log_start);
@@ -163,7 +165,7 @@ impl Partition {
                 }
                 let allowance = request.allowance.filter(|_| {
                     let throttled = &self.settings.read().leader_throttled;
-                    throttled.contains(self.id.index, self.common.broker)
+                    throttled.contains(self.id.index, self.context.broker)
                         && !rules.isr().contains(&follower)
                 });
                 is_throttled = allowance.is_some();

@@ -47,10 +47,10 @@ impl Partition {
         let has_moved = log.advance_start(offset.min(replica.high_watermark));
         if has_moved {
             if let Err(error) = log.roll_if_expired() {
-                self.common.signals.write_failed(error);
+                self.context.signals.write_failed(error);
             }
             replica.watchers.wake_all();
-            self.common.signals.checkpoint.notify_one();
+            self.context.signals.checkpoint.notify_one();
         }
         has_moved
     }
@@ -85,7 +85,7 @@ impl Partition {
         offset: Option<Offset>,
     ) -> Result<Commit, ErrorCode> {
         let replica = &mut *self.replica.lock();
-        self.stir(replica);
+        self.schedule_isr_check(replica);
         let rules = &replica.as_leader(None)?.1.rules;
         let committed = rules.high_watermark();
         let settings = self.settings();
@@ -139,7 +139,7 @@ impl Partition {
     }
 
     /// Deletes all segments before the log's start, without waiting for a manifest. Blocks,
-    /// and needs the flushing lock.
+    /// and needs the flush lock.
     pub fn delete_expired_now(&self) -> Result<(), StorageError> {
         let flush = self.replica.lock().log.as_mut().map(|log| {
             log.roll_if_expired()?;
@@ -150,7 +150,7 @@ impl Partition {
         start.map_or(Ok(()), |start| self.remove_expired(start))
     }
 
-    /// Deletes the segments before this start. Blocks, and needs the flushing lock.
+    /// Deletes the segments before this start. Blocks, and needs the flush lock.
     pub fn remove_expired(&self, listed: Start) -> Result<(), StorageError> {
         let mut replica = self.replica.lock();
         let Some(log) = &mut replica.log else {

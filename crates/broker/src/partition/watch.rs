@@ -12,7 +12,7 @@ use super::Reader;
 #[derive(Default)]
 pub(crate) struct Wakeups {
     slots: Mutex<Vec<usize>>,
-    bell: Notify,
+    notify: Notify,
 }
 
 impl Wakeups {
@@ -28,8 +28,8 @@ impl Wakeups {
         std::mem::take(&mut self.slots.lock())
     }
 
-    pub async fn rung(&self) {
-        self.bell.notified().await;
+    pub async fn woken(&self) {
+        self.notify.notified().await;
     }
 }
 
@@ -55,7 +55,7 @@ impl Watch {
 
     fn wake(&self) {
         self.mark();
-        self.wakeups.bell.notify_one();
+        self.wakeups.notify.notify_one();
     }
 }
 

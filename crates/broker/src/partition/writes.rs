@@ -77,7 +77,7 @@ impl Partition {
             .topic(self.id.topic)
             .map_or(0, |topic| topic.producers_forgotten_below);
         let mut replica = self.replica.lock();
-        self.stir(&mut replica);
+        self.schedule_isr_check(&mut replica);
         let not_leader = |_| {
             Refusal::new(
                 ErrorCode::NotLeaderOrFollower,
@@ -92,7 +92,7 @@ impl Partition {
 
         let earlier_copy = log.check_sequence(&write.batch, forgotten_below);
         let earlier_copy = earlier_copy.map_err(sequence_refusal)?;
-        let signals = &self.common.signals;
+        let signals = &self.context.signals;
         let written = match earlier_copy {
             Some(written) => written,
             None if signals.is_reserve_spent.load(Ordering::Relaxed) && signals.cannot_write() => {
@@ -110,8 +110,8 @@ impl Partition {
                     self.storage_refusal()
                 })?;
                 self.sync_if_due(log);
-                self.standing(image, log, |standing| {
-                    rules.record_append(written.base, standing)
+                self.with_leader_context(image, log, |context| {
+                    rules.record_append(written.base, context)
                 });
                 written
             }
@@ -144,7 +144,7 @@ impl Partition {
         let message = format!(
             "The ISR of {self} is {isr:?}, and min.insync.replicas is {minimum}. Missing brokers: {missing:?}."
         );
-        let count = self.common.refusals.lock().count_if_due();
+        let count = self.context.refusals.lock().count_if_due();
         if let Some(count) = count {
             warn!(
                 "refused {count} write(s) with NOT_ENOUGH_REPLICAS since the last such line. {message}"

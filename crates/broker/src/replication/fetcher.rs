@@ -22,7 +22,7 @@ use tracing::{debug, error, warn};
 use crate::log_tasks::flusher;
 use crate::node::Node;
 use crate::partition::{Partition, Position};
-use crate::replication::truncation::Unfit;
+use crate::replication::truncation::DivergedLog;
 
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -82,7 +82,7 @@ struct Fetcher<'a> {
     /// Those whose position the leader has not heard.
     moved: BTreeSet<PartitionId>,
     /// Those that failed, by when to try again.
-    resting: BTreeSet<(Instant, PartitionId)>,
+    delayed: BTreeSet<(Instant, PartitionId)>,
     /// Those to take out of the leader's session.
     forgotten: BTreeSet<PartitionId>,
     has_fetched: bool,
@@ -132,7 +132,7 @@ impl<'a> Fetcher<'a> {
             partition_bytes_max: node.settings.get(&keys::REPLICA_FETCH_BYTES),
             moved: followed.keys().copied().collect(),
             followed,
-            resting: BTreeSet::new(),
+            delayed: BTreeSet::new(),
             forgotten: BTreeSet::new(),
             has_fetched: false,
             is_disk_full: false,
@@ -147,7 +147,7 @@ impl<'a> Fetcher<'a> {
         let limit = self.node.settings.get(&keys::REPLICA_SOCKET_TIMEOUT)
             + self.node.settings.get(&keys::REPLICA_FETCH_WAIT);
         loop {
-            self.wake_rested();
+            self.resume_delayed();
             self.follow_disk();
             self.sync_moved().await;
             let request = self.next_request();
@@ -166,22 +166,22 @@ impl<'a> Fetcher<'a> {
                 _ => request.session_epoch.checked_add(1).unwrap_or(1),
             };
 
-            let mut unfit = Vec::new();
+            let mut diverged = Vec::new();
             for topic in response.responses {
                 for data in topic.partitions {
                     let id = PartitionId {
                         topic: TopicId(topic.topic_id),
                         index: data.partition_index,
                     };
-                    unfit.extend(self.take_in(id, &data));
+                    diverged.extend(self.process_partition(id, &data));
                 }
             }
-            for unfit in unfit {
-                let id = unfit.partition.id;
-                if unfit.realign(self.node, &mut connection, limit).await? {
+            for diverged in diverged {
+                let id = diverged.partition.id;
+                if diverged.truncate(self.node, &mut connection, limit).await? {
                     self.moved.insert(id);
                 } else {
-                    self.rest(id);
+                    self.delay(id);
                 }
             }
         }
@@ -196,11 +196,11 @@ impl<'a> Fetcher<'a> {
         flusher::sync_copied(self.node, due.cloned().collect()).await;
     }
 
-    /// Ends the rest of those whose time has come.
-    fn wake_rested(&mut self) {
+    /// Ends the delay of those whose time has come.
+    fn resume_delayed(&mut self) {
         let now = Instant::now();
-        while let Some(&(_, id)) = self.resting.first().filter(|(until, _)| *until <= now) {
-            self.resting.pop_first();
+        while let Some(&(_, id)) = self.delayed.first().filter(|(until, _)| *until <= now) {
+            self.delayed.pop_first();
             self.forgotten.remove(&id);
             self.moved.insert(id);
         }
@@ -226,7 +226,7 @@ impl<'a> Fetcher<'a> {
             let allowance = allowance.filter(|_| followed.partition.is_throttled(&image));
             followed.is_throttled = allowance.is_some();
             if allowance == Some(0) {
-                self.rest_until(id, throttle.retry_at());
+                self.delay_until(id, throttle.retry_at());
                 continue;
             }
             let room = if self.is_disk_full {
@@ -237,11 +237,11 @@ impl<'a> Fetcher<'a> {
             let bytes_max = self.partition_bytes_max.min(room.unwrap_or(usize::MAX));
             followed.asked = followed.partition.position(followed.epoch);
             let Some(position) = followed.asked else {
-                self.rest(id);
+                self.delay(id);
                 continue;
             };
             if position.is_start_unsaved {
-                self.resting
+                self.delayed
                     .insert((Instant::now() + SAVED_START_PAUSE, id));
             }
             let asked = FetchPartition::default()
@@ -269,7 +269,7 @@ impl<'a> Fetcher<'a> {
             .into_iter()
             .map(forget)
             .collect();
-        if let Some((until, _)) = self.resting.first() {
+        if let Some((until, _)) = self.delayed.first() {
             request.max_wait_ms = request
                 .max_wait_ms
                 .min(until.saturating_duration_since(Instant::now()).as_millis() as i32 + 1);
@@ -278,17 +278,17 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Applies one partition's response. Returns the log if it does not fit the leader's.
-    fn take_in(&mut self, id: PartitionId, data: &PartitionData) -> Option<Unfit> {
+    fn process_partition(&mut self, id: PartitionId, data: &PartitionData) -> Option<DivergedLog> {
         let followed = self.followed.get_mut(&id)?;
         let (partition, asked, leader) = (&followed.partition, followed.asked?, self.leader);
 
-        let unfit = |diverging| Unfit {
+        let diverged = |diverging| DivergedLog {
             partition: partition.clone(),
             asked,
             diverging,
         };
         if data.error_code == ErrorCode::OffsetOutOfRange.code() {
-            return Some(unfit(None));
+            return Some(diverged(None));
         } else if let Some(code) = ErrorCode::try_from_code(data.error_code) {
             if followed.failures == FAILURES_TO_WARN {
                 warn!("{partition}: broker {leader} keeps answering fetches with {code}");
@@ -298,7 +298,7 @@ impl<'a> Fetcher<'a> {
         } else if let Some(epoch) = LeaderEpoch::from_wire(data.diverging_epoch.epoch) {
             // The watermark beside it may lie in the part that is about to be cut.
             let end = Offset(data.diverging_epoch.end_offset);
-            return Some(unfit(Some(EpochEnd { epoch, end })));
+            return Some(diverged(Some(EpochEnd { epoch, end })));
         } else {
             let records = data.records.as_deref().unwrap_or_default();
             if followed.is_throttled {
@@ -317,24 +317,24 @@ impl<'a> Fetcher<'a> {
                 Err(error) => error!("{partition}: refusing what broker {leader} sent: {error}"),
             }
         }
-        self.rest(id);
+        self.delay(id);
         None
     }
 
     /// Leaves out a partition that has failed, for longer each time.
-    fn rest(&mut self, id: PartitionId) {
+    fn delay(&mut self, id: PartitionId) {
         if let Some(followed) = self.followed.get_mut(&id) {
             let until = Instant::now() + backoff(followed.failures);
             followed.failures = followed.failures.saturating_add(1);
-            self.rest_until(id, until);
+            self.delay_until(id, until);
         }
     }
 
-    fn rest_until(&mut self, id: PartitionId, until: Instant) {
+    fn delay_until(&mut self, id: PartitionId, until: Instant) {
         self.followed
             .entry(id)
             .and_modify(|followed| followed.asked = None);
         self.forgotten.insert(id);
-        self.resting.insert((until, id));
+        self.delayed.insert((until, id));
     }
 }

@@ -14,34 +14,34 @@ use crate::partition::{Partition, Position};
 
 /// Asks the leader of an epoch where its log begins.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ReadOrigin {
+pub(crate) struct ReadStartState {
     partition: PartitionId,
     epoch: LeaderEpoch,
 }
 
-impl Call for ReadOrigin {
+impl Call for ReadStartState {
     const KEY: i16 = 10_002;
     type Reply = Option<LogStartState>;
 }
 
-impl ReadOrigin {
+impl ReadStartState {
     pub fn answer(self, node: &Node) -> Option<LogStartState> {
-        node.partition(self.partition)?.origin(self.epoch)
+        node.partition(self.partition)?.start_state(self.epoch)
     }
 }
 
 /// A log from whose end the leader would not read on.
-pub(crate) struct Unfit {
+pub(crate) struct DivergedLog {
     pub partition: Arc<Partition>,
     pub asked: Position,
     /// Where the leader's log parts from it. Without this, the leader's starts later.
     pub diverging: Option<EpochEnd>,
 }
 
-impl Unfit {
+impl DivergedLog {
     /// Holds up the metadata no longer than one partition takes. Returns false if
     /// fetching again at once is of no use.
-    pub async fn realign(
+    pub async fn truncate(
         self,
         node: &Node,
         leader: &mut Connection,
@@ -65,21 +65,23 @@ impl Unfit {
                 let is_cut = partition.truncate(asked, diverging);
                 is_cut.map_err(|error| signals.fail(error.into())) == Ok(true)
             };
-            return Ok(restructure(node, truncate).await);
+            return Ok(change_layout(node, truncate).await);
         }
 
-        let call = ReadOrigin {
+        let call = ReadStartState {
             partition: partition.id,
             epoch: asked.leader_epoch,
         };
-        let origin = leader.call(&call, limit).await?;
-        let Some(origin) = origin.filter(|origin| origin.base() > asked.log_end) else {
+        let start_state = leader.call(&call, limit).await?;
+        let Some(start_state) =
+            start_state.filter(|start_state| start_state.base() > asked.log_end)
+        else {
             return Ok(false);
         };
         let restart = move || {
             let is_restarted = !signals.cannot_write()
                 && partition
-                    .restart(asked, origin)
+                    .restart(asked, start_state)
                     .map_err(|error| signals.write_failed(error))
                     .is_ok();
             if !is_restarted {
@@ -87,7 +89,7 @@ impl Unfit {
             }
             is_restarted
         };
-        Ok(restructure(node, restart).await)
+        Ok(change_layout(node, restart).await)
     }
 }
 
@@ -97,10 +99,10 @@ fn can_be_elected(node: &Node, id: PartitionId) -> bool {
     state.is_some_and(|state| state.isr.contains(&node.id) || state.elr.contains(&node.id))
 }
 
-async fn restructure(node: &Node, work: impl FnOnce() -> bool + Send + 'static) -> bool {
-    let restructuring = node.restructuring.clone().lock_owned().await;
+async fn change_layout(node: &Node, work: impl FnOnce() -> bool + Send + 'static) -> bool {
+    let layout_lock = node.layout_lock.clone().lock_owned().await;
     let working = node.host.blocking(move || {
-        let _restructuring = restructuring;
+        let _layout_lock = layout_lock;
         work()
     });
     working.await

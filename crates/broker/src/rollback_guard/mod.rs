@@ -19,7 +19,7 @@ use highwater_protocol::{NodeId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use bookmark::{Bookmark, ROLLBACK_SETTING};
-use retention::Keeping;
+use retention::RetentionState;
 pub(crate) use store::{keep_notes, load, note, save};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ struct SeenTopic {
     placed: BTreeSet<i32>,
     /// Those whose replicas may hold records that the metadata knows nothing of.
     doubted: BTreeSet<i32>,
-    keeping: Keeping,
+    retention: RetentionState,
 }
 
 impl Seen {
@@ -121,7 +121,7 @@ impl Seen {
         for id in held {
             self.change(id.topic, |topic| {
                 topic.placed.clear();
-                topic.keeping.interrupt();
+                topic.retention.interrupt();
                 topic.doubted.insert(id.index);
                 true
             });
@@ -159,9 +159,9 @@ impl Seen {
     pub fn ease_retention(&mut self, id: TopicId, settings: &mut TopicSettings) -> bool {
         let mut is_eased = false;
         self.change(id, |topic| {
-            let before = topic.keeping;
-            is_eased = topic.keeping.follow(settings);
-            topic.keeping != before
+            let before = topic.retention;
+            is_eased = topic.retention.follow(settings);
+            topic.retention != before
         });
         is_eased
     }

@@ -31,7 +31,7 @@ impl Limits {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Keeping {
+pub(super) enum RetentionState {
     #[default]
     Unknown,
     AsAsked(Limits),
@@ -44,7 +44,7 @@ pub(super) enum Keeping {
     },
 }
 
-impl Keeping {
+impl RetentionState {
     pub fn interrupt(&mut self) {
         if let Self::AsAsked(kept) | Self::Overruling { kept, .. } = *self {
             *self = Self::Interrupted(kept);

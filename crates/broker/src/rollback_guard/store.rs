@@ -43,7 +43,7 @@ pub(crate) fn note(node: &Node) {
     }
 }
 
-/// `saved` is the revision that the directory has. Needs the flushing lock.
+/// `saved` is the revision that the directory has. Needs the flush lock.
 pub(crate) fn save(node: &Node, directory: &LogDirectory, saved: &mut u64) {
     let seen = node.membership.seen.lock();
     if seen.bookmark.is_none() || seen.revision == *saved {

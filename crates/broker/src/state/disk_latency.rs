@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use highwater_host::now;
 use parking_lot::Mutex;
 
-/// A quicker write is no sign of strain.
+/// A quicker write is no sign of overload.
 const SLOW: Duration = Duration::from_millis(100);
 const MEMORY: Duration = Duration::from_secs(60);
-const ALLOWANCE_MAX: Duration = Duration::from_secs(15);
+const EXTRA_STALL_TIME_MAX: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub(crate) struct Strain(Arc<Mutex<Writes>>);
+pub(crate) struct DiskLatency(Arc<Mutex<Writes>>);
 
 #[derive(Default)]
 struct Writes {
@@ -27,28 +27,28 @@ struct Writes {
 }
 
 /// A write, until it is dropped.
-pub(crate) struct Timed(Arc<Mutex<Writes>>, Instant);
+pub(crate) struct TimedWrite(Arc<Mutex<Writes>>, Instant);
 
-impl Strain {
+impl DiskLatency {
     /// For small writes, which an idle disk does at once.
-    pub fn time(&self) -> Timed {
+    pub fn time(&self) -> TimedWrite {
         let began = now();
         self.0.lock().running.push(began);
-        Timed(self.0.clone(), began)
+        TimedWrite(self.0.clone(), began)
     }
 
     /// How much longer than usual a follower may stand still.
-    pub fn allowance(&self) -> Duration {
+    pub fn extra_stall_time(&self) -> Duration {
         let (now, mut writes) = (now(), self.0.lock());
         writes.slow.retain(|&(ended, _)| now < ended + MEMORY);
         let running = writes.running.iter().map(|&began| now - began);
         let times = running.chain(writes.slow.iter().map(|&(_, took)| took));
         let worst = times.filter(|&took| took >= SLOW).max();
-        (4 * worst.unwrap_or_default()).min(ALLOWANCE_MAX)
+        (4 * worst.unwrap_or_default()).min(EXTRA_STALL_TIME_MAX)
     }
 }
 
-impl Drop for Timed {
+impl Drop for TimedWrite {
     fn drop(&mut self) {
         let (now, mut writes) = (now(), self.0.lock());
         if let Some(position) = writes.running.iter().position(|&began| began == self.1) {

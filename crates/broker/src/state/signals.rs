@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tracing::{error, info};
 
-use crate::Fault;
+use crate::FatalError;
 
 /// A set of items that one task takes in batches.
 pub(crate) struct WorkSet<T> {
@@ -58,8 +58,8 @@ pub(crate) struct Signals {
     pub proposals: WorkSet<PartitionId>,
     /// The partitions whose logs are due for a sync.
     pub syncs: WorkSet<PartitionId>,
-    /// The partitions that the next review may have work for. Idle ones cost it nothing.
-    pub restless: WorkSet<PartitionId>,
+    /// The partitions that the next ISR check may have work for. Idle ones cost it nothing.
+    pub isr_checks: WorkSet<PartitionId>,
     /// The replicas that are to be set aside and copied anew.
     pub displaced: WorkSet<PartitionId>,
     /// The replicas with damaged files, or with none because they cannot be created.
@@ -74,7 +74,7 @@ pub(crate) struct Signals {
     pub is_reserve_spent: AtomicBool,
     cannot_write: watch::Sender<bool>,
     has_failed: watch::Sender<bool>,
-    fault: Mutex<Option<Fault>>,
+    error: Mutex<Option<FatalError>>,
 }
 
 impl Signals {
@@ -121,9 +121,9 @@ impl Signals {
             .await;
     }
 
-    /// Ends the broker. The first fault is the one reported.
-    pub fn fail(&self, fault: Fault) {
-        self.fault.lock().get_or_insert(fault);
+    /// Ends the broker. The first error is the one reported.
+    pub fn fail(&self, error: FatalError) {
+        self.error.lock().get_or_insert(error);
         self.has_failed.send_replace(true);
     }
 
@@ -131,16 +131,16 @@ impl Signals {
         *self.has_failed.borrow()
     }
 
-    pub async fn failed(&self) -> Fault {
+    pub async fn failed(&self) -> FatalError {
         let _ = self
             .has_failed
             .subscribe()
             .wait_for(|&has_failed| has_failed)
             .await;
-        self.take_fault()
+        self.take_error()
     }
 
-    pub fn take_fault(&self) -> Fault {
-        self.fault.lock().take().unwrap_or(Fault::NotFlushed)
+    pub fn take_error(&self) -> FatalError {
+        self.error.lock().take().unwrap_or(FatalError::NotFlushed)
     }
 }

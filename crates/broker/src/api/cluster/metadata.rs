@@ -13,7 +13,7 @@ use highwater_protocol::{ErrorCode, NodeId, TopicId, text};
 
 use crate::api::view::broker_ids;
 use crate::api::{CLUSTER_OPERATIONS, Context, TOPIC_OPERATIONS};
-use crate::controller_client::want_topic;
+use crate::controller_client::queue_auto_create;
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -113,7 +113,7 @@ fn by_name(context: &Context, name: &TopicName, may_create: bool) -> MetadataRes
     }
     let is_legal = check_topic_name(name).is_ok();
     if is_legal && may_create && context.node.settings.get(&keys::AUTO_CREATE_TOPICS) {
-        want_topic(&context.node, name);
+        queue_auto_create(&context.node, name);
     }
     let error = if is_legal {
         ErrorCode::UnknownTopicOrPartition

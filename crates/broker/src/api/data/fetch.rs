@@ -11,7 +11,7 @@ use highwater_rpc::{Answer, Budget, Reply};
 use tokio::time::Instant;
 
 use crate::api::{Client, Context};
-use crate::fetch::{Session, Wants, gather};
+use crate::fetch::{FetchParams, Session, gather};
 use crate::partition::Reader;
 
 const READ_COMMITTED: i8 = 1;
@@ -51,7 +51,7 @@ pub(in crate::api) fn handle(
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let reads_by_rack = context.node.reads_by_rack && reader == Reader::Consumer;
-    let wants = Wants {
+    let params = FetchParams {
         rack: (reads_by_rack && !request.rack_id.is_empty()).then(|| request.rack_id.to_string()),
         bytes_min: size(request.min_bytes),
         bytes_max: size(request.max_bytes).min(context.node.fetch_bytes_max),
@@ -59,7 +59,7 @@ pub(in crate::api) fn handle(
     };
     let (read_committed, budget) = (request.isolation_level == READ_COMMITTED, budget.clone());
     Ok(Reply::later(async move {
-        let (partitions, lease) = gather(&context.node, &mut session, wants, &budget).await;
+        let (partitions, lease) = gather(&context.node, &mut session, params, &budget).await;
         let mut fetched = Fetched {
             session_id: session.id,
             read_committed,

@@ -12,36 +12,44 @@ use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGrou
 use highwater_protocol::messages::*;
 use tokio::sync::oneshot;
 
-use super::shard_client::Asker;
+use super::shard_client::ShardClient;
 use crate::api::GROUP_OPERATIONS;
 use crate::coordinator::Groups;
 
-pub(super) async fn join(asker: Arc<Asker>, request: Arc<JoinGroupRequest>) -> JoinGroupResponse {
-    if let Err(error) = precheck::join(&request, asker.context.node.coordinator.settings()) {
-        return refuse::join(&request, asker.version(), error);
+pub(super) async fn join(
+    client: Arc<ShardClient>,
+    request: Arc<JoinGroupRequest>,
+) -> JoinGroupResponse {
+    if let Err(error) = precheck::join(&request, client.context.node.coordinator.settings()) {
+        return refuse::join(&request, client.version(), error);
     }
     let ((waiter, answer), shared) = (oneshot::channel(), request.clone());
-    let joined = asker.with_the_group(Event::Join(&request), answer, |groups, context, journal| {
-        groups.join(context, Arc::unwrap_or_clone(shared), waiter, journal)
-    });
+    let joined =
+        client.with_the_group(Event::Join(&request), answer, |groups, context, journal| {
+            groups.join(context, Arc::unwrap_or_clone(shared), waiter, journal)
+        });
     match joined.await {
         Ok(Response::Join(response)) => response,
         other => refuse::join(
             &request,
-            asker.version(),
+            client.version(),
             other.err().unwrap_or(ErrorCode::UnknownServerError),
         ),
     }
 }
 
-pub(super) async fn sync(asker: Arc<Asker>, request: Arc<SyncGroupRequest>) -> SyncGroupResponse {
+pub(super) async fn sync(
+    client: Arc<ShardClient>,
+    request: Arc<SyncGroupRequest>,
+) -> SyncGroupResponse {
     if let Err(error) = precheck::group_id(&request.group_id) {
         return refuse::sync(error);
     }
     let ((waiter, answer), shared) = (oneshot::channel(), request.clone());
-    let synced = asker.with_the_group(Event::Sync(&request), answer, |groups, context, journal| {
-        groups.sync(context, Arc::unwrap_or_clone(shared), waiter, journal)
-    });
+    let synced =
+        client.with_the_group(Event::Sync(&request), answer, |groups, context, journal| {
+            groups.sync(context, Arc::unwrap_or_clone(shared), waiter, journal)
+        });
     match synced.await {
         Ok(Response::Sync(response)) => response,
         other => refuse::sync(other.err().unwrap_or(ErrorCode::UnknownServerError)),
@@ -49,14 +57,14 @@ pub(super) async fn sync(asker: Arc<Asker>, request: Arc<SyncGroupRequest>) -> S
 }
 
 pub(super) async fn heartbeat(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<HeartbeatRequest>,
 ) -> HeartbeatResponse {
     if let Err(error) = precheck::group_id(&request.group_id) {
         return refuse::heartbeat(error);
     }
     let shared = request.clone();
-    let heard = asker.step(Event::Heartbeat(&request), |groups, context, _| {
+    let heard = client.step(Event::Heartbeat(&request), |groups, context, _| {
         groups.heartbeat(context, Arc::unwrap_or_clone(shared))
     });
     let heard = heard.await;
@@ -64,25 +72,25 @@ pub(super) async fn heartbeat(
 }
 
 pub(super) async fn leave(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<LeaveGroupRequest>,
 ) -> LeaveGroupResponse {
     if let Err(error) = precheck::group_id(&request.group_id) {
         return refuse::leave(error);
     }
     let (event, shared) = (Event::WholeGroup(&request.group_id), request.clone());
-    let left = asker.durably(event, |groups, context, journal| {
+    let left = client.durably(event, |groups, context, journal| {
         groups.leave(context, Arc::unwrap_or_clone(shared), journal)
     });
     left.await.unwrap_or_else(refuse::leave)
 }
 
 pub(super) async fn commit(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<OffsetCommitRequest>,
 ) -> OffsetCommitResponse {
     let shared = request.clone();
-    let committed = asker.durably(Event::Commit(&request), |groups, context, journal| {
+    let committed = client.durably(Event::Commit(&request), |groups, context, journal| {
         groups.commit(context, Arc::unwrap_or_clone(shared), journal)
     });
     committed
@@ -91,24 +99,24 @@ pub(super) async fn commit(
 }
 
 pub(super) async fn fetch_offsets(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<OffsetFetchRequest>,
 ) -> OffsetFetchResponse {
-    let (mut answers, version) = (Vec::new(), asker.version());
+    let (mut answers, version) = (Vec::new(), client.version());
     for group in offset_fetch_groups(Arc::unwrap_or_clone(request), version) {
         let group = Arc::new(group);
-        let fetched = fetch_offsets_of(&asker, &group).await;
+        let fetched = fetch_offsets_of(&client, &group).await;
         answers.push(fetched.unwrap_or_else(|error| refuse::fetch_offsets(&group, version, error)));
     }
     offset_fetch_response(answers, version)
 }
 
 async fn fetch_offsets_of(
-    asker: &Arc<Asker>,
+    client: &Arc<ShardClient>,
     group: &Arc<OffsetFetchRequestGroup>,
 ) -> Result<OffsetFetchResponseGroup, ErrorCode> {
-    let (shard, shared) = (asker.shard(&group.group_id)?, group.clone());
-    let fetched = asker.step_in(&shard, Event::FetchOffsets(group), |groups, context, _| {
+    let (shard, shared) = (client.shard(&group.group_id)?, group.clone());
+    let fetched = client.step_in(&shard, Event::FetchOffsets(group), |groups, context, _| {
         groups.fetch_offsets(context, Arc::unwrap_or_clone(shared))
     });
     let fetched = fetched.await?;
@@ -116,12 +124,12 @@ async fn fetch_offsets_of(
 }
 
 pub(super) async fn describe(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<DescribeGroupsRequest>,
 ) -> DescribeGroupsResponse {
     let mut response = DescribeGroupsResponse::default();
     for id in &request.groups {
-        let described = asker.step_for(id, |groups, context, id, _| groups.describe(context, id));
+        let described = client.step_for(id, |groups, context, id, _| groups.describe(context, id));
         let described = described.await.map(|(_, described)| described);
         let mut described = described.unwrap_or_else(|error| refuse::describe(id, error));
         if request.include_authorized_operations && described.error_code == 0 {
@@ -134,11 +142,14 @@ pub(super) async fn describe(
 
 /// A shard that is loading soon will have, so the client is asked to try again. One that cannot
 /// load is left out, as is one that has no leader.
-pub(super) async fn list(asker: Arc<Asker>, request: Arc<ListGroupsRequest>) -> ListGroupsResponse {
+pub(super) async fn list(
+    client: Arc<ShardClient>,
+    request: Arc<ListGroupsRequest>,
+) -> ListGroupsResponse {
     let mut response = ListGroupsResponse::default();
-    for shard in asker.context.node.coordinator.shards() {
+    for shard in client.context.node.coordinator.shards() {
         let request = request.clone();
-        let listed = asker.step_in(&shard, Event::WholeShard, move |groups, _, _| {
+        let listed = client.step_in(&shard, Event::WholeShard, move |groups, _, _| {
             groups.list(&request)
         });
         match listed.await {
@@ -151,7 +162,7 @@ pub(super) async fn list(asker: Arc<Asker>, request: Arc<ListGroupsRequest>) -> 
 }
 
 pub(super) async fn delete(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<DeleteGroupsRequest>,
 ) -> DeleteGroupsResponse {
     let mut ids = Arc::unwrap_or_clone(request).groups_names;
@@ -161,7 +172,7 @@ pub(super) async fn delete(
     // Every step comes before any wait, so that the waits overlap.
     let mut begun = Vec::new();
     for id in &ids {
-        let deleted = asker.step_for(id, Groups::delete_group).await;
+        let deleted = client.step_for(id, Groups::delete_group).await;
         begun.push(deleted.map(|(shard, outcome)| (outcome, shard.committed())));
     }
     let mut response = DeleteGroupsResponse::default();
@@ -179,29 +190,30 @@ pub(super) async fn delete(
 }
 
 pub(super) async fn delete_offsets(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<OffsetDeleteRequest>,
 ) -> OffsetDeleteResponse {
     if let Err(error) = precheck::group_id(&request.group_id) {
         return refuse::delete_offsets(error);
     }
     let (event, shared) = (Event::WholeGroup(&request.group_id), request.clone());
-    let deleted = asker.durably(event, move |groups, context, journal| {
+    let deleted = client.durably(event, move |groups, context, journal| {
         groups.delete_offsets(context, &shared, journal)
     });
     deleted.await.unwrap_or_else(refuse::delete_offsets)
 }
 
 pub(super) async fn consumer_heartbeat(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<ConsumerGroupHeartbeatRequest>,
 ) -> ConsumerGroupHeartbeatResponse {
-    let settings = asker.context.node.coordinator.settings();
-    if let Err(refusal) = precheck::consumer_heartbeat_fields(&request, asker.version(), settings) {
+    let settings = client.context.node.coordinator.settings();
+    if let Err(refusal) = precheck::consumer_heartbeat_fields(&request, client.version(), settings)
+    {
         return refuse::consumer_heartbeat(refusal);
     }
     let (event, shared) = (Event::ConsumerHeartbeat(&request), request.clone());
-    let heard = asker.durably(event, move |groups, context, journal| {
+    let heard = client.durably(event, move |groups, context, journal| {
         groups.check_and_hear(context, &shared, journal)
     });
     heard
@@ -210,14 +222,14 @@ pub(super) async fn consumer_heartbeat(
 }
 
 pub(super) async fn describe_consumers(
-    asker: Arc<Asker>,
+    client: Arc<ShardClient>,
     request: Arc<ConsumerGroupDescribeRequest>,
 ) -> ConsumerGroupDescribeResponse {
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in &request.group_ids {
         let described = async {
             precheck::group_id(id)?;
-            let described = asker.step_for(id, |groups, context, id, _| {
+            let described = client.step_for(id, |groups, context, id, _| {
                 groups.describe_consumers(context, id)
             });
             Ok(described.await?.1)

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::api::Context;
 use crate::api::bounds::{self, Bounded};
-use crate::coordinator::{Groups, Led};
+use crate::coordinator::{CoordinatorShard, Groups};
 
 /// A larger request makes a long step.
 const SMALL_REQUEST_BYTES_MAX: usize = 64 << 10;
@@ -29,7 +29,7 @@ impl<T, F> Step<T> for F where
 }
 
 /// One request's way to the shards.
-pub(super) struct Asker {
+pub(super) struct ShardClient {
     pub context: Context,
     is_large: bool,
     /// The response may then be large too.
@@ -40,7 +40,7 @@ pub(super) struct Asker {
 pub(super) fn serve<R, F>(
     context: Context,
     request: Request,
-    answer: fn(Arc<Asker>, Arc<R>) -> F,
+    answer: fn(Arc<ShardClient>, Arc<R>) -> F,
 ) -> Result<Reply, WireError>
 where
     R: Bounded + Send + Sync + 'static,
@@ -48,17 +48,17 @@ where
     F: Future<Output = R::Response> + Send + 'static,
 {
     let is_large = request.size() > SMALL_REQUEST_BYTES_MAX;
-    let asker = Arc::new(Asker {
+    let client = Arc::new(ShardClient {
         context,
         is_large,
         took_long: AtomicBool::new(is_large),
     });
     let request = Arc::new(bounds::decode(request)?);
     Ok(Reply::later(async move {
-        let response = answer(asker.clone(), request).await;
-        let (context, header) = (&asker.context, asker.context.header);
+        let response = answer(client.clone(), request).await;
+        let (context, header) = (&client.context, client.context.header);
         let encode = move || header.encode_response(&response);
-        if asker.took_long.load(Ordering::Relaxed) {
+        if client.took_long.load(Ordering::Relaxed) {
             context.node.host.compute(&context.cpu_share, encode).await
         } else {
             encode()
@@ -66,12 +66,12 @@ where
     }))
 }
 
-impl Asker {
+impl ShardClient {
     pub fn version(&self) -> i16 {
         self.context.version()
     }
 
-    pub fn shard(&self, group_id: &str) -> Result<Arc<Led>, ErrorCode> {
+    pub fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard>, ErrorCode> {
         let Context { node, view, .. } = &self.context;
         node.coordinator.shard_of(&view.image, group_id)
     }
@@ -80,15 +80,15 @@ impl Asker {
         self: &Arc<Self>,
         step: S,
     ) -> impl crate::coordinator::Step<T> + use<T, S> {
-        let asker = self.clone();
+        let client = self.clone();
         move |groups: &mut Groups, moment: Moment<'_>, journal: &mut dyn Journal| {
             let context = highwater_groups::Context {
                 now: moment.now,
                 wall_clock_ms: moment.wall_clock_ms,
-                random: asker.context.node.host.random(),
-                version: asker.version(),
-                client_id: &asker.context.client_id,
-                client_host: &asker.context.client_host,
+                random: client.context.node.host.random(),
+                version: client.version(),
+                client_id: &client.context.client_id,
+                client_host: &client.context.client_host,
                 image: moment.image,
             };
             step(groups, &context, journal)
@@ -98,7 +98,7 @@ impl Asker {
     /// Takes one of the steps of a request that asks about many groups.
     pub async fn step_in<T: Send + 'static>(
         self: &Arc<Self>,
-        shard: &Arc<Led>,
+        shard: &Arc<CoordinatorShard>,
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<T, ErrorCode> {
@@ -113,7 +113,7 @@ impl Asker {
         self: &Arc<Self>,
         id: &GroupId,
         step: fn(&mut Groups, &highwater_groups::Context<'_>, &str, &mut dyn Journal) -> T,
-    ) -> Result<(Arc<Led>, T), ErrorCode> {
+    ) -> Result<(Arc<CoordinatorShard>, T), ErrorCode> {
         let (shard, group_id) = (self.shard(id)?, id.clone());
         let outcome = self.step_in(
             &shard,
@@ -129,7 +129,7 @@ impl Asker {
         self: &Arc<Self>,
         event: Event<'_>,
         step: impl Step<T>,
-    ) -> Result<(Arc<Led>, T), ErrorCode> {
+    ) -> Result<(Arc<CoordinatorShard>, T), ErrorCode> {
         let shard = self.shard(event.group_id().unwrap_or_default())?;
         let outcome = if self.is_large {
             let stepped = shard.long_step(&self.context.node, event, self.in_context(step));

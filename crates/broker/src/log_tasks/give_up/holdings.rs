@@ -69,7 +69,7 @@ pub(super) async fn find_holes(
             return Ok(None);
         };
         let (_, found) = node
-            .work_on(segment, |segment| DamagedSegment::holes(segment))
+            .run_blocking(segment, |segment| DamagedSegment::holes(segment))
             .await;
         let Some(found) = found? else {
             return Ok(None);

@@ -162,8 +162,8 @@ impl GiveUp {
 impl Findings {
     async fn give_up_segment(&self, node: &Node, base: Offset) -> Result<(), Refusal> {
         let (partition, failed) = (&self.partition, |error| failed(node, error));
-        let planned = timeout(SYNC_TIMEOUT, self.plan_mending(base)).await;
-        let mut mending = planned.map_err(|_| changed())?.map_err(failed)?;
+        let planned = timeout(SYNC_TIMEOUT, self.plan_rebuild(base)).await;
+        let mut rebuild = planned.map_err(|_| changed())?.map_err(failed)?;
 
         let mut lost = Vec::new();
         for (_, hole) in self.holes.iter().filter(|(of, _)| *of == base) {
@@ -172,15 +172,15 @@ impl Findings {
             let segment = partition.damaged_segment(base).ok_or_else(changed)?;
             let hole = hole.clone();
             let (_, kept) = node
-                .work_on(segment, move |segment| segment.keep_aside(&hole))
+                .run_blocking(segment, move |segment| segment.keep_aside(&hole))
                 .await;
             if let Some(copy) = kept.map_err(failed)? {
                 warn!("{partition}: damaged bytes that are to be given up are kept in {copy:?}");
             }
         }
 
-        mending.allow_loss(lost.clone());
-        match repair::mend(node, partition, mending)
+        rebuild.allow_loss(lost.clone());
+        match repair::rebuild_segment(node, partition, rebuild)
             .await
             .map_err(failed)?
         {
@@ -194,10 +194,10 @@ impl Findings {
         Ok(())
     }
 
-    async fn plan_mending(&self, base: Offset) -> Result<SegmentRebuild, StorageError> {
+    async fn plan_rebuild(&self, base: Offset) -> Result<SegmentRebuild, StorageError> {
         loop {
-            match self.partition.plan_mending(base)? {
-                Some(mending) => return Ok(mending),
+            match self.partition.plan_rebuild(base)? {
+                Some(rebuild) => return Ok(rebuild),
                 None => sleep(SYNC_POLL_INTERVAL).await,
             }
         }

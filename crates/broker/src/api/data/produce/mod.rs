@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use crate::api::scheduling::Handling;
 use crate::api::waiting::Waiting;
-use crate::api::{Client, Context, NO_TRANSACTIONS, Setbacks};
+use crate::api::{Client, Context, FailedBatches, NO_TRANSACTIONS};
 use crate::partition::{Commit, Partition, Write};
 use response::{Outcome, Outcomes, Refused, Stored, respond};
 
@@ -51,7 +51,7 @@ const BYTES_PER_EXPLANATION: usize = 512;
 /// A request whose batches are being appended.
 struct Appending {
     context: Context,
-    setbacks: Arc<Mutex<Setbacks>>,
+    failed_batches: Arc<Mutex<FailedBatches>>,
     waiting: Waiting,
     acks: i16,
     timeout: Duration,
@@ -117,7 +117,7 @@ impl Appending {
         }
         Ok(Self {
             context,
-            setbacks: client.setbacks.clone(),
+            failed_batches: client.failed_batches.clone(),
             waiting,
             acks: produce.acks,
             timeout: Duration::from_millis(produce.timeout_ms.max(0) as u64),
@@ -146,7 +146,7 @@ impl Appending {
                 }
             };
             let producer = header.and_then(|header| header.producer);
-            let outcome = (self.setbacks.lock()).review(&topic, index, producer, outcome);
+            let outcome = (self.failed_batches.lock()).record(&topic, index, producer, outcome);
             let outcome = outcome.map_err(|refusal| self.explain(refusal));
             self.outcomes[position].1.push((index, outcome));
         }
