@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use highwater_broker::Surveyor;
+use highwater_broker::StatusCollector;
 use highwater_controller::WhatIf;
 use highwater_diagnosis::{Report, count_by_status};
 use highwater_host::Host;
@@ -34,7 +34,7 @@ const RISKS_SHOWN: usize = 20;
 const INVISIBLE: &str = "invisible";
 
 pub(super) struct Page {
-    surveyor: Surveyor,
+    collector: StatusCollector,
     latest: Mutex<Option<(Instant, Arc<CachedReport>)>>,
 }
 
@@ -48,12 +48,12 @@ struct CachedReport {
 impl Page {
     pub fn new(monitors: &Monitors) -> Self {
         let host = Host::on_current_runtime();
-        let surveyor = match &monitors.broker {
-            Some(broker) => broker.surveyor(host),
-            None => Surveyor::new(host, monitors.settings.voters.clone()),
+        let collector = match &monitors.broker {
+            Some(broker) => broker.status_collector(host),
+            None => StatusCollector::new(host, monitors.settings.voters.clone()),
         };
         Self {
-            surveyor,
+            collector,
             latest: Mutex::default(),
         }
     }
@@ -127,8 +127,8 @@ impl Page {
         }
         let image = monitors.image();
         let (survey, conditions) = tokio::join!(
-            self.surveyor.survey(&image, None),
-            self.surveyor.conditions(&image)
+            self.collector.survey(&image, None),
+            self.collector.conditions(&image)
         );
         let mut pages = pages(&image, &conditions);
         pages.remove(&monitors.settings.node_id);
