@@ -2,11 +2,15 @@
 
 mod admin;
 mod bounds;
+mod client;
 mod cluster;
+mod context;
 mod data;
 mod failed_batches;
 mod groups;
 mod operators;
+mod peers;
+mod pipeline;
 mod scheduling;
 mod view;
 mod waiting;
@@ -14,30 +18,23 @@ mod waiting;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use highwater_host::CpuShare;
-use highwater_metadata::condition::DescribeCondition;
-use highwater_metadata::survey::Inspect;
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::produce::Produce;
 use highwater_protocol::{Call, Header, Hello, Request, WireError, apis};
 use highwater_rpc::{Answer, Budget, Exchange, Progress, Reply, Service};
-use parking_lot::Mutex;
 
-use crate::log_tasks::cleaner::CleanedUntil;
-use crate::log_tasks::give_up::ListHoldings;
-use crate::log_tasks::repair::ReadBatches;
-use crate::node::Node;
-use crate::observe::cluster_status;
-use crate::replication::truncation::ReadStartState;
-use bounds::Bounded;
+use client::Client;
 use cluster::{describe_cluster, describe_topic_partitions, find_coordinator, metadata};
+use context::Context;
 use data::{
     delete_records, fetch, init_producer_id, list_offsets, offset_for_leader_epoch, produce,
 };
-use failed_batches::FailedBatches;
+use pipeline::{later, now};
 use scheduling::{CpuShares, Handling, Scheduler, estimate_cost};
 use view::View;
 use waiting::WaitingReplies;
+
+pub(crate) use context::Parts;
 
 /// The client id of Highwater's own commands.
 const COMMAND_CLIENT_ID: &str = "highwater";
@@ -45,50 +42,20 @@ const COMMAND_CLIENT_ID: &str = "highwater";
 /// The service behind one listener.
 #[derive(Clone)]
 pub(crate) struct Api {
-    node: Arc<Node>,
+    parts: Arc<Parts>,
     listener: Arc<str>,
     scheduler: Arc<Scheduler>,
     responses: Budget,
     waiting_replies: Budget,
 }
 
-/// What is known about one connection. A clone goes with a request to the compute threads.
-#[derive(Clone)]
-pub(crate) struct Client {
-    /// As Kafka shows it: a slash and the address.
-    host: Arc<str>,
-    /// Whether it has shown itself to be a node of this cluster that meant to reach us.
-    is_peer: bool,
-    cpu_shares: CpuShares,
-    waiting_replies: WaitingReplies,
-    failed_batches: Arc<Mutex<FailedBatches>>,
-    fetch_session: Arc<Mutex<Option<crate::fetch::Session>>>,
-}
-
-/// What a request is answered from.
-struct Context {
-    node: Arc<Node>,
-    view: View,
-    header: Header,
-    client_id: String,
-    client_host: Arc<str>,
-    /// For work that is likely to be costly, such as encoding a large response.
-    cpu_share: CpuShare,
-}
-
-impl Context {
-    fn version(&self) -> i16 {
-        self.header.version
-    }
-}
-
 impl Api {
     /// The service behind the inter-broker listener, and the model for the others.
-    pub fn new(node: Arc<Node>, responses: Budget, waiting_replies: Budget) -> Self {
+    pub fn new(parts: Arc<Parts>, responses: Budget, waiting_replies: Budget) -> Self {
         Self {
-            listener: node.settings.inter_broker_listener.as_str().into(),
-            scheduler: Arc::new(Scheduler::new(node.host.clone())),
-            node,
+            listener: parts.broker.settings.inter_broker_listener.as_str().into(),
+            scheduler: Arc::new(Scheduler::new(parts.broker.host.clone())),
+            parts,
             responses,
             waiting_replies,
         }
@@ -102,67 +69,10 @@ impl Api {
         }
     }
 
-    fn greet(&self, client: &mut Client, request: Request) -> Result<Reply, WireError> {
-        let header = request.header;
-        let hello: Hello = request.decode_call()?;
-        let me = self.node.identity();
-        client.is_peer = *self.listener == self.node.settings.inter_broker_listener
-            && hello.node == Some(me.node)
-            && hello.founding.is_some()
-            && hello.founding == me.founding;
-        Ok(Reply::now(header.encode_reply::<Hello>(&me)))
-    }
-
-    /// What this cluster's brokers ask of each other. None of it waits behind clients' work.
-    fn answer_peer(&self, client: &Client, mut request: Request) -> Result<Reply, WireError> {
-        let (header, node) = (request.header, &self.node);
-        match header.key {
-            ReadBatches::KEY => {
-                let batches = request.decode_call::<ReadBatches>()?.answer(node.clone());
-                Ok(Reply::later(async move {
-                    header.encode_reply::<ReadBatches>(&batches.await)
-                }))
-            }
-            ListHoldings::KEY => {
-                let holdings = request.decode_call::<ListHoldings>()?.answer(node.clone());
-                Ok(Reply::later(async move {
-                    header.encode_reply::<ListHoldings>(&holdings.await)
-                }))
-            }
-            ReadStartState::KEY => {
-                let start_state = request.decode_call::<ReadStartState>()?.answer(node);
-                Ok(Reply::now(
-                    header.encode_reply::<ReadStartState>(&start_state),
-                ))
-            }
-            Inspect::KEY => {
-                let reports = cluster_status::report_replicas(node.clone(), request.decode_call()?);
-                Ok(Reply::later(async move {
-                    header.encode_reply::<Inspect>(&reports.await)
-                }))
-            }
-            DescribeCondition::KEY => {
-                let condition = cluster_status::condition(node.clone());
-                Ok(Reply::later(async move {
-                    header.encode_reply::<DescribeCondition>(&condition.await)
-                }))
-            }
-            CleanedUntil::KEY => {
-                let offsets = request.decode_call::<CleanedUntil>()?.answer(node);
-                Ok(Reply::now(header.encode_reply::<CleanedUntil>(&offsets)))
-            }
-            _ if header.api() == Some(ApiKey::Fetch) && apis::serves(apis::BROKER, &header) => {
-                let context = self.context(client, &mut request);
-                fetch::handle(context, client, bounds::decode(request)?, &self.responses)
-            }
-            _ => Err(apis::not_served(&header)),
-        }
-    }
-
     fn answer_client(&self, client: &Client, mut request: Request) -> Result<Handling, WireError> {
         let header = request.header;
         if Header::is_call_key(header.key) {
-            return operators::handle(self.node.clone(), request).map(Handling::Done);
+            return operators::handle(self.parts.clone(), request).map(Handling::Done);
         }
         let api = header
             .api()
@@ -182,7 +92,6 @@ impl Api {
                 now(context, request, offset_for_leader_epoch::answer)
             }
             Some(ApiKey::DeleteRecords) => later(context, request, delete_records::answer),
-
             Some(ApiKey::InitProducerId) => later(context, request, init_producer_id::answer),
             Some(ApiKey::FindCoordinator) => now(context, request, find_coordinator::answer),
             Some(ApiKey::DescribeCluster) => now(context, request, describe_cluster::answer),
@@ -198,9 +107,9 @@ impl Api {
 
     fn context(&self, client: &Client, request: &mut Request) -> Context {
         Context {
-            node: self.node.clone(),
+            parts: self.parts.clone(),
             view: View {
-                image: self.node.image(),
+                image: self.parts.metadata.image(),
                 listener: self.listener.clone(),
             },
             header: request.header,
@@ -237,12 +146,12 @@ impl Service for Api {
             return self.answer_peer(client, request).map(Progress::Handled);
         }
         // A client does better to try another broker than to wait for this one.
-        if !self.node.is_ready() {
+        if !self.parts.broker.is_ready() {
             return Ok(Progress::Handled(Reply::Now(Answer::Close)));
         }
 
         let (cost, shares) = (
-            estimate_cost(&request, &self.node.image()),
+            estimate_cost(&request, &self.parts.metadata.image()),
             &client.cpu_shares,
         );
         if self.scheduler.may_run_inline(cost) {
@@ -273,37 +182,10 @@ impl Service for Api {
     }
 
     fn answered(&self, client: &Client, exchange: Exchange) {
-        if let Some(request_observer) = self.node.request_observer.get() {
+        if let Some(request_observer) = self.parts.request_observer.get() {
             request_observer(exchange, client.is_peer);
         }
     }
-}
-
-fn now<R: Bounded>(
-    context: Context,
-    request: Request,
-    answer: fn(&Context, R) -> R::Response,
-) -> Result<Reply, WireError> {
-    Ok(Reply::now(context.header.encode_response(&answer(
-        &context,
-        bounds::decode(request)?,
-    ))))
-}
-
-fn later<R, F>(
-    context: Context,
-    request: Request,
-    answer: fn(Context, R) -> F,
-) -> Result<Reply, WireError>
-where
-    R: Bounded,
-    F: Future<Output = R::Response> + Send + 'static,
-{
-    let header = context.header;
-    let response = answer(context, bounds::decode(request)?);
-    Ok(Reply::later(async move {
-        header.encode_response(&response.await)
-    }))
 }
 
 /// With no authorizer everyone may do everything. These are Kafka's bit sets of that.

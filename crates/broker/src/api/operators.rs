@@ -10,17 +10,17 @@ use highwater_protocol::{Call, Request, WireError, apis};
 use highwater_rpc::Reply;
 use tokio::time::timeout;
 
-use crate::log_tasks::give_up::{FindLosses, GiveUp};
-use crate::node::Node;
-use crate::observe::cluster_status::StatusCollector;
-use crate::observe::set_aside::{self, ListSetAside};
+use super::Parts;
+use crate::log_tasks::{FindLosses, GiveUp};
+use crate::observe::set_aside::ListSetAside;
+use crate::observe::{StatusCollector, set_aside};
 
 const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// These calls wait, and so hold what they carry outside the budget for requests.
 const CALL_BYTES_MAX: usize = 1024;
 
-pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireError> {
+pub(super) fn handle(parts: Arc<Parts>, request: Request) -> Result<Reply, WireError> {
     if request.size() > CALL_BYTES_MAX {
         return Err(WireError::new(
             "the call is larger than any that a command makes",
@@ -29,59 +29,66 @@ pub(super) fn handle(node: Arc<Node>, request: Request) -> Result<Reply, WireErr
     let header = request.header;
     match header.key {
         TakeSurvey::KEY => {
-            let survey = take_survey(node, request.decode_call()?);
+            let survey = take_survey(parts, request.decode_call()?);
             Ok(Reply::later(async move {
                 header.encode_reply::<TakeSurvey>(&survey.await)
             }))
         }
         SurveyConditions::KEY => {
-            let survey = survey_conditions(node, request.decode_call()?);
+            let survey = survey_conditions(parts, request.decode_call()?);
             Ok(Reply::later(async move {
                 header.encode_reply::<SurveyConditions>(&survey.await)
             }))
         }
         FindLosses::KEY => {
-            let losses = request.decode_call::<FindLosses>()?.answer(node);
+            let losses = request
+                .decode_call::<FindLosses>()?
+                .answer(parts.give_up.clone());
             Ok(Reply::later(async move {
                 header.encode_reply::<FindLosses>(&losses.await)
             }))
         }
         GiveUp::KEY => {
-            let outcome = request.decode_call::<GiveUp>()?.answer(node);
+            let outcome = request
+                .decode_call::<GiveUp>()?
+                .answer(parts.give_up.clone());
             Ok(Reply::later(async move {
                 header.encode_reply::<GiveUp>(&outcome.await)
             }))
         }
         ReadHistory::KEY => {
-            let page = read_history(node, request.decode_call()?);
+            let page = read_history(parts, request.decode_call()?);
             Ok(Reply::later(async move {
                 header.encode_reply::<ReadHistory>(&page.await)
             }))
         }
         ListSetAside::KEY => Ok(Reply::later(async move {
-            header.encode_reply::<ListSetAside>(&set_aside::answer(node).await)
+            header.encode_reply::<ListSetAside>(&set_aside::answer(parts.partitions.clone()).await)
         })),
         _ => Err(apis::not_served(&header)),
     }
 }
 
-async fn take_survey(node: Arc<Node>, call: TakeSurvey) -> ClusterStatus {
-    let _turn = node.surveys.acquire().await;
-    let known = node.received.borrow().clone();
-    let collector = StatusCollector::on(&node, node.host.clone());
+async fn take_survey(parts: Arc<Parts>, call: TakeSurvey) -> ClusterStatus {
+    let _turn = parts.status_turns.acquire().await;
+    let known = parts.metadata.received.borrow().clone();
+    let collector = StatusCollector::on(&parts.local_status, parts.broker.host.clone());
     collector.survey(&known, call.topic.as_deref()).await
 }
 
-async fn survey_conditions(node: Arc<Node>, call: SurveyConditions) -> (ClusterStatus, Conditions) {
-    let _turn = node.surveys.acquire().await;
-    let known = node.received.borrow().clone();
-    let collector = StatusCollector::on(&node, node.host.clone());
+async fn survey_conditions(
+    parts: Arc<Parts>,
+    call: SurveyConditions,
+) -> (ClusterStatus, Conditions) {
+    let _turn = parts.status_turns.acquire().await;
+    let known = parts.metadata.received.borrow().clone();
+    let collector = StatusCollector::on(&parts.local_status, parts.broker.host.clone());
     let survey = collector.survey(&known, call.0.topic.as_deref());
     join(survey, collector.conditions(&known)).await
 }
 
-async fn read_history(node: Arc<Node>, call: ReadHistory) -> HistoryPage {
-    let mut received = node.received.subscribe();
+async fn read_history(parts: Arc<Parts>, call: ReadHistory) -> HistoryPage {
+    let mut received = parts.metadata.received.subscribe();
     let news = received.wait_for(|image| image.history().totals().events > call.after);
     drop(
         timeout(
@@ -100,6 +107,6 @@ async fn read_history(node: Arc<Node>, call: ReadHistory) -> HistoryPage {
         events: later
             .map(|(number, event)| (number, event.clone()))
             .collect(),
-        is_current: node.membership.is_in_touch(),
+        is_current: parts.controller.membership.is_in_touch(),
     }
 }

@@ -7,7 +7,7 @@ use highwater_protocol::messages::BrokerId;
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, LeaderEpoch, NodeId, StrBytes, text};
 
-use crate::node::resolve;
+use crate::state::resolve;
 
 pub(super) struct View {
     pub image: Arc<Image>,

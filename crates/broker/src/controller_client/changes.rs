@@ -10,31 +10,33 @@ use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{ErrorCode, NodeId, Refusal};
 use tokio::time::{Instant, timeout_at};
 
+use super::ControllerClient;
 use super::effects::{Effects, Step};
 use super::link::{CallError, Channel, DECISION_TIMEOUT, timed_out};
-use crate::node::Node;
 
 /// Reads the metadata under this id, so as not to count as the broker's own progress.
 const NO_BROKER: NodeId = NodeId(-1);
 
-/// Returns a result for each of the call's items, and a metadata version that shows them.
-pub(crate) async fn make_change<C: Effects>(
-    node: &Node,
-    mut call: C,
-    deadline: Instant,
-) -> (Vec<Result<C::Done, Refusal>>, ImageVersion) {
-    let count = call.items().len();
-    let mut progress = Progress {
-        call,
-        positions: (0..count).collect(),
-        results: (0..count).map(|_| None).collect(),
-        version: ImageVersion::default(),
-    };
-    let outcome = timeout_at(deadline, progress.complete(node)).await;
-    let failure = outcome.ok().and_then(Result::err).unwrap_or_else(timed_out);
-    let results = progress.results.into_iter();
-    let results = results.map(|result| result.unwrap_or_else(|| Err(failure.clone())));
-    (results.collect(), progress.version)
+impl ControllerClient {
+    /// Returns a result for each of the call's items, and a metadata version that shows them.
+    pub async fn make_change<C: Effects>(
+        &self,
+        mut call: C,
+        deadline: Instant,
+    ) -> (Vec<Result<C::Done, Refusal>>, ImageVersion) {
+        let count = call.items().len();
+        let mut progress = Progress {
+            call,
+            positions: (0..count).collect(),
+            results: (0..count).map(|_| None).collect(),
+            version: ImageVersion::default(),
+        };
+        let outcome = timeout_at(deadline, progress.complete(self)).await;
+        let failure = outcome.ok().and_then(Result::err).unwrap_or_else(timed_out);
+        let results = progress.results.into_iter();
+        let results = results.map(|result| result.unwrap_or_else(|| Err(failure.clone())));
+        (results.collect(), progress.version)
+    }
 }
 
 struct Progress<C: Effects> {
@@ -47,10 +49,10 @@ struct Progress<C: Effects> {
 }
 
 impl<C: Effects> Progress<C> {
-    async fn complete(&mut self, node: &Node) -> Result<(), Refusal> {
-        let mut channel = node.controller.channel_for_change();
+    async fn complete(&mut self, controller: &ControllerClient) -> Result<(), Refusal> {
+        let mut channel = controller.link.channel_for_change();
         let confirmed = channel.call(&ConfirmVersion, DECISION_TIMEOUT).await?;
-        let mut received = node.received.subscribe();
+        let mut received = controller.metadata.received.subscribe();
         let caught_up = received.wait_for(|image| image.version() >= confirmed);
         let first = caught_up.await.map_err(|_| timed_out())?.clone();
         self.call.pin(&first);

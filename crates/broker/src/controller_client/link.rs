@@ -1,16 +1,18 @@
 //! Finds the active controller and calls it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::Host;
+use highwater_host::{Host, Lane};
 use highwater_metadata::control::{ClaimChange, ControlCall, ControlError};
-use highwater_protocol::{Endpoint, ErrorCode, FoundingId, Hello, Identity, NodeId, Refusal};
+use highwater_protocol::{Endpoint, ErrorCode, Hello, Identity, NodeId, Refusal};
 use highwater_rpc::{Connection, RpcError};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::state::BrokerContext;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(750);
 
@@ -21,9 +23,11 @@ const ROUND_PAUSE: Duration = Duration::from_millis(50);
 pub(super) const DECISION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct ControllerLink {
+    broker: Arc<BrokerContext>,
+    /// On the control lane.
     host: Host,
     voters: BTreeMap<NodeId, Endpoint>,
-    founding: OnceLock<FoundingId>,
+
     /// The last controller to answer with authority.
     active: watch::Sender<Option<NodeId>>,
     /// The voters that turned out to be of another cluster.
@@ -41,27 +45,14 @@ pub(crate) enum CallError {
 }
 
 impl ControllerLink {
-    pub fn new(
-        host: Host,
-        voters: BTreeMap<NodeId, Endpoint>,
-        founding: Option<FoundingId>,
-    ) -> Self {
+    pub fn new(broker: Arc<BrokerContext>) -> Self {
         Self {
-            host,
-            voters,
-            founding: founding.map_or_else(OnceLock::new, OnceLock::from),
+            host: broker.host.on(Lane::Control),
+            voters: broker.settings.voters.clone(),
+            broker,
             active: watch::Sender::new(None),
             foreign: Mutex::default(),
         }
-    }
-
-    pub fn founding(&self) -> Option<FoundingId> {
-        self.founding.get().copied()
-    }
-
-    /// Returns false if the broker is already of another cluster.
-    pub fn join(&self, founding: FoundingId) -> bool {
-        *self.founding.get_or_init(|| founding) == founding
     }
 
     /// Whether most voters are of another cluster than this broker.
@@ -92,7 +83,7 @@ impl ControllerLink {
         }
     }
 
-    /// Asks a question on behalf of a client. A change goes through [`super::make_change`].
+    /// Asks a question on behalf of a client. A change goes through [`super::ControllerClient::make_change`].
     pub async fn ask<C: ControlCall>(
         &self,
         call: &C,
@@ -106,7 +97,7 @@ impl ControllerLink {
     async fn connect(&self, voter: NodeId) -> Result<(Connection, Identity), RpcError> {
         let hello = Hello {
             node: Some(voter),
-            founding: self.founding(),
+            founding: self.broker.founding(),
         };
         let greeted =
             Connection::greet(&self.host, &self.voters[&voter], hello, CONNECT_TIMEOUT).await;

@@ -10,37 +10,40 @@ use highwater_protocol::{ErrorCode, Refusal};
 use tokio::time::sleep;
 use tracing::{error, warn};
 
+use super::ControllerClient;
 use super::link::{CallError, Channel, DECISION_TIMEOUT};
-use crate::FatalError;
-use crate::node::Node;
+use crate::error::FatalError;
 use crate::rollback_guard::Bookmark;
+use crate::state::BrokerContext;
 
 const POLL_WAIT: Duration = Duration::from_secs(5);
 const ERROR_PAUSE: Duration = Duration::from_secs(1);
 const LATEST_CHANGES_MAX: usize = 64;
 
-pub(crate) async fn receive_metadata(node: Arc<Node>) {
-    node.membership.registered().await;
-    let mut reader = Reader {
-        node: &node,
-        channel: node.controller.channel(),
-        latest: Vec::new(),
-        has_warned: false,
-    };
-    loop {
-        match reader.read_connection().await {
-            Ok(error) => return node.signals.fail(error),
-            Err(CallError::Refused(cause)) => {
-                error!("cannot follow the metadata: {cause}");
-                sleep(ERROR_PAUSE).await;
+impl ControllerClient {
+    pub async fn receive_metadata(self: Arc<Self>) {
+        self.membership.registered().await;
+        let mut reader = Reader {
+            controller: &self,
+            channel: self.link.channel(),
+            latest: Vec::new(),
+            has_warned: false,
+        };
+        loop {
+            match reader.read_connection().await {
+                Ok(error) => return self.broker.signals.fail(error),
+                Err(CallError::Refused(cause)) => {
+                    error!("cannot follow the metadata: {cause}");
+                    sleep(ERROR_PAUSE).await;
+                }
+                Err(CallError::Unanswered(..) | CallError::NoActiveController) => {}
             }
-            Err(CallError::Unanswered(..) | CallError::NoActiveController) => {}
         }
     }
 }
 
 struct Reader<'a> {
-    node: &'a Node,
+    controller: &'a ControllerClient,
     channel: Channel<'a>,
     /// The last change with events, which no other branch of the metadata has, and all
     /// after it. Empty if they are not at hand.
@@ -52,7 +55,7 @@ impl Reader<'_> {
     /// Follows one controller until its connection ends. It may have been restored since
     /// the last connection, and its changes would then not be about this broker's image.
     async fn read_connection(&mut self) -> Result<FatalError, CallError> {
-        let me = self.node.id;
+        let me = self.controller.broker.id;
         if self.image().version() > ImageVersion(0) && !self.has_same_latest_changes().await? {
             let theirs = confirmed_image(&mut self.channel).await?;
             if !Bookmark::of(&self.image(), me).is_continued_by(&theirs, me) {
@@ -92,7 +95,7 @@ impl Reader<'_> {
         wait: Duration,
     ) -> Result<MetadataUpdate, CallError> {
         let call = FetchMetadata {
-            broker: self.node.id,
+            broker: self.controller.broker.id,
             applied,
             wait_ms: wait.as_millis() as u64,
         };
@@ -118,12 +121,16 @@ impl Reader<'_> {
     }
 
     fn image(&self) -> Arc<Image> {
-        self.node.received.borrow().clone()
+        self.controller.metadata.received.borrow().clone()
     }
 
     fn publish(&mut self, image: Image) {
-        self.has_warned = self.has_warned || warn_of_overruled_minimum(self.node, &image);
-        self.node.received.send_replace(Arc::new(image));
+        self.has_warned =
+            self.has_warned || warn_of_overruled_minimum(&self.controller.broker, &image);
+        self.controller
+            .metadata
+            .received
+            .send_replace(Arc::new(image));
     }
 }
 
@@ -144,9 +151,9 @@ fn unusable(error: ReplayError) -> CallError {
 }
 
 /// Returns whether it warned.
-fn warn_of_overruled_minimum(node: &Node, image: &Image) -> bool {
+fn warn_of_overruled_minimum(broker: &BrokerContext, image: &Image) -> bool {
     let minimums = keys::MIN_ISR
-        .find(&node.settings.explicit)
+        .find(&broker.settings.explicit)
         .zip(keys::MIN_ISR.find(image.configs()));
     let overruled = minimums.filter(|(file, cluster)| file != cluster);
     overruled

@@ -7,14 +7,39 @@ mod changes;
 mod effects;
 mod heartbeat;
 mod link;
+mod membership;
 mod metadata;
 mod producer_ids;
 
-pub(crate) use alter_partition::send_proposals;
-pub(crate) use auto_create::{auto_create_topics, queue_auto_create};
-pub(crate) use changes::make_change;
+use std::sync::Arc;
+
+use crate::state::{BrokerContext, MetadataCache, WorkSet};
+use link::ControllerLink;
+use membership::Membership;
+use producer_ids::ProducerIds;
+
 pub(crate) use effects::Effects;
-pub(crate) use heartbeat::{Membership, send_heartbeats};
-pub(crate) use link::ControllerLink;
-pub(crate) use metadata::receive_metadata;
-pub(crate) use producer_ids::{ProducerIds, prefetch_producer_id_block};
+pub(crate) use heartbeat::send_heartbeats;
+
+pub(crate) struct ControllerClient {
+    pub link: ControllerLink,
+    pub membership: Membership,
+    pub producer_ids: ProducerIds,
+    /// Names of topics that clients asked for and that do not exist.
+    auto_create_queue: WorkSet<String>,
+    broker: Arc<BrokerContext>,
+    metadata: Arc<MetadataCache>,
+}
+
+impl ControllerClient {
+    pub fn new(broker: Arc<BrokerContext>, metadata: Arc<MetadataCache>) -> Self {
+        Self {
+            link: ControllerLink::new(broker.clone()),
+            membership: Membership::default(),
+            producer_ids: ProducerIds::default(),
+            auto_create_queue: WorkSet::default(),
+            broker,
+            metadata,
+        }
+    }
+}

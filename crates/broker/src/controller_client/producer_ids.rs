@@ -9,8 +9,8 @@ use highwater_metadata::control::AllocateProducerIds;
 use tokio::sync::watch;
 use tracing::error;
 
+use super::ControllerClient;
 use super::link::DECISION_TIMEOUT;
-use crate::node::Node;
 
 const PREFETCHED_BLOCKS: usize = 2;
 
@@ -39,20 +39,22 @@ impl ProducerIds {
     }
 }
 
-pub(crate) async fn prefetch_producer_id_block(node: Arc<Node>) {
-    node.membership.registered().await;
-    let mut channel = node.controller.channel();
-    let blocks = &node.producer_ids.blocks;
-    loop {
-        let _ = blocks
-            .subscribe()
-            .wait_for(|blocks| blocks.len() < PREFETCHED_BLOCKS)
-            .await;
-        match channel.call(&AllocateProducerIds, DECISION_TIMEOUT).await {
-            Ok(block) => blocks.send_modify(|blocks| blocks.push_back(block)),
-            Err(refusal) => {
-                error!("cannot get producer ids: {refusal}");
-                tokio::time::sleep(DECISION_TIMEOUT).await;
+impl ControllerClient {
+    pub async fn prefetch_producer_id_block(self: Arc<Self>) {
+        self.membership.registered().await;
+        let mut channel = self.link.channel();
+        let blocks = &self.producer_ids.blocks;
+        loop {
+            let _ = blocks
+                .subscribe()
+                .wait_for(|blocks| blocks.len() < PREFETCHED_BLOCKS)
+                .await;
+            match channel.call(&AllocateProducerIds, DECISION_TIMEOUT).await {
+                Ok(block) => blocks.send_modify(|blocks| blocks.push_back(block)),
+                Err(refusal) => {
+                    error!("cannot get producer ids: {refusal}");
+                    tokio::time::sleep(DECISION_TIMEOUT).await;
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_host::CpuShare;
+use highwater_host::{CpuShare, Host};
 use highwater_protocol::batch::{Batch, INFLATED_BYTES_MAX, batches};
 use highwater_protocol::{ErrorCode, Offset};
 use highwater_storage::Read;
@@ -17,7 +17,6 @@ use tracing::{error, info, warn};
 
 use super::Groups;
 use super::journal::ShardLog;
-use crate::node::Node;
 use crate::partition::Partition;
 
 const BYTES_PER_READ: usize = 1 << 20;
@@ -27,7 +26,8 @@ const SKIPS_LOGGED_MAX: usize = 10;
 
 /// Goes on until the whole log is read. `set_blocked` hears whether a failed read holds it up.
 pub(super) async fn load(
-    node: &Node,
+    host: &Host,
+    empty: Groups,
     log: &ShardLog,
     share: &CpuShare,
     set_blocked: impl Fn(bool),
@@ -35,17 +35,17 @@ pub(super) async fn load(
     let partition = &log.partition;
     let mut replay = Replay {
         partition: partition.to_string(),
-        groups: node.coordinator.new_shard(),
+        groups: empty,
         skips: 0,
     };
     let (mut next, mut quiet_until) = (Offset(0), None);
     loop {
-        match read(node, log, next).await {
+        match read(host, log, next).await {
             Ok(None) => break,
             Ok(Some((buffers, end))) => {
                 set_blocked(false);
                 next = end;
-                replay = node.host.compute(share, move || replay.of(&buffers)).await;
+                replay = host.compute(share, move || replay.of(&buffers)).await;
             }
             Err(error) => {
                 let is_blocked = error == ErrorCode::KafkaStorageError;
@@ -64,12 +64,12 @@ pub(super) async fn load(
     if next == Offset(0) {
         return replay.finish();
     }
-    node.host.compute(share, move || replay.finish()).await
+    host.compute(share, move || replay.finish()).await
 }
 
 /// The next batches and the offset after them, or `None` at the end of the log.
 async fn read(
-    node: &Node,
+    host: &Host,
     log: &ShardLog,
     from: Offset,
 ) -> Result<Option<(Vec<Bytes>, Offset)>, ErrorCode> {
@@ -77,7 +77,7 @@ async fn read(
         let read = match read {
             Read::Ready(read) => Some(read),
             Read::Cold(read) => {
-                let read = log.partition.read_disk(&node.host, move || read.run());
+                let read = log.partition.read_disk(host, move || read.run());
                 read.await?
             }
         };

@@ -10,14 +10,16 @@ use std::time::Duration;
 
 use highwater_groups::{Assignor, Event, GroupSettings, Response, Shard, partition_for};
 use highwater_host::Task;
-use highwater_metadata::settings::{Settings, keys};
+use highwater_metadata::settings::keys;
 use highwater_metadata::{Image, OFFSETS_TOPIC};
 use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use highwater_protocol::{ErrorCode, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::node::Node;
+use crate::partition::PartitionTable;
+use crate::state::{BrokerContext, MetadataCache};
+
 pub(crate) use shard::{CoordinatorShard, Step};
 
 /// As good as never, and still far from overflowing a deadline.
@@ -29,6 +31,10 @@ pub(crate) type Groups = Shard<oneshot::Sender<Response>>;
 type Running = (Arc<CoordinatorShard>, Task<()>);
 
 pub(crate) struct Coordinator {
+    broker: Arc<BrokerContext>,
+    metadata: Arc<MetadataCache>,
+    partitions: Arc<PartitionTable>,
+
     settings: GroupSettings,
     assignment_interval: Duration,
     commit_timeout: Duration,
@@ -36,7 +42,12 @@ pub(crate) struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(
+        broker: Arc<BrokerContext>,
+        metadata: Arc<MetadataCache>,
+        partitions: Arc<PartitionTable>,
+    ) -> Self {
+        let settings = &broker.settings;
         let migration = settings.get(&keys::CONSUMER_MIGRATION).to_ascii_lowercase();
         let assignors = settings.get(&keys::CONSUMER_ASSIGNORS);
         Self {
@@ -67,6 +78,9 @@ impl Coordinator {
                 .min(CHECK_INTERVAL_MAX),
             commit_timeout: settings.get(&keys::OFFSETS_COMMIT_TIMEOUT),
             shards: Mutex::default(),
+            broker,
+            metadata,
+            partitions,
         }
     }
 
@@ -79,12 +93,12 @@ impl Coordinator {
     }
 
     /// Starts and ends shards to match `image`, which the partitions have already applied.
-    pub fn follow(&self, node: &Arc<Node>, image: &Image) {
+    pub fn follow(&self, image: &Image) {
         let partitions = image
             .topic_named(OFFSETS_TOPIC)
             .into_iter()
             .flat_map(|topic| topic.partitions());
-        let led_here = partitions.filter(|(_, state)| state.leader == Some(node.id));
+        let led_here = partitions.filter(|(_, state)| state.leader == Some(self.broker.id));
         let epochs: BTreeMap<_, _> = led_here
             .map(|(id, state)| (id, state.leader_epoch))
             .collect();
@@ -99,13 +113,11 @@ impl Coordinator {
         });
         for (id, epoch) in epochs {
             if !shards.contains_key(&id)
-                && let Some(partition) = node.partition(id)
+                && let Some(partition) = self.partitions.get(id)
             {
-                let shard = Arc::new(CoordinatorShard::new(node, partition, epoch));
-                shards.insert(
-                    id,
-                    (shard.clone(), node.host.spawn(shard.run(node.clone()))),
-                );
+                let shard = Arc::new(CoordinatorShard::new(self, partition, epoch));
+                let running = shard.clone().run(self.new_shard());
+                shards.insert(id, (shard, self.broker.host.spawn(running)));
             }
         }
     }
@@ -130,6 +142,18 @@ impl Coordinator {
             .ok_or(ErrorCode::NotCoordinator)
     }
 
+    /// Every group of the loaded shards, with the offsets that it has committed.
+    pub async fn all_offsets(&self) -> Vec<OffsetFetchResponseGroup> {
+        let mut all = Vec::new();
+        for shard in self.shards() {
+            let listed = shard.long_step(Event::WholeShard, |groups, moment, _| {
+                groups.all_offsets(moment.image)
+            });
+            all.extend(listed.await.into_iter().flat_map(|listed| listed.outcome));
+        }
+        all
+    }
+
     pub fn shards(&self) -> Vec<Arc<CoordinatorShard>> {
         self.shards
             .lock()
@@ -137,18 +161,6 @@ impl Coordinator {
             .map(|(shard, _)| shard.clone())
             .collect()
     }
-}
-
-/// Every group of the loaded shards, with the offsets that it has committed.
-pub(crate) async fn all_offsets(node: &Arc<Node>) -> Vec<OffsetFetchResponseGroup> {
-    let mut all = Vec::new();
-    for shard in node.coordinator.shards() {
-        let listed = shard.long_step(node, Event::WholeShard, |groups, moment, _| {
-            groups.all_offsets(moment.image)
-        });
-        all.extend(listed.await.into_iter().flat_map(|listed| listed.outcome));
-    }
-    all
 }
 
 /// The partition that holds a group, if the offsets topic exists.

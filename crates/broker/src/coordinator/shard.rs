@@ -21,9 +21,9 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
 use super::journal::{Appender, Content, ShardLog, coordinator_error};
-use super::{Groups, loader};
-use crate::node::Node;
+use super::{Coordinator, Groups, loader};
 use crate::partition::Partition;
+use crate::state::MetadataCache;
 
 /// One step of the state machine.
 pub(crate) trait Step<T>:
@@ -54,6 +54,7 @@ enum Slot {
 pub(crate) struct CoordinatorShard {
     log: ShardLog,
     host: Host,
+    metadata: Arc<MetadataCache>,
     commit_timeout: Duration,
     slot: Mutex<Slot>,
     /// Long steps queue here, so that none takes up a compute thread to wait for another.
@@ -66,15 +67,20 @@ pub(crate) struct CoordinatorShard {
 }
 
 impl CoordinatorShard {
-    pub(super) fn new(node: &Node, partition: Arc<Partition>, epoch: LeaderEpoch) -> Self {
+    pub(super) fn new(
+        coordinator: &Coordinator,
+        partition: Arc<Partition>,
+        epoch: LeaderEpoch,
+    ) -> Self {
         Self {
             log: ShardLog {
                 partition,
                 epoch,
                 quiet_until: Mutex::default(),
             },
-            host: node.host.clone(),
-            commit_timeout: node.coordinator.commit_timeout,
+            host: coordinator.broker.host.clone(),
+            metadata: coordinator.metadata.clone(),
+            commit_timeout: coordinator.commit_timeout,
             slot: Mutex::new(Slot::Absent(ErrorCode::CoordinatorLoadInProgress)),
             turn: Arc::default(),
             share: CpuShare::default(),
@@ -108,37 +114,37 @@ impl CoordinatorShard {
     /// Takes the step for `event`, here if it is brief and on a compute thread if not.
     pub async fn step<T: Send + 'static>(
         self: &Arc<Self>,
-        node: &Arc<Node>,
+
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<Stepped<T>, ErrorCode> {
-        let step = match self.step_if_brief(node, event, step).await? {
+        let step = match self.step_if_brief(event, step).await? {
             Ok(stepped) => return Ok(stepped),
             Err(step) => step,
         };
         // A step ahead of this one may do what makes it long, such as an assignment.
         let turn = self.turn.clone().lock_owned().await;
-        match self.step_if_brief(node, event, step).await? {
+        match self.step_if_brief(event, step).await? {
             Ok(stepped) => Ok(stepped),
-            Err(step) => self.step_in_turn(node, turn, event, step).await,
+            Err(step) => self.step_in_turn(turn, event, step).await,
         }
     }
 
     /// Takes a step on a compute thread. The caller's thread takes no lock that a disk can hold.
     pub async fn long_step<T: Send + 'static>(
         self: &Arc<Self>,
-        node: &Arc<Node>,
+
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<Stepped<T>, ErrorCode> {
         let turn = self.turn.clone().lock_owned().await;
-        self.step_in_turn(node, turn, event, step).await
+        self.step_in_turn(turn, event, step).await
     }
 
     /// Gives a long step back.
     async fn step_if_brief<T, S: Step<T>>(
         &self,
-        node: &Node,
+
         event: Event<'_>,
         step: S,
     ) -> Result<Result<Stepped<T>, S>, ErrorCode> {
@@ -150,7 +156,7 @@ impl CoordinatorShard {
                 Slot::Absent(error) => return Err(*error),
                 Slot::Lent => {}
                 Slot::Ready(groups) => {
-                    let image = node.image();
+                    let image = self.metadata.image();
                     let moment = self.moment(&image);
                     if !groups.is_brief(event, moment) {
                         return Ok(Err(step));
@@ -166,15 +172,20 @@ impl CoordinatorShard {
 
     async fn step_in_turn<T: Send + 'static>(
         self: &Arc<Self>,
-        node: &Arc<Node>,
+
         turn: OwnedMutexGuard<()>,
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<Stepped<T>, ErrorCode> {
-        let (shard, node, content) = (self.clone(), node.clone(), Content::of(event));
+        let (shard, content) = (self.clone(), Content::of(event));
         let job = move || {
             let mut groups = shard.lend(&turn)?;
-            let outcome = shard.take_step(&mut groups, shard.moment(&node.image()), content, step);
+            let outcome = shard.take_step(
+                &mut groups,
+                shard.moment(&shard.metadata.image()),
+                content,
+                step,
+            );
             shard.put(Slot::Ready(groups));
             let was_long = true;
             Ok(Stepped { outcome, was_long })
@@ -244,24 +255,24 @@ impl CoordinatorShard {
     }
 
     /// Goes on until the shard resigns and this task is ended.
-    pub(super) async fn run(self: Arc<Self>, node: Arc<Node>) {
+    pub(super) async fn run(self: Arc<Self>, empty: Groups) {
         let set_blocked = |is_blocked| {
             self.put(Slot::Absent(match is_blocked {
                 true => ErrorCode::CoordinatorNotAvailable,
                 false => ErrorCode::CoordinatorLoadInProgress,
             }));
         };
-        let groups = loader::load(&node, &self.log, &self.share, set_blocked).await;
+        let groups = loader::load(&self.host, empty, &self.log, &self.share, set_blocked).await;
         self.put(Slot::Ready(Box::new(groups)));
-        tokio::join!(biased; self.expire(&node), self.forget_deleted_topics(&node));
+        tokio::join!(biased; self.expire(), self.forget_deleted_topics());
     }
 
-    async fn expire(self: &Arc<Self>, node: &Arc<Node>) {
+    async fn expire(self: &Arc<Self>) {
         let expire = |groups: &mut Groups, moment: Moment<'_>, journal: &mut dyn Journal| {
             groups.expire_some(moment, journal);
             groups.next_deadline()
         };
-        while let Ok(stepped) = self.step(node, Event::Timeouts, expire).await {
+        while let Ok(stepped) = self.step(Event::Timeouts, expire).await {
             match stepped.outcome {
                 Some(deadline) => {
                     drop(timeout_at(deadline.into(), self.rescheduled.notified()).await)
@@ -271,11 +282,11 @@ impl CoordinatorShard {
         }
     }
 
-    async fn forget_deleted_topics(self: &Arc<Self>, node: &Arc<Node>) {
-        let mut deletions = node.topic_deletions.subscribe();
+    async fn forget_deleted_topics(self: &Arc<Self>) {
+        let mut deletions = self.metadata.topic_deletions.subscribe();
         loop {
             let forget = Groups::forget_deleted_topics;
-            let _ = self.step(node, Event::WholeShard, forget).await;
+            let _ = self.step(Event::WholeShard, forget).await;
             let _ = deletions.changed().await;
         }
     }

@@ -8,9 +8,8 @@ use highwater_rpc::{Budget, Lease};
 use highwater_storage::{Batches, Read};
 use tokio::time::{Instant, timeout_at};
 
-use super::Session;
 use super::slot::{Cold, ReadParams};
-use crate::node::Node;
+use super::{LogReader, Session};
 use crate::partition::Reader;
 
 /// A waiting fetch holds what it has read, so it never waits for more than this.
@@ -28,7 +27,7 @@ pub(crate) struct FetchParams {
 }
 
 struct PendingFetch<'a> {
-    node: &'a Node,
+    log_reader: &'a LogReader,
     session: &'a mut Session,
     /// Absent for followers, whom no consumer may starve.
     budget: Option<&'a Budget>,
@@ -43,40 +42,45 @@ struct PendingFetch<'a> {
     is_held_back: bool,
 }
 
-/// Returns the partitions to answer with, and the lease that covers their memory.
-pub(crate) async fn gather(
-    node: &Node,
-    session: &mut Session,
-    params: FetchParams,
-    budget: &Budget,
-) -> (Vec<FetchedPartition>, Option<Lease>) {
-    let wakeups = session.wakeups.clone();
-    let mut pending = PendingFetch {
-        node,
-        budget: (session.reader == Reader::Consumer).then_some(budget),
-        is_urgent: session.slots.is_empty(),
-        session,
-        rack: params.rack.as_deref(),
-        is_held_back: false,
-        lease: None,
-        bytes_max: params.bytes_max,
-        bytes: 0,
-        touched: Vec::new(),
-    };
-    let mut is_time_up = Instant::now() >= params.deadline;
-    loop {
-        pending.pass().await;
-        if is_time_up || pending.is_urgent || pending.bytes >= params.bytes_min.min(MIN_BYTES_MAX) {
-            return pending.finish().await;
-        }
-        pending.lease = None;
-        let wake_at = if pending.is_held_back {
-            params.deadline.min(node.leader_throttle.retry_at())
-        } else {
-            params.deadline
+impl LogReader {
+    /// Returns the partitions to answer with, and the lease that covers their memory.
+    pub async fn gather(
+        &self,
+        session: &mut Session,
+        params: FetchParams,
+        budget: &Budget,
+    ) -> (Vec<FetchedPartition>, Option<Lease>) {
+        let wakeups = session.wakeups.clone();
+        let mut pending = PendingFetch {
+            log_reader: self,
+            budget: (session.reader == Reader::Consumer).then_some(budget),
+            is_urgent: session.slots.is_empty(),
+            session,
+            rack: params.rack.as_deref(),
+            is_held_back: false,
+            lease: None,
+            bytes_max: params.bytes_max,
+            bytes: 0,
+            touched: Vec::new(),
         };
-        let _ = timeout_at(wake_at, wakeups.woken()).await;
-        is_time_up = Instant::now() >= params.deadline;
+        let mut is_time_up = Instant::now() >= params.deadline;
+        loop {
+            pending.pass().await;
+            if is_time_up
+                || pending.is_urgent
+                || pending.bytes >= params.bytes_min.min(MIN_BYTES_MAX)
+            {
+                return pending.finish().await;
+            }
+            pending.lease = None;
+            let wake_at = if pending.is_held_back {
+                params.deadline.min(self.quotas.leader.retry_at())
+            } else {
+                params.deadline
+            };
+            let _ = timeout_at(wake_at, wakeups.woken()).await;
+            is_time_up = Instant::now() >= params.deadline;
+        }
     }
 }
 
@@ -90,9 +94,9 @@ impl PendingFetch<'_> {
 
     /// Reads each slot that is marked.
     async fn pass(&mut self) {
-        let image = self.node.image();
+        let image = self.log_reader.metadata.image();
         let reader = self.session.reader;
-        let (throttle, is_follower) = (&self.node.leader_throttle, reader != Reader::Consumer);
+        let (throttle, is_follower) = (&self.log_reader.quotas.leader, reader != Reader::Consumer);
         let allowance = is_follower.then(|| throttle.allowance()).flatten();
         self.is_held_back = false;
         let mut cold: Vec<Cold> = Vec::new();
@@ -120,8 +124,8 @@ impl PendingFetch<'_> {
                 room,
                 at_least_one,
             };
-            let read = slot.read(self.node, &image, read_params);
-            self.is_urgent |= is_follower && slot.has_new_bounds(self.node.reads_by_rack);
+            let read = slot.read(&self.log_reader.partitions, &image, read_params);
+            self.is_urgent |= is_follower && slot.has_new_bounds(self.log_reader.reads_by_rack);
             if slot.is_throttled() && allowance == Some(0) {
                 self.is_held_back = true;
                 slot.mark();
@@ -154,10 +158,12 @@ impl PendingFetch<'_> {
         self.lease_for(self.bytes + planned.min(room)).await;
 
         let (_reading, turn) = match self.session.reader {
-            Reader::Follower(follower, _) => (Some(self.node.slow_reads.begin(follower)), None),
-            Reader::Consumer => (None, self.node.client_reads.turn_to_fetch().await),
+            Reader::Follower(follower, _) => {
+                (Some(self.log_reader.slow_reads.begin(follower)), None)
+            }
+            Reader::Consumer => (None, self.log_reader.client_reads.turn_to_fetch().await),
         };
-        let reads = self.node.host.blocking(move || {
+        let reads = self.log_reader.broker.host.blocking(move || {
             let _turn = turn;
             let run = |(number, mut read): Cold| {
                 read.limit(room);
@@ -190,7 +196,7 @@ impl PendingFetch<'_> {
         }
         let size = batches.as_ref().map_or(0, |batches| batches.size);
         if slot.is_throttled() {
-            self.node.leader_throttle.charge(size);
+            self.log_reader.quotas.leader.charge(size);
         }
         self.bytes += size;
         self.is_urgent |= batches.is_err();

@@ -11,8 +11,7 @@ use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
 use highwater_storage::{Batches, ColdRead, Read};
 
-use crate::node::Node;
-use crate::partition::{Denied, DiskRead, Partition, ReadRequest, Reader, Watch};
+use crate::partition::{Denied, DiskRead, Partition, PartitionTable, ReadRequest, Reader, Watch};
 
 pub(super) struct Slot {
     topic: TopicRef,
@@ -87,7 +86,12 @@ impl Slot {
 
     /// Reads on from what the share already holds. Returns `None`
     /// if the slot has something to say that must not wait.
-    pub fn read(&mut self, node: &Node, image: &Image, read_params: ReadParams) -> Option<Read> {
+    pub fn read(
+        &mut self,
+        partitions: &PartitionTable,
+        image: &Image,
+        read_params: ReadParams,
+    ) -> Option<Read> {
         let share = self.share.get_or_insert_with(|| Share {
             batches: Batches::none(self.offset),
             until: self.offset,
@@ -111,7 +115,7 @@ impl Slot {
                 .min(self.bytes_max.saturating_sub(share.batches.size)),
             at_least_one: read_params.at_least_one,
         };
-        let outcome = node
+        let outcome = partitions
             .find(image, &self.topic, self.index)
             .and_then(|partition| {
                 let is_new = self.watched.as_ptr() != Arc::as_ptr(&partition);

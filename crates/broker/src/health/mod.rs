@@ -13,8 +13,9 @@ use highwater_protocol::NodeId;
 use parking_lot::Mutex;
 
 use disks::DiskState;
-pub(crate) use disks::watch_disks;
-pub(crate) use peers::watch_peers;
+
+pub(crate) use disks::DiskWatchdog;
+pub(crate) use peers::PeerWatchdog;
 
 /// A fault is declared after this many checks in a row have met it. Counting checks
 /// rather than time means that a pause of this process is blamed on nothing else.

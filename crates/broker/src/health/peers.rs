@@ -17,34 +17,122 @@ use highwater_rpc::{Connection, RpcError};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::CHECKS;
-use crate::node::Node;
+use super::{CHECKS, Health};
+use crate::peer::PeerClient;
+use crate::state::{BrokerContext, MetadataCache};
 
-/// Keeps asking each other active broker whether it is there.
-pub(crate) async fn watch_peers(node: Arc<Node>) {
-    let interval = node.settings.get(&keys::LEADER_ISOLATION_MAX) / CHECKS;
-    if interval.is_zero() {
-        return;
-    }
-    let mut received = node.received.subscribe();
-    let mut watches: BTreeMap<(NodeId, BrokerEpoch), Task<()>> = BTreeMap::new();
-    loop {
-        let image = received.borrow_and_update().clone();
-        watches.retain(|&(id, epoch), _| image.active_epoch(id) == Some(epoch));
-        node.health
-            .unreachable
-            .lock()
-            .retain(|peer| watches.keys().any(|(id, _)| id == peer));
-        for peer in image
-            .brokers()
-            .filter(|peer| peer.is_active() && peer.registration.id != node.id)
-        {
-            let (id, host) = (peer.registration.id, node.host.on(Lane::Control));
-            watches.entry((id, peer.epoch)).or_insert_with(|| {
-                host.spawn(watch_peer(node.clone(), host.clone(), id, interval))
-            });
+pub(crate) struct PeerWatchdog {
+    pub broker: Arc<BrokerContext>,
+    pub metadata: Arc<MetadataCache>,
+    pub peers: Arc<PeerClient>,
+    pub health: Arc<Health>,
+}
+
+impl PeerWatchdog {
+    /// Keeps asking each other active broker whether it is there.
+    pub async fn run(self: Arc<Self>) {
+        let interval = self.broker.settings.get(&keys::LEADER_ISOLATION_MAX) / CHECKS;
+        if interval.is_zero() {
+            return;
         }
-        let _ = received.changed().await;
+        let mut received = self.metadata.received.subscribe();
+        let mut watches: BTreeMap<(NodeId, BrokerEpoch), Task<()>> = BTreeMap::new();
+        loop {
+            let image = received.borrow_and_update().clone();
+            watches.retain(|&(id, epoch), _| image.active_epoch(id) == Some(epoch));
+            self.health
+                .unreachable
+                .lock()
+                .retain(|peer| watches.keys().any(|(id, _)| id == peer));
+            for peer in image
+                .brokers()
+                .filter(|peer| peer.is_active() && peer.registration.id != self.broker.id)
+            {
+                let (id, host) = (peer.registration.id, self.broker.host.on(Lane::Control));
+                watches.entry((id, peer.epoch)).or_insert_with(|| {
+                    host.spawn(self.clone().watch_peer(host.clone(), id, interval))
+                });
+            }
+            let _ = received.changed().await;
+        }
+    }
+
+    async fn watch_peer(self: Arc<Self>, host: Host, peer: NodeId, interval: Duration) {
+        let busy_max = self.broker.settings.get(&keys::REPLICA_LAG_MAX);
+        let checks_max = busy_max.div_duration_f64(interval) as u32;
+        let limit = interval * CHECKS;
+        let (mut connection, mut silence) = (None, Silence::default());
+        loop {
+            let mut asking = pin!(self.ask(&host, peer, connection.take(), limit));
+            let mut connecting = None;
+            let answer = loop {
+                tokio::select! {
+                    biased;
+                    answer = &mut asking => break answer,
+                    is_accepted = outcome(&mut connecting) => {
+                        connecting = None;
+                        if is_accepted {
+                            silence.accepted_after = silence.checks;
+                        }
+                        continue;
+                    }
+                    () = sleep(interval) => silence.checks += 1,
+                }
+                self.set_unreachable(peer, silence.is_unreachable(checks_max));
+                connecting.get_or_insert_with(|| host.spawn(self.clone().try_connect(peer, limit)));
+            };
+            match &answer {
+                Ok(_) => silence = Silence::default(),
+                Err(_) => silence.checks += 1,
+            }
+            // It is there, and had no room for the connection.
+            if matches!(answer, Err(RpcError::Closed)) {
+                silence.accepted_after = silence.checks;
+            }
+            self.set_unreachable(peer, silence.is_unreachable(checks_max));
+            if !matches!(answer, Err(RpcError::TimedOut(_))) {
+                sleep(interval).await;
+            }
+            connection = answer.ok();
+        }
+    }
+
+    /// Whether the peer's address accepts a connection.
+    async fn try_connect(self: Arc<Self>, peer: NodeId, limit: Duration) -> bool {
+        let Ok(endpoint) = self.peers.endpoint_of(peer) else {
+            return false;
+        };
+        Connection::open(&self.broker.host, &endpoint, limit)
+            .await
+            .is_ok()
+    }
+
+    async fn ask(
+        &self,
+        host: &Host,
+        peer: NodeId,
+        connection: Option<Connection>,
+        limit: Duration,
+    ) -> Result<Connection, RpcError> {
+        match connection {
+            Some(mut connection) => connection
+                .call(&Hello::default(), limit)
+                .await
+                .map(|_| connection),
+            None => self.peers.connect(host, peer, limit).await,
+        }
+    }
+
+    fn set_unreachable(&self, peer: NodeId, is_unreachable: bool) {
+        let mut unreachable = self.health.unreachable.lock();
+        if is_unreachable && unreachable.insert(peer) {
+            warn!("broker {peer} does not answer");
+        } else if !is_unreachable && unreachable.remove(&peer) {
+            info!("broker {peer} answers again");
+        } else {
+            return;
+        }
+        self.broker.signals.heartbeat.notify_one();
     }
 }
 
@@ -62,85 +150,9 @@ impl Silence {
     }
 }
 
-async fn watch_peer(node: Arc<Node>, host: Host, peer: NodeId, interval: Duration) {
-    let busy_max = node.settings.get(&keys::REPLICA_LAG_MAX);
-    let checks_max = busy_max.div_duration_f64(interval) as u32;
-    let limit = interval * CHECKS;
-    let (mut connection, mut silence) = (None, Silence::default());
-    loop {
-        let mut asking = pin!(ask(&node, &host, peer, connection.take(), limit));
-        let mut connecting = None;
-        let answer = loop {
-            tokio::select! {
-                biased;
-                answer = &mut asking => break answer,
-                is_accepted = outcome(&mut connecting) => {
-                    connecting = None;
-                    if is_accepted {
-                        silence.accepted_after = silence.checks;
-                    }
-                    continue;
-                }
-                () = sleep(interval) => silence.checks += 1,
-            }
-            set_unreachable(&node, peer, silence.is_unreachable(checks_max));
-            connecting.get_or_insert_with(|| host.spawn(try_connect(node.clone(), peer, limit)));
-        };
-        match &answer {
-            Ok(_) => silence = Silence::default(),
-            Err(_) => silence.checks += 1,
-        }
-        // It is there, and had no room for the connection.
-        if matches!(answer, Err(RpcError::Closed)) {
-            silence.accepted_after = silence.checks;
-        }
-        set_unreachable(&node, peer, silence.is_unreachable(checks_max));
-        if !matches!(answer, Err(RpcError::TimedOut(_))) {
-            sleep(interval).await;
-        }
-        connection = answer.ok();
-    }
-}
-
 async fn outcome(connecting: &mut Option<Task<bool>>) -> bool {
     match connecting {
         Some(attempt) => attempt.await,
         None => pending().await,
     }
-}
-
-/// Whether the peer's address accepts a connection.
-async fn try_connect(node: Arc<Node>, peer: NodeId, limit: Duration) -> bool {
-    let Ok(endpoint) = node.endpoint_of(peer) else {
-        return false;
-    };
-    Connection::open(&node.host, &endpoint, limit).await.is_ok()
-}
-
-async fn ask(
-    node: &Node,
-    host: &Host,
-    peer: NodeId,
-    connection: Option<Connection>,
-    limit: Duration,
-) -> Result<Connection, RpcError> {
-    match connection {
-        Some(mut connection) => connection
-            .call(&Hello::default(), limit)
-            .await
-            .map(|_| connection),
-        None => node.connect(host, peer, limit).await,
-    }
-}
-
-fn set_unreachable(node: &Node, peer: NodeId, is_unreachable: bool) {
-    let mut unreachable = node.health.unreachable.lock();
-    if is_unreachable && unreachable.insert(peer) {
-        warn!("broker {peer} does not answer");
-    } else if !is_unreachable && unreachable.remove(&peer) {
-        info!("broker {peer} answers again");
-    } else {
-        return;
-    }
-    node.signals.heartbeat.notify_one();
 }

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use crate::node::Node;
-use crate::partition::Partition;
-use crate::state::signals::WorkSet;
+use crate::health::Health;
+use crate::partition::{Partition, PartitionTable};
+use crate::state::{BrokerContext, MetadataCache, WorkSet};
 
 /// File systems share one journal commit among syncs that overlap.
 const PARALLEL_AWAITED_SYNCS_MAX: usize = 8;
@@ -20,62 +20,75 @@ enum Urgency {
     Background,
 }
 
-pub(crate) async fn sync_due_logs(node: Arc<Node>) {
-    let background = WorkSet::default();
-    let sync_awaited_logs = async {
-        loop {
-            let (due, image) = (node.signals.syncs.take().await, node.image());
-            let due = due.into_iter().filter_map(|id| node.partition(id));
-            let (awaited, others): (Vec<_>, Vec<_>) =
-                due.partition(|partition| partition.is_sync_awaited(&image));
-            others.iter().for_each(|other| background.add(other.id));
-            sync(&node, awaited, Urgency::Awaited).await;
-        }
-    };
-    let sync_other_logs = async {
-        loop {
-            let due = background.take().await.into_iter();
-            let due = due.filter_map(|id| node.partition(id)).collect();
-            sync(&node, due, Urgency::Background).await;
-        }
-    };
-    tokio::join!(biased; sync_awaited_logs, sync_other_logs);
+pub(crate) struct Flusher {
+    pub broker: Arc<BrokerContext>,
+    pub metadata: Arc<MetadataCache>,
+    pub partitions: Arc<PartitionTable>,
+    pub health: Arc<Health>,
 }
 
-/// Syncs the followers' logs that writes wait for, and has the others synced in the background.
-pub(crate) async fn sync_copied(node: &Arc<Node>, mut partitions: Vec<Arc<Partition>>) {
-    if partitions.is_empty() {
-        return;
-    }
-    let image = node.image();
-    for other in partitions.extract_if(.., |partition| !partition.is_sync_awaited(&image)) {
-        node.signals.syncs.add(other.id);
-    }
-    sync(node, partitions, Urgency::Awaited).await;
-}
-
-async fn sync(node: &Arc<Node>, partitions: Vec<Arc<Partition>>, urgency: Urgency) {
-    if partitions.is_empty() {
-        return;
-    }
-    let threads = match urgency {
-        Urgency::Awaited => PARALLEL_AWAITED_SYNCS_MAX,
-        Urgency::Background => PARALLEL_BACKGROUND_SYNCS_MAX,
-    };
-    let shares = partitions.chunks(partitions.len().div_ceil(threads));
-    let start = |share: &[Arc<Partition>]| {
-        let (shared, share) = (node.clone(), share.to_vec());
-        node.host.blocking(move || {
-            let image = shared.image();
-            for partition in share {
-                let _watched = (urgency == Urgency::Awaited).then(|| shared.health.watch_sync());
-                if let Err(error) = partition.sync(&image) {
-                    shared.signals.write_failed(error);
-                }
+impl Flusher {
+    pub async fn run(self: Arc<Self>) {
+        let background = WorkSet::default();
+        let sync_awaited_logs = async {
+            loop {
+                let (due, image) = (
+                    self.broker.signals.syncs.take().await,
+                    self.metadata.image(),
+                );
+                let due = due.into_iter().filter_map(|id| self.partitions.get(id));
+                let (awaited, others): (Vec<_>, Vec<_>) =
+                    due.partition(|partition| partition.is_sync_awaited(&image));
+                others.iter().for_each(|other| background.add(other.id));
+                self.sync(awaited, Urgency::Awaited).await;
             }
-        })
-    };
-    for running in shares.map(start).collect::<Vec<_>>() {
-        running.await;
+        };
+        let sync_other_logs = async {
+            loop {
+                let due = background.take().await.into_iter();
+                let due = due.filter_map(|id| self.partitions.get(id)).collect();
+                self.sync(due, Urgency::Background).await;
+            }
+        };
+        tokio::join!(biased; sync_awaited_logs, sync_other_logs);
+    }
+
+    /// Syncs the followers' logs that writes wait for, and has the others synced in the background.
+    pub async fn sync_copied(self: &Arc<Self>, mut partitions: Vec<Arc<Partition>>) {
+        if partitions.is_empty() {
+            return;
+        }
+        let image = self.metadata.image();
+        for other in partitions.extract_if(.., |partition| !partition.is_sync_awaited(&image)) {
+            self.broker.signals.syncs.add(other.id);
+        }
+        self.sync(partitions, Urgency::Awaited).await;
+    }
+
+    async fn sync(self: &Arc<Self>, partitions: Vec<Arc<Partition>>, urgency: Urgency) {
+        if partitions.is_empty() {
+            return;
+        }
+        let threads = match urgency {
+            Urgency::Awaited => PARALLEL_AWAITED_SYNCS_MAX,
+            Urgency::Background => PARALLEL_BACKGROUND_SYNCS_MAX,
+        };
+        let shares = partitions.chunks(partitions.len().div_ceil(threads));
+        let start = |share: &[Arc<Partition>]| {
+            let (shared, share) = (self.clone(), share.to_vec());
+            self.broker.host.blocking(move || {
+                let image = shared.metadata.image();
+                for partition in share {
+                    let _watched =
+                        (urgency == Urgency::Awaited).then(|| shared.health.watch_sync());
+                    if let Err(error) = partition.sync(&image) {
+                        shared.broker.signals.write_failed(error);
+                    }
+                }
+            })
+        };
+        for running in shares.map(start).collect::<Vec<_>>() {
+            running.await;
+        }
     }
 }

@@ -1,7 +1,20 @@
 //! The background work on the logs, whatever their role.
 
-pub(crate) mod checkpoint;
-pub(crate) mod cleaner;
-pub(crate) mod flusher;
-pub(crate) mod give_up;
-pub(crate) mod repair;
+mod checkpoint;
+mod cleaner;
+mod disk_probe;
+mod flusher;
+mod give_up;
+mod repair;
+mod retention;
+mod scrubber;
+
+pub(crate) use checkpoint::{Checkpointer, flush};
+pub(crate) use cleaner::Cleaner;
+pub(crate) use disk_probe::DiskProbe;
+pub(crate) use flusher::Flusher;
+pub(crate) use give_up::GiveUpHandler;
+pub use give_up::{FindLosses, GiveUp, Loss, Losses};
+pub(crate) use repair::Repairer;
+pub(crate) use retention::expire_logs;
+pub(crate) use scrubber::scrub_logs;

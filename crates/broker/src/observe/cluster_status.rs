@@ -12,28 +12,19 @@ use highwater_metadata::survey::{ActiveController, ClusterStatus, Inspect, Repli
 use highwater_metadata::{Broker, Image, Snapshot};
 use highwater_protocol::{Endpoint, Hello, Identity, NodeId, TopicId};
 use highwater_rpc::Connection;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::timeout;
 
-use crate::node::Node;
-
-/// A node that takes longer counts as not answering.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+use super::{ANSWER_TIMEOUT, LocalStatus};
 
 /// A fenced broker is most often gone, and every survey would wait for it.
 const FENCED_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// Doubles with each further look at records that are on their way to the followers.
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-
-/// A disk that refuses a write may have a little space left.
-const NEARLY_FULL_BYTES: u64 = 16 << 20;
 
 /// Takes surveys from one node, which need not be a broker.
 pub struct StatusCollector {
     host: Host,
     voters: BTreeMap<NodeId, Endpoint>,
     /// A broker may be unable to reach its own advertised address.
-    local: Option<Arc<Node>>,
+    local: Option<Arc<LocalStatus>>,
 }
 
 impl StatusCollector {
@@ -45,10 +36,10 @@ impl StatusCollector {
         }
     }
 
-    pub(crate) fn on(node: &Arc<Node>, host: Host) -> Self {
+    pub(crate) fn on(local: &Arc<LocalStatus>, host: Host) -> Self {
         Self {
-            local: Some(node.clone()),
-            ..Self::new(host, node.settings.voters.clone())
+            local: Some(local.clone()),
+            ..Self::new(host, local.broker.settings.voters.clone())
         }
     }
 
@@ -101,8 +92,8 @@ impl StatusCollector {
     }
 
     async fn ask_condition(&self, image: &Image, id: NodeId) -> Option<Condition> {
-        if let Some(node) = self.local.clone().filter(|node| node.id == id) {
-            return Some(condition(node).await);
+        if let Some(local) = self.local.clone().filter(|local| local.broker.id == id) {
+            return Some(local.condition().await);
         }
         let registration = &image.broker(id)?.registration;
         let endpoint = registration.endpoint(&registration.inter_broker_listener)?;
@@ -162,8 +153,8 @@ impl StatusCollector {
         id: NodeId,
         call: &Inspect,
     ) -> Option<Vec<ReplicaReport>> {
-        if let Some(node) = self.local.clone().filter(|node| node.id == id) {
-            return Some(report_replicas(node, call.clone()).await);
+        if let Some(local) = self.local.clone().filter(|local| local.broker.id == id) {
+            return Some(local.report_replicas(call.clone()).await);
         }
         let registration = &image.broker(id)?.registration;
         let endpoint = registration.endpoint(&registration.inter_broker_listener)?;
@@ -188,99 +179,5 @@ impl StatusCollector {
         Connection::greet(&self.host, endpoint, hello, ANSWER_TIMEOUT)
             .await
             .ok()
-    }
-}
-
-pub(crate) async fn condition(node: Arc<Node>) -> Condition {
-    let mut condition = Condition::default();
-    condition.is_disk_hung = node.health.is_disk_hung();
-    condition.cannot_write = node.signals.cannot_write();
-    condition.http_listener = node.settings.http_listener.clone();
-    if condition.is_disk_hung {
-        return condition;
-    }
-
-    let usable_max = match condition.cannot_write {
-        true => NEARLY_FULL_BYTES,
-        false => 0,
-    };
-    let directories = node.directories.clone();
-    let full = node.host.blocking(move || {
-        let full = directories.iter().filter(|directory| {
-            directory
-                .space()
-                .is_some_and(|(total, usable)| total > 0 && usable <= usable_max)
-        });
-        full.map(|directory| directory.path().display().to_string())
-            .collect()
-    });
-    condition.full_directories = timeout(ANSWER_TIMEOUT / 2, full).await.ok();
-    condition
-}
-
-/// Reports each log's end as of now, and gives the records up to there a moment to be
-/// committed. So those above a leader's watermark are held back, and not just on their way.
-pub(crate) async fn report_replicas(node: Arc<Node>, call: Inspect) -> Vec<ReplicaReport> {
-    let deadline = Instant::now() + ANSWER_TIMEOUT / 2;
-    let mut applied = node.applied.subscribe();
-    let caught_up = applied.wait_for(|image| image.version() >= call.version);
-    drop(timeout_at(deadline, caught_up).await);
-
-    let mut reports = snapshot_replicas(&node, call.topics).await;
-    let _ = timeout_at(deadline, await_commits(&node, &mut reports)).await;
-    reports
-}
-
-/// The replicas of `topics`, or else all, as they are at this moment.
-pub(crate) async fn snapshot_replicas(
-    node: &Arc<Node>,
-    topics: Option<BTreeSet<TopicId>>,
-) -> Vec<ReplicaReport> {
-    node.read_for_monitoring(move |node| {
-        let mut partitions = node.all_partitions();
-        if let Some(topics) = &topics {
-            partitions.retain(|partition| topics.contains(&partition.id.topic));
-        }
-        partitions
-            .iter()
-            .filter_map(|partition| partition.report())
-            .collect()
-    })
-    .await
-}
-
-/// Keeps the reports up to date until every watermark that can rise has reached its log's end.
-async fn await_commits(node: &Arc<Node>, reports: &mut [ReplicaReport]) {
-    let image = node.image();
-    let can_rise = |report: &ReplicaReport| {
-        let id = report.partition;
-        let found = image.topic(id.topic).zip(image.partition(id));
-        found.is_some_and(|(topic, state)| {
-            state.leader == Some(node.id) && state.isr.len() >= image.min_isr(topic, state)
-        })
-    };
-    let mut pending: Vec<_> = reports.iter_mut().collect();
-    let mut pause = FIRST_PAUSE;
-    loop {
-        pending.retain(|report| report.high_watermark < report.log_end && can_rise(report));
-        if pending.is_empty() {
-            return;
-        }
-        sleep(pause).await;
-        pause *= 2;
-
-        let ids: Vec<_> = pending.iter().map(|report| report.partition).collect();
-        let later = node.read_for_monitoring(move |node| {
-            let reports = ids.iter().map(|&id| node.partition(id)?.report());
-            reports.collect::<Vec<_>>()
-        });
-        for (report, later) in pending.iter_mut().zip(later.await) {
-            let Some(later) = later else { continue };
-            let end = report.log_end;
-            report.high_watermark = later.high_watermark.min(end);
-            report.followers = (later.followers.into_iter())
-                .map(|(follower, reached)| (follower, reached.min(end)))
-                .collect();
-        }
     }
 }

@@ -1,5 +1,16 @@
 //! What commands, the page and metrics read.
 
-pub(crate) mod cluster_status;
-pub(crate) mod monitor;
+mod cluster_status;
+mod local_status;
+mod monitor;
 pub(crate) mod set_aside;
+
+use std::time::Duration;
+
+pub use cluster_status::StatusCollector;
+pub(crate) use local_status::LocalStatus;
+pub(crate) use monitor::RequestObserver;
+pub use monitor::{GroupLag, Monitor};
+
+/// A node that takes longer counts as not answering.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);

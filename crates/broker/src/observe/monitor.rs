@@ -1,7 +1,7 @@
 //! What a running broker shows of itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use highwater_host::Host;
 use highwater_metadata::Image;
@@ -11,16 +11,26 @@ use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGrou
 use highwater_protocol::{Offset, PartitionId};
 use highwater_rpc::Exchange;
 
-use crate::coordinator;
-use crate::node::Node;
-use crate::observe::cluster_status::{self, StatusCollector};
+use super::{LocalStatus, StatusCollector};
+use crate::controller_client::ControllerClient;
+use crate::coordinator::Coordinator;
+use crate::health::Health;
+use crate::state::{BrokerContext, MetadataCache};
 
 /// Is told of each answered request, and whether it came from another node.
 pub(crate) type RequestObserver = Box<dyn Fn(Exchange, bool) + Send + Sync>;
 
 /// Reads a broker's state from any thread. What is async can wait on a hung disk.
 #[derive(Clone)]
-pub struct Monitor(pub(crate) Arc<Node>);
+pub struct Monitor {
+    pub(crate) broker: Arc<BrokerContext>,
+    pub(crate) metadata: Arc<MetadataCache>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) controller: Arc<ControllerClient>,
+    pub(crate) coordinator: Arc<Coordinator>,
+    pub(crate) local_status: Arc<LocalStatus>,
+    pub(crate) request_observer: Arc<OnceLock<RequestObserver>>,
+}
 
 /// How many committed records of a topic a group has yet to consume.
 pub struct GroupLag {
@@ -32,25 +42,25 @@ pub struct GroupLag {
 impl Monitor {
     /// The latest metadata that it has received.
     pub fn image(&self) -> Arc<Image> {
-        self.0.received.borrow().clone()
+        self.metadata.received.borrow().clone()
     }
 
     /// Whether it serves clients, and may lead partitions.
     pub fn is_ready(&self) -> bool {
-        self.0.is_ready() && self.image().is_active(self.0.id)
+        self.broker.is_ready() && self.image().is_active(self.broker.id)
     }
 
     /// Whether an active controller has answered it within a session.
     pub fn is_in_touch(&self) -> bool {
-        self.0.membership.is_in_touch()
+        self.controller.membership.is_in_touch()
     }
 
     /// What keeps it from storing records, if anything does.
     pub fn disk_fault(&self) -> Option<&'static str> {
-        if self.0.health.is_disk_hung() {
+        if self.health.is_disk_hung() {
             Some("a disk hangs")
         } else {
-            self.0
+            self.broker
                 .signals
                 .cannot_write()
                 .then_some("a disk refuses writes")
@@ -60,25 +70,25 @@ impl Monitor {
     /// `meter` gets each answered request, and whether another node sent it. Only the
     /// first call has an effect.
     pub fn meter_requests(&self, meter: impl Fn(Exchange, bool) + Send + Sync + 'static) {
-        self.0.request_observer.get_or_init(|| Box::new(meter));
+        self.request_observer.get_or_init(|| Box::new(meter));
     }
 
     pub fn status_collector(&self, host: Host) -> StatusCollector {
-        StatusCollector::on(&self.0, host)
+        StatusCollector::on(&self.local_status, host)
     }
 
     pub async fn replicas(&self) -> Vec<ReplicaReport> {
-        cluster_status::snapshot_replicas(&self.0, None).await
+        self.local_status.snapshot_replicas(None).await
     }
 
     pub async fn condition(&self) -> Condition {
-        cluster_status::condition(self.0.clone()).await
+        self.local_status.clone().condition().await
     }
 
     /// For the groups that it coordinates. A topic is left out if the leader of a partition
     /// that the group reads does not answer, since the sum is then unknown.
     pub async fn group_lags(&self, host: Host) -> Vec<GroupLag> {
-        let (image, groups) = (self.image(), coordinator::all_offsets(&self.0).await);
+        let (image, groups) = (self.image(), self.coordinator.all_offsets().await);
         let commits = commits(&image, groups);
         let leader = |id: PartitionId| image.partition(id)?.leader;
         let leaders = commits

@@ -7,7 +7,7 @@ use highwater_storage::{SetAside, StorageError};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::node::Node;
+use crate::partition::PartitionTable;
 
 /// Asks a broker for its own. The reply's error says why it cannot tell.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,15 +19,16 @@ impl Call for ListSetAside {
     type Reply = Result<Vec<SetAside>, String>;
 }
 
-pub(crate) async fn answer(node: Arc<Node>) -> Result<Vec<SetAside>, String> {
-    node.read_for_monitoring(list)
+pub(crate) async fn answer(partitions: Arc<PartitionTable>) -> Result<Vec<SetAside>, String> {
+    partitions
+        .read_for_monitoring(list)
         .await
         .map_err(|error| error.to_string())
 }
 
 /// Blocks.
-pub(crate) fn warn_of_any(node: &Node) {
-    let replicas = list(node).unwrap_or_default();
+pub(crate) fn warn_of_any(partitions: &PartitionTable) {
+    let replicas = list(partitions).unwrap_or_default();
     if !replicas.is_empty() {
         let bytes: u64 = replicas.iter().map(|replica| replica.bytes).sum();
         warn!(
@@ -37,9 +38,9 @@ pub(crate) fn warn_of_any(node: &Node) {
     }
 }
 
-fn list(node: &Node) -> Result<Vec<SetAside>, StorageError> {
+fn list(partitions: &PartitionTable) -> Result<Vec<SetAside>, StorageError> {
     let mut replicas = Vec::new();
-    for directory in &node.directories {
+    for directory in &partitions.directories {
         replicas.extend(directory.list_set_aside()?);
     }
     Ok(replicas)

@@ -9,8 +9,10 @@ mod follower;
 mod follower_reads;
 mod leader;
 mod lookups;
+mod reader;
 mod reads;
 mod start;
+mod table;
 mod watch;
 mod writes;
 
@@ -29,19 +31,20 @@ use highwater_storage::{
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-pub(crate) use damage::DiskRead;
-pub(crate) use follower::Position;
-pub(crate) use lookups::{Lookup, OffsetQuery};
-pub(crate) use reads::{Denied, ReadRequest, Reader};
-pub(crate) use watch::{Wakeups, Watch};
-pub(crate) use writes::{Commit, Write};
-
-use crate::state::signals::Signals;
-use crate::state::slow_reads::SlowReads;
+use crate::state::{Signals, SlowReads};
 use durability::FirstSync;
 use leader::Leader;
 use watch::Watchers;
 use writes::Refusals;
+
+pub(crate) use damage::DiskRead;
+pub(crate) use follower::Position;
+pub(crate) use lookups::{Lookup, OffsetQuery};
+pub(crate) use reader::Reader;
+pub(crate) use reads::{Denied, ReadRequest};
+pub(crate) use table::PartitionTable;
+pub(crate) use watch::{Wakeups, Watch};
+pub(crate) use writes::{Commit, Write};
 
 /// What all the partitions of a broker have in common.
 pub(crate) struct PartitionContext {

@@ -3,18 +3,11 @@
 use std::sync::Arc;
 
 use highwater_metadata::Image;
-use highwater_protocol::{BrokerEpoch, EpochEnd, ErrorCode, LeaderEpoch, NodeId, Offset};
+use highwater_protocol::{EpochEnd, ErrorCode, LeaderEpoch, NodeId, Offset};
 use highwater_replication::{FollowerFetch, divergence};
 use highwater_storage::{Log, Read, Span};
 
-use super::{Partition, Role, Watch};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reader {
-    /// Sees only what is committed.
-    Consumer,
-    Follower(NodeId, BrokerEpoch),
-}
+use super::{Partition, Reader, Role, Watch};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReadRequest<'a> {

@@ -19,10 +19,9 @@ use highwater_storage::CopyError;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, warn};
 
-use crate::log_tasks::flusher;
-use crate::node::Node;
+use super::FetcherContext;
+use super::truncation::DivergedLog;
 use crate::partition::{Partition, Position};
-use crate::replication::truncation::DivergedLog;
 
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,19 +38,19 @@ fn backoff(failures: u32) -> Duration {
 }
 
 /// The partitions to fetch from one leader, each with the epoch in which it leads.
-pub(crate) type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
+pub(super) type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
 
 /// Fetches `assignment` from `leader` until the task is dropped.
-pub(crate) fn start(
-    node: Arc<Node>,
+pub(super) fn start(
+    context: Arc<FetcherContext>,
     leader: NodeId,
     broker_epoch: BrokerEpoch,
     assignment: Assignment,
 ) -> Task<()> {
-    node.host.clone().spawn(async move {
+    context.broker.host.clone().spawn(async move {
         let mut failures = 0;
         loop {
-            let mut fetcher = Fetcher::new(&node, leader, broker_epoch, &assignment);
+            let mut fetcher = Fetcher::new(&context, leader, broker_epoch, &assignment);
             let Err(error) = fetcher.run().await;
             failures = if fetcher.has_fetched { 0 } else { failures + 1 };
             if failures == FAILURES_TO_WARN {
@@ -73,7 +72,7 @@ struct Followed {
 
 /// The state of one connection.
 struct Fetcher<'a> {
-    node: &'a Arc<Node>,
+    context: &'a FetcherContext,
     leader: NodeId,
     /// The next request, less its partitions.
     template: FetchRequest,
@@ -92,27 +91,34 @@ struct Fetcher<'a> {
 
 impl<'a> Fetcher<'a> {
     fn new(
-        node: &'a Arc<Node>,
+        context: &'a FetcherContext,
         leader: NodeId,
         broker_epoch: BrokerEpoch,
         assignment: &Assignment,
     ) -> Self {
         let wire = |value: u128| i32::try_from(value).unwrap_or(i32::MAX);
         let me = ReplicaState::default()
-            .with_replica_id(node.id.0.into())
+            .with_replica_id(context.broker.id.0.into())
             .with_replica_epoch(broker_epoch.0);
         let template = FetchRequest::default()
             .with_replica_state(me)
             .with_session_epoch(0)
             .with_min_bytes(1)
             .with_max_wait_ms(wire(
-                node.settings.get(&keys::REPLICA_FETCH_WAIT).as_millis(),
+                context
+                    .broker
+                    .settings
+                    .get(&keys::REPLICA_FETCH_WAIT)
+                    .as_millis(),
             ))
             .with_max_bytes(wire(
-                node.settings.get(&keys::REPLICA_FETCH_RESPONSE_BYTES) as u128
+                context
+                    .broker
+                    .settings
+                    .get(&keys::REPLICA_FETCH_RESPONSE_BYTES) as u128,
             ));
         let follow = |(&id, &epoch)| {
-            let partition = node.partition(id)?;
+            let partition = context.partitions.get(id)?;
             Some((
                 id,
                 Followed {
@@ -126,10 +132,10 @@ impl<'a> Fetcher<'a> {
         };
         let followed: BTreeMap<_, _> = assignment.iter().filter_map(follow).collect();
         Self {
-            node,
+            context,
             leader,
             template,
-            partition_bytes_max: node.settings.get(&keys::REPLICA_FETCH_BYTES),
+            partition_bytes_max: context.broker.settings.get(&keys::REPLICA_FETCH_BYTES),
             moved: followed.keys().copied().collect(),
             followed,
             delayed: BTreeSet::new(),
@@ -141,11 +147,16 @@ impl<'a> Fetcher<'a> {
 
     async fn run(&mut self) -> Result<std::convert::Infallible, RpcError> {
         let mut connection = self
-            .node
-            .connect(&self.node.host, self.leader, CONNECT_TIMEOUT)
+            .context
+            .peers
+            .connect(&self.context.broker.host, self.leader, CONNECT_TIMEOUT)
             .await?;
-        let limit = self.node.settings.get(&keys::REPLICA_SOCKET_TIMEOUT)
-            + self.node.settings.get(&keys::REPLICA_FETCH_WAIT);
+        let limit = self
+            .context
+            .broker
+            .settings
+            .get(&keys::REPLICA_SOCKET_TIMEOUT)
+            + self.context.broker.settings.get(&keys::REPLICA_FETCH_WAIT);
         loop {
             self.resume_delayed();
             self.follow_disk();
@@ -178,7 +189,10 @@ impl<'a> Fetcher<'a> {
             }
             for diverged in diverged {
                 let id = diverged.partition.id;
-                if diverged.truncate(self.node, &mut connection, limit).await? {
+                if diverged
+                    .truncate(self.context, &mut connection, limit)
+                    .await?
+                {
                     self.moved.insert(id);
                 } else {
                     self.delay(id);
@@ -193,7 +207,10 @@ impl<'a> Fetcher<'a> {
         let due = moved
             .map(|followed| &followed.partition)
             .filter(|partition| partition.syncs_each_write());
-        flusher::sync_copied(self.node, due.cloned().collect()).await;
+        self.context
+            .flusher
+            .sync_copied(due.cloned().collect())
+            .await;
     }
 
     /// Ends the delay of those whose time has come.
@@ -208,7 +225,7 @@ impl<'a> Fetcher<'a> {
 
     /// A full disk asks for no bytes, which gets it the leader's start and no place in the ISR.
     fn follow_disk(&mut self) {
-        let is_disk_full = self.node.signals.cannot_write();
+        let is_disk_full = self.context.broker.signals.cannot_write();
         if std::mem::replace(&mut self.is_disk_full, is_disk_full) != is_disk_full {
             self.forgotten.clear();
             self.moved.extend(self.followed.keys());
@@ -217,7 +234,7 @@ impl<'a> Fetcher<'a> {
 
     fn next_request(&mut self) -> FetchRequest {
         let mut request = self.template.clone();
-        let (image, throttle) = (self.node.image(), &self.node.follower_throttle);
+        let (image, throttle) = (self.context.metadata.image(), &self.context.quotas.follower);
         let allowance = throttle.allowance();
         for id in std::mem::take(&mut self.moved) {
             let Some(followed) = self.followed.get_mut(&id) else {
@@ -302,7 +319,7 @@ impl<'a> Fetcher<'a> {
         } else {
             let records = data.records.as_deref().unwrap_or_default();
             if followed.is_throttled {
-                self.node.follower_throttle.charge(records.len());
+                self.context.quotas.follower.charge(records.len());
             }
             let (watermark, start) = (Offset(data.high_watermark), Offset(data.log_start_offset));
             match partition.copy(asked, records, watermark, start) {
@@ -313,7 +330,7 @@ impl<'a> Fetcher<'a> {
                     }
                     return None;
                 }
-                Err(CopyError::Storage(error)) => self.node.signals.write_failed(error),
+                Err(CopyError::Storage(error)) => self.context.broker.signals.write_failed(error),
                 Err(error) => error!("{partition}: refusing what broker {leader} sent: {error}"),
             }
         }

@@ -4,31 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_protocol::{Call, EpochEnd, LeaderEpoch, PartitionId};
+use highwater_protocol::{EpochEnd, PartitionId};
 use highwater_rpc::{Connection, RpcError};
-use highwater_storage::LogStartState;
-use serde::{Deserialize, Serialize};
 
-use crate::node::Node;
+use super::FetcherContext;
 use crate::partition::{Partition, Position};
-
-/// Asks the leader of an epoch where its log begins.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct ReadStartState {
-    partition: PartitionId,
-    epoch: LeaderEpoch,
-}
-
-impl Call for ReadStartState {
-    const KEY: i16 = 10_002;
-    type Reply = Option<LogStartState>;
-}
-
-impl ReadStartState {
-    pub fn answer(self, node: &Node) -> Option<LogStartState> {
-        node.partition(self.partition)?.start_state(self.epoch)
-    }
-}
+use crate::peer::ReadStartState;
 
 /// A log from whose end the leader would not read on.
 pub(crate) struct DivergedLog {
@@ -43,7 +24,7 @@ impl DivergedLog {
     /// fetching again at once is of no use.
     pub async fn truncate(
         self,
-        node: &Node,
+        context: &FetcherContext,
         leader: &mut Connection,
         limit: Duration,
     ) -> Result<bool, RpcError> {
@@ -52,10 +33,10 @@ impl DivergedLog {
             asked,
             diverging,
         } = self;
-        let signals = node.signals.clone();
+        let signals = context.broker.signals.clone();
         // After the metadata went back, this may be the only copy of what the leader lacks.
-        if node.membership.seen.lock().is_in_doubt(partition.id)
-            && !can_be_elected(node, partition.id)
+        if context.rollback_guard.seen.lock().is_in_doubt(partition.id)
+            && !context.can_be_elected(partition.id)
         {
             signals.displaced.add(partition.id);
             return Ok(false);
@@ -65,7 +46,7 @@ impl DivergedLog {
                 let is_cut = partition.truncate(asked, diverging);
                 is_cut.map_err(|error| signals.fail(error.into())) == Ok(true)
             };
-            return Ok(change_layout(node, truncate).await);
+            return Ok(context.change_layout(truncate).await);
         }
 
         let call = ReadStartState {
@@ -89,21 +70,25 @@ impl DivergedLog {
             }
             is_restarted
         };
-        Ok(change_layout(node, restart).await)
+        Ok(context.change_layout(restart).await)
     }
 }
 
-fn can_be_elected(node: &Node, id: PartitionId) -> bool {
-    let image = node.image();
-    let state = image.partition(id);
-    state.is_some_and(|state| state.isr.contains(&node.id) || state.elr.contains(&node.id))
-}
+impl FetcherContext {
+    fn can_be_elected(&self, id: PartitionId) -> bool {
+        let image = self.metadata.image();
+        let state = image.partition(id);
+        state.is_some_and(|state| {
+            state.isr.contains(&self.broker.id) || state.elr.contains(&self.broker.id)
+        })
+    }
 
-async fn change_layout(node: &Node, work: impl FnOnce() -> bool + Send + 'static) -> bool {
-    let layout_lock = node.layout_lock.clone().lock_owned().await;
-    let working = node.host.blocking(move || {
-        let _layout_lock = layout_lock;
-        work()
-    });
-    working.await
+    async fn change_layout(&self, work: impl FnOnce() -> bool + Send + 'static) -> bool {
+        let layout_lock = self.partitions.lock_layout().await;
+        let working = self.broker.host.blocking(move || {
+            let _layout_lock = layout_lock;
+            work()
+        });
+        working.await
+    }
 }

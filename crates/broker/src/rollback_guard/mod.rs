@@ -18,9 +18,10 @@ use highwater_protocol::sealed::Sealed;
 use highwater_protocol::{NodeId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use bookmark::{Bookmark, ROLLBACK_SETTING};
 use retention::RetentionState;
-pub(crate) use store::{keep_notes, load, note, save};
+
+pub(crate) use bookmark::{Bookmark, ROLLBACK_SETTING};
+pub(crate) use store::RollbackGuard;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Seen {

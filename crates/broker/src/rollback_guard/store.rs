@@ -5,55 +5,77 @@
 //! either write is lost, the broker only has less proof, and sets aside what it would have
 //! deleted.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use highwater_host::Host;
 use highwater_storage::{LogDirectory, StorageError};
+use parking_lot::Mutex;
 
 use super::Seen;
-use crate::node::Node;
+use crate::partition::PartitionTable;
+use crate::state::MetadataCache;
 
-/// Call once the logs are open.
-pub(crate) fn load(node: &Node) -> Result<(), StorageError> {
-    let mut copies = Vec::new();
-    for directory in &node.directories {
-        copies.extend(directory.load_seen::<Seen>()?);
-    }
-    let held = node.partitions.read().keys().copied().collect();
-    *node.membership.seen.lock() = Seen::merge(copies, &held);
-    Ok(())
+pub(crate) struct RollbackGuard {
+    /// Never held while the disk is used.
+    pub seen: Mutex<Seen>,
+    /// Keeps the notes of `seen` in order.
+    noting: Mutex<()>,
+    partitions: Arc<PartitionTable>,
 }
 
-/// Notes each change of the metadata, apart from applying it, which a disk that hangs must
-/// not hold up.
-pub(crate) async fn keep_notes(node: Arc<Node>) {
-    let mut applied = node.applied.subscribe();
-    while applied.changed().await.is_ok() {
-        let shared = node.clone();
-        node.host.blocking(move || note(&shared)).await;
+impl RollbackGuard {
+    pub fn new(partitions: Arc<PartitionTable>) -> Self {
+        Self {
+            seen: Mutex::default(),
+            noting: Mutex::default(),
+            partitions,
+        }
     }
-}
 
-pub(crate) fn note(node: &Node) {
-    let _noting = node.membership.noting.lock();
-    let Some(news) = node.membership.seen.lock().take_news() else {
-        return;
-    };
-    for directory in &node.directories {
-        directory.note_seen(&news);
+    /// Call once the logs are open.
+    pub fn load(&self) -> Result<(), StorageError> {
+        let mut copies = Vec::new();
+        for directory in &self.partitions.directories {
+            copies.extend(directory.load_seen::<Seen>()?);
+        }
+        let held: BTreeSet<_> = self.partitions.ids();
+        *self.seen.lock() = Seen::merge(copies, &held);
+        Ok(())
     }
-}
 
-/// `saved` is the revision that the directory has. Needs the flush lock.
-pub(crate) fn save(node: &Node, directory: &LogDirectory, saved: &mut u64) {
-    let seen = node.membership.seen.lock();
-    if seen.bookmark.is_none() || seen.revision == *saved {
-        return;
+    /// Notes each change of the metadata, apart from applying it, which a disk that hangs must
+    /// not hold up.
+    pub async fn keep_notes(self: Arc<Self>, host: Host, metadata: Arc<MetadataCache>) {
+        let mut applied = metadata.applied.subscribe();
+        while applied.changed().await.is_ok() {
+            let shared = self.clone();
+            host.blocking(move || shared.note()).await;
+        }
     }
-    let whole = seen.clone();
-    drop(seen);
-    if directory.save_seen(&whole).is_ok() {
-        *saved = whole.revision;
-        let mut seen = node.membership.seen.lock();
-        seen.saved_revision = seen.saved_revision.max(whole.revision);
+
+    pub fn note(&self) {
+        let _noting = self.noting.lock();
+        let Some(news) = self.seen.lock().take_news() else {
+            return;
+        };
+        for directory in &self.partitions.directories {
+            directory.note_seen(&news);
+        }
+    }
+
+    /// `saved` is the revision that the directory has. Needs the flush lock.
+    pub fn save(&self, directory: &LogDirectory, saved: &mut u64) {
+        let seen = self.seen.lock();
+        if seen.bookmark.is_none() || seen.revision == *saved {
+            return;
+        }
+        let whole = seen.clone();
+        drop(seen);
+        if directory.save_seen(&whole).is_ok() {
+            *saved = whole.revision;
+            let mut seen = self.seen.lock();
+            seen.saved_revision = seen.saved_revision.max(whole.revision);
+        }
     }
 }

@@ -1,6 +1,14 @@
 //! The state that a broker's tasks share. Nothing here starts a task.
 
-pub(crate) mod disk_latency;
-pub(crate) mod signals;
-pub(crate) mod slow_reads;
-pub(crate) mod throttle;
+mod context;
+mod disk_latency;
+mod metadata_cache;
+mod signals;
+mod slow_reads;
+mod throttle;
+
+pub(crate) use context::BrokerContext;
+pub(crate) use metadata_cache::{MetadataCache, resolve};
+pub(crate) use signals::{Signals, WorkSet};
+pub(crate) use slow_reads::SlowReads;
+pub(crate) use throttle::ReplicationQuotas;

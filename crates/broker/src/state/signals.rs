@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tracing::{error, info};
 
-use crate::FatalError;
+use crate::error::FatalError;
 
 /// A set of items that one task takes in batches.
 pub(crate) struct WorkSet<T> {

@@ -11,6 +11,14 @@ const WAIT_MAX: Duration = Duration::from_millis(500);
 /// One read takes about this much of a second's worth, so that traffic is even.
 const READS_PER_SECOND: u64 = 4;
 
+#[derive(Default)]
+pub(crate) struct ReplicationQuotas {
+    /// For what the broker sends to replicas that are catching up.
+    pub leader: Throttle,
+    /// For what its own replicas fetch while they are catching up.
+    pub follower: Throttle,
+}
+
 /// Bytes go first and are paid for after, so a batch of any size gets through.
 #[derive(Default)]
 pub(crate) struct Throttle(Mutex<Option<Account>>);

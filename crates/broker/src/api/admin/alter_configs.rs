@@ -118,7 +118,7 @@ async fn decide(
 }
 
 fn target(context: &Context, resource: &Asked) -> Result<ConfigResource, Refusal> {
-    let ((kind, name), me) = (resource.identity, context.node.id);
+    let ((kind, name), me) = (resource.identity, context.parts.broker.id);
     match kind {
         TOPIC if name.is_empty() => Err(invalid("The topic's name is missing.")),
         TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.into())),

@@ -26,7 +26,7 @@ pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> Cr
     let asked = forward::without_repeats(&request.topics, |topic| &topic.name);
     let ids: Vec<_> = asked
         .iter()
-        .map(|_| TopicId::from_random(context.node.host.random()))
+        .map(|_| TopicId::from_random(context.parts.broker.host.random()))
         .collect();
     let topics = asked
         .iter()
@@ -148,7 +148,7 @@ fn describe(
     let settings = describe_topic(
         &created.configs,
         context.view.image.configs(),
-        &context.node.settings.explicit,
+        &context.parts.broker.settings.explicit,
     );
     let configs = settings.into_iter().map(|setting| {
         CreatableTopicConfigs::default()

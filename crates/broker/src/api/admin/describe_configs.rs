@@ -70,9 +70,9 @@ fn settings_of(
     context: &Context,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Refusal> {
-    let (image, node, name) = (
+    let (image, parts, name) = (
         &context.view.image,
-        &context.node,
+        &context.parts,
         resource.resource_name.as_str(),
     );
     match resource.resource_type {
@@ -88,18 +88,18 @@ fn settings_of(
             Ok(describe_topic(
                 &topic.configs,
                 image.configs(),
-                &node.settings.explicit,
+                &parts.broker.settings.explicit,
             ))
         }
         BROKER if name.is_empty() => Ok(describe_cluster(image.configs())),
-        BROKER if name.parse() == Ok(node.id.0) => Ok(describe_broker(
-            image.broker_configs(node.id),
+        BROKER if name.parse() == Ok(parts.broker.id.0) => Ok(describe_broker(
+            image.broker_configs(parts.broker.id),
             image.configs(),
-            &node.settings.explicit,
+            &parts.broker.settings.explicit,
         )),
         BROKER => Err(Refusal::new(
             ErrorCode::InvalidRequest,
-            format!("This is broker {}, not {name:?}.", node.id),
+            format!("This is broker {}, not {name:?}.", parts.broker.id),
         )),
         other => Err(unsupported_resource(other)),
     }

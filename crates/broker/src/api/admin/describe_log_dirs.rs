@@ -17,7 +17,7 @@ pub(super) async fn answer(
     context: Context,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
-    let mut partitions = context.node.all_partitions();
+    let mut partitions = context.parts.partitions.all();
     if let Some(topics) = &request.topics {
         let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
         for topic in topics {
@@ -33,7 +33,7 @@ pub(super) async fn answer(
     }
 
     let mut response = DescribeLogDirsResponse::default();
-    for directory in &context.node.directories {
+    for directory in &context.parts.partitions.directories {
         let path =
             std::path::absolute(directory.path()).unwrap_or_else(|_| directory.path().into());
         let mut result =
@@ -58,8 +58,12 @@ pub(super) async fn answer(
 
         let measured = directory.clone();
         if context.version() >= FIRST_VERSION_WITH_SPACE
-            && let Some((total, usable)) =
-                context.node.host.blocking(move || measured.space()).await
+            && let Some((total, usable)) = context
+                .parts
+                .broker
+                .host
+                .blocking(move || measured.space())
+                .await
         {
             let wire = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
             (result.total_bytes, result.usable_bytes) = (wire(total), wire(usable));

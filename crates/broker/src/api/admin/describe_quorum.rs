@@ -23,8 +23,9 @@ pub(super) async fn answer(
         return response.with_topics(request.topics.into_iter().map(unknown_topic).collect());
     }
     let status = match context
-        .node
+        .parts
         .controller
+        .link
         .ask(&DescribeQuorum, forward::deadline(0))
         .await
     {
@@ -36,7 +37,7 @@ pub(super) async fn answer(
         }
     };
 
-    let log = describe_log(&status, context.node.host.wall_clock_ms());
+    let log = describe_log(&status, context.parts.broker.host.wall_clock_ms());
     let topic = TopicData::default()
         .with_topic_name(text(METADATA_TOPIC).into())
         .with_partitions(vec![log]);

@@ -12,7 +12,7 @@ use highwater_protocol::{ErrorCode, Refusal, text};
 
 use super::forward;
 use crate::api::Context;
-use crate::node::resolve;
+use crate::state::resolve;
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;

@@ -8,7 +8,7 @@ use highwater_protocol::{Refusal, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::Context;
-use crate::controller_client::{Effects, make_change};
+use crate::controller_client::Effects;
 
 /// For a request that sets no timeout of its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,7 +31,11 @@ pub(super) async fn decide<C: Effects>(
         .into_iter()
         .map(|item| item.map(|item| sent.push(item)))
         .collect();
-    let (results, version) = make_change(&context.node, call(sent), deadline).await;
+    let (results, version) = context
+        .parts
+        .controller
+        .make_change(call(sent), deadline)
+        .await;
     catch_up(context, version, deadline).await;
     let mut results = results.into_iter();
     checked
@@ -42,7 +46,7 @@ pub(super) async fn decide<C: Effects>(
 
 /// Waits until this broker's own metadata has reached `version`.
 pub(super) async fn catch_up(context: &Context, version: ImageVersion, deadline: Instant) {
-    let mut applied = context.node.applied.subscribe();
+    let mut applied = context.parts.metadata.applied.subscribe();
     let reached = applied.wait_for(|image| image.version() >= version);
     let _ = timeout_at(deadline, reached).await;
 }

@@ -29,7 +29,13 @@ const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
 /// The caller may have just changed the cluster through another broker.
 async fn confirm_metadata(context: &Context) {
     let deadline = Instant::now() + CONFIRMATION_WAIT;
-    if let Ok(version) = context.node.controller.ask(&ConfirmVersion, deadline).await {
+    if let Ok(version) = context
+        .parts
+        .controller
+        .link
+        .ask(&ConfirmVersion, deadline)
+        .await
+    {
         forward::catch_up(context, version, deadline).await;
     }
 }
@@ -40,7 +46,7 @@ pub(super) async fn alter(
 ) -> AlterPartitionReassignmentsResponse {
     let deadline = forward::deadline(request.timeout_ms);
     confirm_metadata(&context).await;
-    let image = context.node.image();
+    let image = context.parts.metadata.image();
     let mut partitions = Vec::new();
     for asked in &request.topics {
         let topic = image.topic_named(&asked.name);
@@ -89,7 +95,7 @@ pub(super) async fn list(
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     confirm_metadata(&context).await;
-    let image = context.node.image();
+    let image = context.parts.metadata.image();
     let topics = match &request.topics {
         None => (image.topics())
             .filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32))

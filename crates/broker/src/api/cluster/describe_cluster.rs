@@ -48,7 +48,7 @@ pub(in crate::api) fn answer(
     };
     response
         .with_cluster_id(view.cluster_id())
-        .with_controller_id(view.controller_id(context.node.id))
+        .with_controller_id(view.controller_id(context.parts.broker.id))
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }

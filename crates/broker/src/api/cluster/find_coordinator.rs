@@ -7,7 +7,6 @@ use highwater_protocol::{ErrorCode, Refusal, StrBytes};
 
 use crate::api::view::Address;
 use crate::api::{Context, NO_TRANSACTIONS};
-use crate::controller_client::queue_auto_create;
 use crate::coordinator::offsets_partition;
 
 const GROUP: i8 = 0;
@@ -67,7 +66,7 @@ fn find(context: &Context, key_type: i8, key: &str) -> Result<Address, Refusal> 
     let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
     let view = &context.view;
     let Some(partition) = offsets_partition(&view.image, key) else {
-        queue_auto_create(&context.node, OFFSETS_TOPIC);
+        context.parts.controller.queue_auto_create(OFFSETS_TOPIC);
         return Err(unavailable("The offsets topic does not exist yet."));
     };
     let leader = view

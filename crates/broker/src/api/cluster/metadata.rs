@@ -13,7 +13,6 @@ use highwater_protocol::{ErrorCode, NodeId, TopicId, text};
 
 use crate::api::view::broker_ids;
 use crate::api::{CLUSTER_OPERATIONS, Context, TOPIC_OPERATIONS};
-use crate::controller_client::queue_auto_create;
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -63,7 +62,7 @@ pub(in crate::api) fn answer(context: &Context, request: MetadataRequest) -> Met
     }
 
     let brokers = view
-        .listed_addresses(context.node.id)
+        .listed_addresses(context.parts.broker.id)
         .into_iter()
         .map(|broker| {
             MetadataResponseBroker::default()
@@ -75,7 +74,7 @@ pub(in crate::api) fn answer(context: &Context, request: MetadataRequest) -> Met
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(view.cluster_id()))
-        .with_controller_id(view.controller_id(context.node.id))
+        .with_controller_id(view.controller_id(context.parts.broker.id))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -112,8 +111,8 @@ fn by_name(context: &Context, name: &TopicName, may_create: bool) -> MetadataRes
         return describe(context, topic);
     }
     let is_legal = check_topic_name(name).is_ok();
-    if is_legal && may_create && context.node.settings.get(&keys::AUTO_CREATE_TOPICS) {
-        queue_auto_create(&context.node, name);
+    if is_legal && may_create && context.parts.broker.settings.get(&keys::AUTO_CREATE_TOPICS) {
+        context.parts.controller.queue_auto_create(name);
     }
     let error = if is_legal {
         ErrorCode::UnknownTopicOrPartition

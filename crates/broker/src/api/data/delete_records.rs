@@ -41,7 +41,7 @@ pub(in crate::api) async fn answer(
             let finish = async {
                 let (partition, commit) = begun?;
                 commit.wait(deadline).await?;
-                partition.low_watermark(&context.node.image())
+                partition.low_watermark(&context.parts.metadata.image())
             };
             let finished = finish.await;
             answers.partitions.push(
@@ -62,7 +62,10 @@ fn begin(
     asked: &DeleteRecordsPartition,
 ) -> Result<(Arc<Partition>, Commit), ErrorCode> {
     let image = &context.view.image;
-    let partition = context.node.find(image, topic, asked.partition_index)?;
+    let partition = context
+        .parts
+        .partitions
+        .find(image, topic, asked.partition_index)?;
     if &*partition.topic == OFFSETS_TOPIC {
         return Err(ErrorCode::InvalidTopicException);
     }

@@ -11,7 +11,7 @@ use highwater_rpc::{Answer, Budget, Reply};
 use tokio::time::Instant;
 
 use crate::api::{Client, Context};
-use crate::fetch::{FetchParams, Session, gather};
+use crate::fetch::{FetchParams, Session};
 use crate::partition::Reader;
 
 const READ_COMMITTED: i8 = 1;
@@ -24,7 +24,7 @@ pub(in crate::api) fn handle(
     budget: &Budget,
 ) -> Result<Reply, WireError> {
     let reader = reader(client, &request)?;
-    let (kept, host) = (client.fetch_session.clone(), &context.node.host);
+    let (kept, host) = (client.fetch_session.clone(), &context.parts.broker.host);
     let session = Session::for_request(
         &mut kept.lock(),
         &request,
@@ -50,16 +50,20 @@ pub(in crate::api) fn handle(
 
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
-    let reads_by_rack = context.node.reads_by_rack && reader == Reader::Consumer;
+    let reads_by_rack = context.parts.log_reader.reads_by_rack && reader == Reader::Consumer;
     let params = FetchParams {
         rack: (reads_by_rack && !request.rack_id.is_empty()).then(|| request.rack_id.to_string()),
         bytes_min: size(request.min_bytes),
-        bytes_max: size(request.max_bytes).min(context.node.fetch_bytes_max),
+        bytes_max: size(request.max_bytes).min(context.parts.log_reader.fetch_bytes_max),
         deadline: Instant::now() + wait,
     };
     let (read_committed, budget) = (request.isolation_level == READ_COMMITTED, budget.clone());
     Ok(Reply::later(async move {
-        let (partitions, lease) = gather(&context.node, &mut session, params, &budget).await;
+        let (partitions, lease) = context
+            .parts
+            .log_reader
+            .gather(&mut session, params, &budget)
+            .await;
         let mut fetched = Fetched {
             session_id: session.id,
             read_committed,
@@ -74,7 +78,7 @@ pub(in crate::api) fn handle(
             .iter()
             .any(|partition| partition.error.is_some())
         {
-            context.view.image = context.node.received.borrow().clone();
+            context.view.image = context.parts.metadata.received.borrow().clone();
             explain_errors(&context, &mut fetched);
         }
         match (fetched.encode(&context.header), lease) {

@@ -24,7 +24,12 @@ pub(in crate::api) async fn answer(
         None => {
             // An id below this would be allowed to start at any sequence number.
             let lowest = context.view.image.producers_forgotten_below();
-            match timeout(BLOCK_TIMEOUT, context.node.producer_ids.take(lowest)).await {
+            match timeout(
+                BLOCK_TIMEOUT,
+                context.parts.controller.producer_ids.take(lowest),
+            )
+            .await
+            {
                 Ok(id) => return response.with_producer_id(id.into()).with_producer_epoch(0),
                 Err(_) => ErrorCode::CoordinatorLoadInProgress,
             }

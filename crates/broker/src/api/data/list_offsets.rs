@@ -78,9 +78,11 @@ async fn look_up(
 ) -> Result<ListOffsetsPartitionResponse, ErrorCode> {
     let none = ListOffsetsPartitionResponse::default();
     let query = query(asked.timestamp, context.version())?;
-    let partition = context
-        .node
-        .find(&context.view.image, topic, asked.partition_index)?;
+    let partition =
+        context
+            .parts
+            .partitions
+            .find(&context.view.image, topic, asked.partition_index)?;
     let epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
     let (found, committed, is_watermark_current) = loop {
         match partition.look_up(epoch, query.unwrap_or(OffsetQuery::Earliest))? {
@@ -96,12 +98,12 @@ async fn look_up(
                 let found = match search {
                     None => Some(None),
                     Some(search) => {
-                        let turn = context.node.client_reads.turn_to_search().await;
+                        let turn = context.parts.log_reader.client_reads.turn_to_search().await;
                         let run = move || {
                             let _turn = turn;
                             search.run()
                         };
-                        partition.read_disk(&context.node.host, run).await?
+                        partition.read_disk(&context.parts.broker.host, run).await?
                     }
                 };
                 if let Some(found) = found {

@@ -38,7 +38,8 @@ fn end_of_epoch(
     let current = LeaderEpoch::from_wire(asked.current_leader_epoch);
     let wanted = LeaderEpoch::from_wire(asked.leader_epoch);
     let partition = context
-        .node
+        .parts
+        .partitions
         .find(&context.view.image, topic, asked.partition);
     let answer = EpochEndOffset::default().with_partition(asked.partition);
     match partition.and_then(|partition| partition.end_of_epoch(current, wanted)) {

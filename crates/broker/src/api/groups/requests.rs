@@ -20,7 +20,7 @@ pub(super) async fn join(
     client: Arc<ShardClient>,
     request: Arc<JoinGroupRequest>,
 ) -> JoinGroupResponse {
-    if let Err(error) = precheck::join(&request, client.context.node.coordinator.settings()) {
+    if let Err(error) = precheck::join(&request, client.context.parts.coordinator.settings()) {
         return refuse::join(&request, client.version(), error);
     }
     let ((waiter, answer), shared) = (oneshot::channel(), request.clone());
@@ -147,7 +147,7 @@ pub(super) async fn list(
     request: Arc<ListGroupsRequest>,
 ) -> ListGroupsResponse {
     let mut response = ListGroupsResponse::default();
-    for shard in client.context.node.coordinator.shards() {
+    for shard in client.context.parts.coordinator.shards() {
         let request = request.clone();
         let listed = client.step_in(&shard, Event::WholeShard, move |groups, _, _| {
             groups.list(&request)
@@ -207,7 +207,7 @@ pub(super) async fn consumer_heartbeat(
     client: Arc<ShardClient>,
     request: Arc<ConsumerGroupHeartbeatRequest>,
 ) -> ConsumerGroupHeartbeatResponse {
-    let settings = client.context.node.coordinator.settings();
+    let settings = client.context.parts.coordinator.settings();
     if let Err(refusal) = precheck::consumer_heartbeat_fields(&request, client.version(), settings)
     {
         return refuse::consumer_heartbeat(refusal);

@@ -10,8 +10,8 @@ use highwater_protocol::{ErrorCode, Request, WireError};
 use highwater_rpc::Reply;
 use tokio::sync::oneshot;
 
-use crate::api::Context;
-use crate::api::bounds::{self, Bounded};
+use crate::api::bounds::Bounded;
+use crate::api::{Context, bounds};
 use crate::coordinator::{CoordinatorShard, Groups};
 
 /// A larger request makes a long step.
@@ -59,7 +59,12 @@ where
         let (context, header) = (&client.context, client.context.header);
         let encode = move || header.encode_response(&response);
         if client.took_long.load(Ordering::Relaxed) {
-            context.node.host.compute(&context.cpu_share, encode).await
+            context
+                .parts
+                .broker
+                .host
+                .compute(&context.cpu_share, encode)
+                .await
         } else {
             encode()
         }
@@ -72,8 +77,8 @@ impl ShardClient {
     }
 
     pub fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard>, ErrorCode> {
-        let Context { node, view, .. } = &self.context;
-        node.coordinator.shard_of(&view.image, group_id)
+        let Context { parts, view, .. } = &self.context;
+        parts.coordinator.shard_of(&view.image, group_id)
     }
 
     fn in_context<T, S: Step<T>>(
@@ -85,7 +90,7 @@ impl ShardClient {
             let context = highwater_groups::Context {
                 now: moment.now,
                 wall_clock_ms: moment.wall_clock_ms,
-                random: client.context.node.host.random(),
+                random: client.context.parts.broker.host.random(),
                 version: client.version(),
                 client_id: &client.context.client_id,
                 client_host: &client.context.client_host,
@@ -102,7 +107,7 @@ impl ShardClient {
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<T, ErrorCode> {
-        let stepped = shard.step(&self.context.node, event, self.in_context(step));
+        let stepped = shard.step(event, self.in_context(step));
         let stepped = stepped.await?;
         self.took_long.fetch_or(stepped.was_long, Ordering::Relaxed);
         Ok(stepped.outcome)
@@ -132,7 +137,7 @@ impl ShardClient {
     ) -> Result<(Arc<CoordinatorShard>, T), ErrorCode> {
         let shard = self.shard(event.group_id().unwrap_or_default())?;
         let outcome = if self.is_large {
-            let stepped = shard.long_step(&self.context.node, event, self.in_context(step));
+            let stepped = shard.long_step(event, self.in_context(step));
             stepped.await?.outcome
         } else {
             self.step_in(&shard, event, step).await?

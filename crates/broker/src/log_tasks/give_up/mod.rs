@@ -6,7 +6,6 @@
 //! leader the records are either given up or still damaged.
 
 mod calls;
-mod holdings;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,17 +16,16 @@ use highwater_protocol::batch::crc32c;
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, NodeId, Offset, PartitionId, Refusal};
 use highwater_storage::{Hole, SegmentRebuild, StorageError};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-pub use calls::{FindLosses, GiveUp, Loss, Losses};
-pub(crate) use holdings::ListHoldings;
+use super::repair::{Repair, Repairer};
+use crate::partition::{Partition, PartitionTable};
+use crate::peer::{Holdings, ListHoldings, PeerClient, find_holes};
+use crate::state::{BrokerContext, MetadataCache};
 
-use crate::log_tasks::repair::{self, Repair};
-use crate::node::Node;
-use crate::partition::Partition;
-use holdings::{Holdings, find_holes};
+pub use calls::{FindLosses, GiveUp, Loss, Losses};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -38,6 +36,16 @@ const HOLDINGS_TIMEOUT: Duration = Duration::from_secs(60);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 const SYNC_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+pub(crate) struct GiveUpHandler {
+    pub broker: Arc<BrokerContext>,
+    pub metadata: Arc<MetadataCache>,
+    pub partitions: Arc<PartitionTable>,
+    pub peers: Arc<PeerClient>,
+    pub repairer: Arc<Repairer>,
+    /// Held to look for lost records or to give them up, which reads whole segments.
+    pub turn: Arc<Mutex<()>>,
+}
+
 /// What the leader found.
 struct Findings {
     partition: Arc<Partition>,
@@ -47,31 +55,40 @@ struct Findings {
 }
 
 impl FindLosses {
-    pub(crate) async fn answer(self, node: Arc<Node>) -> Result<Losses, Refusal> {
-        let _turn = node.giving_up.lock().await;
-        Ok(self.find(&node).await?.losses)
+    pub(crate) async fn answer(self, handler: Arc<GiveUpHandler>) -> Result<Losses, Refusal> {
+        let _turn = handler.turn.lock().await;
+        Ok(self.find(&handler).await?.losses)
     }
 
-    async fn find(&self, node: &Node) -> Result<Findings, Refusal> {
-        let image = node.image();
+    async fn find(&self, handler: &GiveUpHandler) -> Result<Findings, Refusal> {
+        let image = handler.metadata.image();
         let not_led = |code| {
-            let (broker, topic, index) = (node.id, &self.topic, self.index);
+            let (broker, topic, index) = (handler.broker.id, &self.topic, self.index);
             Refusal::new(
                 code,
                 format!("broker {broker} does not lead {topic}-{index}"),
             )
         };
         let topic = TopicRef::Name(self.topic.as_str().into());
-        let partition = node.find(&image, &topic, self.index).map_err(not_led)?;
+        let partition = handler
+            .partitions
+            .find(&image, &topic, self.index)
+            .map_err(not_led)?;
         let state = image.partition(partition.id);
-        let state = state.filter(|state| state.leader == Some(node.id));
+        let state = state.filter(|state| state.leader == Some(handler.broker.id));
         let state = state.ok_or_else(|| not_led(ErrorCode::NotLeaderOrFollower))?;
 
-        let holes = find_holes(node, &partition).await;
-        let holes = holes.map_err(|error| failed(node, error))?;
+        let holes = find_holes(&handler.broker, &partition).await;
+        let holes = holes.map_err(|error| handler.failed(error))?;
         let mut holes = holes.ok_or_else(changed)?;
-        let peers = || state.replicas.iter().copied().filter(|&id| id != node.id);
-        let answers = join_all(peers().map(|peer| ask(node, peer, partition.id))).await;
+        let peers = || {
+            state
+                .replicas
+                .iter()
+                .copied()
+                .filter(|&id| id != handler.broker.id)
+        };
+        let answers = join_all(peers().map(|peer| handler.ask(peer, partition.id))).await;
         let peers_that = |test: fn(&Option<Holdings>) -> bool| {
             let found = peers()
                 .zip(&answers)
@@ -79,7 +96,7 @@ impl FindLosses {
             found.map(|(peer, _)| peer)
         };
         let damaged = peers_that(|answer| answer.as_ref().is_some_and(Holdings::is_damaged));
-        let damaged = damaged.chain((!holes.is_empty()).then_some(node.id));
+        let damaged = damaged.chain((!holes.is_empty()).then_some(handler.broker.id));
 
         let (start, mut lost) = (partition.start(), Vec::new());
         holes.retain(|(_, hole)| {
@@ -104,10 +121,24 @@ impl FindLosses {
     }
 }
 
-async fn ask(node: &Node, peer: NodeId, partition: PartitionId) -> Option<Holdings> {
-    let mut connection = node.connect(&node.host, peer, CONNECT_TIMEOUT).await.ok()?;
-    let call = ListHoldings(partition);
-    connection.call(&call, HOLDINGS_TIMEOUT).await.ok()?
+impl GiveUpHandler {
+    async fn ask(&self, peer: NodeId, partition: PartitionId) -> Option<Holdings> {
+        let mut connection = self
+            .peers
+            .connect(&self.broker.host, peer, CONNECT_TIMEOUT)
+            .await
+            .ok()?;
+        let call = ListHoldings(partition);
+        connection.call(&call, HOLDINGS_TIMEOUT).await.ok()?
+    }
+
+    fn failed(&self, error: StorageError) -> Refusal {
+        let refusal = Refusal::new(ErrorCode::KafkaStorageError, error.to_string());
+        if error.is_failed_sync() {
+            self.broker.signals.write_failed(error);
+        }
+        refusal
+    }
 }
 
 /// The parts of the leader's hole, from the log's `start` on, that no peer can supply.
@@ -128,19 +159,19 @@ fn lost_in<'a>(hole: &Hole, start: Offset, peers: impl Iterator<Item = &'a Holdi
 
 impl GiveUp {
     /// It runs to its end even if the operator hangs up, so it leaves no staged files.
-    pub(crate) async fn answer(self, node: Arc<Node>) -> Result<(), Refusal> {
-        let turn = node.giving_up.clone().lock_owned().await;
-        let ((tell, outcome), host) = (oneshot::channel(), node.host.clone());
+    pub(crate) async fn answer(self, handler: Arc<GiveUpHandler>) -> Result<(), Refusal> {
+        let turn = handler.turn.clone().lock_owned().await;
+        let ((tell, outcome), host) = (oneshot::channel(), handler.broker.host.clone());
         let work = host.spawn(async move {
             let _turn = turn;
-            let _ = tell.send(self.carry_out(&node).await);
+            let _ = tell.send(self.carry_out(&handler).await);
         });
         work.detach();
         outcome.await.unwrap_or_else(|_| Err(changed()))
     }
 
-    async fn carry_out(&self, node: &Node) -> Result<(), Refusal> {
-        let findings = self.partition.find(node).await?;
+    async fn carry_out(&self, handler: &GiveUpHandler) -> Result<(), Refusal> {
+        let findings = self.partition.find(handler).await?;
         let Losses { silent, .. } = &findings.losses;
         if findings.losses.fingerprint != self.fingerprint {
             return Err(changed());
@@ -152,7 +183,7 @@ impl GiveUp {
 
         let bases: BTreeSet<_> = findings.holes.iter().map(|&(base, _)| base).collect();
         for base in bases {
-            findings.give_up_segment(node, base).await?;
+            findings.give_up_segment(handler, base).await?;
         }
         findings.partition.report_damage();
         Ok(())
@@ -160,8 +191,8 @@ impl GiveUp {
 }
 
 impl Findings {
-    async fn give_up_segment(&self, node: &Node, base: Offset) -> Result<(), Refusal> {
-        let (partition, failed) = (&self.partition, |error| failed(node, error));
+    async fn give_up_segment(&self, handler: &GiveUpHandler, base: Offset) -> Result<(), Refusal> {
+        let (partition, failed) = (&self.partition, |error| handler.failed(error));
         let planned = timeout(SYNC_TIMEOUT, self.plan_rebuild(base)).await;
         let mut rebuild = planned.map_err(|_| changed())?.map_err(failed)?;
 
@@ -171,7 +202,8 @@ impl Findings {
             lost.extend(offsets.filter(|offsets| hole.offsets.contains(&offsets.start)));
             let segment = partition.damaged_segment(base).ok_or_else(changed)?;
             let hole = hole.clone();
-            let (_, kept) = node
+            let (_, kept) = handler
+                .broker
                 .run_blocking(segment, move |segment| segment.keep_aside(&hole))
                 .await;
             if let Some(copy) = kept.map_err(failed)? {
@@ -180,7 +212,9 @@ impl Findings {
         }
 
         rebuild.allow_loss(lost.clone());
-        match repair::rebuild_segment(node, partition, rebuild)
+        match handler
+            .repairer
+            .rebuild_segment(partition, rebuild)
             .await
             .map_err(failed)?
         {
@@ -207,12 +241,4 @@ impl Findings {
 fn changed() -> Refusal {
     let message = "the partition changed meanwhile; run the command again to see what is lost now";
     Refusal::new(ErrorCode::InvalidRequest, message)
-}
-
-fn failed(node: &Node, error: StorageError) -> Refusal {
-    let refusal = Refusal::new(ErrorCode::KafkaStorageError, error.to_string());
-    if error.is_failed_sync() {
-        node.signals.write_failed(error);
-    }
-    refusal
 }

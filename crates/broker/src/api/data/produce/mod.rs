@@ -17,9 +17,10 @@ use highwater_rpc::{Answer, Reply};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::api::failed_batches::FailedBatches;
 use crate::api::scheduling::Handling;
 use crate::api::waiting::Waiting;
-use crate::api::{Client, Context, FailedBatches, NO_TRANSACTIONS};
+use crate::api::{Client, Context, NO_TRANSACTIONS};
 use crate::partition::{Commit, Partition, Write};
 use response::{Outcome, Outcomes, Refused, Stored, respond};
 
@@ -91,7 +92,7 @@ pub(in crate::api) fn handle(
         return Ok(Handling::Done(appending.reply()));
     }
     Ok(Handling::Unfinished(Box::new(move || {
-        appending.context.view.image = appending.context.node.image();
+        appending.context.view.image = appending.context.parts.metadata.image();
         appending.append_pending(INFLATED_BYTES_PER_REQUEST);
         appending.reply()
     })))
@@ -163,7 +164,7 @@ impl Appending {
         let compression = header.and_then(|header| header.compression().ok());
         let partition = self.admit(topic, index, compression)?;
         let settings = partition.settings();
-        let rules = rules(&settings, self.context.node.host.wall_clock_ms());
+        let rules = rules(&settings, self.context.parts.broker.host.wall_clock_ms());
         let batch = if kept_back > 0 && compression.is_some_and(|it| it != Compression::None) {
             self.validate_if_cheap(records, &rules, kept_back)?
         } else {
@@ -196,14 +197,14 @@ impl Appending {
         index: i32,
         compression: Option<Compression>,
     ) -> Result<Arc<Partition>, Refusal> {
-        let Context { node, view, .. } = &self.context;
+        let Context { parts, view, .. } = &self.context;
         if self.is_transactional {
             return Err(Refusal::new(
                 ErrorCode::TransactionalIdAuthorizationFailed,
                 NO_TRANSACTIONS,
             ));
         }
-        let partition = node.find(&view.image, topic, index);
+        let partition = parts.partitions.find(&view.image, topic, index);
         let partition =
             partition.map_err(|error| Refusal::new(error, "This broker has no such partition."))?;
         if ![ACKS_NONE, ACKS_LEADER, ACKS_ALL].contains(&self.acks) {
@@ -283,7 +284,7 @@ impl Appending {
             let answer = if self.batch_count <= CHEAP_BATCHES_MAX {
                 respond(&context, outcomes)
             } else {
-                let (host, share) = (context.node.host.clone(), context.cpu_share.clone());
+                let (host, share) = (context.parts.broker.host.clone(), context.cpu_share.clone());
                 let responding = move || respond(&context, outcomes);
                 host.compute(&share, responding).await
             };
@@ -301,7 +302,7 @@ impl Appending {
             {
                 let cause = "The batch was appended but is not known to be replicated.";
                 *result = Err(self.explain(Refusal::new(error, cause)));
-                self.context.view.image = self.context.node.received.borrow().clone();
+                self.context.view.image = self.context.parts.metadata.received.borrow().clone();
             }
         }
         self.outcomes = outcomes;

@@ -7,12 +7,12 @@ use highwater_protocol::{Call, Offset, PartitionId};
 use highwater_storage::{DamagedSegment, Hole, StorageError};
 use serde::{Deserialize, Serialize};
 
-use crate::node::Node;
-use crate::partition::Partition;
+use crate::partition::{Partition, PartitionTable};
+use crate::state::BrokerContext;
 
 /// Asks another broker what its replica holds. It answers `None` if it cannot tell.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ListHoldings(pub(super) PartitionId);
+pub(crate) struct ListHoldings(pub PartitionId);
 
 impl Call for ListHoldings {
     const KEY: i16 = 10_012;
@@ -27,22 +27,26 @@ pub(crate) struct Holdings {
 }
 
 impl ListHoldings {
-    pub async fn answer(self, node: Arc<Node>) -> Option<Holdings> {
-        let partition = node.partition(self.0)?;
+    pub async fn answer(
+        self,
+        broker: Arc<BrokerContext>,
+        partitions: Arc<PartitionTable>,
+    ) -> Option<Holdings> {
+        let partition = partitions.get(self.0)?;
         let log = partition.offsets()?;
-        let holes = find_holes(&node, &partition).await.ok()??;
+        let holes = find_holes(&broker, &partition).await.ok()??;
         let holes = holes.into_iter().map(|(_, hole)| hole.offsets).collect();
         Some(Holdings { log, holes })
     }
 }
 
 impl Holdings {
-    pub(super) fn is_damaged(&self) -> bool {
+    pub fn is_damaged(&self) -> bool {
         !self.holes.is_empty()
     }
 
     /// The parts of `wanted` that it cannot supply, in order.
-    pub(super) fn lacking(&self, wanted: &Range<Offset>) -> Vec<Range<Offset>> {
+    pub fn lacking(&self, wanted: &Range<Offset>) -> Vec<Range<Offset>> {
         let (before, after) = (wanted.start..self.log.start, self.log.end..wanted.end);
         let absent = [&before].into_iter().chain(&self.holes).chain([&after]);
         let mut lacking: Vec<Range<Offset>> = Vec::new();
@@ -59,8 +63,8 @@ impl Holdings {
 
 /// The holes in the segments that are known to be damaged, each with its segment's base.
 /// `None` if the log changed meanwhile.
-pub(super) async fn find_holes(
-    node: &Node,
+pub(crate) async fn find_holes(
+    broker: &BrokerContext,
     partition: &Partition,
 ) -> Result<Option<Vec<(Offset, Hole)>>, StorageError> {
     let mut holes = Vec::new();
@@ -68,7 +72,7 @@ pub(super) async fn find_holes(
         let Some(segment) = partition.damaged_segment(base) else {
             return Ok(None);
         };
-        let (_, found) = node
+        let (_, found) = broker
             .run_blocking(segment, |segment| DamagedSegment::holes(segment))
             .await;
         let Some(found) = found? else {

@@ -1,0 +1,56 @@
+//! What handlers are given.
+
+use std::sync::{Arc, OnceLock};
+
+use highwater_host::CpuShare;
+use highwater_protocol::Header;
+use tokio::sync::Semaphore;
+
+use super::view::View;
+use crate::controller_client::ControllerClient;
+use crate::coordinator::Coordinator;
+use crate::fetch::LogReader;
+use crate::health::Health;
+use crate::log_tasks::{GiveUpHandler, Repairer};
+use crate::observe::{LocalStatus, RequestObserver};
+use crate::partition::PartitionTable;
+use crate::peer::PeerClient;
+use crate::rollback_guard::RollbackGuard;
+use crate::state::{BrokerContext, MetadataCache, ReplicationQuotas};
+
+/// All the parts of a broker, since any request may come. Background tasks take only their own.
+pub(crate) struct Parts {
+    pub broker: Arc<BrokerContext>,
+    pub metadata: Arc<MetadataCache>,
+    pub partitions: Arc<PartitionTable>,
+    pub rollback_guard: Arc<RollbackGuard>,
+    pub quotas: Arc<ReplicationQuotas>,
+    pub peers: Arc<PeerClient>,
+    pub health: Arc<Health>,
+    pub controller: Arc<ControllerClient>,
+    pub repairer: Arc<Repairer>,
+    pub give_up: Arc<GiveUpHandler>,
+    pub log_reader: Arc<LogReader>,
+    pub coordinator: Arc<Coordinator>,
+    pub local_status: Arc<LocalStatus>,
+    /// Turns to collect the cluster's status for a client.
+    pub status_turns: Semaphore,
+    pub request_observer: Arc<OnceLock<RequestObserver>>,
+}
+
+/// What a request is answered from.
+pub(super) struct Context {
+    pub parts: Arc<Parts>,
+    pub view: View,
+    pub header: Header,
+    pub client_id: String,
+    pub client_host: Arc<str>,
+    /// For work that is likely to be costly, such as encoding a large response.
+    pub cpu_share: CpuShare,
+}
+
+impl Context {
+    pub fn version(&self) -> i16 {
+        self.header.version
+    }
+}

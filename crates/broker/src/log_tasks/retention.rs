@@ -1,0 +1,34 @@
+//! Deletes what has expired. One timer serves all partitions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_metadata::settings::keys;
+use tokio::time::sleep;
+
+use crate::partition::PartitionTable;
+use crate::state::BrokerContext;
+
+/// A broker that is restarted because its disk is full should not wait a whole interval.
+const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
+
+/// Partitions handled before other tasks get a turn.
+const PARTITIONS_PER_TURN: usize = 256;
+
+/// Applies retention, and forgets producers that have been idle for long.
+pub(crate) async fn expire_logs(broker: Arc<BrokerContext>, partitions: Arc<PartitionTable>) {
+    let interval = broker.settings.get(&keys::RETENTION_INTERVAL);
+    let producer_idle_max_ms = broker.settings.get(&keys::PRODUCER_EXPIRATION_MS);
+    let mut pause = FIRST_EXPIRY_DELAY.min(interval);
+    loop {
+        sleep(pause).await;
+        let elapsed_ms = std::mem::replace(&mut pause, interval).as_millis() as i64;
+        for chunk in partitions.all().chunks(PARTITIONS_PER_TURN) {
+            let now_ms = broker.host.wall_clock_ms();
+            for partition in chunk {
+                partition.expire(now_ms, elapsed_ms, producer_idle_max_ms);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}

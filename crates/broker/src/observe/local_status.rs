@@ -1,0 +1,123 @@
+//! What this broker reports of its own disks and replicas.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_metadata::condition::Condition;
+use highwater_metadata::survey::{Inspect, ReplicaReport};
+use highwater_protocol::TopicId;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::ANSWER_TIMEOUT;
+use crate::health::Health;
+use crate::partition::PartitionTable;
+use crate::state::{BrokerContext, MetadataCache};
+
+/// Doubles with each further look at records that are on their way to the followers.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+
+/// A disk that refuses a write may have a little space left.
+const NEARLY_FULL_BYTES: u64 = 16 << 20;
+
+pub(crate) struct LocalStatus {
+    pub broker: Arc<BrokerContext>,
+    pub metadata: Arc<MetadataCache>,
+    pub partitions: Arc<PartitionTable>,
+    pub health: Arc<Health>,
+}
+
+impl LocalStatus {
+    pub async fn condition(self: Arc<Self>) -> Condition {
+        let mut condition = Condition::default();
+        condition.is_disk_hung = self.health.is_disk_hung();
+        condition.cannot_write = self.broker.signals.cannot_write();
+        condition.http_listener = self.broker.settings.http_listener.clone();
+        if condition.is_disk_hung {
+            return condition;
+        }
+
+        let usable_max = match condition.cannot_write {
+            true => NEARLY_FULL_BYTES,
+            false => 0,
+        };
+        let directories = self.partitions.directories.clone();
+        let full = self.broker.host.blocking(move || {
+            let full = directories.iter().filter(|directory| {
+                directory
+                    .space()
+                    .is_some_and(|(total, usable)| total > 0 && usable <= usable_max)
+            });
+            full.map(|directory| directory.path().display().to_string())
+                .collect()
+        });
+        condition.full_directories = timeout(ANSWER_TIMEOUT / 2, full).await.ok();
+        condition
+    }
+
+    /// Reports each log's end as of now, and gives the records up to there a moment to be
+    /// committed. So those above a leader's watermark are held back, and not just on their way.
+    pub async fn report_replicas(self: Arc<Self>, call: Inspect) -> Vec<ReplicaReport> {
+        let deadline = Instant::now() + ANSWER_TIMEOUT / 2;
+        let mut applied = self.metadata.applied.subscribe();
+        let caught_up = applied.wait_for(|image| image.version() >= call.version);
+        drop(timeout_at(deadline, caught_up).await);
+
+        let mut reports = self.snapshot_replicas(call.topics).await;
+        let _ = timeout_at(deadline, self.await_commits(&mut reports)).await;
+        reports
+    }
+
+    /// The replicas of `topics`, or else all, as they are at this moment.
+    pub async fn snapshot_replicas(&self, topics: Option<BTreeSet<TopicId>>) -> Vec<ReplicaReport> {
+        self.partitions
+            .read_for_monitoring(move |table| {
+                let mut partitions = table.all();
+                if let Some(topics) = &topics {
+                    partitions.retain(|partition| topics.contains(&partition.id.topic));
+                }
+                partitions
+                    .iter()
+                    .filter_map(|partition| partition.report())
+                    .collect()
+            })
+            .await
+    }
+
+    /// Keeps the reports up to date until every watermark that can rise has reached its log's end.
+    async fn await_commits(&self, reports: &mut [ReplicaReport]) {
+        let image = self.metadata.image();
+        let can_rise = |report: &ReplicaReport| {
+            let id = report.partition;
+            let found = image.topic(id.topic).zip(image.partition(id));
+            found.is_some_and(|(topic, state)| {
+                state.leader == Some(self.broker.id)
+                    && state.isr.len() >= image.min_isr(topic, state)
+            })
+        };
+        let mut pending: Vec<_> = reports.iter_mut().collect();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            pending.retain(|report| report.high_watermark < report.log_end && can_rise(report));
+            if pending.is_empty() {
+                return;
+            }
+            sleep(pause).await;
+            pause *= 2;
+
+            let ids: Vec<_> = pending.iter().map(|report| report.partition).collect();
+            let later = self.partitions.read_for_monitoring(move |table| {
+                let reports = ids.iter().map(|&id| table.get(id)?.report());
+                reports.collect::<Vec<_>>()
+            });
+            for (report, later) in pending.iter_mut().zip(later.await) {
+                let Some(later) = later else { continue };
+                let end = report.log_end;
+                report.high_watermark = later.high_watermark.min(end);
+                report.followers = (later.followers.into_iter())
+                    .map(|(follower, reached)| (follower, reached.min(end)))
+                    .collect();
+            }
+        }
+    }
+}

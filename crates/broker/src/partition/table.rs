@@ -1,0 +1,136 @@
+//! The partitions that have a replica here, their directories, and the two locks over them all.
+//!
+//! The layout lock is held to add, remove or truncate a replica, or to change its role. The flush
+//! lock is held to flush logs or write a manifest. Whoever needs both takes the flush lock first.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use highwater_host::Host;
+use highwater_metadata::Image;
+use highwater_protocol::produce::TopicRef;
+use highwater_protocol::{ErrorCode, PartitionId};
+use highwater_storage::{LogDirectory, ManifestEntry, Replacement, StorageError};
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::Partition;
+use crate::state::resolve;
+
+pub(crate) struct PartitionTable {
+    pub directories: Vec<Arc<LogDirectory>>,
+    host: Host,
+    partitions: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
+    layout_lock: Arc<Mutex<()>>,
+    flush_lock: Arc<Mutex<()>>,
+    /// Held by [`Self::read_for_monitoring`].
+    monitoring_lock: Arc<Mutex<()>>,
+}
+
+impl PartitionTable {
+    pub fn new(host: Host, directories: Vec<Arc<LogDirectory>>) -> Self {
+        Self {
+            directories,
+            host,
+            partitions: RwLock::default(),
+            layout_lock: Arc::default(),
+            flush_lock: Arc::default(),
+            monitoring_lock: Arc::default(),
+        }
+    }
+
+    pub fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.partitions.read().get(&id).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Partition>> {
+        self.partitions.read().values().cloned().collect()
+    }
+
+    /// The local replica of a partition that a request names.
+    pub fn find(
+        &self,
+        image: &Image,
+        topic: &TopicRef,
+        index: i32,
+    ) -> Result<Arc<Partition>, ErrorCode> {
+        self.get(resolve(image, topic, index)?)
+            .ok_or(ErrorCode::NotLeaderOrFollower)
+    }
+
+    pub fn ids<C: FromIterator<PartitionId>>(&self) -> C {
+        self.partitions.read().keys().copied().collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.partitions.read().len()
+    }
+
+    pub fn insert(&self, partition: Arc<Partition>) {
+        self.partitions.write().insert(partition.id, partition);
+    }
+
+    pub fn remove(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.partitions.write().remove(&id)
+    }
+
+    pub async fn lock_layout(&self) -> OwnedMutexGuard<()> {
+        self.layout_lock.clone().lock_owned().await
+    }
+
+    pub async fn lock_flush(&self) -> OwnedMutexGuard<()> {
+        self.flush_lock.clone().lock_owned().await
+    }
+
+    pub async fn lock_flush_and_layout(&self) -> (OwnedMutexGuard<()>, OwnedMutexGuard<()>) {
+        (self.lock_flush().await, self.lock_layout().await)
+    }
+
+    /// Reads state that is behind partitions' locks, for someone who is only watching. One
+    /// thread at most waits for those locks, however long a disk hangs.
+    pub async fn read_for_monitoring<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let (table, monitoring_lock) = (
+            self.clone(),
+            self.monitoring_lock.clone().lock_owned().await,
+        );
+        let reading = self.host.blocking(move || {
+            let _monitoring_lock = monitoring_lock;
+            read(&table)
+        });
+        reading.await
+    }
+
+    pub fn in_directory(&self, directory: &Arc<LogDirectory>) -> Vec<Arc<Partition>> {
+        let mut partitions = self.all();
+        partitions.retain(|partition| Arc::ptr_eq(&partition.directory, directory));
+        partitions
+    }
+
+    /// Complete only under the layout lock.
+    pub fn listing(&self, directory: &Arc<LogDirectory>) -> Vec<ManifestEntry> {
+        self.in_directory(directory)
+            .iter()
+            .filter_map(|partition| partition.listing())
+            .collect()
+    }
+
+    /// Puts a rewritten segment in place. Returns false if the log has changed under it.
+    pub async fn replace_segment(
+        &self,
+        partition: &Arc<Partition>,
+        mut replacement: Box<Replacement>,
+    ) -> Result<bool, StorageError> {
+        let (flush_lock, layout_lock) = self.lock_flush_and_layout().await;
+        let partition = partition.clone();
+        let replacing = self.host.blocking(move || {
+            let _flush_lock = flush_lock;
+            let replaced = partition.replace(&mut replacement)?;
+            drop(layout_lock);
+            replaced.map_or(Ok(false), |others| others.remove().map(|()| true))
+        });
+        replacing.await
+    }
+}

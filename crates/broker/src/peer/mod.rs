@@ -1,0 +1,9 @@
+//! The client for other brokers, and the calls between brokers.
+
+mod calls;
+mod client;
+mod holdings;
+
+pub(crate) use calls::{CleanedUntil, ReadBatches, ReadStartState};
+pub(crate) use client::PeerClient;
+pub(crate) use holdings::{Holdings, ListHoldings, find_holes};

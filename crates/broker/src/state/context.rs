@@ -1,0 +1,75 @@
+//! Who this broker is, and what nearly every task needs.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use highwater_host::Host;
+use highwater_metadata::settings::Settings;
+use highwater_protocol::{FoundingId, Identity, IncarnationId, NodeId};
+
+use super::disk_latency::DiskLatency;
+use super::signals::Signals;
+
+pub(crate) struct BrokerContext {
+    pub id: NodeId,
+    pub incarnation: IncarnationId,
+    /// On the data lane.
+    pub host: Host,
+    pub settings: Settings,
+    pub signals: Arc<Signals>,
+    pub disk_latency: DiskLatency,
+    /// Set once the controller has first let the broker serve.
+    pub is_ready: AtomicBool,
+    founding: OnceLock<FoundingId>,
+}
+
+impl BrokerContext {
+    /// `founding` is that of the cluster that the log directories belong to, if any.
+    pub fn new(host: Host, settings: Settings, founding: Option<FoundingId>) -> Self {
+        Self {
+            id: settings.node_id,
+            incarnation: IncarnationId::from_random(host.random()),
+            host,
+            settings,
+            signals: Arc::default(),
+            disk_latency: DiskLatency::default(),
+            is_ready: false.into(),
+            founding: founding.map_or_else(OnceLock::new, OnceLock::from),
+        }
+    }
+
+    pub fn founding(&self) -> Option<FoundingId> {
+        self.founding.get().copied()
+    }
+
+    /// Returns false if the broker is already of another cluster.
+    pub fn join(&self, founding: FoundingId) -> bool {
+        *self.founding.get_or_init(|| founding) == founding
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Acquire)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            node: self.id,
+            incarnation: self.incarnation,
+            founding: self.founding(),
+            ready: self.is_ready(),
+        }
+    }
+
+    /// Lends a job to a thread that may block.
+    pub async fn run_blocking<J: Send + 'static, T: Send + 'static>(
+        &self,
+        mut job: J,
+        work: impl FnOnce(&mut J) -> T + Send + 'static,
+    ) -> (J, T) {
+        let working = self.host.blocking(move || {
+            let result = work(&mut job);
+            (job, result)
+        });
+        working.await
+    }
+}
