@@ -102,12 +102,11 @@ def test_a_full_disk_moves_leadership_loses_nothing_and_recovers(
 def test_a_shorter_retention_frees_a_disk_that_its_only_segment_has_filled(
     small_disk: Path, tmp_path: Path
 ) -> None:
-    intervals = ["log.retention.check.interval.ms", "replica.high.watermark.checkpoint.interval.ms"]
     cluster = ProcessCluster(
         CappedHighwater(),
         tmp_path,
         brokers=1,
-        settings=dict.fromkeys(intervals, 200),
+        settings={"replica.high.watermark.checkpoint.interval.ms": 200},
         disks={1: small_disk},
     )
 

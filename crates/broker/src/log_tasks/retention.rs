@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::settings::keys;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::partition::PartitionTable;
 use crate::state::BrokerContext;
 
 /// A broker that is restarted because its disk is full should not wait a whole interval.
 const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
+
+/// How often retention is applied while a disk is full, so that a lower limit soon makes room.
+const FULL_DISK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Partitions handled before other tasks get a turn.
 const PARTITIONS_PER_TURN: usize = 256;
@@ -21,8 +24,14 @@ pub(crate) async fn expire_logs(broker: Arc<BrokerContext>, partitions: Arc<Part
     let producer_idle_max_ms = broker.settings.get(&keys::PRODUCER_EXPIRATION_MS);
     let mut pause = FIRST_EXPIRY_DELAY.min(interval);
     loop {
-        sleep(pause).await;
-        let elapsed_ms = std::mem::replace(&mut pause, interval).as_millis() as i64;
+        let began = Instant::now();
+        let disk_is_full = async {
+            broker.signals.until_cannot_write().await;
+            sleep(FULL_DISK_INTERVAL).await;
+        };
+        let _ = timeout(pause, disk_is_full).await;
+        let elapsed_ms = began.elapsed().min(pause).as_millis() as i64;
+        pause = interval;
         for chunk in partitions.all().chunks(PARTITIONS_PER_TURN) {
             let now_ms = broker.host.wall_clock_ms();
             for partition in chunk {
