@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use tracing::Level;
 
 pub(super) const WINDOW: Duration = Duration::from_secs(10);
-const LINES_PER_WINDOW: u64 = 10;
+const LINES_PER_WINDOW: usize = 100;
+
+/// For lines that differ only in their numbers, so that one cause's flood hides no other cause.
+const ALIKE_LINES_PER_WINDOW: usize = 10;
 
 /// More than a cluster has partitions. Any further subjects share one window.
 const SUBJECTS_MAX: usize = 1 << 18;
@@ -38,34 +41,42 @@ pub(super) struct Repeats {
 
 struct Window {
     opened: Instant,
-    lines: u64,
+    /// The hash of each admitted line, less its digits.
+    admitted: Vec<u64>,
+    suppressed: u64,
     last_suppressed: String,
 }
 
 impl Repeats {
     pub fn admit(&mut self, key: impl Hash, text: &str, now: Instant) -> bool {
         let key = self.windows.hasher().hash_one(key);
+        let wording: String = text.chars().filter(|it| !it.is_ascii_digit()).collect();
+        let wording = self.windows.hasher().hash_one(wording);
         let has_room = self.windows.len() < SUBJECTS_MAX || self.windows.contains_key(&key);
         let window = self.windows.entry(if has_room { key } else { 0 });
         let window = window.or_insert(Window {
             opened: now,
-            lines: 0,
+            admitted: Vec::new(),
+            suppressed: 0,
             last_suppressed: String::new(),
         });
-        window.lines += 1;
-        if window.lines > LINES_PER_WINDOW {
+        let alike = window.admitted.iter().filter(|&&it| it == wording).count();
+        let is_admitted =
+            alike < ALIKE_LINES_PER_WINDOW && window.admitted.len() < LINES_PER_WINDOW;
+        if is_admitted {
+            window.admitted.push(wording);
+        } else {
+            window.suppressed += 1;
             text.clone_into(&mut window.last_suppressed);
         }
-        window.lines <= LINES_PER_WINDOW
+        is_admitted
     }
 
     /// Returns how many lines each window that has ended suppressed, and the last of them.
     pub fn close_windows(&mut self, now: Instant) -> Vec<(u64, String)> {
         let ended = (self.windows).extract_if(|_, window| now >= window.opened + WINDOW);
-        let exceeded = ended.filter(|(_, window)| window.lines > LINES_PER_WINDOW);
-        let suppressed =
-            exceeded.map(|(_, window)| (window.lines - LINES_PER_WINDOW, window.last_suppressed));
-        suppressed.collect()
+        let exceeded = ended.filter(|(_, window)| window.suppressed > 0);
+        (exceeded.map(|(_, window)| (window.suppressed, window.last_suppressed))).collect()
     }
 }
 
@@ -87,6 +98,17 @@ mod tests {
         let later = Instant::now() + WINDOW;
         assert_eq!(repeats.close_windows(later), [(90, closed(99))]);
         assert_eq!(admitted(repeats, "highwater_rpc", closed), 10);
+    }
+
+    #[test]
+    fn a_flood_hides_no_other_cause_and_no_wording_lifts_the_limit() {
+        let repeats = &mut Repeats::default();
+        let too_large = |port| format!("closed client:{port}: too large");
+        assert_eq!(admitted(repeats, "highwater_rpc", too_large), 10);
+        let stalled = |port| format!("closed client:{port}: it stalled");
+        assert_eq!(admitted(repeats, "highwater_rpc", stalled), 10);
+        let quoting = |length| format!("closed: {}", "x".repeat(length as usize));
+        assert_eq!(admitted(repeats, "highwater_rpc", quoting), 80);
     }
 
     #[test]
