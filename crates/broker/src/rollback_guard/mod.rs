@@ -253,11 +253,11 @@ mod tests {
         let mut seen = after_a_rollback();
         let durable = seen.clone();
         seen.saved_revision = durable.revision;
-        seen.place(partition(3), true);
+        seen.place(partition(4), true);
         let news = seen.take_news().unwrap();
         assert_eq!((news.topics.len(), seen.take_news()), (1, None));
 
-        let held = BTreeSet::from([1, 2, 3].map(partition));
+        let held = BTreeSet::from([1, 2, 4].map(partition));
         assert_eq!(Seen::merge(vec![news, durable], &held).topics, seen.topics);
     }
 }
