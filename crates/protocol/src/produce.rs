@@ -42,6 +42,48 @@ impl Produce {
         rest.is_some_and(|rest| rest.starts_with(&0_i16.to_be_bytes()))
     }
 
+    /// Whether the request names more than `limit` topics and partitions together. It reads
+    /// no more than that many, and leaves any fault for [`Self::decode`] to find.
+    pub fn has_more_entries_than(request: &Request, limit: usize) -> bool {
+        let (style, input) = (request.header.style(), &mut &request.body[..]);
+        let skip = |input: &mut &[u8], bytes: usize| input.split_off(..bytes).map(drop);
+        let mut entries = 0_usize;
+        let mut count = |found: usize| {
+            entries = entries.saturating_add(found);
+            (entries <= limit).then_some(found)
+        };
+        let skip_tags = |input: &mut &[u8]| {
+            (0..style.get_tag_count(input).ok()?).try_for_each(|_| {
+                let (_, length) = style.get_tag(input).ok()?;
+                skip(input, length)
+            })
+        };
+        let mut walk = || {
+            let id_bytes = style.get_string_length(input).ok()?.unwrap_or(0);
+            skip(
+                input,
+                id_bytes.saturating_add(size_of::<i16>() + size_of::<i32>()),
+            )?;
+            for _ in 0..count(style.get_claimed_length(input).ok()??)? {
+                let topic_bytes = match request.header.version {
+                    FIRST_VERSION_WITH_TOPIC_IDS.. => size_of::<u128>(),
+                    _ => style.get_string_length(input).ok()?.unwrap_or(0),
+                };
+                skip(input, topic_bytes)?;
+                for _ in 0..count(style.get_claimed_length(input).ok()?.unwrap_or(0))? {
+                    skip(input, size_of::<i32>())?;
+                    let batch_bytes = style.get_claimed_length(input).ok()?.unwrap_or(0);
+                    skip(input, batch_bytes)?;
+                    skip_tags(input)?;
+                }
+                skip_tags(input)?;
+            }
+            Some(())
+        };
+        walk();
+        entries > limit
+    }
+
     pub fn decode(request: Request) -> Result<Self, WireError> {
         let style = request.header.style();
         let mut body = request.body;
@@ -121,6 +163,12 @@ mod tests {
                 let parsed = Request::parse(frame.unwrap().into_message()[..].into()).unwrap();
                 assert_eq!(Produce::is_unacknowledged(&parsed), acks == 0);
             }
+            let thrice = vec![request.topic_data[0].clone(); 3];
+            let frame = header.encode_request(&request.clone().with_topic_data(thrice));
+            let parsed = Request::parse(frame.unwrap().into_message()[..].into()).unwrap();
+            let has_more = [5, 6].map(|limit| Produce::has_more_entries_than(&parsed, limit));
+            assert_eq!(has_more, [true, false]);
+
             let produce = decode(&message).unwrap();
             let expected = match version {
                 13.. => TopicRef::Id(id),

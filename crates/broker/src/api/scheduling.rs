@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use highwater_host::{BoxFuture, CpuShare, Host, now};
 use highwater_metadata::Image;
 use highwater_protocol::messages::ApiKey;
+use highwater_protocol::produce::Produce;
 use highwater_protocol::{Request, WireError};
 use highwater_rpc::{Answer, Progress, Reply};
 
@@ -21,6 +22,7 @@ use super::groups;
 /// Decoding a request takes time in proportion to its size, and Produce's the least.
 const CHEAP_REQUEST_BYTES_MAX: usize = 16 << 10;
 const CHEAP_PRODUCE_BYTES_MAX: usize = 8 << 20;
+const CHEAP_PRODUCE_ENTRIES_MAX: usize = 2000;
 
 /// The largest cluster that is cheap to describe.
 const CHEAP_METADATA_PARTITIONS_MAX: usize = 500;
@@ -43,7 +45,7 @@ pub(super) fn estimate_cost(request: &Request, image: &Image) -> Cost {
     use ApiKey::*;
 
     match request.header.api() {
-        Some(Produce) if request.size() <= CHEAP_PRODUCE_BYTES_MAX => Cost::Cheap,
+        Some(Produce) if is_cheap_to_decode(request) => Cost::Cheap,
         _ if request.size() > CHEAP_REQUEST_BYTES_MAX => Cost::High,
         Some(ApiVersions | Fetch | FindCoordinator | InitProducerId) => Cost::Cheap,
         Some(ListOffsets | OffsetForLeaderEpoch) => Cost::Cheap,
@@ -52,6 +54,12 @@ pub(super) fn estimate_cost(request: &Request, image: &Image) -> Cost {
         Some(api) if groups::APIS.contains(&api) => Cost::Cheap,
         _ => Cost::Unknown,
     }
+}
+
+fn is_cheap_to_decode(produce: &Request) -> bool {
+    produce.size() <= CHEAP_REQUEST_BYTES_MAX
+        || (produce.size() <= CHEAP_PRODUCE_BYTES_MAX
+            && !Produce::has_more_entries_than(produce, CHEAP_PRODUCE_ENTRIES_MAX))
 }
 
 /// What a handler made of a request.

@@ -20,7 +20,7 @@ pub(super) fn deadline(timeout_ms: i32) -> Instant {
 
 /// Sends the items that are not refused yet, and returns a result for every item. By
 /// then this broker's own metadata shows the change.
-pub(super) async fn decide<C: Effects>(
+pub(super) async fn decide<C: Effects + Send + Sync + 'static>(
     context: &Context,
     items: Vec<Result<C::Item, Refusal>>,
     call: impl FnOnce(Vec<C::Item>) -> C,
@@ -31,11 +31,10 @@ pub(super) async fn decide<C: Effects>(
         .into_iter()
         .map(|item| item.map(|item| sent.push(item)))
         .collect();
-    let (results, version) = context
-        .parts
-        .controller
-        .make_change(call(sent), deadline)
-        .await;
+    // A task of its own, so that the many short steps of the exchange wait for no compute thread.
+    let (controller, call) = (context.parts.controller.clone(), call(sent));
+    let changing = async move { controller.make_change(call, deadline).await };
+    let (results, version) = context.parts.broker.host.spawn(changing).await;
     catch_up(context, version, deadline).await;
     let mut results = results.into_iter();
     checked
