@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::{Disk, Host, Listener, RealDisk, Task};
+use highwater_host::{Disk, Listener, RealDisk, Task};
 use highwater_metadata::{Change, Record};
 use highwater_protocol::{
     Call, Endpoint, Hello, Identity, IncarnationId, NodeId, Request, WireError,
 };
 use highwater_rpc::{Budget, Intake, Limits, Reply, Service, serve};
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 use tokio::time::{Instant, sleep};
 
-use super::disk::{Faults, host_with};
+use super::disk::Faults;
+use super::host::{MemoryNetwork, lone_host};
 use crate::quorum::{NotLeader, Quorum, QuorumConfig, QuorumError, QuorumSession};
 
 pub const ELECTION_TIMEOUT: Duration = Duration::from_millis(300);
@@ -69,28 +69,19 @@ pub struct Cluster {
     pub voters: BTreeMap<NodeId, Endpoint>,
     processes: BTreeMap<i32, Process>,
     root: TempDir,
-    /// Bound but not listening, so that nothing else is given a stopped node's port.
-    _ports: Vec<TcpSocket>,
+    network: Arc<MemoryNetwork>,
 }
 
 impl Cluster {
     pub fn new(size: i32) -> Self {
-        let (mut voters, mut ports) = (BTreeMap::new(), Vec::new());
-        for id in 1..=size {
-            let socket = TcpSocket::new_v4().unwrap();
-            socket.set_reuseaddr(true).unwrap();
-            socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-            let address = socket.local_addr().unwrap().to_string();
-            voters.insert(NodeId(id), address.parse().unwrap());
-            ports.push(socket);
-        }
+        let voter = |id| (NodeId(id), format!("controller:{id}").parse().unwrap());
         Self {
             election_timeout: ELECTION_TIMEOUT,
             snapshot_entries: 1000,
-            voters,
+            voters: (1..=size).map(voter).collect(),
             processes: BTreeMap::new(),
             root: TempDir::new().unwrap(),
-            _ports: ports,
+            network: Arc::default(),
         }
     }
 
@@ -122,7 +113,7 @@ impl Cluster {
     pub fn config(&self, id: i32) -> QuorumConfig {
         QuorumConfig {
             node: NodeId(id),
-            incarnation: IncarnationId::from_random(Host::on_current_runtime().random()),
+            incarnation: IncarnationId::from_random(rand::random()),
             voters: self.voters.clone(),
             directory: self.directory(id),
             election_timeout: self.election_timeout,
@@ -132,7 +123,7 @@ impl Cluster {
 
     pub async fn start(&mut self, id: i32) {
         let faults = Arc::<Faults>::default();
-        let host = host_with(faults.clone());
+        let host = self.network.host_with(faults.clone());
         let Endpoint { host: name, port } = &self.voters[&NodeId(id)];
         let listener: Box<dyn Listener> = host.network().bind(name, *port).await.unwrap();
         let quorum = host.spawn(Quorum::start(host.clone(), self.config(id)));
@@ -238,7 +229,7 @@ impl Cluster {
     }
 
     pub async fn assert_leaderless(&self) {
-        sleep(self.election_timeout * 3).await;
+        sleep(self.election_timeout * 10).await;
         for (&id, process) in &self.processes {
             assert!(!process.quorum.has_lease());
             assert_eq!(self.propose(id).await, Err(NotLeader));
@@ -248,7 +239,7 @@ impl Cluster {
 
 /// Why a quorum with this configuration does not start.
 pub async fn refusal(config: QuorumConfig) -> String {
-    let host = Host::on_current_runtime();
+    let host = lone_host();
     let started = host.spawn(Quorum::start(host.clone(), config)).await;
     started.err().expect("the start is refused").to_string()
 }

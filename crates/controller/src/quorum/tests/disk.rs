@@ -1,14 +1,11 @@
-//! A host whose disk can be made to fill up, or to fail its syncs.
+//! A disk that can be made to fill up, or to fail its syncs.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use highwater_host::{
-    BoxFuture, Disk, DiskLock, Entry, File, Host, Lane, Listener, Network, RealDisk, Scheduler,
-    Stream,
-};
+use highwater_host::{Disk, DiskLock, Entry, File, RealDisk};
 
 #[derive(Default)]
 pub struct Faults {
@@ -16,50 +13,7 @@ pub struct Faults {
     pub fails_syncs: AtomicBool,
 }
 
-pub fn host_with(faults: Arc<Faults>) -> Host {
-    let real = Arc::new(Real(Host::on_current_runtime()));
-    Host::new(Arc::new(FaultyDisk(faults)), real.clone(), real)
-}
-
-struct Real(Host);
-
-impl Network for Real {
-    fn bind<'a>(
-        &'a self,
-        host: &'a str,
-        port: u16,
-    ) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
-        self.0.network().bind(host, port)
-    }
-
-    fn connect<'a>(
-        &'a self,
-        host: &'a str,
-        port: u16,
-    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        self.0.network().connect(host, port)
-    }
-}
-
-impl Scheduler for Real {
-    fn spawn(&self, _: Lane, task: BoxFuture<'static, ()>) {
-        self.0.spawn(task).detach();
-    }
-
-    fn spawn_blocking(&self, _: Lane, work: Box<dyn FnOnce() + Send>) {
-        self.0.blocking(work).detach();
-    }
-
-    fn wall_clock_ms(&self) -> i64 {
-        self.0.wall_clock_ms()
-    }
-
-    fn random(&self) -> u128 {
-        self.0.random()
-    }
-}
-
-struct FaultyDisk(Arc<Faults>);
+pub struct FaultyDisk(pub Arc<Faults>);
 
 impl Disk for FaultyDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {

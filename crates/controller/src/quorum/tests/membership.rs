@@ -6,14 +6,14 @@ use highwater_protocol::{FoundingId, NodeId};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, ELECTION_TIMEOUT, refusal, until};
-use super::disk::host_with;
+use super::host::lone_host;
 use crate::quorum::QuorumError;
 use crate::quorum::error::Failure;
 use crate::quorum::storage::journal::FILE_NAME;
 use crate::quorum::storage::store::Store;
 use crate::quorum::types::BootstrapRecord;
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_cluster_is_founded_once_its_last_voter_starts_in_any_order() {
     for order in [&[1, 2, 3][..], &[3, 2, 1], &[2, 1, 3], &[4, 1, 5, 3, 2]] {
         let mut cluster = Cluster::new(order.len() as i32);
@@ -21,7 +21,7 @@ async fn a_cluster_is_founded_once_its_last_voter_starts_in_any_order() {
         for &id in earlier {
             cluster.start(id).await;
         }
-        sleep(ELECTION_TIMEOUT / 2).await;
+        sleep(ELECTION_TIMEOUT * 10).await;
         assert!(
             earlier
                 .iter()
@@ -40,10 +40,10 @@ async fn a_cluster_is_founded_once_its_last_voter_starts_in_any_order() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_founding_that_one_controller_stored_is_completed_though_the_founder_is_wiped() {
     let mut cluster = Cluster::new(3);
-    let host = host_with(Default::default());
+    let host = lone_host();
     let mut stores = Vec::new();
     for id in cluster.ids() {
         let opened = Store::open(&host, &cluster.config(id), Failure::default()).await;
@@ -74,7 +74,7 @@ async fn a_founding_that_one_controller_stored_is_completed_though_the_founder_i
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn every_controller_may_be_wiped_in_turn() {
     let mut cluster = Cluster::new(3);
     cluster.snapshot_entries = 6;
@@ -90,7 +90,7 @@ async fn every_controller_may_be_wiped_in_turn() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_rejoin_survives_the_death_of_the_leader_that_began_it() {
     let mut cluster = Cluster::new(5).started().await;
     let leader = cluster.leader().await;
@@ -111,7 +111,7 @@ async fn a_rejoin_survives_the_death_of_the_leader_that_began_it() {
     cluster.converge(2).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_wiped_controller_cannot_help_elect_one_that_lacks_a_commit() {
     let mut cluster = Cluster::new(3).started().await;
     let leader = cluster.leader().await;
@@ -132,7 +132,7 @@ async fn a_wiped_controller_cannot_help_elect_one_that_lacks_a_commit() {
     cluster.converge(2).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_directory_from_another_cluster_is_shut_out_and_told_so() {
     let mut foreign = Cluster::new(3).started().await;
     foreign.commit(5).await;
@@ -154,7 +154,7 @@ async fn a_directory_from_another_cluster_is_shut_out_and_told_so() {
     cluster.converge(2).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_start_that_cannot_work_is_refused_with_its_cause() {
     let mut cluster = Cluster::new(3).started().await;
     let assert_refused = async |config, cause: &str| {

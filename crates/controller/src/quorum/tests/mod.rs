@@ -1,7 +1,8 @@
-//! Tests of the quorum on real hosts, loopback and temporary directories.
+//! Tests of the quorum on virtual time, with a network in memory and temporary directories.
 
 mod cluster;
 mod disk;
+mod host;
 mod membership;
 mod replication;
 mod storage;

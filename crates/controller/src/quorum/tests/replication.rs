@@ -12,7 +12,7 @@ use super::cluster::{Cluster, ELECTION_TIMEOUT, until};
 use crate::quorum::NotLeader;
 use crate::quorum::transport::calls::Suspect;
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn only_the_leader_commits_and_a_stale_change_has_no_effect() {
     let cluster = Cluster::new(3).started().await;
     let leader = cluster.leader().await;
@@ -38,7 +38,7 @@ async fn only_the_leader_commits_and_a_stale_change_has_no_effect() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_restart_publishes_what_was_committed_before_any_peer_answers() {
     let mut cluster = Cluster::new(3);
     cluster.snapshot_entries = 8;
@@ -60,7 +60,7 @@ async fn a_restart_publishes_what_was_committed_before_any_peer_answers() {
     cluster.converge(21).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_lone_voter_leads_again_after_a_restart_and_keeps_its_lease() {
     let mut cluster = Cluster::new(1).started().await;
     cluster.kill(1).await;
@@ -70,7 +70,7 @@ async fn a_lone_voter_leads_again_after_a_restart_and_keeps_its_lease() {
     assert!(cluster.quorum(1).has_lease());
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_closed_connection_does_not_depose_a_leader_that_answers() {
     let mut cluster = Cluster::new(3);
     cluster.election_timeout = Duration::from_secs(2);
@@ -88,7 +88,7 @@ async fn a_closed_connection_does_not_depose_a_leader_that_answers() {
     assert_eq!(*leader.leadership.borrow(), before);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_leader_hands_over_and_unlocks_before_its_shutdown_returns() {
     let mut cluster = Cluster::new(3);
     cluster.election_timeout = Duration::from_secs(2);
@@ -103,7 +103,7 @@ async fn a_leader_hands_over_and_unlocks_before_its_shutdown_returns() {
     assert!(!cluster.quorum(leader).has_lease());
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_follower_behind_the_purged_log_installs_a_snapshot_and_keeps_it() {
     let mut cluster = Cluster::new(3);
     cluster.snapshot_entries = 4;
@@ -123,7 +123,7 @@ async fn a_follower_behind_the_purged_log_installs_a_snapshot_and_keeps_it() {
     assert_eq!(cluster.version(follower), 30);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_minority_may_be_lost_and_a_majority_is_awaited() {
     let mut cluster = Cluster::new(3).started().await;
     let followers = cluster.others(cluster.leader().await);
@@ -137,7 +137,7 @@ async fn a_minority_may_be_lost_and_a_majority_is_awaited() {
     cluster.converge(3).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_full_disk_commits_nothing_and_recovers_when_space_returns() {
     let mut cluster = Cluster::new(1).started().await;
     cluster.faults(1).is_full.store(true, Ordering::SeqCst);
@@ -152,7 +152,7 @@ async fn a_full_disk_commits_nothing_and_recovers_when_space_returns() {
     cluster.converge(3).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_failed_sync_ends_the_quorum_and_acknowledges_nothing() {
     let cluster = Cluster::new(1).started().await;
     cluster.faults(1).fails_syncs.store(true, Ordering::SeqCst);

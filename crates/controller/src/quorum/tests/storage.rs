@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 
 use super::cluster::Cluster;
-use super::disk::host_with;
+use super::host::lone_host;
 use super::member;
 use crate::quorum::QuorumError;
 use crate::quorum::error::Failure;
@@ -35,7 +35,7 @@ impl StoreBuilder<Types, Store, StateMachine, (Cluster, OpenDirectory)> for Buil
     async fn build(
         &self,
     ) -> Result<((Cluster, OpenDirectory), Store, StateMachine), StorageError<Types>> {
-        let (cluster, host) = (Cluster::new(1), host_with(Default::default()));
+        let (cluster, host) = (Cluster::new(1), lone_host());
         let opened = Store::open(&host, &cluster.config(1), Failure::default()).await;
         let (store, directory) = opened.unwrap();
         let machine = StateMachine::new(store.clone(), watch::Sender::default(), 10);
@@ -67,7 +67,7 @@ impl Directory {
     }
 
     fn open(&self) -> Result<(Journal, Vec<JournalRecord>), QuorumError> {
-        let disk = host_with(Default::default()).disk().clone();
+        let disk = lone_host().disk().clone();
         Journal::open(disk, self.0.path(), member(1, 0))
     }
 
