@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use highwater_host::{Host, Lane, Listener, Task};
+use highwater_host::{Host, Lane, Listener, Task, TaskGroup};
 use highwater_metadata::settings::{Settings, TopicSettings, keys};
 use highwater_metadata::{Configs, Registration};
 use highwater_protocol::{DirectoryId, IncarnationId};
@@ -50,7 +50,9 @@ pub struct Broker {
     parts: Arc<Parts>,
     /// Recovers the logs, and then holds the tasks that need them.
     startup: Task<Vec<Task<()>>>,
-    listeners: Vec<Task<()>>,
+    _listeners: Vec<Task<()>>,
+    /// Every task and blocking job of this broker.
+    tasks: TaskGroup,
 }
 
 impl Broker {
@@ -68,7 +70,8 @@ impl Broker {
             let bound = host.network().bind(&endpoint.host, endpoint.port).await;
             sockets.push(bound.map_err(|cause| FatalError::Listen { endpoint, cause })?);
         }
-        let parts = Arc::new(lock_directories(host, settings).await?);
+        let tasks = TaskGroup::default();
+        let parts = Arc::new(lock_directories(tasks.host(&host), settings).await?);
         let broker = &parts.broker;
         let registration = registration(broker, &sockets);
 
@@ -94,7 +97,7 @@ impl Broker {
                 api,
             ))
         };
-        let listeners = sockets
+        let _listeners = sockets
             .into_iter()
             .zip(&registration.listeners)
             .map(serve)
@@ -103,7 +106,8 @@ impl Broker {
         Ok(Self {
             parts,
             startup,
-            listeners,
+            _listeners,
+            tasks,
         })
     }
 
@@ -127,12 +131,8 @@ impl Broker {
 
     /// Hands over the partitions, flushes the logs and marks the stop as clean.
     pub async fn shutdown(self) -> Result<(), Error> {
-        let Self {
-            parts,
-            startup,
-            listeners,
-        } = self;
-        let tasks = startup.await;
+        let parts = &self.parts;
+        let _running = self.startup.await;
         let hands_over = parts.broker.settings.get(&keys::CONTROLLED_SHUTDOWN)
             && parts.broker.is_ready()
             && !parts.broker.signals.has_failed();
@@ -143,14 +143,14 @@ impl Broker {
                 warn!("no controller confirmed the hand-over in time; stopping regardless");
             }
         }
-        drop((tasks, listeners));
 
-        let locks = parts.partitions.lock_flush_and_layout().await;
+        // Background work comes in short steps, so only a hung disk makes this long.
+        self.tasks.stop().await;
+        // A client's compute job may live on. To change a log it would need one of the table's
+        // locks, or a replica that still has a role.
+        parts.partitions.close().await;
         parts.coordinator.resign();
-        let closed = close(&parts).await;
-        // A task that has yet to notice its end must find no way back in.
-        std::mem::forget(locks);
-        closed?;
+        close(parts).await?;
         info!("broker {} stopped cleanly", parts.broker.id);
         Ok(())
     }

@@ -22,12 +22,14 @@ mod sessions;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use highwater_host::{Host, Lane, Task};
+use highwater_host::{Host, Lane, Task, TaskGroup};
 use highwater_metadata::Image;
 use highwater_metadata::settings::{Settings, keys};
 use highwater_protocol::{Endpoint, FoundingId, IncarnationId};
 use highwater_rpc::{Budget, Intake, Limits};
+use tokio::time::timeout;
 use tracing::info;
 
 use active::ControllerState;
@@ -42,6 +44,9 @@ pub use deprecated::Foresight;
 
 /// The controller's own directory, inside `metadata.log.dir`.
 const DIRECTORY: &str = "__cluster_metadata";
+
+/// The longest that a stop waits for cancelled tasks. The quorum has by then waited for its disk.
+const TASKS_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Why a controller cannot start or go on. It prints as one line.
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +85,8 @@ pub struct Controller {
     cluster_id: Option<String>,
     deciding: Task<()>,
     _listeners: Vec<Task<()>>,
+    /// Every task and blocking job of this controller, with those that openraft starts.
+    tasks: TaskGroup,
 }
 
 impl Controller {
@@ -98,11 +105,17 @@ impl Controller {
 
     /// Binds the ports and opens the directory. It does not wait for the other voters.
     pub async fn start(host: Host, settings: Settings) -> Result<Self, Error> {
-        let host = host.on(Lane::Control);
-        Ok(host.clone().spawn(Self::start_on(host, settings)).await?)
+        let tasks = TaskGroup::default();
+        let host = tasks.host(&host.on(Lane::Control));
+        let starting = Self::start_on(host.clone(), settings, tasks);
+        Ok(host.spawn(starting).await?)
     }
 
-    async fn start_on(host: Host, settings: Settings) -> Result<Self, FatalError> {
+    async fn start_on(
+        host: Host,
+        settings: Settings,
+        tasks: TaskGroup,
+    ) -> Result<Self, FatalError> {
         let mut sockets = Vec::new();
         for endpoint in settings.controller_listeners.clone() {
             match host.network().bind(&endpoint.host, endpoint.port).await {
@@ -143,6 +156,7 @@ impl Controller {
             cluster_id: settings.cluster_id,
             deciding,
             _listeners,
+            tasks,
         })
     }
 
@@ -184,6 +198,8 @@ impl Controller {
             .host
             .spawn(async move { state.quorum.shutdown().await })
             .await;
+        // A write that outlasts this keeps the directory locked, and nobody hears of its end.
+        let _ = timeout(TASKS_TIMEOUT, self.tasks.stop()).await;
         info!("controller {} stopped", self.state.id);
         Ok(())
     }

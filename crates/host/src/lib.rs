@@ -9,6 +9,7 @@ mod disk;
 mod network;
 mod real;
 mod task;
+mod task_group;
 
 use std::future::Future;
 use std::pin::Pin;
@@ -19,12 +20,14 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use cpu::FairQueue;
+use task_group::Tracking;
 
 pub use cpu::{CpuPool, CpuShare};
 pub use disk::{Disk, DiskLock, Entry, File};
 pub use network::{Listener, Network, Stream};
 pub use real::{RealDisk, Runtimes};
 pub use task::Task;
+pub use task_group::TaskGroup;
 
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -74,6 +77,7 @@ pub struct Host {
     scheduler: Arc<dyn Scheduler>,
     cpu_jobs: Arc<FairQueue>,
     lane: Lane,
+    group: Option<Tracking>,
 }
 
 tokio::task_local! {
@@ -93,6 +97,7 @@ impl Host {
             scheduler,
             cpu_jobs: Arc::default(),
             lane,
+            group: None,
         }
     }
 
@@ -129,14 +134,18 @@ impl Host {
         self.scheduler.data_threads()
     }
 
-    /// Starts a task, which ends when its handle is dropped unless it is detached.
+    /// Starts a task, which ends when its handle is dropped unless it is detached, and
+    /// in any case with the host's [`TaskGroup`].
     pub fn spawn<T: Send + 'static>(
         &self,
         future: impl Future<Output = T> + Send + 'static,
     ) -> Task<T> {
         let (task, run) = Task::wrap(future);
-        self.scheduler
-            .spawn(self.lane, Box::pin(CURRENT.scope(self.clone(), run)));
+        let mut run: BoxFuture<'static, ()> = Box::pin(CURRENT.scope(self.clone(), run));
+        if let Some(group) = &self.group {
+            run = group.task(run);
+        }
+        self.scheduler.spawn(self.lane, run);
         task
     }
 
@@ -147,7 +156,7 @@ impl Host {
         F: FnOnce() -> T + Send + 'static,
     {
         let (task, run) = Task::wrap_blocking(work);
-        self.scheduler.spawn_blocking(self.lane, Box::new(run));
+        self.scheduler.spawn_blocking(self.lane, self.tracked(run));
         task
     }
 

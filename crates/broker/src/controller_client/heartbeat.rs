@@ -189,7 +189,7 @@ impl Heartbeater<'_> {
                     self.controller.membership.state.lock().session_end =
                         self.heard_at.checked_add(session);
                     if reply.may_shut_down {
-                        self.controller.membership.is_released.send_replace(true);
+                        self.controller.membership.released.cancel();
                     }
                     configured.min(session / 3)
                 }

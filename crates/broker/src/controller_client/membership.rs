@@ -5,6 +5,7 @@ use highwater_protocol::{BrokerEpoch, IncarnationId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 /// A broker that keeps stopping before it can register lists no more than this many.
 const INTACT_INCARNATIONS_MAX: usize = 16;
@@ -14,7 +15,8 @@ pub(crate) struct Membership {
     pub epoch: watch::Sender<Option<BrokerEpoch>>,
 
     pub(super) state: Mutex<State>,
-    pub(super) is_released: watch::Sender<bool>,
+    /// Cancelled when the controller lets the broker go.
+    pub(super) released: CancellationToken,
 }
 
 #[derive(Default)]
@@ -55,8 +57,7 @@ impl Membership {
     /// Asks for a hand-over. The future resolves when the controller lets the broker go.
     pub fn leave(&self) -> impl Future<Output = ()> + use<> {
         self.state.lock().is_leaving = true;
-        let mut is_released = self.is_released.subscribe();
-        async move { drop(is_released.wait_for(|&is_released| is_released).await) }
+        self.released.clone().cancelled_owned()
     }
 
     pub fn is_in_touch(&self) -> bool {

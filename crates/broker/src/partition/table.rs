@@ -4,7 +4,7 @@
 //! lock is held to flush logs or write a manifest. Whoever needs both takes the flush lock first.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use highwater_host::Host;
 use highwater_metadata::Image;
@@ -23,6 +23,8 @@ pub(crate) struct PartitionTable {
     partitions: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
     layout_lock: Arc<Mutex<()>>,
     flush_lock: Arc<Mutex<()>>,
+    /// The two locks, once [`Self::close`] has them.
+    closed: OnceLock<(OwnedMutexGuard<()>, OwnedMutexGuard<()>)>,
     /// Held by [`Self::read_for_monitoring`].
     monitoring_lock: Arc<Mutex<()>>,
 }
@@ -35,6 +37,7 @@ impl PartitionTable {
             partitions: RwLock::default(),
             layout_lock: Arc::default(),
             flush_lock: Arc::default(),
+            closed: OnceLock::new(),
             monitoring_lock: Arc::default(),
         }
     }
@@ -84,6 +87,12 @@ impl PartitionTable {
 
     pub async fn lock_flush_and_layout(&self) -> (OwnedMutexGuard<()>, OwnedMutexGuard<()>) {
         (self.lock_flush().await, self.lock_layout().await)
+    }
+
+    /// Waits for whoever holds either lock, and keeps both for good. Call it once.
+    pub async fn close(&self) {
+        let locks = self.lock_flush_and_layout().await;
+        self.closed.get_or_init(|| locks);
     }
 
     /// Reads state that is behind partitions' locks, for someone who is only watching. One

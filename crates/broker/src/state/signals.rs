@@ -7,6 +7,7 @@ use highwater_protocol::PartitionId;
 use highwater_storage::StorageError;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use crate::error::FatalError;
@@ -73,7 +74,7 @@ pub(crate) struct Signals {
     /// Whether a full disk's reserve has been given up. The room is for deleting, not records.
     pub is_reserve_spent: AtomicBool,
     cannot_write: watch::Sender<bool>,
-    has_failed: watch::Sender<bool>,
+    failure: CancellationToken,
     error: Mutex<Option<FatalError>>,
 }
 
@@ -124,19 +125,15 @@ impl Signals {
     /// Ends the broker. The first error is the one reported.
     pub fn fail(&self, error: FatalError) {
         self.error.lock().get_or_insert(error);
-        self.has_failed.send_replace(true);
+        self.failure.cancel();
     }
 
     pub fn has_failed(&self) -> bool {
-        *self.has_failed.borrow()
+        self.failure.is_cancelled()
     }
 
     pub async fn failed(&self) -> FatalError {
-        let _ = self
-            .has_failed
-            .subscribe()
-            .wait_for(|&has_failed| has_failed)
-            .await;
+        self.failure.cancelled().await;
         self.take_error()
     }
 

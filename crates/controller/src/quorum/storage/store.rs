@@ -11,6 +11,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::contents::Contents;
 use super::journal::{Journal, JournalRecord};
@@ -31,14 +32,14 @@ pub(crate) struct Store {
 
 /// Keeps a store writable and its directory locked.
 pub(crate) struct OpenDirectory {
-    stop: oneshot::Sender<()>,
+    stop: CancellationToken,
     writer: Task<()>,
 }
 
 impl OpenDirectory {
     /// Finishes the queued writes, unless the disk is full, and unlocks.
     pub async fn close(self) {
-        drop(self.stop);
+        self.stop.cancel();
         self.writer.await;
     }
 }
@@ -86,11 +87,11 @@ impl Store {
         journal.keep_spare(config.spare_bytes());
 
         let (queue, queued) = mpsc::channel(QUEUED_WRITES_MAX);
-        let (stop, stopped) = oneshot::channel();
+        let stop = CancellationToken::new();
         let writer = Writer {
             host: host.clone(),
             queue: queued,
-            stop: stopped,
+            stop: stop.clone(),
             failure,
         };
         let writer = host.spawn(writer.run(journal));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use highwater_host::Host;
 use openraft::storage::IOFlushed;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::journal::{Journal, JournalRecord, WriteError};
@@ -66,7 +67,7 @@ pub(crate) enum Done {
 pub(crate) struct Writer {
     pub host: Host,
     pub queue: mpsc::Receiver<Write>,
-    pub stop: oneshot::Receiver<()>,
+    pub stop: CancellationToken,
     pub failure: Failure,
 }
 
@@ -78,7 +79,7 @@ impl Writer {
             tokio::select! {
                 biased;
                 1.. = self.queue.recv_many(&mut writes, QUEUED_WRITES_MAX) => {}
-                _ = &mut self.stop => return,
+                () = self.stop.cancelled() => return,
             }
 
             let mut batch = Batch {
@@ -129,7 +130,7 @@ impl Writer {
             was_full = true;
             tokio::select! {
                 biased;
-                _ = &mut self.stop => return Ok(None),
+                () = self.stop.cancelled() => return Ok(None),
                 () = tokio::time::sleep(FULL_DISK_PAUSE) => {}
             }
         }
