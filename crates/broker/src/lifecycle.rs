@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use highwater_host::{Host, Lane, Listener, Task, TaskGroup};
+use highwater_host::{Host, Lane, Task, TaskGroup};
 use highwater_metadata::settings::{Settings, TopicSettings, keys};
 use highwater_metadata::{Configs, Registration};
 use highwater_protocol::{DirectoryId, IncarnationId};
-use highwater_rpc::{Budget, Intake, Limits};
+use highwater_rpc::{Acceptor, Budget, Intake, Limits};
 use highwater_storage::{LogDirectory, Storage, StorageError};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -67,7 +67,7 @@ impl Broker {
         let mut sockets = Vec::new();
         for listener in &settings.broker_listeners {
             let endpoint = listener.bind.clone();
-            let bound = host.network().bind(&endpoint.host, endpoint.port).await;
+            let bound = Acceptor::bind(&host, &endpoint).await;
             sockets.push(bound.map_err(|cause| FatalError::Listen { endpoint, cause })?);
         }
         let tasks = TaskGroup::default();
@@ -87,15 +87,11 @@ impl Broker {
         };
         let waiting_replies = Budget::new(queued_bytes_max / 4);
         let api = Api::new(parts.clone(), limits.responses.clone(), waiting_replies);
-        let serve = |(socket, (name, advertised)): (_, &(String, _))| {
+        let serve = |(socket, (name, advertised)): (Acceptor, &(String, _))| {
             info!("broker {} listens on {name}://{advertised}", broker.id);
             let api = api.on_listener(name);
-            broker.host.spawn(highwater_rpc::serve(
-                broker.host.clone(),
-                socket,
-                limits.clone(),
-                api,
-            ))
+            let serving = socket.serve(broker.host.clone(), limits.clone(), api);
+            broker.host.spawn(serving)
         };
         let _listeners = sockets
             .into_iter()
@@ -255,7 +251,7 @@ fn build_parts(broker: Arc<BrokerContext>, directories: Vec<Arc<LogDirectory>>) 
 }
 
 /// The directories' ids are added once they are open.
-fn registration(broker: &BrokerContext, sockets: &[Box<dyn Listener>]) -> Registration {
+fn registration(broker: &BrokerContext, sockets: &[Acceptor]) -> Registration {
     let listeners =
         broker
             .settings

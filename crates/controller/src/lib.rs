@@ -28,7 +28,7 @@ use highwater_host::{Host, Lane, Task, TaskGroup};
 use highwater_metadata::Image;
 use highwater_metadata::settings::{Settings, keys};
 use highwater_protocol::{Endpoint, FoundingId, IncarnationId};
-use highwater_rpc::{Budget, Intake, Limits};
+use highwater_rpc::{Acceptor, Budget, Intake, Limits};
 use tokio::time::timeout;
 use tracing::info;
 
@@ -118,7 +118,7 @@ impl Controller {
     ) -> Result<Self, FatalError> {
         let mut sockets = Vec::new();
         for endpoint in settings.controller_listeners.clone() {
-            match host.network().bind(&endpoint.host, endpoint.port).await {
+            match Acceptor::bind(&host, &endpoint).await {
                 Ok(socket) => sockets.push(socket),
                 Err(cause) => return Err(FatalError::Listen { endpoint, cause }),
             }
@@ -138,13 +138,9 @@ impl Controller {
             requests: Intake::new(queued_bytes_max),
             responses: Budget::new(queued_bytes_max),
         };
-        let serve = |socket| {
-            host.spawn(highwater_rpc::serve(
-                host.clone(),
-                socket,
-                limits.clone(),
-                api::service::Api(state.clone()),
-            ))
+        let serve = |socket: Acceptor| {
+            let api = api::service::Api(state.clone());
+            host.spawn(socket.serve(host.clone(), limits.clone(), api))
         };
         let _listeners = sockets.into_iter().map(serve).collect();
         for endpoint in &settings.controller_listeners {

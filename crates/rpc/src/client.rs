@@ -7,10 +7,8 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_host::{Host, Stream};
-use highwater_protocol::{
-    Call, Endpoint, Header, Hello, Identity, KafkaRequest, Refusal, WireError,
-};
+use highwater_host::Stream;
+use highwater_protocol::{Call, Header, KafkaRequest, Refusal, WireError};
 use tokio::time::timeout;
 
 use crate::frame_reader::FrameReader;
@@ -44,31 +42,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(host: &Host, endpoint: &Endpoint, limit: Duration) -> Result<Self, RpcError> {
-        let connecting = host.network().connect(&endpoint.host, endpoint.port);
-        Ok(Self {
-            stream: within(limit, async { Ok(connecting.await?) }).await?,
+    pub(crate) fn over(stream: Box<dyn Stream>) -> Self {
+        Self {
+            stream,
             reader: FrameReader::default(),
             writer: FrameWriter::default(),
             awaited: VecDeque::new(),
             next_correlation_id: 0,
-        })
-    }
-
-    /// Connects to another node, and checks that it is the one that `hello` names.
-    pub async fn greet(
-        host: &Host,
-        endpoint: &Endpoint,
-        hello: Hello,
-        limit: Duration,
-    ) -> Result<(Self, Identity), RpcError> {
-        within(limit, async {
-            let mut connection = Self::open(host, endpoint, limit).await?;
-            let identity = connection.call(&hello, limit).await?;
-            hello.check(&identity)?;
-            Ok((connection, identity))
-        })
-        .await
+        }
     }
 
     /// Sends a Kafka request and awaits its response.

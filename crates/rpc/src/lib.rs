@@ -1,8 +1,10 @@
 //! Highwater's connection loop and pipelined client.
 
+mod acceptor;
 mod budget;
 mod client;
 mod connection;
+mod connector;
 mod frame_reader;
 mod frame_writer;
 mod intake;
@@ -11,8 +13,10 @@ mod server;
 mod service;
 mod stall_detector;
 
+pub use acceptor::Acceptor;
 pub use budget::{Budget, Lease};
 pub use client::{Connection, RpcError};
+pub use connector::{ConnectError, Connector};
 pub use intake::Intake;
 pub use server::serve;
 pub use service::{Answer, Exchange, Limits, Progress, Reply, Service};

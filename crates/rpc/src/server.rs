@@ -1,17 +1,13 @@
-//! The loop that accepts connections.
+//! Gives each accepted connection a seat and a task.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use highwater_host::{Host, Listener};
 use tracing::warn;
 
 use crate::seats::{Connections, Seats};
 use crate::service::{Limits, Service};
-use crate::{Intake, connection};
-
-/// After a failed accept, such as for want of descriptors, another would fail at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use crate::{Acceptor, Intake, connection};
 
 /// The cluster's own nodes may have one descriptor in this many, beyond the clients' limit.
 const DESCRIPTORS_PER_PEER: usize = 32;
@@ -19,48 +15,45 @@ const DESCRIPTORS_PER_PEER: usize = 32;
 /// The memory for peers' arriving requests, which clients cannot take.
 const PEER_INTAKE_BYTES: usize = 32 << 20;
 
-/// Serves a listener's connections. Dropping the future closes them all.
+/// Short for [`Acceptor::serve`] on a listener that is already bound.
 pub async fn serve<S: Service>(
     host: Host,
-    mut listener: Box<dyn Listener>,
+    listener: Box<dyn Listener>,
     limits: Limits,
     service: S,
 ) {
-    let service = Arc::new(service);
-    let peers_max = host.disk().descriptor_limit() / DESCRIPTORS_PER_PEER;
-    let seats = Seats::new(limits.connections_max, peers_max);
-    let peer_requests = Intake::new(PEER_INTAKE_BYTES);
-    let mut connections = Connections::default();
-    let mut is_refusing = false;
-    loop {
-        let (stream, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                warn!(
-                    "cannot accept a connection on port {}: {error}",
-                    listener.port()
-                );
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
+    Acceptor { listener }.serve(host, limits, service).await;
+}
 
-        let seat = seats.take();
-        let was_refusing = std::mem::replace(&mut is_refusing, seat.is_guest());
-        if is_refusing && !was_refusing {
-            let (port, limit) = (listener.port(), limits.connections_max);
-            warn!(
-                "refusing connections from clients: port {port} has {limit}, as many as max.connections and the limit on open files allow"
-            );
+impl Acceptor {
+    /// Serves Kafka's requests and the calls between nodes. Dropping the future closes every
+    /// connection.
+    pub async fn serve<S: Service>(mut self, host: Host, limits: Limits, service: S) {
+        let service = Arc::new(service);
+        let peers_max = host.disk().descriptor_limit() / DESCRIPTORS_PER_PEER;
+        let seats = Seats::new(limits.connections_max, peers_max);
+        let peer_requests = Intake::new(PEER_INTAKE_BYTES);
+        let mut connections = Connections::default();
+        let mut is_refusing = false;
+        loop {
+            let (stream, peer) = self.accept().await;
+            let seat = seats.take();
+            let was_refusing = std::mem::replace(&mut is_refusing, seat.is_guest());
+            if is_refusing && !was_refusing {
+                let (port, limit) = (self.port(), limits.connections_max);
+                warn!(
+                    "refusing connections from clients: port {port} has {limit}, as many as max.connections and the limit on open files allow"
+                );
+            }
+            let accepted = connection::Accepted {
+                stream,
+                address: peer,
+                seat: seat.clone(),
+                limits: limits.clone(),
+                peer_requests: peer_requests.clone(),
+            };
+            let task = host.spawn(connection::run(accepted, service.clone()));
+            connections.add(seat, task).await;
         }
-        let accepted = connection::Accepted {
-            stream,
-            address: peer,
-            seat: seat.clone(),
-            limits: limits.clone(),
-            peer_requests: peer_requests.clone(),
-        };
-        let task = host.spawn(connection::run(accepted, service.clone()));
-        connections.add(seat, task).await;
     }
 }

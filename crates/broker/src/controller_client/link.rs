@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::{Host, Lane};
 use highwater_metadata::control::{ClaimChange, ControlCall, ControlError};
 use highwater_protocol::{Endpoint, ErrorCode, Hello, Identity, NodeId, Refusal};
-use highwater_rpc::{Connection, RpcError};
+use highwater_rpc::{ConnectError, Connection, RpcError};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -24,8 +23,6 @@ pub(super) const DECISION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct ControllerLink {
     broker: Arc<BrokerContext>,
-    /// On the control lane.
-    host: Host,
     voters: BTreeMap<NodeId, Endpoint>,
 
     /// The last controller to answer with authority.
@@ -47,7 +44,6 @@ pub(crate) enum CallError {
 impl ControllerLink {
     pub fn new(broker: Arc<BrokerContext>) -> Self {
         Self {
-            host: broker.host.on(Lane::Control),
             voters: broker.settings.voters.clone(),
             broker,
             active: watch::Sender::new(None),
@@ -78,7 +74,7 @@ impl ControllerLink {
     /// later one has been answered.
     pub(super) fn channel_for_change(&self) -> Channel<'_> {
         Channel {
-            claim: Some(ClaimChange::from_random(self.host.random())),
+            claim: Some(ClaimChange::from_random(self.broker.host.random())),
             ..self.channel()
         }
     }
@@ -99,15 +95,20 @@ impl ControllerLink {
             node: Some(voter),
             founding: self.broker.founding(),
         };
-        let greeted =
-            Connection::greet(&self.host, &self.voters[&voter], hello, CONNECT_TIMEOUT).await;
+        let greeted = self
+            .broker
+            .connector
+            .greet(&self.voters[&voter], hello, CONNECT_TIMEOUT)
+            .await;
         match &greeted {
-            Err(RpcError::WrongPeer(refusal)) if refusal.is(ErrorCode::InconsistentClusterId) => {
+            Err(ConnectError::WrongPeer(refusal))
+                if refusal.is(ErrorCode::InconsistentClusterId) =>
+            {
                 self.foreign.lock().insert(voter)
             }
             _ => self.foreign.lock().remove(&voter),
         };
-        greeted
+        Ok(greeted?)
     }
 
     /// A process that closes the connection on the claim, and yet lives on, is of the first

@@ -63,7 +63,7 @@ impl PeerWatchdog {
         let limit = interval * CHECKS;
         let (mut connection, mut silence) = (None, Silence::default());
         loop {
-            let mut asking = pin!(self.ask(&host, peer, connection.take(), limit));
+            let mut asking = pin!(self.ask(peer, connection.take(), limit));
             let mut connecting = None;
             let answer = loop {
                 tokio::select! {
@@ -102,14 +102,15 @@ impl PeerWatchdog {
         let Ok(endpoint) = self.peers.endpoint_of(peer) else {
             return false;
         };
-        Connection::open(&self.broker.host, &endpoint, limit)
+        self.broker
+            .connector
+            .connect(&endpoint, limit)
             .await
             .is_ok()
     }
 
     async fn ask(
         &self,
-        host: &Host,
         peer: NodeId,
         connection: Option<Connection>,
         limit: Duration,
@@ -119,7 +120,7 @@ impl PeerWatchdog {
                 .call(&Hello::default(), limit)
                 .await
                 .map(|_| connection),
-            None => self.peers.connect(host, peer, limit).await,
+            None => self.peers.connect(peer, limit).await,
         }
     }
 

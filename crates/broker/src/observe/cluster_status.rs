@@ -11,7 +11,7 @@ use highwater_metadata::control::SurveyQuorum;
 use highwater_metadata::survey::{ActiveController, ClusterStatus, Inspect, ReplicaReport};
 use highwater_metadata::{Broker, Image, Snapshot};
 use highwater_protocol::{Endpoint, Hello, Identity, NodeId, TopicId};
-use highwater_rpc::Connection;
+use highwater_rpc::{Connection, Connector};
 use tokio::time::timeout;
 
 use super::{ANSWER_TIMEOUT, LocalStatus};
@@ -21,7 +21,7 @@ const FENCED_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Takes surveys from one node, which need not be a broker.
 pub struct StatusCollector {
-    host: Host,
+    connector: Connector,
     voters: BTreeMap<NodeId, Endpoint>,
     /// A broker may be unable to reach its own advertised address.
     local: Option<Arc<LocalStatus>>,
@@ -30,7 +30,7 @@ pub struct StatusCollector {
 impl StatusCollector {
     pub fn new(host: Host, voters: BTreeMap<NodeId, Endpoint>) -> Self {
         Self {
-            host,
+            connector: Connector::new(host),
             voters,
             local: None,
         }
@@ -39,6 +39,7 @@ impl StatusCollector {
     pub(crate) fn on(local: &Arc<LocalStatus>, host: Host) -> Self {
         Self {
             local: Some(local.clone()),
+            connector: local.broker.connector.clone(),
             ..Self::new(host, local.broker.settings.voters.clone())
         }
     }
@@ -176,7 +177,8 @@ impl StatusCollector {
             node: Some(id),
             founding: image.cluster().map(|cluster| cluster.founding),
         };
-        Connection::greet(&self.host, endpoint, hello, ANSWER_TIMEOUT)
+        self.connector
+            .greet(endpoint, hello, ANSWER_TIMEOUT)
             .await
             .ok()
     }

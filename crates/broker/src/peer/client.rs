@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::Host;
 use highwater_protocol::{Call, Endpoint, Hello, NodeId, WireError};
 use highwater_rpc::{Connection, RpcError};
 
@@ -28,24 +27,19 @@ impl PeerClient {
             .ok_or_else(|| WireError::new(format!("it has no listener named {listener}")))
     }
 
-    /// Connects to another broker, from the lane of `host`.
-    pub async fn connect(
-        &self,
-        host: &Host,
-        peer: NodeId,
-        limit: Duration,
-    ) -> Result<Connection, RpcError> {
+    /// Connects to another broker.
+    pub async fn connect(&self, peer: NodeId, limit: Duration) -> Result<Connection, RpcError> {
         let endpoint = &self.endpoint_of(peer)?;
         let hello = Hello {
             node: Some(peer),
             founding: self.broker.founding(),
         };
-        Ok(Connection::greet(host, endpoint, hello, limit).await?.0)
+        Ok(self.broker.connector.greet(endpoint, hello, limit).await?.0)
     }
 
     /// Asks another broker one thing, on a connection of its own.
     pub async fn call<C: Call>(&self, peer: NodeId, call: &C) -> Result<C::Reply, RpcError> {
-        let mut connection = self.connect(&self.broker.host, peer, CALL_TIMEOUT).await?;
+        let mut connection = self.connect(peer, CALL_TIMEOUT).await?;
         connection.call(call, CALL_TIMEOUT).await
     }
 }

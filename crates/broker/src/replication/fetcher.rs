@@ -149,7 +149,7 @@ impl<'a> Fetcher<'a> {
         let mut connection = self
             .context
             .peers
-            .connect(&self.context.broker.host, self.leader, CONNECT_TIMEOUT)
+            .connect(self.leader, CONNECT_TIMEOUT)
             .await?;
         let limit = self
             .context

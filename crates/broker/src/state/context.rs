@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use highwater_host::Host;
 use highwater_metadata::settings::Settings;
 use highwater_protocol::{FoundingId, Identity, IncarnationId, NodeId};
+use highwater_rpc::Connector;
 
 use super::disk_latency::DiskLatency;
 use super::signals::Signals;
@@ -15,6 +16,7 @@ pub(crate) struct BrokerContext {
     pub incarnation: IncarnationId,
     /// On the data lane.
     pub host: Host,
+    pub connector: Connector,
     pub settings: Settings,
     pub signals: Arc<Signals>,
     pub disk_latency: DiskLatency,
@@ -29,6 +31,7 @@ impl BrokerContext {
         Self {
             id: settings.node_id,
             incarnation: IncarnationId::from_random(host.random()),
+            connector: Connector::new(host.clone()),
             host,
             settings,
             signals: Arc::default(),

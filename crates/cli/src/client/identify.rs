@@ -5,12 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use highwater_host::Host;
 use highwater_protocol::{Endpoint, Hello, Identity};
-use highwater_rpc::{Connection, RpcError};
+use highwater_rpc::{Connector, RpcError};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn identify(address: &Endpoint) -> Result<Identity, RpcError> {
-    let host = Host::on_current_runtime();
-    let (_, identity) = Connection::greet(&host, address, Hello::default(), ANSWER_TIMEOUT).await?;
+    let connector = Connector::new(Host::on_current_runtime());
+    let (_, identity) = connector
+        .greet(address, Hello::default(), ANSWER_TIMEOUT)
+        .await?;
     Ok(identity)
 }

@@ -8,7 +8,7 @@ use highwater_host::Host;
 use highwater_protocol::messages::api_versions_response::ApiVersion;
 use highwater_protocol::messages::*;
 use highwater_protocol::{Call, Endpoint, KafkaRequest};
-use highwater_rpc::Connection;
+use highwater_rpc::{Connection, Connector};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -57,8 +57,8 @@ pub struct Link {
 impl Link {
     pub async fn open(address: &Endpoint) -> Result<Self> {
         let greeting = async {
-            let mut connection =
-                Connection::open(&Host::on_current_runtime(), address, CONNECT_TIMEOUT).await?;
+            let connector = Connector::new(Host::on_current_runtime());
+            let mut connection = connector.connect(address, CONNECT_TIMEOUT).await?;
             let answer = connection
                 .request(&ApiVersionsRequest::default(), 0, CONNECT_TIMEOUT)
                 .await?;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use highwater_controller::Controller;
 use highwater_host::Host;
 use highwater_metadata::settings::Settings;
+use highwater_rpc::Acceptor;
 use highwater_storage::{inspect_log_directories, refuse_kafkas_directory};
 use rustix::fs::{Access, access};
 
@@ -27,7 +28,7 @@ async fn check_ports(host: &Host, settings: &Settings) -> Result<()> {
     // They are held together, since two of them may be the same.
     let mut sockets = Vec::new();
     for (endpoint, remark) in of_roles.map(|endpoint| (endpoint, "")).chain(of_http) {
-        let bound = host.network().bind(&endpoint.host, endpoint.port).await;
+        let bound = Acceptor::bind(host, endpoint).await;
         sockets.push(bound.with_context(|| format!("cannot listen on {endpoint}{remark}"))?);
     }
     Ok(())

@@ -1,7 +1,8 @@
 //! Finds out whether a broker's process is gone, sooner than its session would.
 //!
 //! A wrong verdict costs a failover and nothing more: epochs keep a fenced leader from
-//! committing, and its next heartbeat brings it back.
+//! committing, and its next heartbeat brings it back. So every failed probe counts, and not only
+//! one that proves absence: a dying process, or a proxy in front of a dead one, still accepts.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +12,6 @@ use highwater_host::now;
 use highwater_metadata::Broker;
 use highwater_metadata::settings::keys;
 use highwater_protocol::Hello;
-use highwater_rpc::Connection;
 use tokio::time::sleep;
 
 use super::state::ControllerState;
@@ -28,9 +28,9 @@ pub(crate) async fn answers(controller: &ControllerState, broker: &Broker) -> bo
     let Some(endpoint) = registration.endpoint(&registration.inter_broker_listener) else {
         return false;
     };
-    let greeted =
-        Connection::greet(&controller.host, endpoint, Hello::default(), PROBE_TIMEOUT).await;
-    greeted.is_ok_and(|(_, identity)| identity.incarnation == registration.incarnation)
+    let (connector, incarnation) = (controller.quorum.connector(), registration.incarnation);
+    let probe = connector.probe(endpoint, Hello::default(), incarnation, PROBE_TIMEOUT);
+    probe.await.is_ok()
 }
 
 /// Ends the broker's session if its process does not answer.
@@ -50,7 +50,10 @@ async fn has_lost_its_controller(controller: &ControllerState, broker: &Broker) 
     let Some(endpoint) = controller.voters.get(&broker.registration.id) else {
         return false;
     };
-    Connection::greet(&controller.host, endpoint, Hello::default(), PROBE_TIMEOUT)
+    controller
+        .quorum
+        .connector()
+        .greet(endpoint, Hello::default(), PROBE_TIMEOUT)
         .await
         .is_err()
 }

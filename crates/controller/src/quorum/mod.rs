@@ -33,7 +33,7 @@ use highwater_host::{Host, Task};
 use highwater_metadata::Change;
 use highwater_metadata::control::{QuorumMember, QuorumStatus};
 use highwater_protocol::{Endpoint, FoundingId, NodeId, Request, WireError};
-use highwater_rpc::Reply;
+use highwater_rpc::{Connector, Reply};
 use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -85,6 +85,7 @@ impl Quorum {
         let node = Arc::new(QuorumNode {
             network: Network {
                 host: host.clone(),
+                connector: Connector::new(host.clone()),
                 config: config.clone(),
                 sightings: watch::Sender::default(),
             },
@@ -114,6 +115,11 @@ impl Quorum {
             .joined
             .get()
             .map(|joined| joined.bootstrap_record.founding)
+    }
+
+    /// What this controller reaches other nodes with.
+    pub fn connector(&self) -> &Connector {
+        &self.node.network.connector
     }
 
     pub fn published(&self) -> watch::Receiver<Published> {

@@ -123,11 +123,7 @@ impl FindLosses {
 
 impl GiveUpHandler {
     async fn ask(&self, peer: NodeId, partition: PartitionId) -> Option<Holdings> {
-        let mut connection = self
-            .peers
-            .connect(&self.broker.host, peer, CONNECT_TIMEOUT)
-            .await
-            .ok()?;
+        let mut connection = self.peers.connect(peer, CONNECT_TIMEOUT).await.ok()?;
         let call = ListHoldings(partition);
         connection.call(&call, HOLDINGS_TIMEOUT).await.ok()?
     }

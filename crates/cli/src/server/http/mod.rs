@@ -13,15 +13,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use highwater_host::{Host, Listener, Task};
+use highwater_host::{Host, Task};
 use highwater_metadata::Image;
 use highwater_metadata::settings::Settings;
 use highwater_protocol::Endpoint;
+use highwater_rpc::Acceptor;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tracing::info;
 
 use routes::Routes;
@@ -30,7 +31,6 @@ use routes::Routes;
 const CONNECTIONS_MAX: usize = 32;
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_BYTES_MAX: usize = 16 << 10;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// One process, with at least one of the two roles.
 pub struct Monitors {
@@ -66,13 +66,13 @@ impl Server {
         let runtime = runtime.context("cannot start the HTTP thread")?;
         let bound = runtime.spawn(async move {
             let host = Host::on_current_runtime();
-            let listener = host.network().bind(&endpoint.host, endpoint.port).await;
-            let listener = listener
+            let acceptor = Acceptor::bind(&host, &endpoint)
+                .await
                 .with_context(|| format!("cannot listen on {endpoint}, the http.listener"))?;
             info!("the page, metrics and health checks are at http://{endpoint}/");
             host.spawn(serve(
                 host.clone(),
-                listener,
+                acceptor,
                 Arc::new(Routes::new(monitors)),
             ))
             .detach();
@@ -92,13 +92,10 @@ impl Drop for Server {
     }
 }
 
-async fn serve(host: Host, mut listener: Box<dyn Listener>, routes: Arc<Routes>) {
+async fn serve(host: Host, mut acceptor: Acceptor, routes: Arc<Routes>) {
     let mut connections = VecDeque::<Task<()>>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+        let (stream, _) = acceptor.accept().await;
         connections.retain(|connection| !connection.is_finished());
         if connections.len() == CONNECTIONS_MAX {
             connections.pop_front();

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use highwater_protocol::Hello;
-use highwater_rpc::Connection;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::timeout;
 use tracing::info;
@@ -99,9 +98,15 @@ impl QuorumNode {
             founding: Some(joined.bootstrap_record.founding),
         };
         let limit = self.config.probe_timeout();
-        match Connection::greet(&self.network.host, endpoint, hello, limit).await {
-            Ok((_, found)) if found.incarnation == suspect.incarnation => Suspicion::NotShared,
-            _ => Suspicion::Shared {
+        let connector = &self.network.connector;
+        match connector
+            .probe(endpoint, hello, suspect.incarnation, limit)
+            .await
+        {
+            Ok(()) => Suspicion::NotShared,
+            // To wait for proof would be to miss a killed container, which is silent, and a
+            // dying process, which may still accept. A mistake costs one election.
+            Err(_) => Suspicion::Shared {
                 last: self.store.contents().last(),
             },
         }

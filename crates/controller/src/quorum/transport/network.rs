@@ -8,7 +8,7 @@ use std::time::Duration;
 use highwater_host::{BoxFuture, Host};
 use highwater_metadata::Image;
 use highwater_protocol::{Call, FoundingId, NodeId};
-use highwater_rpc::{Connection, RpcError};
+use highwater_rpc::{Connection, Connector, RpcError};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -34,6 +34,7 @@ pub(crate) type Sightings = BTreeMap<NodeId, ReplicaKey>;
 #[derive(Clone)]
 pub(crate) struct Network {
     pub host: Host,
+    pub connector: Connector,
     pub config: Arc<QuorumConfig>,
     pub sightings: watch::Sender<Sightings>,
 }
@@ -54,7 +55,7 @@ impl Network {
                     let unknown = || std::io::Error::other(format!("node {node} is not a voter"));
                     let endpoint = self.config.voters.get(&node).ok_or_else(unknown)?;
                     let limit = limit.min(self.config.election_timeout);
-                    Connection::open(&self.host, endpoint, limit).await?
+                    self.connector.connect(endpoint, limit).await?
                 }
             };
             let reply = open.call(call, limit).await?;

@@ -1,0 +1,44 @@
+//! The one way to take connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use highwater_host::{Host, Listener, Stream};
+use highwater_protocol::Endpoint;
+use tokio::time::sleep;
+use tracing::warn;
+
+/// After a failed accept, such as for want of descriptors, another would fail at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A port that is listened on until this is dropped.
+pub struct Acceptor {
+    pub(crate) listener: Box<dyn Listener>,
+}
+
+impl Acceptor {
+    pub async fn bind(host: &Host, endpoint: &Endpoint) -> io::Result<Self> {
+        let listener = host.network().bind(&endpoint.host, endpoint.port).await?;
+        Ok(Self { listener })
+    }
+
+    /// The bound port, which the system chose if 0 was asked for.
+    pub fn port(&self) -> u16 {
+        self.listener.port()
+    }
+
+    /// Waits for the next connection, through any failures to accept one.
+    pub async fn accept(&mut self) -> (Box<dyn Stream>, SocketAddr) {
+        loop {
+            match self.listener.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => {
+                    let port = self.port();
+                    warn!("cannot accept a connection on port {port}: {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}
