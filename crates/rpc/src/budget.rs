@@ -92,3 +92,74 @@ impl Budget {
             || self.charged.load(Ordering::Relaxed) > self.bytes.available_permits()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn no_more_is_lent_than_there_is_until_a_lease_is_dropped() {
+        let budget = Budget::new(100);
+        let lease = budget.try_lease(60).unwrap();
+        assert!(budget.try_lease(41).is_none());
+        assert!(budget.try_lease(40).is_some());
+        drop(lease);
+        assert!(budget.try_lease(100).is_some());
+    }
+
+    #[test]
+    fn a_request_for_more_than_the_budget_gets_all_of_it() {
+        for capacity in [0, 100] {
+            let budget = Budget::new(capacity);
+            let _all = budget.try_lease(usize::MAX).unwrap();
+            assert!(budget.try_lease(1).is_none());
+        }
+    }
+
+    #[test]
+    fn a_small_request_does_not_overtake_a_large_one_that_waits() {
+        let budget = Budget::new(100);
+        let held = budget.try_lease(60);
+        let mut large = Box::pin(budget.clone().lease(80));
+        assert!(large.as_mut().now_or_never().is_none());
+        assert!(budget.try_lease(1).is_none());
+        drop(held);
+        assert!(large.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_budget_is_contended_only_while_someone_waits_or_it_is_overdrawn() {
+        let budget = Budget::new(100);
+        let held = budget.try_lease(100);
+        assert!(!budget.is_contended());
+        let mut waiting = Box::pin(budget.clone().lease(1));
+        assert!(waiting.as_mut().now_or_never().is_none());
+        assert!(budget.is_contended());
+        drop((waiting, held));
+
+        let _fits = budget.charge(100);
+        assert!(!budget.is_contended());
+        let excess = budget.charge(1);
+        assert!(budget.is_contended());
+        drop(excess);
+        assert!(!budget.is_contended());
+    }
+
+    #[test]
+    fn half_stays_free_however_many_take_what_is_spare() {
+        let budget = Budget::new(1000);
+        assert_eq!(budget.spare(), 250);
+        let _leases = Vec::from_iter((0..100).map(|_| budget.try_lease(budget.spare())));
+        assert_eq!(budget.spare(), 0);
+        assert!(budget.try_lease(500).is_some());
+    }
+
+    #[test]
+    fn memory_that_is_already_in_use_is_not_spare() {
+        let budget = Budget::new(1000);
+        let _in_use = budget.charge(400);
+        assert_eq!(budget.spare(), 50);
+    }
+}

@@ -130,3 +130,105 @@ fn poll_read(
 ) -> Poll<io::Result<usize>> {
     pin!((&mut stream).read_buf(into)).poll(context)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
+
+    use super::*;
+
+    fn framed(message: &[u8]) -> Vec<u8> {
+        [&(message.len() as i32).to_be_bytes(), message].concat()
+    }
+
+    struct Incoming {
+        reader: FrameReader,
+        stream: DuplexStream,
+    }
+
+    impl Incoming {
+        /// A stream that gives `bytes`, at most `piece` at a time, and then ends.
+        fn of(bytes: Vec<u8>, piece: usize) -> Self {
+            let (stream, mut peer) = duplex(piece);
+            tokio::spawn(async move { peer.write_all(&bytes).await });
+            let reader = FrameReader::default();
+            Self { reader, stream }
+        }
+
+        async fn preview(&mut self) -> io::Result<Option<Preview>> {
+            poll_fn(|context| self.reader.poll_preview(&mut self.stream, context)).await
+        }
+
+        async fn message(&mut self) -> io::Result<BytesMut> {
+            let size = self.preview().await?.expect("a message begins").size;
+            poll_fn(|context| self.reader.poll_message(&mut self.stream, context, size)).await
+        }
+
+        async fn end(&mut self) {
+            poll_fn(|context| self.reader.poll_end(&mut self.stream, context)).await;
+        }
+    }
+
+    #[tokio::test]
+    async fn messages_come_out_whole_however_the_stream_is_cut() {
+        let message = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251 + size) as u8));
+        let messages = [4, 100, BUFFER_BYTES - 4, 2 * BUFFER_BYTES + 1, 5].map(message);
+        let bytes = messages.each_ref().map(|message| framed(message)).concat();
+        for piece in [1, 3, 7, 4096, bytes.len()] {
+            let mut incoming = Incoming::of(bytes.clone(), piece);
+            for message in &messages {
+                assert_eq!(incoming.message().await.unwrap(), message);
+            }
+            assert!(incoming.preview().await.unwrap().is_none());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_size_that_no_message_can_have_is_an_error() {
+        for size in [i32::MIN, -1, 0, 3] {
+            let mut incoming = Incoming::of(size.to_be_bytes().into(), 4);
+            let error = incoming.preview().await.unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_stream_that_ends_inside_a_message_is_an_error() {
+        let mut incoming = Incoming::of(framed(&[7; 100])[..103].into(), 64);
+        let error = incoming.message().await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof);
+    }
+
+    #[tokio::test]
+    async fn memory_is_taken_for_what_the_caller_accepts_and_not_for_what_the_peer_claims() {
+        let bytes = [&i32::MAX.to_be_bytes()[..], &[0, 18], &[0; 200]].concat();
+        let mut incoming = Incoming::of(bytes, 1024);
+        let preview = incoming.preview().await.unwrap().unwrap();
+        assert_eq!((preview.size, preview.key), (i32::MAX as usize, 18));
+
+        let Incoming { reader, stream } = &mut incoming;
+        let filled = poll_fn(|context| reader.poll_fill(stream, context, 100));
+        filled.await.unwrap();
+        assert_eq!(reader.received(), 100);
+        assert_eq!(reader.take_message().capacity(), 100);
+        assert!(reader.buffer.capacity() <= BUFFER_BYTES);
+    }
+
+    #[tokio::test]
+    async fn what_is_read_on_the_way_to_the_end_is_kept() {
+        let mut incoming = Incoming::of(framed(b"last words"), 3);
+        incoming.end().await;
+        assert_eq!(incoming.message().await.unwrap(), &b"last words"[..]);
+    }
+
+    #[tokio::test]
+    async fn looking_for_the_end_reads_no_more_than_one_buffer() {
+        let mut incoming = Incoming::of(vec![1; 2 * BUFFER_BYTES], 2 * BUFFER_BYTES);
+        tokio::task::yield_now().await;
+        assert!(incoming.end().now_or_never().is_none());
+        assert_eq!(incoming.reader.buffer.len(), BUFFER_BYTES);
+    }
+}

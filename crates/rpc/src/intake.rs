@@ -66,3 +66,70 @@ impl Intake {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const LARGE: usize = 100 * STEP_BYTES;
+
+    /// Each half has room for one step.
+    fn small_intake() -> Intake {
+        Intake::new(2 * STEP_BYTES)
+    }
+
+    fn granted(intake: &Intake, size: usize, received: usize) -> Step {
+        intake.step(size, received).ok().expect("there is room")
+    }
+
+    fn awaited(intake: &Intake, size: usize, received: usize) -> BoxFuture<'static, Step> {
+        intake.step(size, received).err().expect("there is no room")
+    }
+
+    #[test]
+    fn an_ordinary_request_gets_all_its_room_in_one_step() {
+        let step = granted(&small_intake(), STEP_BYTES, 100);
+        assert_eq!(step.bytes, STEP_BYTES - 100);
+    }
+
+    #[test]
+    fn a_large_request_gets_room_in_proportion_to_what_it_has_sent() {
+        let intake = small_intake();
+        assert_eq!(granted(&intake, LARGE, 0).bytes, STEP_BYTES);
+        assert_eq!(granted(&intake, LARGE, LARGE / 2).bytes, LARGE / 8);
+        assert_eq!(granted(&intake, LARGE, LARGE - 1).bytes, 1);
+    }
+
+    #[test]
+    fn stalled_large_requests_do_not_hold_up_an_ordinary_one() {
+        let intake = small_intake();
+        let _stalled = granted(&intake, LARGE, 0);
+        let _overdrawn = awaited(&intake, LARGE, 0).now_or_never();
+        assert!(intake.step(STEP_BYTES, 0).is_ok());
+    }
+
+    #[test]
+    fn when_large_requests_hold_all_their_memory_one_at_a_time_may_finish() {
+        let intake = small_intake();
+        let _stalled = granted(&intake, LARGE, 0);
+        let first = awaited(&intake, LARGE, 100).now_or_never().unwrap();
+        assert_eq!(first.bytes, LARGE - 100);
+
+        let mut second = awaited(&intake, LARGE, 100);
+        assert!(second.as_mut().now_or_never().is_none());
+        drop(first);
+        assert!(second.now_or_never().is_some());
+    }
+
+    #[test]
+    fn an_ordinary_request_waits_for_room_and_never_overdraws() {
+        let intake = small_intake();
+        let held = granted(&intake, STEP_BYTES, 0);
+        let mut next = awaited(&intake, STEP_BYTES, 0);
+        assert!(next.as_mut().now_or_never().is_none());
+        drop(held);
+        assert!(next.now_or_never().is_some());
+    }
+}

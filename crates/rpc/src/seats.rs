@@ -157,3 +157,115 @@ impl Connections {
         (self.guests.len() > GUESTS_MAX).then_some(silent.unwrap_or(0))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use highwater_host::Host;
+    use tokio::sync::oneshot;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const CONFIGURED: Duration = Duration::from_secs(600);
+
+    #[test]
+    fn a_guest_gets_a_clients_seat_once_one_is_left() {
+        let seats = Seats::new(1, 0);
+        let (client, guest) = (seats.take(), seats.take());
+        assert!(!client.is_guest() && !guest.try_as_client());
+        client.clone().leave();
+        assert!(guest.try_as_client());
+        assert!(seats.take().is_guest());
+    }
+
+    #[test]
+    fn peers_have_seats_of_their_own_and_give_up_a_clients() {
+        let seats = Seats::new(1, 2);
+        let [first, second, third] = [(); 3].map(|()| seats.take());
+        for seat in [&first, &second, &third] {
+            seat.try_as_peer();
+        }
+        assert!(!first.is_guest() && !second.is_guest() && third.is_guest());
+        assert!(!seats.take().is_guest());
+    }
+
+    #[test]
+    fn a_guest_may_idle_only_briefly_and_never_longer_than_a_client() {
+        let seats = Seats::new(1, 0);
+        let (client, guest) = (seats.take(), seats.take());
+        assert_eq!(client.idle_max(CONFIGURED), CONFIGURED);
+        assert_eq!(guest.idle_max(CONFIGURED), SILENT_GUEST_IDLE_MAX);
+        guest.stay_as_operator();
+        assert_eq!(guest.idle_max(CONFIGURED), OPERATOR_IDLE_MAX);
+        assert_eq!(guest.idle_max(Duration::ZERO), Duration::ZERO);
+    }
+
+    /// A listener with no seat for clients, and one for a peer.
+    struct Full {
+        seats: Seats,
+        connections: Connections,
+        /// One for each arrival. Its task holds the other end.
+        lines: Vec<oneshot::Sender<()>>,
+    }
+
+    impl Full {
+        fn new() -> Self {
+            Self {
+                seats: Seats::new(0, 1),
+                connections: Connections::default(),
+                lines: Vec::new(),
+            }
+        }
+
+        async fn arrive(&mut self) -> Seat {
+            let (seat, (line, held)) = (self.seats.take(), oneshot::channel());
+            let task = Host::on_current_runtime().spawn(async move {
+                let _held = held;
+                pending().await
+            });
+            self.lines.push(line);
+            self.connections.add(seat.clone(), task).await;
+            seat
+        }
+
+        /// Which of the arrivals have been closed.
+        async fn closed(&self) -> Vec<usize> {
+            sleep(Duration::from_millis(1)).await;
+            let is_closed = |&arrival: &usize| self.lines[arrival].is_closed();
+            (0..self.lines.len()).filter(is_closed).collect()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_oldest_silent_guest_makes_room_once_it_has_had_time_to_speak() {
+        let (mut listener, began) = (Full::new(), Instant::now());
+        listener.arrive().await.stay_as_operator();
+        for _ in 0..GUESTS_MAX {
+            listener.arrive().await;
+        }
+        assert_eq!(began.elapsed(), GUEST_STAY_MIN);
+        assert_eq!(listener.closed().await, [1]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn operators_cannot_keep_a_newcomer_out() {
+        let mut listener = Full::new();
+        for _ in 0..GUESTS_MAX {
+            listener.arrive().await.stay_as_operator();
+        }
+        listener.arrive().await;
+        assert_eq!(listener.closed().await, [0]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guest_that_turns_out_to_be_a_peer_is_never_closed_for_room() {
+        let mut listener = Full::new();
+        listener.arrive().await.try_as_peer();
+        for _ in 0..GUESTS_MAX + 2 {
+            listener.arrive().await;
+        }
+        assert_eq!(listener.closed().await, [1, 2]);
+    }
+}

@@ -33,3 +33,40 @@ impl StallDetector {
         now >= self.since + STALL_MAX
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_peer_that_keeps_up_the_minimum_never_stalls() {
+        let mut detector = StallDetector::start();
+        for _ in 0..20 {
+            sleep(STALL_MAX * 2 / 5).await;
+            assert!(!detector.has_stalled(Instant::now()));
+            detector.advance(PROGRESS_BYTES / 2);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_trickle_of_bytes_is_a_stall() {
+        let mut detector = StallDetector::start();
+        for _ in 0..10 {
+            assert!(!detector.has_stalled(Instant::now()));
+            sleep(STALL_MAX / 10).await;
+            detector.advance(1);
+        }
+        assert!(detector.has_stalled(Instant::now()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_earns_no_credit_for_later() {
+        let mut detector = StallDetector::start();
+        detector.advance(100 * PROGRESS_BYTES);
+        sleep(STALL_MAX).await;
+        detector.advance(1);
+        assert!(detector.has_stalled(Instant::now()));
+    }
+}
