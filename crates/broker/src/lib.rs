@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `error` | why a broker cannot start or go on |
 //! | `state` | what tasks share: the broker's context, the metadata cache, signals and quotas |
+//! | `security` | principals, the authorizer, and the proof that it was asked |
 //! | `partition` | one replica under its lock, and the table of them all |
 //! | `rollback_guard` | notices metadata that has gone back, and proves that a replica may be deleted |
 //! | `peer` | the client for other brokers, and the calls between brokers |
@@ -36,6 +37,7 @@ mod partition;
 mod peer;
 mod replication;
 mod rollback_guard;
+mod security;
 mod state;
 
 #[allow(deprecated)]

@@ -152,7 +152,7 @@ impl Broker {
     }
 }
 
-async fn lock_directories(host: Host, settings: Settings) -> Result<Parts, FatalError> {
+pub(crate) async fn lock_directories(host: Host, settings: Settings) -> Result<Parts, FatalError> {
     let open_files_max = (host.disk().descriptor_limit() / 4).max(1);
     let storage = Storage::new(host.disk().clone(), open_files_max, TAIL_BYTES_MAX);
     let mut directories = Vec::new();

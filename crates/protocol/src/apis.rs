@@ -1,4 +1,4 @@
-//! The table of served APIs, and the ApiVersions answer that is made from it.
+//! Lists of served APIs, and the ApiVersions answer that is made from one.
 
 use kafka_protocol::protocol::VersionRange;
 
@@ -22,7 +22,8 @@ const fn api<R: KafkaRequest>() -> Api {
     }
 }
 
-/// What a broker's listeners serve.
+/// What a broker's listeners serve. The broker answers from its own table, which a test holds
+/// equal to this list.
 pub const BROKER: &[Api] = &[
     api::<ProduceRequest>(),
     api::<FetchRequest>(),

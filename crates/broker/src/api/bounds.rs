@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
+use highwater_protocol::WireError;
 use highwater_protocol::messages::*;
-use highwater_protocol::{KafkaRequest, Request, WireError};
 
 /// The most that a request's names may add up to, each counted once per partition.
 const NAME_BYTES_MAX: usize = 64 << 20;
@@ -18,42 +18,21 @@ const REPEATS_MAX: usize = 16;
 /// For the protocols of a member and the filters of a listing.
 const CHOICES_MAX: usize = 100;
 
-pub(super) trait Bounded: KafkaRequest {
-    fn check(&self) -> Result<(), WireError> {
-        Ok(())
-    }
+/// For a request whose cost is in proportion to its size, or whose handler bounds it.
+pub(super) fn proportional<R>(_: &R) -> Result<(), WireError> {
+    Ok(())
 }
 
-pub(super) fn decode<R: Bounded>(request: Request) -> Result<R, WireError> {
-    let request: R = request.decode()?;
-    request.check().map(|()| request)
+pub(super) fn fetch(request: &FetchRequest) -> Result<(), WireError> {
+    let wanted = request.topics.iter();
+    let wanted = wanted.map(|topic| (topic.topic.len(), topic.partitions.len()));
+    let forgotten = request.forgotten_topics_data.iter();
+    check_names(wanted.chain(forgotten.map(|topic| (topic.topic.len(), topic.partitions.len()))))
 }
 
-// The cost of these is in proportion to their size, or their handlers bound it.
-impl Bounded for DeleteRecordsRequest {}
-impl Bounded for DescribeClusterRequest {}
-impl Bounded for DescribeTopicPartitionsRequest {}
-impl Bounded for FindCoordinatorRequest {}
-impl Bounded for InitProducerIdRequest {}
-impl Bounded for MetadataRequest {}
-impl Bounded for OffsetForLeaderEpochRequest {}
-
-impl Bounded for FetchRequest {
-    fn check(&self) -> Result<(), WireError> {
-        let wanted = self.topics.iter();
-        let wanted = wanted.map(|topic| (topic.topic.len(), topic.partitions.len()));
-        let forgotten = self.forgotten_topics_data.iter();
-        check_names(
-            wanted.chain(forgotten.map(|topic| (topic.topic.len(), topic.partitions.len()))),
-        )
-    }
-}
-
-impl Bounded for ListOffsetsRequest {
-    fn check(&self) -> Result<(), WireError> {
-        let topics = self.topics.iter();
-        check_names(topics.map(|topic| (topic.name.len(), topic.partitions.len())))
-    }
+pub(super) fn list_offsets(request: &ListOffsetsRequest) -> Result<(), WireError> {
+    let topics = request.topics.iter();
+    check_names(topics.map(|topic| (topic.name.len(), topic.partitions.len())))
 }
 
 /// Takes the length of each name, and its number of partitions.

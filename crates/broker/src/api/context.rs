@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use highwater_host::CpuShare;
-use highwater_protocol::Header;
+use highwater_protocol::produce::TopicRef;
+use highwater_protocol::{ErrorCode, Header, Refusal};
 use tokio::sync::Semaphore;
 
 use super::view::View;
@@ -13,9 +14,10 @@ use crate::fetch::LogReader;
 use crate::health::Health;
 use crate::log_tasks::{GiveUpHandler, Repairer};
 use crate::observe::{LocalStatus, RequestObserver};
-use crate::partition::PartitionTable;
+use crate::partition::{Partition, PartitionTable};
 use crate::peer::PeerClient;
 use crate::rollback_guard::RollbackGuard;
+use crate::security::Permit;
 use crate::state::{BrokerContext, MetadataCache, ReplicationQuotas};
 
 /// All the parts of a broker, since any request may come. Background tasks take only their own.
@@ -43,8 +45,9 @@ pub(super) struct Context {
     pub parts: Arc<Parts>,
     pub view: View,
     pub header: Header,
+    pub request_bytes: usize,
     pub client_id: String,
-    pub client_host: Arc<str>,
+    pub permit: Permit,
     /// For work that is likely to be costly, such as encoding a large response.
     pub cpu_share: CpuShare,
 }
@@ -53,4 +56,20 @@ impl Context {
     pub fn version(&self) -> i16 {
         self.header.version
     }
+
+    /// The local replica of a partition that the request names, if the caller may use it.
+    pub fn partition(&self, topic: &TopicRef, index: i32) -> Result<Arc<Partition>, ErrorCode> {
+        let topic = self.permit.topic(&self.view.image, topic)?;
+        self.parts.partitions.find(topic, index)
+    }
+
+    /// For a handler that may wait long, and should not keep an old image alive meanwhile.
+    pub fn into_parts(self) -> Arc<Parts> {
+        self.parts
+    }
+}
+
+/// Puts the authorizer's error into words.
+pub(super) fn denied(error: ErrorCode) -> Refusal {
+    Refusal::new(error, "The caller is not authorized to do this.")
 }

@@ -1,85 +1,51 @@
-//! The calls of Highwater's own commands, which any client may make.
+//! The calls of Highwater's own commands.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join;
 use highwater_metadata::condition::{Conditions, SurveyConditions};
 use highwater_metadata::survey::{ClusterStatus, HistoryPage, ReadHistory, TakeSurvey};
-use highwater_protocol::{Call, Request, WireError, apis};
-use highwater_rpc::Reply;
+use highwater_protocol::Refusal;
+use highwater_storage::SetAside;
 use tokio::time::timeout;
 
-use super::Parts;
-use crate::log_tasks::{FindLosses, GiveUp};
+use super::Context;
+use crate::log_tasks::{FindLosses, GiveUp, Losses};
 use crate::observe::set_aside::ListSetAside;
 use crate::observe::{StatusCollector, set_aside};
 
 const HISTORY_WAIT_MAX: Duration = Duration::from_secs(30);
 
-/// These calls wait, and so hold what they carry outside the budget for requests.
-const CALL_BYTES_MAX: usize = 1024;
-
-pub(super) fn handle(parts: Arc<Parts>, request: Request) -> Result<Reply, WireError> {
-    if request.size() > CALL_BYTES_MAX {
-        return Err(WireError::new(
-            "the call is larger than any that a command makes",
-        ));
-    }
-    let header = request.header;
-    match header.key {
-        TakeSurvey::KEY => {
-            let survey = take_survey(parts, request.decode_call()?);
-            Ok(Reply::later(async move {
-                header.encode_reply::<TakeSurvey>(&survey.await)
-            }))
-        }
-        SurveyConditions::KEY => {
-            let survey = survey_conditions(parts, request.decode_call()?);
-            Ok(Reply::later(async move {
-                header.encode_reply::<SurveyConditions>(&survey.await)
-            }))
-        }
-        FindLosses::KEY => {
-            let losses = request
-                .decode_call::<FindLosses>()?
-                .answer(parts.give_up.clone());
-            Ok(Reply::later(async move {
-                header.encode_reply::<FindLosses>(&losses.await)
-            }))
-        }
-        GiveUp::KEY => {
-            let outcome = request
-                .decode_call::<GiveUp>()?
-                .answer(parts.give_up.clone());
-            Ok(Reply::later(async move {
-                header.encode_reply::<GiveUp>(&outcome.await)
-            }))
-        }
-        ReadHistory::KEY => {
-            let page = read_history(parts, request.decode_call()?);
-            Ok(Reply::later(async move {
-                header.encode_reply::<ReadHistory>(&page.await)
-            }))
-        }
-        ListSetAside::KEY => Ok(Reply::later(async move {
-            header.encode_reply::<ListSetAside>(&set_aside::answer(parts.partitions.clone()).await)
-        })),
-        _ => Err(apis::not_served(&header)),
-    }
+pub(super) async fn find_losses(context: Context, call: FindLosses) -> Result<Losses, Refusal> {
+    call.answer(context.parts.give_up.clone(), &context.permit)
+        .await
 }
 
-async fn take_survey(parts: Arc<Parts>, call: TakeSurvey) -> ClusterStatus {
+pub(super) async fn give_up(context: Context, call: GiveUp) -> Result<(), Refusal> {
+    call.answer(context.parts.give_up.clone(), context.permit)
+        .await
+}
+
+pub(super) async fn list_set_aside(
+    context: Context,
+    _: ListSetAside,
+) -> Result<Vec<SetAside>, String> {
+    set_aside::answer(context.parts.partitions.clone()).await
+}
+
+pub(super) async fn take_survey(context: Context, call: TakeSurvey) -> ClusterStatus {
+    let parts = context.into_parts();
     let _turn = parts.status_turns.acquire().await;
     let known = parts.metadata.received.borrow().clone();
     let collector = StatusCollector::on(&parts.local_status, parts.broker.host.clone());
     collector.survey(&known, call.topic.as_deref()).await
 }
 
-async fn survey_conditions(
-    parts: Arc<Parts>,
+pub(super) async fn survey_conditions(
+    context: Context,
     call: SurveyConditions,
 ) -> (ClusterStatus, Conditions) {
+    let parts = context.into_parts();
     let _turn = parts.status_turns.acquire().await;
     let known = parts.metadata.received.borrow().clone();
     let collector = StatusCollector::on(&parts.local_status, parts.broker.host.clone());
@@ -87,7 +53,8 @@ async fn survey_conditions(
     join(survey, collector.conditions(&known)).await
 }
 
-async fn read_history(parts: Arc<Parts>, call: ReadHistory) -> HistoryPage {
+pub(super) async fn read_history(context: Context, call: ReadHistory) -> HistoryPage {
+    let parts = context.into_parts();
     let mut received = parts.metadata.received.subscribe();
     let news = received.wait_for(|image| image.history().totals().events > call.after);
     drop(

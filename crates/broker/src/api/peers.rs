@@ -1,85 +1,57 @@
 //! Greets the other nodes of this cluster, and answers its brokers.
 
+use std::sync::atomic::Ordering;
+
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::survey::Inspect;
-use highwater_protocol::messages::ApiKey;
-use highwater_protocol::{Call, Hello, Request, WireError, apis};
+use highwater_protocol::{Call, Hello, WireError};
 use highwater_rpc::Reply;
 
-use super::data::fetch;
-use super::{Api, Client, bounds};
+use super::{Client, Context};
 use crate::peer::{CleanedUntil, ListHoldings, ReadBatches, ReadStartState};
 
-impl Api {
-    pub(super) fn greet(&self, client: &mut Client, request: Request) -> Result<Reply, WireError> {
-        let header = request.header;
-        let hello: Hello = request.decode_call()?;
-        let me = self.parts.broker.identity();
-        client.is_peer = *self.listener == self.parts.broker.settings.inter_broker_listener
-            && hello.node == Some(me.node)
-            && hello.founding.is_some()
-            && hello.founding == me.founding;
-        Ok(Reply::now(header.encode_reply::<Hello>(&me)))
-    }
+type ReplyTo<C> = <C as Call>::Reply;
 
-    /// What this cluster's brokers ask of each other. None of it waits behind clients' work.
-    pub(super) fn answer_peer(
-        &self,
-        client: &Client,
-        mut request: Request,
-    ) -> Result<Reply, WireError> {
-        let (header, parts) = (request.header, &self.parts);
-        match header.key {
-            ReadBatches::KEY => {
-                let batches = request
-                    .decode_call::<ReadBatches>()?
-                    .answer(parts.broker.clone(), parts.partitions.clone());
-                Ok(Reply::later(async move {
-                    header.encode_reply::<ReadBatches>(&batches.await)
-                }))
-            }
-            ListHoldings::KEY => {
-                let holdings = request
-                    .decode_call::<ListHoldings>()?
-                    .answer(parts.broker.clone(), parts.partitions.clone());
-                Ok(Reply::later(async move {
-                    header.encode_reply::<ListHoldings>(&holdings.await)
-                }))
-            }
-            ReadStartState::KEY => {
-                let start_state = request
-                    .decode_call::<ReadStartState>()?
-                    .answer(&parts.partitions);
-                Ok(Reply::now(
-                    header.encode_reply::<ReadStartState>(&start_state),
-                ))
-            }
-            Inspect::KEY => {
-                let reports = parts
-                    .local_status
-                    .clone()
-                    .report_replicas(request.decode_call()?);
-                Ok(Reply::later(async move {
-                    header.encode_reply::<Inspect>(&reports.await)
-                }))
-            }
-            DescribeCondition::KEY => {
-                let condition = parts.local_status.clone().condition();
-                Ok(Reply::later(async move {
-                    header.encode_reply::<DescribeCondition>(&condition.await)
-                }))
-            }
-            CleanedUntil::KEY => {
-                let offsets = request
-                    .decode_call::<CleanedUntil>()?
-                    .answer(&parts.partitions);
-                Ok(Reply::now(header.encode_reply::<CleanedUntil>(&offsets)))
-            }
-            _ if header.api() == Some(ApiKey::Fetch) && apis::serves(apis::BROKER, &header) => {
-                let context = self.context(client, &mut request);
-                fetch::handle(context, client, bounds::decode(request)?, &self.responses)
-            }
-            _ => Err(apis::not_served(&header)),
-        }
-    }
+/// Anyone is told who we are. Only a caller that is authorized becomes a peer.
+pub(super) fn greet(context: Context, client: &Client, hello: Hello) -> Result<Reply, WireError> {
+    let broker = &context.parts.broker;
+    let me = broker.identity();
+    let is_peer = *client.listener == broker.settings.inter_broker_listener
+        && hello.node == Some(me.node)
+        && hello.founding.is_some()
+        && hello.founding == me.founding
+        && context.permit.check_cluster().is_ok();
+    client.is_peer.store(is_peer, Ordering::Relaxed);
+    Ok(Reply::now(context.header.encode_reply::<Hello>(&me)))
+}
+
+pub(super) async fn read_batches(context: Context, call: ReadBatches) -> ReplyTo<ReadBatches> {
+    let parts = context.into_parts();
+    (call.answer(parts.broker.clone(), parts.partitions.clone())).await
+}
+
+pub(super) async fn list_holdings(context: Context, call: ListHoldings) -> ReplyTo<ListHoldings> {
+    let parts = context.into_parts();
+    (call.answer(parts.broker.clone(), parts.partitions.clone())).await
+}
+
+pub(super) fn read_start_state(context: &Context, call: ReadStartState) -> ReplyTo<ReadStartState> {
+    call.answer(&context.parts.partitions)
+}
+
+pub(super) fn cleaned_until(context: &Context, call: CleanedUntil) -> ReplyTo<CleanedUntil> {
+    call.answer(&context.parts.partitions)
+}
+
+pub(super) async fn inspect(context: Context, call: Inspect) -> ReplyTo<Inspect> {
+    let status = context.into_parts().local_status.clone();
+    status.report_replicas(call).await
+}
+
+pub(super) async fn describe_condition(
+    context: Context,
+    _: DescribeCondition,
+) -> ReplyTo<DescribeCondition> {
+    let status = context.into_parts().local_status.clone();
+    status.condition().await
 }

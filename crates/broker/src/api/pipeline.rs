@@ -1,34 +1,236 @@
-//! Decodes a request, has its handler answer it, and encodes the response.
+//! What a row of the table holds, and the steps that every request goes through: is its
+//! connection known to be of the right kind, decode, bounds, authorize, handle, encode.
 
-use highwater_protocol::{Request, WireError};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use highwater_metadata::Image;
+use highwater_protocol::{Call, Frame, Header, KafkaRequest, Request, WireError, apis};
 use highwater_rpc::Reply;
 
-use super::bounds::Bounded;
-use super::{Context, bounds};
+use super::client::Client;
+use super::context::Context;
+use super::groups::{self, ShardClient};
+use super::scheduling::{Cost, Handling};
+use crate::security::{Operation, Right};
 
-pub(super) fn now<R: Bounded>(
-    context: Context,
-    request: Request,
-    answer: fn(&Context, R) -> R::Response,
-) -> Result<Reply, WireError> {
-    Ok(Reply::now(context.header.encode_response(&answer(
-        &context,
-        bounds::decode(request)?,
-    ))))
+/// Commands' calls wait, and so hold what they carry outside the budget for requests.
+const COMMAND_BYTES_MAX: usize = 1024;
+
+const ANY_VERSION: RangeInclusive<i16> = i16::MIN..=i16::MAX;
+
+/// All that the broker knows about one API or call. No field has a default.
+pub(super) struct Row<R> {
+    pub request: Message<R>,
+    pub senders: Senders,
+    pub bounds: fn(&R) -> Result<(), WireError>,
+    pub access: Access<R>,
+    pub handler: Handler<R>,
 }
 
-pub(super) fn later<R, F>(
-    context: Context,
-    request: Request,
-    answer: fn(Context, R) -> F,
-) -> Result<Reply, WireError>
+/// How a request is recognised and decoded.
+pub(super) struct Message<R> {
+    key: i16,
+    versions: RangeInclusive<i16>,
+    advertised: Option<apis::Api>,
+    decode: fn(Request) -> Result<R, WireError>,
+}
+
+/// The connections that may send a request, which also decides the thread that handles it.
+#[derive(Clone, Copy)]
+pub(super) enum Senders {
+    /// Any, even before the broker is ready. It is handled at once.
+    Everyone,
+    /// This cluster's nodes, once greeted. It never waits behind clients' work.
+    Peers,
+    /// All others. It is scheduled by what this says of its cost.
+    Clients(fn(&Request, &Image) -> Cost),
+}
+
+/// The rights that a request needs, in Kafka's terms.
+pub(super) enum Access<R> {
+    /// None, and so its handler can reach no partition or group.
+    Open,
+    /// This on the cluster, or else the function answers in place of the handler.
+    OnCluster(Operation, fn(&Context, R) -> Result<Frame, WireError>),
+    /// These on each resource that it names. The handler asks, and refuses that part alone.
+    OnEach(&'static [Right]),
+    /// The first on the cluster, or else as `OnEach`.
+    OnClusterOrEach(Operation, &'static [Right]),
+}
+
+impl<R> Access<R> {
+    fn rights(&self) -> &'static [Right] {
+        match *self {
+            Self::Open | Self::OnCluster(..) => &[],
+            Self::OnEach(rights) | Self::OnClusterOrEach(_, rights) => rights,
+        }
+    }
+}
+
+pub(super) type Handler<R> =
+    Box<dyn Fn(Context, &Client, R) -> Result<Handling, WireError> + Send + Sync>;
+
+/// A row, whatever the type of its request.
+pub(super) trait Route: Send + Sync {
+    fn senders(&self) -> Senders;
+
+    /// Its entry in ApiVersions.
+    fn advertised(&self) -> Option<apis::Api>;
+
+    fn accepts(&self, header: &Header, is_peer: bool) -> bool;
+
+    fn serve(&self, client: &Client, request: Request) -> Result<Handling, WireError>;
+}
+
+impl<R> Route for Row<R> {
+    fn senders(&self) -> Senders {
+        self.senders
+    }
+
+    fn advertised(&self) -> Option<apis::Api> {
+        let is_for_clients = !matches!(self.senders, Senders::Peers);
+        self.request.advertised.filter(|_| is_for_clients)
+    }
+
+    fn accepts(&self, header: &Header, is_peer: bool) -> bool {
+        self.request.key == header.key
+            && self.request.versions.contains(&header.version)
+            && match self.senders {
+                Senders::Everyone => true,
+                Senders::Peers => is_peer,
+                Senders::Clients(_) => !is_peer,
+            }
+    }
+
+    fn serve(&self, client: &Client, mut request: Request) -> Result<Handling, WireError> {
+        let mut context = client.context(&mut request, self.access.rights());
+        let request = (self.request.decode)(request)?;
+        (self.bounds)(&request)?;
+        if let Access::OnCluster(operation, _) | Access::OnClusterOrEach(operation, _) = self.access
+        {
+            context.permit = context.permit.widened_by(operation);
+        }
+        if let Access::OnCluster(_, deny) = self.access
+            && !context.permit.covers_everything()
+        {
+            return Ok(Handling::Done(Reply::now(deny(&context, request))));
+        }
+        (self.handler)(context, client, request)
+    }
+}
+
+/// One of Kafka's APIs, in every version that there is a schema for.
+pub(super) fn kafka<R: KafkaRequest>() -> Message<R> {
+    Message {
+        key: R::KEY,
+        versions: R::VERSIONS.min..=R::VERSIONS.max,
+        advertised: Some(apis::Api {
+            key: R::KEY,
+            versions: R::VERSIONS,
+        }),
+        decode: Request::decode,
+    }
+}
+
+/// A call between nodes. Decoding checks its version.
+pub(super) fn call<C: Call>() -> Message<C> {
+    Message {
+        key: C::KEY,
+        versions: ANY_VERSION,
+        advertised: None,
+        decode: Request::decode_call,
+    }
+}
+
+/// A call that one of Highwater's own commands makes.
+pub(super) fn command<C: Call>() -> Message<C> {
+    call::<C>().decoded_by(|request| match request.size() {
+        ..=COMMAND_BYTES_MAX => request.decode_call(),
+        _ => Err(WireError::new(
+            "the call is larger than any that a command makes",
+        )),
+    })
+}
+
+impl<R> Message<R> {
+    pub fn decoded_by<D>(self, decode: fn(Request) -> Result<D, WireError>) -> Message<D> {
+        Message {
+            key: self.key,
+            versions: self.versions,
+            advertised: self.advertised,
+            decode,
+        }
+    }
+
+    /// Lets versions that are not advertised reach the handler too.
+    pub fn in_any_version(self) -> Self {
+        let versions = ANY_VERSION;
+        Self { versions, ..self }
+    }
+}
+
+/// Refuses a request whose answer has no room for an error.
+pub(super) fn close<R>(context: &Context, _: R) -> Result<Frame, WireError> {
+    let (principal, key) = (&context.permit.caller.principal, context.header.key);
+    Err(WireError::new(format!(
+        "{principal} is not authorized to send the request with key {key}"
+    )))
+}
+
+/// For a handler that uses the connection's state, and encodes its own response.
+pub(super) fn direct<R: 'static>(
+    handle: impl Fn(Context, &Client, R) -> Result<Reply, WireError> + Send + Sync + 'static,
+) -> Handler<R> {
+    Box::new(move |context, client, request| handle(context, client, request).map(Handling::Done))
+}
+
+pub(super) fn now<R: KafkaRequest + 'static>(answer: fn(&Context, R) -> R::Response) -> Handler<R> {
+    direct(move |context, _, request| {
+        let response = answer(&context, request);
+        Ok(Reply::now(context.header.encode_response(&response)))
+    })
+}
+
+pub(super) fn later<R, F>(answer: fn(Context, R) -> F) -> Handler<R>
 where
-    R: Bounded,
+    R: KafkaRequest + 'static,
     F: Future<Output = R::Response> + Send + 'static,
 {
-    let header = context.header;
-    let response = answer(context, bounds::decode(request)?);
-    Ok(Reply::later(async move {
-        header.encode_response(&response.await)
-    }))
+    direct(move |context, _, request| {
+        let (header, response) = (context.header, answer(context, request));
+        Ok(Reply::later(async move {
+            header.encode_response(&response.await)
+        }))
+    })
+}
+
+/// For a handler that takes steps in the shards of groups.
+pub(super) fn in_shard<R, F>(answer: fn(Arc<ShardClient>, Arc<R>) -> F) -> Handler<R>
+where
+    R: KafkaRequest + Send + Sync + 'static,
+    R::Response: Send,
+    F: Future<Output = R::Response> + Send + 'static,
+{
+    direct(move |context, _, request| Ok(groups::serve(context, request, answer)))
+}
+
+pub(super) fn reply_now<C: Call + 'static>(answer: fn(&Context, C) -> C::Reply) -> Handler<C> {
+    direct(move |context, _, call| {
+        let reply = answer(&context, call);
+        Ok(Reply::now(context.header.encode_reply::<C>(&reply)))
+    })
+}
+
+pub(super) fn reply_later<C, F>(answer: fn(Context, C) -> F) -> Handler<C>
+where
+    C: Call + 'static,
+    F: Future<Output = C::Reply> + Send + 'static,
+{
+    direct(move |context, _, call| {
+        let (header, reply) = (context.header, answer(context, call));
+        Ok(Reply::later(async move {
+            header.encode_reply::<C>(&reply.await)
+        }))
+    })
 }

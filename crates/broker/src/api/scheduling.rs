@@ -69,6 +69,16 @@ pub(super) enum Handling {
     Unfinished(Box<dyn FnOnce() -> Reply + Send>),
 }
 
+impl Handling {
+    /// Does the rest of the work on this thread.
+    pub fn finish(self) -> Reply {
+        match self {
+            Self::Done(reply) => reply,
+            Self::Unfinished(rest) => rest(),
+        }
+    }
+}
+
 /// One connection's accounts with the compute threads. Its costly requests do not make its
 /// others wait with the costly ones.
 #[derive(Clone)]

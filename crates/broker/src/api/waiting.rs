@@ -14,7 +14,6 @@ use highwater_rpc::{Budget, Lease};
 const CONNECTION_BYTES_MAX: usize = 512 << 10;
 
 /// The waiting replies of one connection.
-#[derive(Clone)]
 pub(super) struct WaitingReplies {
     bytes: Arc<AtomicUsize>,
     budget: Budget,

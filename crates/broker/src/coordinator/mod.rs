@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::partition::PartitionTable;
+use crate::security::Authorized;
 use crate::state::{BrokerContext, MetadataCache};
 
 pub(crate) use shard::{CoordinatorShard, Step};
@@ -132,7 +133,7 @@ impl Coordinator {
     pub fn shard_of(
         &self,
         image: &Image,
-        group_id: &str,
+        group_id: Authorized<'_, str>,
     ) -> Result<Arc<CoordinatorShard>, ErrorCode> {
         let id = offsets_partition(image, group_id).ok_or(ErrorCode::NotCoordinator)?;
         self.shards
@@ -164,10 +165,13 @@ impl Coordinator {
 }
 
 /// The partition that holds a group, if the offsets topic exists.
-pub(crate) fn offsets_partition(image: &Image, group_id: &str) -> Option<PartitionId> {
+pub(crate) fn offsets_partition(
+    image: &Image,
+    group_id: Authorized<'_, str>,
+) -> Option<PartitionId> {
     let topic = image.topic_named(OFFSETS_TOPIC)?;
     Some(PartitionId {
         topic: topic.id,
-        index: partition_for(group_id, topic.partitions.len()),
+        index: partition_for(&group_id, topic.partitions.len()),
     })
 }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::slot::{Cold, ReadParams};
 use super::{LogReader, Session};
 use crate::partition::Reader;
+use crate::security::Permit;
 
 /// A waiting fetch holds what it has read, so it never waits for more than this.
 const MIN_BYTES_MAX: usize = 1 << 20;
@@ -28,6 +29,7 @@ pub(crate) struct FetchParams {
 
 struct PendingFetch<'a> {
     log_reader: &'a LogReader,
+    permit: &'a Permit,
     session: &'a mut Session,
     /// Absent for followers, whom no consumer may starve.
     budget: Option<&'a Budget>,
@@ -46,6 +48,7 @@ impl LogReader {
     /// Returns the partitions to answer with, and the lease that covers their memory.
     pub async fn gather(
         &self,
+        permit: &Permit,
         session: &mut Session,
         params: FetchParams,
         budget: &Budget,
@@ -53,6 +56,7 @@ impl LogReader {
         let wakeups = session.wakeups.clone();
         let mut pending = PendingFetch {
             log_reader: self,
+            permit,
             budget: (session.reader == Reader::Consumer).then_some(budget),
             is_urgent: session.slots.is_empty(),
             session,
@@ -118,6 +122,7 @@ impl PendingFetch<'_> {
                 self.touched.push(number);
             }
             let read_params = ReadParams {
+                permit: self.permit,
                 reader,
                 rack: self.rack,
                 allowance,

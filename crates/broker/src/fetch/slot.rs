@@ -12,6 +12,7 @@ use highwater_protocol::{ErrorCode, LeaderEpoch, Offset};
 use highwater_storage::{Batches, ColdRead, Read};
 
 use crate::partition::{Denied, DiskRead, Partition, PartitionTable, ReadRequest, Reader, Watch};
+use crate::security::Permit;
 
 pub(super) struct Slot {
     topic: TopicRef,
@@ -44,6 +45,7 @@ struct Share {
 /// Who reads, and how much of the response is left for one slot.
 #[derive(Clone, Copy)]
 pub(super) struct ReadParams<'a> {
+    pub permit: &'a Permit,
     pub reader: Reader,
     pub rack: Option<&'a str>,
     pub allowance: Option<usize>,
@@ -115,8 +117,8 @@ impl Slot {
                 .min(self.bytes_max.saturating_sub(share.batches.size)),
             at_least_one: read_params.at_least_one,
         };
-        let outcome = partitions
-            .find(image, &self.topic, self.index)
+        let outcome = (read_params.permit.topic(image, &self.topic))
+            .and_then(|topic| partitions.find(topic, self.index))
             .and_then(|partition| {
                 let is_new = self.watched.as_ptr() != Arc::as_ptr(&partition);
                 if is_new {

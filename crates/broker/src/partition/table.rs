@@ -7,15 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use highwater_host::Host;
-use highwater_metadata::Image;
-use highwater_protocol::produce::TopicRef;
+use highwater_metadata::Topic;
 use highwater_protocol::{ErrorCode, PartitionId};
 use highwater_storage::{LogDirectory, ManifestEntry, Replacement, StorageError};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Partition;
-use crate::state::resolve;
+use crate::security::Authorized;
 
 pub(crate) struct PartitionTable {
     pub directories: Vec<Arc<LogDirectory>>,
@@ -53,11 +52,14 @@ impl PartitionTable {
     /// The local replica of a partition that a request names.
     pub fn find(
         &self,
-        image: &Image,
-        topic: &TopicRef,
+        topic: Authorized<'_, Topic>,
         index: i32,
     ) -> Result<Arc<Partition>, ErrorCode> {
-        self.get(resolve(image, topic, index)?)
+        topic
+            .partition(index)
+            .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        let topic = topic.id;
+        self.get(PartitionId { topic, index })
             .ok_or(ErrorCode::NotLeaderOrFollower)
     }
 

@@ -11,7 +11,7 @@ use highwater_protocol::messages::{
 };
 use highwater_protocol::{ErrorCode, Refusal};
 
-use super::describe_configs::{BROKER, TOPIC, unsupported_resource};
+use super::describe_configs::{BROKER, TOPIC, authorize, unsupported_resource};
 use super::forward;
 use crate::api::Context;
 
@@ -28,7 +28,7 @@ struct Asked<'a> {
     edits: Vec<(&'a str, i8, Option<&'a str>)>,
 }
 
-pub(super) async fn edit(
+pub(in crate::api) async fn edit(
     context: Context,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
@@ -66,7 +66,7 @@ pub(super) async fn edit(
     IncrementalAlterConfigsResponse::default().with_responses(answers.collect())
 }
 
-pub(super) async fn replace(
+pub(in crate::api) async fn replace(
     context: Context,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
@@ -119,6 +119,7 @@ async fn decide(
 
 fn target(context: &Context, resource: &Asked) -> Result<ConfigResource, Refusal> {
     let ((kind, name), me) = (resource.identity, context.parts.broker.id);
+    authorize(context, kind, name)?;
     match kind {
         TOPIC if name.is_empty() => Err(invalid("The topic's name is missing.")),
         TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.into())),

@@ -8,10 +8,10 @@ use highwater_protocol::{ErrorCode, Refusal};
 
 use super::create_topics::check_size;
 use super::forward;
-use crate::api::Context;
 use crate::api::view::node_ids;
+use crate::api::{Context, denied};
 
-pub(super) async fn answer(
+pub(in crate::api) async fn answer(
     context: Context,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
@@ -23,7 +23,11 @@ pub(super) async fn answer(
             ErrorCode::InvalidRequest,
             "The request names this topic twice.",
         )),
-        false => size.clone().map(|()| more_partitions(topic)),
+        false => {
+            size.clone()?;
+            context.permit.check_topic(&topic.name).map_err(denied)?;
+            Ok(more_partitions(topic))
+        }
     });
     let call = |topics| CreatePartitions {
         topics,

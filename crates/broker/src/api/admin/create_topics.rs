@@ -11,15 +11,19 @@ use highwater_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use highwater_protocol::{ErrorCode, Refusal, TopicId, text};
 
 use super::forward;
-use crate::api::Context;
 use crate::api::view::node_ids;
+use crate::api::{Context, denied};
+use crate::security::{Operation, ResourceType};
 
 /// The controller decides nothing else while it places a request's partitions. One topic
 /// alone is held only to the cluster's limit.
 const PARTITIONS_PER_REQUEST_MAX: usize = 200_000;
 const TOPICS_PER_REQUEST_MAX: usize = 10_000;
 
-pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub(in crate::api) async fn answer(
+    context: Context,
+    request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
     let count =
         |topic: &CreatableTopic| topic.num_partitions.max(0) as usize + topic.assignments.len();
     let size = check_size(request.topics.iter().map(count));
@@ -37,6 +41,7 @@ pub(super) async fn answer(context: Context, request: CreateTopicsRequest) -> Cr
                 "The request names this topic twice.",
             )),
             false => size.clone().and_then(|()| {
+                context.permit.check_topic(&topic.name).map_err(denied)?;
                 Ok(NewTopic {
                     id,
                     name: topic.name.to_string(),
@@ -145,6 +150,14 @@ fn describe(
     answer: CreatableTopicResult,
     created: CreatedTopic,
 ) -> CreatableTopicResult {
+    let answer = answer.with_error_message(None);
+    if !(context.permit.caller).may(
+        Operation::DescribeConfigs,
+        ResourceType::Topic,
+        &answer.name,
+    ) {
+        return answer.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
+    }
     let settings = describe_topic(
         &created.configs,
         context.view.image.configs(),
@@ -158,7 +171,6 @@ fn describe(
             .with_config_source(setting.source)
     });
     answer
-        .with_error_message(None)
         .with_num_partitions(created.partitions)
         .with_replication_factor(created.replication_factor)
         .with_configs(Some(configs.collect()))

@@ -10,11 +10,14 @@ use highwater_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 use highwater_protocol::{ErrorCode, Refusal, TopicId, text};
 
 use super::forward;
-use crate::api::Context;
+use crate::api::{Context, denied};
 
 const FIRST_VERSION_WITH_DISABLED_ERROR: i16 = 3;
 
-pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+pub(in crate::api) async fn answer(
+    context: Context,
+    request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
     let named = request
         .topic_names
         .into_iter()
@@ -25,7 +28,7 @@ pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> De
     let asked = join_aliases(&context.view.image, asked);
     let selectors = asked
         .iter()
-        .map(|(topic, is_repeated)| selector(topic, *is_repeated))
+        .map(|(topic, is_repeated)| authorize(&context, selector(topic, *is_repeated)?))
         .collect();
     let results = forward::decide(
         &context,
@@ -59,6 +62,20 @@ pub(super) async fn answer(context: Context, request: DeleteTopicsRequest) -> De
             .with_error_message(refusal.message())
     });
     DeleteTopicsResponse::default().with_responses(answers.collect())
+}
+
+/// A topic that this broker has not heard of has no name to authorize.
+fn authorize(context: &Context, topic: TopicSelector) -> Result<TopicSelector, Refusal> {
+    let name = match &topic {
+        _ if context.permit.covers_everything() => return Ok(topic),
+        TopicSelector::Name(name) => name.as_str(),
+        TopicSelector::Id(id) => {
+            let unknown = || Refusal::new(ErrorCode::UnknownTopicId, "There is no such topic.");
+            &context.view.image.topic(*id).ok_or_else(unknown)?.name
+        }
+    };
+    context.permit.check_topic(name).map_err(denied)?;
+    Ok(topic)
 }
 
 /// The controller is always asked by id.

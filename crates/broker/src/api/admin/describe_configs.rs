@@ -10,7 +10,7 @@ use highwater_protocol::messages::{DescribeConfigsRequest, DescribeConfigsRespon
 use highwater_protocol::{ErrorCode, Refusal, text};
 
 use super::forward;
-use crate::api::Context;
+use crate::api::{Context, denied};
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
@@ -18,7 +18,7 @@ pub(super) const BROKER_LOGGER: i8 = 8;
 pub(super) const CLIENT_METRICS: i8 = 16;
 pub(super) const GROUP: i8 = 32;
 
-pub(super) fn answer(
+pub(in crate::api) fn answer(
     context: &Context,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
@@ -66,6 +66,15 @@ pub(super) fn unsupported_resource(resource_type: i8) -> Refusal {
     Refusal::new(ErrorCode::InvalidRequest, message)
 }
 
+/// A broker's settings count as the cluster's.
+pub(super) fn authorize(context: &Context, resource_type: i8, name: &str) -> Result<(), Refusal> {
+    match resource_type {
+        TOPIC => context.permit.check_topic(name).map_err(denied),
+        BROKER => context.permit.check_cluster().map_err(denied),
+        other => Err(unsupported_resource(other)),
+    }
+}
+
 fn settings_of(
     context: &Context,
     resource: &DescribeConfigsResource,
@@ -75,6 +84,7 @@ fn settings_of(
         &context.parts,
         resource.resource_name.as_str(),
     );
+    authorize(context, resource.resource_type, name)?;
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;

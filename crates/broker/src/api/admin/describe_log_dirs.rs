@@ -7,13 +7,14 @@ use highwater_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use highwater_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
-use highwater_protocol::text;
+use highwater_protocol::{ErrorCode, Frame, WireError, text};
 
 use crate::api::Context;
 
+const FIRST_VERSION_WITH_ERROR: i16 = 3;
 const FIRST_VERSION_WITH_SPACE: i16 = 4;
 
-pub(super) async fn answer(
+pub(in crate::api) async fn answer(
     context: Context,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
@@ -71,4 +72,16 @@ pub(super) async fn answer(
         response.results.push(result);
     }
     response
+}
+
+pub(in crate::api) fn deny(
+    context: &Context,
+    _: DescribeLogDirsRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let mut response = DescribeLogDirsResponse::default();
+    if context.version() >= FIRST_VERSION_WITH_ERROR {
+        response.error_code = error;
+    }
+    context.header.encode_response(&response)
 }

@@ -5,7 +5,7 @@ use highwater_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use highwater_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
-use highwater_protocol::{ErrorCode, NodeId, text};
+use highwater_protocol::{ErrorCode, Frame, NodeId, WireError, text};
 
 use super::forward;
 use crate::api::Context;
@@ -14,7 +14,7 @@ use crate::api::Context;
 const METADATA_TOPIC: &str = "__cluster_metadata";
 const FIRST_VERSION_WITH_NODES: i16 = 2;
 
-pub(super) async fn answer(
+pub(in crate::api) async fn answer(
     context: Context,
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
@@ -112,4 +112,13 @@ fn describe_log(status: &QuorumStatus, now_ms: i64) -> PartitionData {
         .with_high_watermark(status.committed as i64)
         .with_current_voters(members(true).collect())
         .with_observers(members(false).chain(brokers).collect())
+}
+
+pub(in crate::api) fn deny(
+    context: &Context,
+    _: DescribeQuorumRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let response = DescribeQuorumResponse::default().with_error_code(error);
+    context.header.encode_response(&response)
 }

@@ -8,7 +8,7 @@ use highwater_protocol::messages::elect_leaders_response::{
 };
 use highwater_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 use highwater_protocol::produce::TopicRef;
-use highwater_protocol::{ErrorCode, Refusal, text};
+use highwater_protocol::{ErrorCode, Frame, Refusal, WireError, text};
 
 use super::forward;
 use crate::api::Context;
@@ -17,10 +17,15 @@ use crate::state::resolve;
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
+const FIRST_VERSION_WITH_ERROR: i16 = 1;
+
 /// The partitions of each topic.
 type Asked = BTreeMap<std::sync::Arc<str>, Vec<i32>>;
 
-pub(super) async fn answer(context: Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub(in crate::api) async fn answer(
+    context: Context,
+    request: ElectLeadersRequest,
+) -> ElectLeadersResponse {
     let asked = asked(&context, &request);
     let mut partitions = Vec::new();
     for (name, indexes) in &asked {
@@ -95,4 +100,27 @@ fn asked(context: &Context, request: &ElectLeadersRequest) -> Asked {
             .extend(&topic.partitions);
     }
     asked
+}
+
+pub(in crate::api) fn deny(
+    context: &Context,
+    request: ElectLeadersRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let refused = PartitionResult::default().with_error_code(error);
+    let topics = request.topic_partitions.into_iter().flatten().map(|topic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .map(|&index| refused.clone().with_partition_id(index));
+        ReplicaElectionResult::default()
+            .with_partition_result(partitions.collect())
+            .with_topic(topic.topic)
+    });
+    let mut response =
+        ElectLeadersResponse::default().with_replica_election_results(topics.collect());
+    if context.version() >= FIRST_VERSION_WITH_ERROR {
+        response.error_code = error;
+    }
+    context.header.encode_response(&response)
 }

@@ -2,7 +2,7 @@
 
 use highwater_protocol::messages::list_config_resources_response::ConfigResource;
 use highwater_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
-use highwater_protocol::{ErrorCode, text};
+use highwater_protocol::{ErrorCode, Frame, WireError, text};
 
 use super::describe_configs::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use crate::api::Context;
@@ -10,7 +10,7 @@ use crate::api::Context;
 /// Earlier versions list only client metrics, of which there are none.
 const FIRST_VERSION_WITH_TYPES: i16 = 1;
 
-pub(super) fn answer(
+pub(in crate::api) fn answer(
     context: &Context,
     request: ListConfigResourcesRequest,
 ) -> ListConfigResourcesResponse {
@@ -39,4 +39,13 @@ pub(super) fn answer(
         resources.extend(image.topics().map(|topic| resource(TOPIC, &topic.name)));
     }
     response.with_config_resources(resources)
+}
+
+pub(in crate::api) fn deny(
+    context: &Context,
+    _: ListConfigResourcesRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let response = ListConfigResourcesResponse::default().with_error_code(error);
+    context.header.encode_response(&response)
 }

@@ -15,11 +15,12 @@ use highwater_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
-use highwater_protocol::{ErrorCode, PartitionId, Refusal, text};
+use highwater_protocol::{ErrorCode, Frame, PartitionId, Refusal, WireError, text};
 use tokio::time::Instant;
 
 use super::forward;
 use crate::api::Context;
+use crate::api::bounds::check_repeats;
 use crate::api::view::{broker_ids, node_ids};
 
 /// How long a request waits for this broker's metadata to be the latest. kafka-topics lists
@@ -40,7 +41,7 @@ async fn confirm_metadata(context: &Context) {
     }
 }
 
-pub(super) async fn alter(
+pub(in crate::api) async fn alter(
     context: Context,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
@@ -90,7 +91,7 @@ pub(super) async fn alter(
         .with_responses(topics.collect())
 }
 
-pub(super) async fn list(
+pub(in crate::api) async fn list(
     context: Context,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
@@ -136,4 +137,32 @@ fn ongoing(
             .with_name(text(&topic.name).into())
             .with_partitions(partitions)
     })
+}
+
+pub(in crate::api) fn deny_alter(
+    context: &Context,
+    _: AlterPartitionReassignmentsRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let response = AlterPartitionReassignmentsResponse::default().with_error_code(error);
+    context.header.encode_response(&response)
+}
+
+pub(in crate::api) fn deny_list(
+    context: &Context,
+    _: ListPartitionReassignmentsRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let response = ListPartitionReassignmentsResponse::default().with_error_code(error);
+    context.header.encode_response(&response)
+}
+
+pub(in crate::api) fn bounds(
+    request: &AlterPartitionReassignmentsRequest,
+) -> Result<(), WireError> {
+    let partitions = request.topics.iter().flat_map(|topic| {
+        let partitions = topic.partitions.iter();
+        partitions.map(|partition| (partition.partition_index, &topic.name))
+    });
+    check_repeats("partitions", partitions)
 }

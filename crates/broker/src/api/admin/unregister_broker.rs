@@ -1,13 +1,13 @@
 //! UnregisterBroker.
 
 use highwater_metadata::control::UnregisterBrokers;
-use highwater_protocol::NodeId;
 use highwater_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+use highwater_protocol::{ErrorCode, Frame, NodeId, WireError};
 
 use super::forward;
 use crate::api::Context;
 
-pub(super) async fn answer(
+pub(in crate::api) async fn answer(
     context: Context,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
@@ -17,4 +17,13 @@ pub(super) async fn answer(
     UnregisterBrokerResponse::default()
         .with_error_code(code)
         .with_error_message(message)
+}
+
+pub(in crate::api) fn deny(
+    context: &Context,
+    _: UnregisterBrokerRequest,
+) -> Result<Frame, WireError> {
+    let error = ErrorCode::ClusterAuthorizationFailed.code();
+    let response = UnregisterBrokerResponse::default().with_error_code(error);
+    context.header.encode_response(&response)
 }

@@ -41,7 +41,10 @@ pub(in crate::api) fn answer(
         return response;
     }
     if names.is_empty() {
-        names = view.image.topics().map(|topic| &*topic.name).collect();
+        let all = view.image.topics().map(|topic| &*topic.name);
+        names = all
+            .filter(|name| context.permit.allows_topic(name))
+            .collect();
     }
 
     let mut room = request
@@ -57,6 +60,12 @@ pub(in crate::api) fn answer(
         };
         if room == 0 {
             return response.with_next_cursor(cursor_at(0));
+        }
+        if let Err(error) = context.permit.check_topic(name) {
+            response
+                .topics
+                .push(named(name).with_error_code(error.code()));
+            continue;
         }
         let described = named(name)
             .with_is_internal(name == OFFSETS_TOPIC)

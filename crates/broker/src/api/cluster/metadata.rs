@@ -9,10 +9,12 @@ use highwater_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use highwater_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, NodeId, TopicId, text};
 
 use crate::api::view::broker_ids;
 use crate::api::{CLUSTER_OPERATIONS, Context, TOPIC_OPERATIONS};
+use crate::security::{Operation, ResourceType};
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -27,6 +29,7 @@ pub(in crate::api) fn answer(context: &Context, request: MetadataRequest) -> Met
         None => view
             .image
             .topics()
+            .filter(|topic| context.permit.allows_topic(&topic.name))
             .map(|topic| describe(context, topic))
             .collect(),
         Some(asked)
@@ -57,7 +60,10 @@ pub(in crate::api) fn answer(context: &Context, request: MetadataRequest) -> Met
         }
     };
     if request.include_topic_authorized_operations {
-        let named = topics.iter_mut().filter(|topic| topic.name.is_some());
+        let denied = ErrorCode::TopicAuthorizationFailed.code();
+        let named = topics
+            .iter_mut()
+            .filter(|topic| topic.name.is_some() && topic.error_code != denied);
         named.for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
 
@@ -97,21 +103,35 @@ fn refuse_lookup_by_id(asked: &[MetadataRequestTopic]) -> MetadataResponse {
 }
 
 fn by_id(context: &Context, id: TopicId) -> MetadataResponseTopic {
-    match context.view.image.topic(id) {
-        Some(topic) => describe(context, topic),
-        None => MetadataResponseTopic::default()
+    match context.permit.topic(&context.view.image, &TopicRef::Id(id)) {
+        Ok(topic) => describe(context, &topic),
+        Err(error) => MetadataResponseTopic::default()
             .with_name(None)
             .with_topic_id(id.0)
-            .with_error_code(ErrorCode::UnknownTopicId.code()),
+            .with_error_code(error.code()),
     }
 }
 
 fn by_name(context: &Context, name: &TopicName, may_create: bool) -> MetadataResponseTopic {
+    let refuse = |error: ErrorCode| {
+        MetadataResponseTopic::default()
+            .with_name(Some(name.clone()))
+            .with_error_code(error.code())
+    };
+    if let Err(error) = context.permit.check_topic(name) {
+        return refuse(error);
+    }
     if let Some(topic) = context.view.image.topic_named(name) {
         return describe(context, topic);
     }
     let is_legal = check_topic_name(name).is_ok();
     if is_legal && may_create && context.parts.broker.settings.get(&keys::AUTO_CREATE_TOPICS) {
+        let caller = &context.permit.caller;
+        if !caller.may_on_cluster(Operation::Create)
+            && !caller.may(Operation::Create, ResourceType::Topic, name)
+        {
+            return refuse(ErrorCode::TopicAuthorizationFailed);
+        }
         context.parts.controller.queue_auto_create(name);
     }
     let error = if is_legal {
@@ -119,10 +139,7 @@ fn by_name(context: &Context, name: &TopicName, may_create: bool) -> MetadataRes
     } else {
         ErrorCode::InvalidTopicException
     };
-    MetadataResponseTopic::default()
-        .with_name(Some(name.clone()))
-        .with_is_internal(name.as_str() == OFFSETS_TOPIC)
-        .with_error_code(error.code())
+    refuse(error).with_is_internal(name.as_str() == OFFSETS_TOPIC)
 }
 
 fn describe(context: &Context, topic: &Topic) -> MetadataResponseTopic {

@@ -62,10 +62,7 @@ fn begin(
     asked: &DeleteRecordsPartition,
 ) -> Result<(Arc<Partition>, Commit), ErrorCode> {
     let image = &context.view.image;
-    let partition = context
-        .parts
-        .partitions
-        .find(image, topic, asked.partition_index)?;
+    let partition = context.partition(topic, asked.partition_index)?;
     if &*partition.topic == OFFSETS_TOPIC {
         return Err(ErrorCode::InvalidTopicException);
     }

@@ -7,7 +7,7 @@ use highwater_protocol::fetch::Fetched;
 use highwater_protocol::messages::FetchRequest;
 use highwater_protocol::messages::fetch_response::NodeEndpoint;
 use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, WireError};
-use highwater_rpc::{Answer, Budget, Reply};
+use highwater_rpc::{Answer, Reply};
 use tokio::time::Instant;
 
 use crate::api::{Client, Context};
@@ -21,7 +21,6 @@ pub(in crate::api) fn handle(
     mut context: Context,
     client: &Client,
     request: FetchRequest,
-    budget: &Budget,
 ) -> Result<Reply, WireError> {
     let reader = reader(client, &request)?;
     let (kept, host) = (client.fetch_session.clone(), &context.parts.broker.host);
@@ -57,12 +56,15 @@ pub(in crate::api) fn handle(
         bytes_max: size(request.max_bytes).min(context.parts.log_reader.fetch_bytes_max),
         deadline: Instant::now() + wait,
     };
-    let (read_committed, budget) = (request.isolation_level == READ_COMMITTED, budget.clone());
+    let (read_committed, budget) = (
+        request.isolation_level == READ_COMMITTED,
+        client.responses.clone(),
+    );
     Ok(Reply::later(async move {
         let (partitions, lease) = context
             .parts
             .log_reader
-            .gather(&mut session, params, &budget)
+            .gather(&context.permit, &mut session, params, &budget)
             .await;
         let mut fetched = Fetched {
             session_id: session.id,
@@ -94,7 +96,7 @@ fn reader(client: &Client, request: &FetchRequest) -> Result<Reader, WireError> 
     let follower = NodeId::from_wire(request.replica_id.0.max(replica.replica_id.0));
     match (follower, BrokerEpoch::from_wire(replica.replica_epoch)) {
         (None, _) => Ok(Reader::Consumer),
-        (Some(id), Some(epoch)) if client.is_peer => Ok(Reader::Follower(id, epoch)),
+        (Some(id), Some(epoch)) if client.is_peer() => Ok(Reader::Follower(id, epoch)),
         (Some(id), _) => Err(WireError::new(format!(
             "it fetched as replica {id}, which only this cluster's brokers may do, on the inter-broker listener"
         ))),

@@ -18,6 +18,7 @@ pub(in crate::api) async fn answer(
     let error = match request.transactional_id {
         Some(id) if id.is_empty() => ErrorCode::InvalidRequest,
         Some(_) => ErrorCode::TransactionalIdAuthorizationFailed,
+        None if !context.permit.allows_any_topic() => ErrorCode::ClusterAuthorizationFailed,
         None if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => {
             ErrorCode::InvalidRequest
         }

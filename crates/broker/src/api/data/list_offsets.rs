@@ -78,11 +78,7 @@ async fn look_up(
 ) -> Result<ListOffsetsPartitionResponse, ErrorCode> {
     let none = ListOffsetsPartitionResponse::default();
     let query = query(asked.timestamp, context.version())?;
-    let partition =
-        context
-            .parts
-            .partitions
-            .find(&context.view.image, topic, asked.partition_index)?;
+    let partition = context.partition(topic, asked.partition_index)?;
     let epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
     let (found, committed, is_watermark_current) = loop {
         match partition.look_up(epoch, query.unwrap_or(OffsetQuery::Earliest))? {

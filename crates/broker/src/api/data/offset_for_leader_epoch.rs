@@ -37,10 +37,7 @@ fn end_of_epoch(
 ) -> EpochEndOffset {
     let current = LeaderEpoch::from_wire(asked.current_leader_epoch);
     let wanted = LeaderEpoch::from_wire(asked.leader_epoch);
-    let partition = context
-        .parts
-        .partitions
-        .find(&context.view.image, topic, asked.partition);
+    let partition = context.partition(topic, asked.partition);
     let answer = EpochEndOffset::default().with_partition(asked.partition);
     match partition.and_then(|partition| partition.end_of_epoch(current, wanted)) {
         Ok(Some(found)) => answer

@@ -13,10 +13,11 @@ use highwater_protocol::messages::*;
 use tokio::sync::oneshot;
 
 use super::shard_client::ShardClient;
+use super::topic_access;
 use crate::api::GROUP_OPERATIONS;
 use crate::coordinator::Groups;
 
-pub(super) async fn join(
+pub(in crate::api) async fn join(
     client: Arc<ShardClient>,
     request: Arc<JoinGroupRequest>,
 ) -> JoinGroupResponse {
@@ -38,7 +39,7 @@ pub(super) async fn join(
     }
 }
 
-pub(super) async fn sync(
+pub(in crate::api) async fn sync(
     client: Arc<ShardClient>,
     request: Arc<SyncGroupRequest>,
 ) -> SyncGroupResponse {
@@ -56,7 +57,7 @@ pub(super) async fn sync(
     }
 }
 
-pub(super) async fn heartbeat(
+pub(in crate::api) async fn heartbeat(
     client: Arc<ShardClient>,
     request: Arc<HeartbeatRequest>,
 ) -> HeartbeatResponse {
@@ -71,7 +72,7 @@ pub(super) async fn heartbeat(
     heard.map_or_else(refuse::heartbeat, |(_, response)| response)
 }
 
-pub(super) async fn leave(
+pub(in crate::api) async fn leave(
     client: Arc<ShardClient>,
     request: Arc<LeaveGroupRequest>,
 ) -> LeaveGroupResponse {
@@ -85,20 +86,23 @@ pub(super) async fn leave(
     left.await.unwrap_or_else(refuse::leave)
 }
 
-pub(super) async fn commit(
+pub(in crate::api) async fn commit(
     client: Arc<ShardClient>,
-    request: Arc<OffsetCommitRequest>,
+    mut request: Arc<OffsetCommitRequest>,
 ) -> OffsetCommitResponse {
+    let refused = topic_access::screen_commit(&client.context.permit, &mut request);
     let shared = request.clone();
     let committed = client.durably(Event::Commit(&request), |groups, context, journal| {
         groups.commit(context, Arc::unwrap_or_clone(shared), journal)
     });
-    committed
+    let mut response = committed
         .await
-        .unwrap_or_else(|error| refuse::commit(&request, error))
+        .unwrap_or_else(|error| refuse::commit(&request, error));
+    response.topics.extend(refused);
+    response
 }
 
-pub(super) async fn fetch_offsets(
+pub(in crate::api) async fn fetch_offsets(
     client: Arc<ShardClient>,
     request: Arc<OffsetFetchRequest>,
 ) -> OffsetFetchResponse {
@@ -119,11 +123,12 @@ async fn fetch_offsets_of(
     let fetched = client.step_in(&shard, Event::FetchOffsets(group), |groups, context, _| {
         groups.fetch_offsets(context, Arc::unwrap_or_clone(shared))
     });
-    let fetched = fetched.await?;
+    let mut fetched = fetched.await?;
+    topic_access::screen_offsets(&client.context.permit, group, &mut fetched);
     shard.committed().await.map(|()| fetched)
 }
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     client: Arc<ShardClient>,
     request: Arc<DescribeGroupsRequest>,
 ) -> DescribeGroupsResponse {
@@ -142,7 +147,7 @@ pub(super) async fn describe(
 
 /// A shard that is loading soon will have, so the client is asked to try again. One that cannot
 /// load is left out, as is one that has no leader.
-pub(super) async fn list(
+pub(in crate::api) async fn list(
     client: Arc<ShardClient>,
     request: Arc<ListGroupsRequest>,
 ) -> ListGroupsResponse {
@@ -158,10 +163,14 @@ pub(super) async fn list(
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
         }
     }
+    let permit = &client.context.permit;
+    response
+        .groups
+        .retain(|group| permit.group(&group.group_id).is_ok());
     response
 }
 
-pub(super) async fn delete(
+pub(in crate::api) async fn delete(
     client: Arc<ShardClient>,
     request: Arc<DeleteGroupsRequest>,
 ) -> DeleteGroupsResponse {
@@ -189,21 +198,26 @@ pub(super) async fn delete(
     response
 }
 
-pub(super) async fn delete_offsets(
+pub(in crate::api) async fn delete_offsets(
     client: Arc<ShardClient>,
-    request: Arc<OffsetDeleteRequest>,
+    mut request: Arc<OffsetDeleteRequest>,
 ) -> OffsetDeleteResponse {
     if let Err(error) = precheck::group_id(&request.group_id) {
         return refuse::delete_offsets(error);
     }
+    let refused = topic_access::screen_deletion(&client.context.permit, &mut request);
     let (event, shared) = (Event::WholeGroup(&request.group_id), request.clone());
     let deleted = client.durably(event, move |groups, context, journal| {
         groups.delete_offsets(context, &shared, journal)
     });
-    deleted.await.unwrap_or_else(refuse::delete_offsets)
+    let mut response = deleted.await.unwrap_or_else(refuse::delete_offsets);
+    if response.error_code == 0 {
+        response.topics.extend(refused);
+    }
+    response
 }
 
-pub(super) async fn consumer_heartbeat(
+pub(in crate::api) async fn consumer_heartbeat(
     client: Arc<ShardClient>,
     request: Arc<ConsumerGroupHeartbeatRequest>,
 ) -> ConsumerGroupHeartbeatResponse {
@@ -211,6 +225,9 @@ pub(super) async fn consumer_heartbeat(
     if let Err(refusal) = precheck::consumer_heartbeat_fields(&request, client.version(), settings)
     {
         return refuse::consumer_heartbeat(refusal);
+    }
+    if let Err(error) = topic_access::check_subscription(&client.context.permit, &request) {
+        return refuse::consumer_heartbeat(refuse::plainly(error));
     }
     let (event, shared) = (Event::ConsumerHeartbeat(&request), request.clone());
     let heard = client.durably(event, move |groups, context, journal| {
@@ -221,7 +238,7 @@ pub(super) async fn consumer_heartbeat(
         .unwrap_or_else(|error| refuse::consumer_heartbeat(refuse::plainly(error)))
 }
 
-pub(super) async fn describe_consumers(
+pub(in crate::api) async fn describe_consumers(
     client: Arc<ShardClient>,
     request: Arc<ConsumerGroupDescribeRequest>,
 ) -> ConsumerGroupDescribeResponse {
@@ -232,7 +249,8 @@ pub(super) async fn describe_consumers(
             let described = client.step_for(id, |groups, context, id, _| {
                 groups.describe_consumers(context, id)
             });
-            Ok(described.await?.1)
+            let (_, described) = described.await?;
+            topic_access::check_assignments(&client.context.permit, &described).map(|()| described)
         };
         let mut described = described
             .await

@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use highwater_groups::{Event, Journal, Moment, Response};
 use highwater_protocol::messages::GroupId;
-use highwater_protocol::{ErrorCode, Request, WireError};
+use highwater_protocol::{ErrorCode, KafkaRequest};
 use highwater_rpc::Reply;
 use tokio::sync::oneshot;
 
-use crate::api::bounds::Bounded;
-use crate::api::{Context, bounds};
+use crate::api::Context;
 use crate::coordinator::{CoordinatorShard, Groups};
 
 /// A larger request makes a long step.
@@ -29,7 +28,7 @@ impl<T, F> Step<T> for F where
 }
 
 /// One request's way to the shards.
-pub(super) struct ShardClient {
+pub(in crate::api) struct ShardClient {
     pub context: Context,
     is_large: bool,
     /// The response may then be large too.
@@ -37,24 +36,24 @@ pub(super) struct ShardClient {
 }
 
 /// Answers a request, and encodes the response on a compute thread if it may be large.
-pub(super) fn serve<R, F>(
+pub(in crate::api) fn serve<R, F>(
     context: Context,
-    request: Request,
+    request: R,
     answer: fn(Arc<ShardClient>, Arc<R>) -> F,
-) -> Result<Reply, WireError>
+) -> Reply
 where
-    R: Bounded + Send + Sync + 'static,
+    R: KafkaRequest + Send + Sync + 'static,
     R::Response: Send,
     F: Future<Output = R::Response> + Send + 'static,
 {
-    let is_large = request.size() > SMALL_REQUEST_BYTES_MAX;
+    let is_large = context.request_bytes > SMALL_REQUEST_BYTES_MAX;
     let client = Arc::new(ShardClient {
         context,
         is_large,
         took_long: AtomicBool::new(is_large),
     });
-    let request = Arc::new(bounds::decode(request)?);
-    Ok(Reply::later(async move {
+    let request = Arc::new(request);
+    Reply::later(async move {
         let response = answer(client.clone(), request).await;
         let (context, header) = (&client.context, client.context.header);
         let encode = move || header.encode_response(&response);
@@ -68,17 +67,24 @@ where
         } else {
             encode()
         }
-    }))
+    })
 }
 
 impl ShardClient {
-    pub fn version(&self) -> i16 {
+    pub(super) fn version(&self) -> i16 {
         self.context.version()
     }
 
-    pub fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard>, ErrorCode> {
-        let Context { parts, view, .. } = &self.context;
-        parts.coordinator.shard_of(&view.image, group_id)
+    pub(super) fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard>, ErrorCode> {
+        let Context {
+            parts,
+            view,
+            permit,
+            ..
+        } = &self.context;
+        parts
+            .coordinator
+            .shard_of(&view.image, permit.group(group_id)?)
     }
 
     fn in_context<T, S: Step<T>>(
@@ -93,7 +99,7 @@ impl ShardClient {
                 random: client.context.parts.broker.host.random(),
                 version: client.version(),
                 client_id: &client.context.client_id,
-                client_host: &client.context.client_host,
+                client_host: &client.context.permit.caller.host,
                 image: moment.image,
             };
             step(groups, &context, journal)
@@ -101,7 +107,7 @@ impl ShardClient {
     }
 
     /// Takes one of the steps of a request that asks about many groups.
-    pub async fn step_in<T: Send + 'static>(
+    pub(super) async fn step_in<T: Send + 'static>(
         self: &Arc<Self>,
         shard: &Arc<CoordinatorShard>,
         event: Event<'_>,
@@ -114,7 +120,7 @@ impl ShardClient {
     }
 
     /// The same, for a step that needs no more of the request than a group's id.
-    pub async fn step_for<T: Send + 'static>(
+    pub(super) async fn step_for<T: Send + 'static>(
         self: &Arc<Self>,
         id: &GroupId,
         step: fn(&mut Groups, &highwater_groups::Context<'_>, &str, &mut dyn Journal) -> T,
@@ -130,7 +136,7 @@ impl ShardClient {
     }
 
     /// Takes the one step that handles a whole request.
-    pub async fn step<T: Send + 'static>(
+    pub(super) async fn step<T: Send + 'static>(
         self: &Arc<Self>,
         event: Event<'_>,
         step: impl Step<T>,
@@ -146,7 +152,7 @@ impl ShardClient {
     }
 
     /// Takes a step that answers at once, and waits until its answer may be given.
-    pub async fn durably<T: Send + 'static>(
+    pub(super) async fn durably<T: Send + 'static>(
         self: &Arc<Self>,
         event: Event<'_>,
         step: impl Step<T>,
@@ -156,7 +162,7 @@ impl ShardClient {
     }
 
     /// Takes a step that sends its `answer` when the rest of the group is ready.
-    pub async fn with_the_group(
+    pub(super) async fn with_the_group(
         self: &Arc<Self>,
         event: Event<'_>,
         answer: oneshot::Receiver<Response>,

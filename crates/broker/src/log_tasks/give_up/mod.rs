@@ -23,6 +23,7 @@ use tracing::warn;
 use super::repair::{Repair, Repairer};
 use crate::partition::{Partition, PartitionTable};
 use crate::peer::{Holdings, ListHoldings, PeerClient, find_holes};
+use crate::security::Permit;
 use crate::state::{BrokerContext, MetadataCache};
 
 pub use calls::{FindLosses, GiveUp, Loss, Losses};
@@ -55,12 +56,16 @@ struct Findings {
 }
 
 impl FindLosses {
-    pub(crate) async fn answer(self, handler: Arc<GiveUpHandler>) -> Result<Losses, Refusal> {
+    pub(crate) async fn answer(
+        self,
+        handler: Arc<GiveUpHandler>,
+        permit: &Permit,
+    ) -> Result<Losses, Refusal> {
         let _turn = handler.turn.lock().await;
-        Ok(self.find(&handler).await?.losses)
+        Ok(self.find(&handler, permit).await?.losses)
     }
 
-    async fn find(&self, handler: &GiveUpHandler) -> Result<Findings, Refusal> {
+    async fn find(&self, handler: &GiveUpHandler, permit: &Permit) -> Result<Findings, Refusal> {
         let image = handler.metadata.image();
         let not_led = |code| {
             let (broker, topic, index) = (handler.broker.id, &self.topic, self.index);
@@ -70,9 +75,15 @@ impl FindLosses {
             )
         };
         let topic = TopicRef::Name(self.topic.as_str().into());
+        let topic = permit.topic(&image, &topic).map_err(|error| match error {
+            ErrorCode::TopicAuthorizationFailed => {
+                Refusal::new(error, format!("not authorized for topic {}", self.topic))
+            }
+            _ => not_led(error),
+        })?;
         let partition = handler
             .partitions
-            .find(&image, &topic, self.index)
+            .find(topic, self.index)
             .map_err(not_led)?;
         let state = image.partition(partition.id);
         let state = state.filter(|state| state.leader == Some(handler.broker.id));
@@ -155,19 +166,23 @@ fn lost_in<'a>(hole: &Hole, start: Offset, peers: impl Iterator<Item = &'a Holdi
 
 impl GiveUp {
     /// It runs to its end even if the operator hangs up, so it leaves no staged files.
-    pub(crate) async fn answer(self, handler: Arc<GiveUpHandler>) -> Result<(), Refusal> {
+    pub(crate) async fn answer(
+        self,
+        handler: Arc<GiveUpHandler>,
+        permit: Permit,
+    ) -> Result<(), Refusal> {
         let turn = handler.turn.clone().lock_owned().await;
         let ((tell, outcome), host) = (oneshot::channel(), handler.broker.host.clone());
         let work = host.spawn(async move {
             let _turn = turn;
-            let _ = tell.send(self.carry_out(&handler).await);
+            let _ = tell.send(self.carry_out(&handler, &permit).await);
         });
         work.detach();
         outcome.await.unwrap_or_else(|_| Err(changed()))
     }
 
-    async fn carry_out(&self, handler: &GiveUpHandler) -> Result<(), Refusal> {
-        let findings = self.partition.find(handler).await?;
+    async fn carry_out(&self, handler: &GiveUpHandler, permit: &Permit) -> Result<(), Refusal> {
+        let findings = self.partition.find(handler, permit).await?;
         let Losses { silent, .. } = &findings.losses;
         if findings.losses.fingerprint != self.fingerprint {
             return Err(changed());

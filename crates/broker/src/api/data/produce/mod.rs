@@ -12,7 +12,7 @@ use highwater_metadata::OFFSETS_TOPIC;
 use highwater_metadata::settings::TopicSettings;
 use highwater_protocol::batch::{BatchHeader, Compression, Rules, ValidBatch};
 use highwater_protocol::produce::{Produce, TopicRef};
-use highwater_protocol::{ErrorCode, Refusal, Request, WireError};
+use highwater_protocol::{ErrorCode, Refusal, WireError};
 use highwater_rpc::{Answer, Reply};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use crate::api::failed_batches::FailedBatches;
 use crate::api::scheduling::Handling;
 use crate::api::waiting::Waiting;
-use crate::api::{Client, Context, NO_TRANSACTIONS};
+use crate::api::{Client, Context, NO_TRANSACTIONS, denied};
 use crate::partition::{Commit, Partition, Write};
 use response::{Outcome, Outcomes, Refused, Stored, respond};
 
@@ -82,7 +82,7 @@ impl From<Refusal> for NotAppended {
 pub(in crate::api) fn handle(
     context: Context,
     client: &Client,
-    request: Request,
+    request: Produce,
 ) -> Result<Handling, WireError> {
     let mut appending = Appending::new(context, client, request)?;
     if appending.batch_count <= CHEAP_BATCHES_MAX {
@@ -99,9 +99,8 @@ pub(in crate::api) fn handle(
 }
 
 impl Appending {
-    fn new(context: Context, client: &Client, request: Request) -> Result<Self, WireError> {
-        let request_bytes = request.size();
-        let mut produce = Produce::decode(request)?;
+    fn new(context: Context, client: &Client, mut produce: Produce) -> Result<Self, WireError> {
+        let request_bytes = context.request_bytes;
         produce.topics.retain(|topic| !topic.partitions.is_empty());
         let batch_count = (produce.topics.iter())
             .map(|topic| topic.partitions.len())
@@ -197,16 +196,16 @@ impl Appending {
         index: i32,
         compression: Option<Compression>,
     ) -> Result<Arc<Partition>, Refusal> {
-        let Context { parts, view, .. } = &self.context;
         if self.is_transactional {
             return Err(Refusal::new(
                 ErrorCode::TransactionalIdAuthorizationFailed,
                 NO_TRANSACTIONS,
             ));
         }
-        let partition = parts.partitions.find(&view.image, topic, index);
-        let partition =
-            partition.map_err(|error| Refusal::new(error, "This broker has no such partition."))?;
+        let partition = (self.context.partition(topic, index)).map_err(|error| match error {
+            ErrorCode::TopicAuthorizationFailed => denied(error),
+            _ => Refusal::new(error, "This broker has no such partition."),
+        })?;
         if ![ACKS_NONE, ACKS_LEADER, ACKS_ALL].contains(&self.acks) {
             return Err(Refusal::new(
                 ErrorCode::InvalidRequiredAcks,

@@ -47,11 +47,7 @@ fn log_start(context: &Context, error: ErrorCode, topic: &TopicRef, index: i32) 
     ) {
         return None;
     }
-    let partition = context
-        .parts
-        .partitions
-        .find(&context.view.image, topic, index)
-        .ok()?;
+    let partition = context.partition(topic, index).ok()?;
     match partition.look_up(None, OffsetQuery::Earliest).ok()? {
         Lookup::Found(start, _) => Some(start),
         Lookup::Search { .. } => None,

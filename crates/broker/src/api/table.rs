@@ -1,0 +1,481 @@
+//! Every request that a broker serves. ApiVersions and the dispatch are both made from this.
+
+use std::sync::LazyLock;
+
+use highwater_metadata::condition::{DescribeCondition, SurveyConditions};
+use highwater_metadata::survey::{Inspect, ReadHistory, TakeSurvey};
+use highwater_protocol::messages::*;
+use highwater_protocol::produce::Produce;
+use highwater_protocol::{Header, Hello, Request, WireError, apis};
+use highwater_rpc::Reply;
+
+use super::admin::*;
+use super::bounds::{self, proportional};
+use super::client::Client;
+use super::cluster::*;
+use super::context::Context;
+use super::data::*;
+use super::groups::{bounds as group_bounds, requests as groups};
+use super::pipeline::Access::*;
+use super::pipeline::Senders::*;
+use super::pipeline::{
+    Route, Row, call, close, command, direct, in_shard, kafka, later, now, reply_later, reply_now,
+};
+use super::scheduling::estimate_cost;
+use super::{operators, peers};
+use crate::log_tasks::{FindLosses, GiveUp};
+use crate::observe::set_aside::ListSetAside;
+use crate::peer::{CleanedUntil, ListHoldings, ReadBatches, ReadStartState};
+use crate::security::Operation::*;
+use crate::security::ResourceType::*;
+
+type Rows = Vec<Box<dyn Route>>;
+
+/// It is searched in order, so the rows of the two kinds of Fetch and of Produce come early.
+static TABLE: LazyLock<Rows> = LazyLock::new(|| {
+    let parts = [between_nodes(), kafka_apis(), commands()];
+    parts.into_iter().flatten().collect()
+});
+
+pub(super) fn find(header: &Header, is_peer: bool) -> Option<&'static dyn Route> {
+    let mut rows = TABLE.iter().map(Box::as_ref);
+    rows.find(|row| row.accepts(header, is_peer))
+}
+
+fn advertised() -> Vec<apis::Api> {
+    TABLE.iter().filter_map(|row| row.advertised()).collect()
+}
+
+fn api_versions(_: Context, _: &Client, request: Request) -> Result<Reply, WireError> {
+    Ok(Reply::now(apis::answer_api_versions(
+        &advertised(),
+        request,
+    )))
+}
+
+/// In the order of their keys.
+fn kafka_apis() -> Rows {
+    vec![
+        Box::new(Row {
+            request: kafka::<ProduceRequest>().decoded_by(Produce::decode),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Write, Topic)]),
+            handler: Box::new(produce::handle),
+        }),
+        Box::new(Row {
+            request: kafka::<FetchRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: bounds::fetch,
+            access: OnEach(&[(Read, Topic)]),
+            handler: direct(fetch::handle),
+        }),
+        Box::new(Row {
+            request: kafka::<ListOffsetsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: bounds::list_offsets,
+            access: OnEach(&[(Describe, Topic)]),
+            handler: later(list_offsets::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<MetadataRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Describe, Topic)]),
+            handler: now(metadata::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<OffsetCommitRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::offset_commit,
+            access: OnEach(&[(Read, Group), (Read, Topic)]),
+            handler: in_shard(groups::commit),
+        }),
+        Box::new(Row {
+            request: kafka::<OffsetFetchRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::offset_fetch,
+            access: OnEach(&[(Describe, Group), (Describe, Topic)]),
+            handler: in_shard(groups::fetch_offsets),
+        }),
+        Box::new(Row {
+            request: kafka::<FindCoordinatorRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Describe, Group)]),
+            handler: now(find_coordinator::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<JoinGroupRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::join_group,
+            access: OnEach(&[(Read, Group)]),
+            handler: in_shard(groups::join),
+        }),
+        Box::new(Row {
+            request: kafka::<HeartbeatRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Read, Group)]),
+            handler: in_shard(groups::heartbeat),
+        }),
+        Box::new(Row {
+            request: kafka::<LeaveGroupRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Read, Group)]),
+            handler: in_shard(groups::leave),
+        }),
+        Box::new(Row {
+            request: kafka::<SyncGroupRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Read, Group)]),
+            handler: in_shard(groups::sync),
+        }),
+        Box::new(Row {
+            request: kafka::<DescribeGroupsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::describe_groups,
+            access: OnEach(&[(Describe, Group)]),
+            handler: in_shard(groups::describe),
+        }),
+        Box::new(Row {
+            request: kafka::<ListGroupsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::list_groups,
+            access: OnClusterOrEach(Describe, &[(Describe, Group)]),
+            handler: in_shard(groups::list),
+        }),
+        Box::new(Row {
+            request: kafka::<ApiVersionsRequest>()
+                .in_any_version()
+                .decoded_by(Ok),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: Open,
+            handler: direct(api_versions),
+        }),
+        Box::new(Row {
+            request: kafka::<CreateTopicsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnClusterOrEach(Create, &[(Create, Topic)]),
+            handler: later(create_topics::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<DeleteTopicsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnClusterOrEach(Delete, &[(Delete, Topic)]),
+            handler: later(delete_topics::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<DeleteRecordsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Delete, Topic)]),
+            handler: later(delete_records::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<InitProducerIdRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnClusterOrEach(IdempotentWrite, &[(Write, Topic)]),
+            handler: later(init_producer_id::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<OffsetForLeaderEpochRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Describe, Topic)]),
+            handler: now(offset_for_leader_epoch::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<DescribeConfigsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(DescribeConfigs, Topic), (DescribeConfigs, Cluster)]),
+            handler: now(describe_configs::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<AlterConfigsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(AlterConfigs, Topic), (AlterConfigs, Cluster)]),
+            handler: later(alter_configs::replace),
+        }),
+        Box::new(Row {
+            request: kafka::<DescribeLogDirsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, describe_log_dirs::deny),
+            handler: later(describe_log_dirs::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<CreatePartitionsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Alter, Topic)]),
+            handler: later(create_partitions::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<DeleteGroupsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Delete, Group)]),
+            handler: in_shard(groups::delete),
+        }),
+        Box::new(Row {
+            request: kafka::<ElectLeadersRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Alter, elect_leaders::deny),
+            handler: later(elect_leaders::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<IncrementalAlterConfigsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(AlterConfigs, Topic), (AlterConfigs, Cluster)]),
+            handler: later(alter_configs::edit),
+        }),
+        Box::new(Row {
+            request: kafka::<AlterPartitionReassignmentsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: reassignments::bounds,
+            access: OnCluster(Alter, reassignments::deny_alter),
+            handler: later(reassignments::alter),
+        }),
+        Box::new(Row {
+            request: kafka::<ListPartitionReassignmentsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, reassignments::deny_list),
+            handler: later(reassignments::list),
+        }),
+        Box::new(Row {
+            request: kafka::<OffsetDeleteRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::offset_delete,
+            access: OnEach(&[(Delete, Group), (Read, Topic)]),
+            handler: in_shard(groups::delete_offsets),
+        }),
+        Box::new(Row {
+            request: kafka::<DescribeQuorumRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, describe_quorum::deny),
+            handler: later(describe_quorum::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<DescribeClusterRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: Open,
+            handler: now(describe_cluster::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<UnregisterBrokerRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Alter, unregister_broker::deny),
+            handler: later(unregister_broker::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<ConsumerGroupHeartbeatRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Read, Group), (Describe, Topic)]),
+            handler: in_shard(groups::consumer_heartbeat),
+        }),
+        Box::new(Row {
+            request: kafka::<ConsumerGroupDescribeRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: group_bounds::consumer_group_describe,
+            access: OnEach(&[(Describe, Group), (Describe, Topic)]),
+            handler: in_shard(groups::describe_consumers),
+        }),
+        Box::new(Row {
+            request: kafka::<ListConfigResourcesRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(DescribeConfigs, list_config_resources::deny),
+            handler: now(list_config_resources::answer),
+        }),
+        Box::new(Row {
+            request: kafka::<DescribeTopicPartitionsRequest>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Describe, Topic)]),
+            handler: now(describe_topic_partitions::answer),
+        }),
+    ]
+}
+
+fn between_nodes() -> Rows {
+    vec![
+        Box::new(Row {
+            request: kafka::<FetchRequest>(),
+            senders: Peers,
+            bounds: bounds::fetch,
+            access: OnCluster(ClusterAction, close),
+            handler: direct(fetch::handle),
+        }),
+        Box::new(Row {
+            request: call::<Hello>(),
+            senders: Everyone,
+            bounds: proportional,
+            access: OnEach(&[(ClusterAction, Cluster)]),
+            handler: direct(peers::greet),
+        }),
+        Box::new(Row {
+            request: call::<ReadBatches>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OnCluster(ClusterAction, close),
+            handler: reply_later(peers::read_batches),
+        }),
+        Box::new(Row {
+            request: call::<ReadStartState>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OnCluster(ClusterAction, close),
+            handler: reply_now(peers::read_start_state),
+        }),
+        Box::new(Row {
+            request: call::<CleanedUntil>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OnCluster(ClusterAction, close),
+            handler: reply_now(peers::cleaned_until),
+        }),
+        Box::new(Row {
+            request: call::<ListHoldings>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OnCluster(ClusterAction, close),
+            handler: reply_later(peers::list_holdings),
+        }),
+        Box::new(Row {
+            request: call::<Inspect>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OnCluster(ClusterAction, close),
+            handler: reply_later(peers::inspect),
+        }),
+        Box::new(Row {
+            request: call::<DescribeCondition>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OnCluster(ClusterAction, close),
+            handler: reply_later(peers::describe_condition),
+        }),
+    ]
+}
+
+fn commands() -> Rows {
+    vec![
+        Box::new(Row {
+            request: command::<TakeSurvey>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, close),
+            handler: reply_later(operators::take_survey),
+        }),
+        Box::new(Row {
+            request: command::<SurveyConditions>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, close),
+            handler: reply_later(operators::survey_conditions),
+        }),
+        Box::new(Row {
+            request: command::<ReadHistory>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, close),
+            handler: reply_later(operators::read_history),
+        }),
+        Box::new(Row {
+            request: command::<ListSetAside>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnCluster(Describe, close),
+            handler: reply_later(operators::list_set_aside),
+        }),
+        Box::new(Row {
+            request: command::<FindLosses>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Describe, Topic)]),
+            handler: reply_later(operators::find_losses),
+        }),
+        Box::new(Row {
+            request: command::<GiveUp>(),
+            senders: Clients(estimate_cost),
+            bounds: proportional,
+            access: OnEach(&[(Delete, Topic)]),
+            handler: reply_later(operators::give_up),
+        }),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_protocol::KafkaRequest;
+
+    use super::*;
+
+    #[test]
+    fn the_public_list_of_apis_equals_the_table() {
+        let plain = |api: &apis::Api| (api.key, api.versions.min, api.versions.max);
+        assert_eq!(
+            Vec::from_iter(advertised().iter().map(plain)),
+            Vec::from_iter(apis::BROKER.iter().map(plain))
+        );
+    }
+
+    #[test]
+    fn no_request_fits_two_rows() {
+        for (key, is_peer) in (0..11_000).flat_map(|key| [(key, false), (key, true)]) {
+            let served = apis::BROKER.iter().find(|api| api.key == key);
+            let header = Header {
+                key,
+                version: served.map_or(0, |api| api.versions.max),
+                correlation_id: 0,
+            };
+            let rows = TABLE.iter().filter(|row| row.accepts(&header, is_peer));
+            assert!(rows.count() <= 1, "key {key}");
+        }
+    }
+
+    #[test]
+    fn peers_and_clients_cannot_send_each_others_requests() {
+        let senders = |header| [false, true].map(|is_peer| find(&header, is_peer).is_some());
+        let metadata = Header {
+            key: MetadataRequest::KEY,
+            version: 1,
+            correlation_id: 0,
+        };
+        assert_eq!(senders(metadata), [true, false]);
+        assert_eq!(senders(Header::of_call::<GiveUp>(0)), [true, false]);
+        assert_eq!(senders(Header::of_call::<ReadBatches>(0)), [false, true]);
+        assert_eq!(senders(Header::of_call::<Hello>(0)), [true, true]);
+    }
+
+    #[test]
+    fn only_api_versions_is_served_in_a_version_from_the_future() {
+        for api in apis::BROKER {
+            let header = Header {
+                key: api.key,
+                version: api.versions.max + 1,
+                correlation_id: 0,
+            };
+            assert_eq!(
+                find(&header, false).is_some(),
+                api.key == ApiVersionsRequest::KEY
+            );
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Tests that send requests through the whole pipeline.
+
+mod authorization;
+mod fixture;
