@@ -15,7 +15,7 @@
 //! | `log_tasks` | syncs, compaction, scrub, repair, retention, checkpoints and disk probes |
 //! | `fetch` | the leader's end of Fetch |
 //! | `replication` | the follower's end of Fetch, truncation, and ISR checks |
-//! | `coordinator` | consumer groups, on top of the offsets topic |
+//! | `coordinator` | runs state machines on the internal topics, and consumer groups as one of them |
 //! | `metadata_publisher` | applies metadata to replicas, fetchers, the coordinator and quotas |
 //! | `observe` | what commands, the page and metrics read |
 //! | `api` | one file for each request |

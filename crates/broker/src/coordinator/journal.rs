@@ -4,86 +4,52 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_groups::{CHANGE_BYTES_MAX, Event, GroupRecord, Journal, Moment};
+use highwater_metadata::Image;
 use highwater_protocol::batch::{BatchBuilder, Rules, ValidBatch};
 use highwater_protocol::{ErrorCode, LeaderEpoch};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::warn;
 
 use crate::partition::{Partition, Write};
 
-const OVERSIZE_LOG_INTERVAL: Duration = Duration::from_secs(10);
-const LOGGED_ID_BYTES_MAX: usize = 200;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The log of one offsets partition, for one leader epoch.
+/// The log of one partition of an internal topic, for one leader epoch.
 pub(super) struct ShardLog {
     pub partition: Arc<Partition>,
     pub epoch: LeaderEpoch,
     pub quiet_until: Mutex<Option<Instant>>,
 }
 
-/// What a step writes, which decides how large that may be.
+impl ShardLog {
+    /// Keeps a refusal that clients repeat from flooding the broker's log.
+    pub fn may_warn(&self) -> bool {
+        let (now, mut quiet_until) = (Instant::now(), self.quiet_until.lock());
+        let is_due = *quiet_until <= Some(now);
+        if is_due {
+            *quiet_until = Some(now + WARNING_INTERVAL);
+        }
+        is_due
+    }
+}
+
+/// The circumstances of a step.
 #[derive(Clone, Copy)]
-pub(super) enum Content {
-    /// One client chooses how many to commit at once, and `max.message.bytes` holds as in Kafka.
-    Offsets,
-    /// No one client can make a group smaller.
-    Members,
+pub(crate) struct Moment<'a> {
+    pub now: std::time::Instant,
+    pub wall_clock_ms: i64,
+    pub image: &'a Image,
 }
 
-impl Content {
-    pub fn of(event: Event<'_>) -> Self {
-        match event {
-            Event::Commit(_) => Self::Offsets,
-            _ => Self::Members,
-        }
-    }
+/// One step's way to the log. `C` says what kind of change the step makes.
+pub(crate) struct Appender<'a, C> {
+    pub(super) log: &'a ShardLog,
+    pub(super) moment: Moment<'a>,
+    pub(super) content: C,
 }
 
-pub(super) struct Appender<'a> {
-    pub log: &'a ShardLog,
-    pub moment: Moment<'a>,
-    pub content: Content,
-}
-
-impl Appender<'_> {
-    fn check_size(&self, size: usize, first: &GroupRecord) -> Result<(), ErrorCode> {
-        let partition = &self.log.partition;
-        let setting = partition.settings().batch_bytes_max;
-        let (limit, error) = match self.content {
-            Content::Offsets => (setting, ErrorCode::InvalidCommitOffsetSize),
-            Content::Members => (setting.max(CHANGE_BYTES_MAX), ErrorCode::MessageTooLarge),
-        };
-        if size <= limit {
-            return Ok(());
-        }
-
-        let (now, mut quiet_until) = (Instant::now(), self.log.quiet_until.lock());
-        if *quiet_until <= Some(now) {
-            *quiet_until = Some(now + OVERSIZE_LOG_INTERVAL);
-            let group = first.group_id().unwrap_or_default();
-            warn!(
-                "{partition}: refused a change to group {:?}: it has {size} bytes, and the \
-                 limit is {limit}. Raise max.message.bytes of {} to allow more.",
-                &group[..group.floor_char_boundary(LOGGED_ID_BYTES_MAX)],
-                partition.topic
-            );
-        }
-        Err(error)
-    }
-}
-
-impl Journal for Appender<'_> {
-    fn append(&mut self, records: &[GroupRecord]) -> Result<(), ErrorCode> {
-        let Some(first) = records.first() else {
-            return Ok(());
-        };
-        let mut builder = BatchBuilder::new(self.moment.wall_clock_ms);
-        for record in records {
-            builder.push(Some(&record.key), record.value.as_deref());
-        }
-        self.check_size(builder.size(), first)?;
+impl<C> Appender<'_, C> {
+    pub(super) fn append_batch(&mut self, builder: BatchBuilder) -> Result<(), ErrorCode> {
         let batch = ValidBatch::new(builder.finish(None), &Rules::default(), &mut 0);
 
         let write = Write {

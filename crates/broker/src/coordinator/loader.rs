@@ -1,7 +1,7 @@
 //! Reads a shard from its log.
 //!
-//! A damaged batch is waited for, since going past it would silently take groups back to older
-//! offsets. What passes its checksum and still makes no sense will never read better, so it is
+//! A damaged batch is waited for, since going past it would silently take the shard back to an
+//! older state. What passes its checksum and still makes no sense will never read better, so it is
 //! skipped, and the log says so.
 
 use std::fmt::Display;
@@ -15,9 +15,10 @@ use highwater_storage::Read;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
-use super::Groups;
 use super::journal::ShardLog;
+use super::machine::StateMachine;
 use crate::partition::Partition;
+use crate::state::InternalTopic;
 
 const BYTES_PER_READ: usize = 1 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,17 +26,17 @@ const BLOCKED_LOG_INTERVAL: Duration = Duration::from_secs(60);
 const SKIPS_LOGGED_MAX: usize = 10;
 
 /// Goes on until the whole log is read. `set_blocked` hears whether a failed read holds it up.
-pub(super) async fn load(
+pub(super) async fn load<M: StateMachine>(
     host: &Host,
-    empty: Groups,
+    empty: M,
     log: &ShardLog,
     share: &CpuShare,
     set_blocked: impl Fn(bool),
-) -> Groups {
+) -> M {
     let partition = &log.partition;
     let mut replay = Replay {
         partition: partition.to_string(),
-        groups: empty,
+        state: empty,
         skips: 0,
     };
     let (mut next, mut quiet_until) = (Offset(0), None);
@@ -52,14 +53,15 @@ pub(super) async fn load(
                 set_blocked(is_blocked);
                 if is_blocked && quiet_until <= Some(Instant::now()) {
                     quiet_until = Some(Instant::now() + BLOCKED_LOG_INTERVAL);
-                    explain_block(partition, next);
+                    explain_block(&M::TOPIC, partition, next);
                 }
                 sleep(RETRY_INTERVAL).await;
             }
         }
     }
     if quiet_until.is_some() {
-        info!("{partition}: the log can be read again, and its groups are loaded");
+        let contents = M::TOPIC.contents;
+        info!("{partition}: the log can be read again, and its {contents} are loaded");
     }
     if next == Offset(0) {
         return replay.finish();
@@ -88,22 +90,25 @@ async fn read(
     Ok(None)
 }
 
-fn explain_block(partition: &Partition, offset: Offset) {
+fn explain_block(topic: &InternalTopic, partition: &Partition, offset: Offset) {
+    let InternalTopic {
+        contents, listing, ..
+    } = topic;
     error!(
-        "{partition}: its groups cannot be loaded, because the batch at offset {offset} cannot be \
-         read. Until it is repaired they are unavailable, and ListGroups leaves them out. If no \
+        "{partition}: its {contents} cannot be loaded, because the batch at offset {offset} cannot \
+         be read. Until it is repaired they are unavailable, and {listing} leaves them out. If no \
          replica has a sound copy, run `highwater give-up {} --partition {}`.",
         partition.topic, partition.id.index
     );
 }
 
-struct Replay {
+struct Replay<M> {
     partition: String,
-    groups: Groups,
+    state: M,
     skips: usize,
 }
 
-impl Replay {
+impl<M: StateMachine> Replay<M> {
     fn of(mut self, buffers: &[Bytes]) -> Self {
         for batch in buffers.iter().flat_map(|buffer| batches(buffer)) {
             match batch {
@@ -127,12 +132,9 @@ impl Replay {
                     return self.skip(format_args!("the end of the batch at offset {base}"), error);
                 }
             };
-            let key = record.key.unwrap_or_default();
-            if let Err(error) = self.groups.replay(key, record.value, record.timestamp) {
-                self.skip(
-                    format_args!("the record at offset {}", record.offset),
-                    error,
-                );
+            let offset = record.offset;
+            if let Err(error) = self.state.replay(&batch.header, record) {
+                self.skip(format_args!("the record at offset {offset}"), error);
             }
         }
     }
@@ -144,28 +146,32 @@ impl Replay {
         }
     }
 
-    fn finish(mut self) -> Groups {
+    fn finish(mut self) -> M {
         if self.skips > 0 {
             error!(
-                "{}: skipped {} records or batches that make no sense, so groups may have lost \
-                 offsets or members",
-                self.partition, self.skips
+                "{}: skipped {} records or batches that make no sense, so {} may have lost {}",
+                self.partition,
+                self.skips,
+                M::TOPIC.contents,
+                M::TOPIC.state
             );
         }
-        self.groups.loaded(highwater_host::now());
-        self.groups
+        self.state.loaded(highwater_host::now());
+        self.state
     }
 }
 
 #[cfg(test)]
 mod tests {
     use highwater_groups::GroupSettings;
-    use highwater_protocol::batch::{BatchBuilder, HEADER_BYTES};
+    use highwater_protocol::batch::{BatchBuilder, BatchHeader, HEADER_BYTES, Producer, Record};
     use highwater_protocol::messages::ListGroupsRequest;
 
     use super::*;
+    use crate::coordinator::{Appender, Groups, Moment};
 
     const CODEC_AT: usize = 22;
+    const CONTROL_FLAG: u8 = 0x20;
 
     fn settings() -> GroupSettings {
         let long = Duration::from_secs(600);
@@ -210,7 +216,7 @@ mod tests {
 
         let replay = Replay {
             partition: "__consumer_offsets-0".into(),
-            groups: Groups::new(settings()),
+            state: Groups::new(settings()),
             skips: 0,
         };
         let replay = replay.of(&[log.into()]);
@@ -220,5 +226,64 @@ mod tests {
             Vec::from_iter(listed.iter().map(|group| group.group_id.as_str())),
             ["d"]
         );
+    }
+
+    /// Notes the producer of each record, and whether it is a marker.
+    struct Witness(Vec<(Option<i64>, bool)>);
+
+    impl StateMachine for Witness {
+        const TOPIC: InternalTopic = InternalTopic::OFFSETS;
+        type Event<'a> = ();
+        type Content = ();
+        type RecordError = String;
+        const TIMEOUTS: () = ();
+        const TOPICS_DELETED: () = ();
+
+        fn replay(&mut self, batch: &BatchHeader, _: Record<'_>) -> Result<(), String> {
+            let producer = batch.producer.map(|producer| producer.id);
+            self.0.push((producer, batch.is_control()));
+            Ok(())
+        }
+
+        fn partition_for(_: &str, _: usize) -> i32 {
+            0
+        }
+        fn loaded(&mut self, _: std::time::Instant) {}
+        fn is_brief(&self, (): (), _: Moment<'_>) -> bool {
+            true
+        }
+        fn content((): ()) {}
+        fn wake_waiters(&mut self) {}
+        fn next_deadline(&self) -> Option<std::time::Instant> {
+            None
+        }
+        fn expire(&mut self, _: Moment<'_>, _: &mut Appender<'_, ()>) {}
+        fn forget_deleted_topics(&mut self, _: Moment<'_>, _: &mut Appender<'_, ()>) {}
+    }
+
+    #[test]
+    fn replay_sees_the_producer_of_each_record_and_whether_it_is_a_marker() {
+        let producer = Producer {
+            id: 7,
+            epoch: 0,
+            sequence: 0,
+        };
+        let [plain, produced, mut marker] =
+            [None, Some(producer), Some(producer)].map(|producer| {
+                let mut builder = BatchBuilder::new(0);
+                builder.push(Some(b"key"), None);
+                builder.finish(producer)
+            });
+        marker[CODEC_AT] |= CONTROL_FLAG;
+
+        let replay = Replay {
+            partition: "internal-0".into(),
+            state: Witness(Vec::new()),
+            skips: 0,
+        };
+        let Witness(seen) = replay
+            .of(&[plain, produced, marker].map(Bytes::from))
+            .finish();
+        assert_eq!(seen, [(None, false), (Some(7), false), (Some(7), true)]);
     }
 }

@@ -11,7 +11,6 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_groups::{Event, Journal, Moment};
 use highwater_host::{CpuShare, Host};
 use highwater_metadata::Image;
 use highwater_protocol::{ErrorCode, LeaderEpoch};
@@ -20,19 +19,20 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
-use super::journal::{Appender, Content, ShardLog, coordinator_error};
-use super::{Coordinator, Groups, loader};
+use super::journal::{Appender, Moment, ShardLog, coordinator_error};
+use super::loader;
+use super::machine::StateMachine;
 use crate::partition::Partition;
 use crate::state::MetadataCache;
 
 /// One step of the state machine.
-pub(crate) trait Step<T>:
-    FnOnce(&mut Groups, Moment<'_>, &mut dyn Journal) -> T + Send + 'static
+pub(crate) trait Step<M: StateMachine, T>:
+    FnOnce(&mut M, Moment<'_>, &mut Appender<'_, M::Content>) -> T + Send + 'static
 {
 }
 
-impl<T, F> Step<T> for F where
-    F: FnOnce(&mut Groups, Moment<'_>, &mut dyn Journal) -> T + Send + 'static
+impl<M: StateMachine, T, F> Step<M, T> for F where
+    F: FnOnce(&mut M, Moment<'_>, &mut Appender<'_, M::Content>) -> T + Send + 'static
 {
 }
 
@@ -42,21 +42,21 @@ pub(crate) struct Stepped<T> {
     pub was_long: bool,
 }
 
-enum Slot {
-    Ready(Box<Groups>),
+enum Slot<M> {
+    Ready(Box<M>),
     /// A long step has the state.
     Lent,
     /// Before loading ends, and after leadership does, the error to answer with.
     Absent(ErrorCode),
 }
 
-/// One offsets partition, for one leader epoch.
-pub(crate) struct CoordinatorShard {
+/// One partition of an internal topic, for one leader epoch.
+pub(crate) struct CoordinatorShard<M> {
     log: ShardLog,
     host: Host,
     metadata: Arc<MetadataCache>,
     commit_timeout: Duration,
-    slot: Mutex<Slot>,
+    slot: Mutex<Slot<M>>,
     /// Long steps queue here, so that none takes up a compute thread to wait for another.
     turn: Arc<tokio::sync::Mutex<()>>,
     share: CpuShare,
@@ -66,9 +66,11 @@ pub(crate) struct CoordinatorShard {
     rescheduled: Notify,
 }
 
-impl CoordinatorShard {
+impl<M: StateMachine> CoordinatorShard<M> {
     pub(super) fn new(
-        coordinator: &Coordinator,
+        host: Host,
+        metadata: Arc<MetadataCache>,
+        commit_timeout: Duration,
         partition: Arc<Partition>,
         epoch: LeaderEpoch,
     ) -> Self {
@@ -78,9 +80,9 @@ impl CoordinatorShard {
                 epoch,
                 quiet_until: Mutex::default(),
             },
-            host: coordinator.broker.host.clone(),
-            metadata: coordinator.metadata.clone(),
-            commit_timeout: coordinator.commit_timeout,
+            host,
+            metadata,
+            commit_timeout,
             slot: Mutex::new(Slot::Absent(ErrorCode::CoordinatorLoadInProgress)),
             turn: Arc::default(),
             share: CpuShare::default(),
@@ -93,7 +95,7 @@ impl CoordinatorShard {
         self.log.epoch
     }
 
-    /// Dropping the state answers the members that wait with NOT_COORDINATOR.
+    /// Dropping the state answers those who wait with NOT_COORDINATOR.
     pub(super) fn resign(&self) {
         let resigned = Slot::Absent(ErrorCode::NotCoordinator);
         let state = mem::replace(&mut *self.slot.lock(), resigned);
@@ -102,7 +104,7 @@ impl CoordinatorShard {
     }
 
     /// Fills the slot, unless the shard has resigned.
-    fn put(&self, next: Slot) {
+    fn put(&self, next: Slot<M>) {
         let mut slot = self.slot.lock();
         if !matches!(*slot, Slot::Absent(ErrorCode::NotCoordinator)) {
             *slot = next;
@@ -114,9 +116,8 @@ impl CoordinatorShard {
     /// Takes the step for `event`, here if it is brief and on a compute thread if not.
     pub async fn step<T: Send + 'static>(
         self: &Arc<Self>,
-
-        event: Event<'_>,
-        step: impl Step<T>,
+        event: M::Event<'_>,
+        step: impl Step<M, T>,
     ) -> Result<Stepped<T>, ErrorCode> {
         let step = match self.step_if_brief(event, step).await? {
             Ok(stepped) => return Ok(stepped),
@@ -133,19 +134,17 @@ impl CoordinatorShard {
     /// Takes a step on a compute thread. The caller's thread takes no lock that a disk can hold.
     pub async fn long_step<T: Send + 'static>(
         self: &Arc<Self>,
-
-        event: Event<'_>,
-        step: impl Step<T>,
+        event: M::Event<'_>,
+        step: impl Step<M, T>,
     ) -> Result<Stepped<T>, ErrorCode> {
         let turn = self.turn.clone().lock_owned().await;
         self.step_in_turn(turn, event, step).await
     }
 
     /// Gives a long step back.
-    async fn step_if_brief<T, S: Step<T>>(
+    async fn step_if_brief<T, S: Step<M, T>>(
         &self,
-
-        event: Event<'_>,
+        event: M::Event<'_>,
         step: S,
     ) -> Result<Result<Stepped<T>, S>, ErrorCode> {
         // One request may ask for a great many steps.
@@ -155,13 +154,13 @@ impl CoordinatorShard {
             match &mut *self.slot.lock() {
                 Slot::Absent(error) => return Err(*error),
                 Slot::Lent => {}
-                Slot::Ready(groups) => {
+                Slot::Ready(state) => {
                     let image = self.metadata.image();
                     let moment = self.moment(&image);
-                    if !groups.is_brief(event, moment) {
+                    if !state.is_brief(event, moment) {
                         return Ok(Err(step));
                     }
-                    let outcome = self.take_step(groups, moment, Content::of(event), step);
+                    let outcome = self.take_step(state, moment, M::content(event), step);
                     let was_long = false;
                     return Ok(Ok(Stepped { outcome, was_long }));
                 }
@@ -172,31 +171,30 @@ impl CoordinatorShard {
 
     async fn step_in_turn<T: Send + 'static>(
         self: &Arc<Self>,
-
         turn: OwnedMutexGuard<()>,
-        event: Event<'_>,
-        step: impl Step<T>,
+        event: M::Event<'_>,
+        step: impl Step<M, T>,
     ) -> Result<Stepped<T>, ErrorCode> {
-        let (shard, content) = (self.clone(), Content::of(event));
+        let (shard, content) = (self.clone(), M::content(event));
         let job = move || {
-            let mut groups = shard.lend(&turn)?;
+            let mut state = shard.lend(&turn)?;
             let outcome = shard.take_step(
-                &mut groups,
+                &mut state,
                 shard.moment(&shard.metadata.image()),
                 content,
                 step,
             );
-            shard.put(Slot::Ready(groups));
+            shard.put(Slot::Ready(state));
             let was_long = true;
             Ok(Stepped { outcome, was_long })
         };
         self.host.compute(&self.share, job).await
     }
 
-    fn lend(&self, _turn: &OwnedMutexGuard<()>) -> Result<Box<Groups>, ErrorCode> {
+    fn lend(&self, _turn: &OwnedMutexGuard<()>) -> Result<Box<M>, ErrorCode> {
         let mut slot = self.slot.lock();
         match mem::replace(&mut *slot, Slot::Lent) {
-            Slot::Ready(groups) => Ok(groups),
+            Slot::Ready(state) => Ok(state),
             Slot::Lent => unreachable!("the state is lent only to the step whose turn it is"),
             Slot::Absent(error) => {
                 *slot = Slot::Absent(error);
@@ -217,22 +215,20 @@ impl CoordinatorShard {
     /// Also passes on the answers that the step makes due.
     fn take_step<T>(
         &self,
-        groups: &mut Groups,
+        state: &mut M,
         moment: Moment<'_>,
-        content: Content,
-        step: impl Step<T>,
+        content: M::Content,
+        step: impl Step<M, T>,
     ) -> T {
-        let deadline = groups.next_deadline();
+        let deadline = state.next_deadline();
         let mut journal = Appender {
             log: &self.log,
             moment,
             content,
         };
-        let outcome = step(groups, moment, &mut journal);
-        for (waiter, response) in groups.take_responses() {
-            let _ = waiter.send(response);
-        }
-        if groups
+        let outcome = step(state, moment, &mut journal);
+        state.wake_waiters();
+        if state
             .next_deadline()
             .is_some_and(|next| deadline.is_none_or(|deadline| next < deadline))
         {
@@ -242,7 +238,7 @@ impl CoordinatorShard {
     }
 
     /// Waits until all that the shard has written so far is committed.
-    pub fn committed(&self) -> impl Future<Output = Result<(), ErrorCode>> + use<> {
+    pub fn committed(&self) -> impl Future<Output = Result<(), ErrorCode>> + use<M> {
         let commit = self.log.partition.commit_of_log(self.log.epoch);
         let deadline = Instant::now() + self.commit_timeout;
         async move {
@@ -255,24 +251,24 @@ impl CoordinatorShard {
     }
 
     /// Goes on until the shard resigns and this task is ended.
-    pub(super) async fn run(self: Arc<Self>, empty: Groups) {
+    pub(super) async fn run(self: Arc<Self>, empty: M) {
         let set_blocked = |is_blocked| {
             self.put(Slot::Absent(match is_blocked {
                 true => ErrorCode::CoordinatorNotAvailable,
                 false => ErrorCode::CoordinatorLoadInProgress,
             }));
         };
-        let groups = loader::load(&self.host, empty, &self.log, &self.share, set_blocked).await;
-        self.put(Slot::Ready(Box::new(groups)));
+        let state = loader::load(&self.host, empty, &self.log, &self.share, set_blocked).await;
+        self.put(Slot::Ready(Box::new(state)));
         tokio::join!(biased; self.expire(), self.forget_deleted_topics());
     }
 
     async fn expire(self: &Arc<Self>) {
-        let expire = |groups: &mut Groups, moment: Moment<'_>, journal: &mut dyn Journal| {
-            groups.expire_some(moment, journal);
-            groups.next_deadline()
+        let expire = |state: &mut M, moment: Moment<'_>, journal: &mut Appender<'_, M::Content>| {
+            state.expire(moment, journal);
+            state.next_deadline()
         };
-        while let Ok(stepped) = self.step(Event::Timeouts, expire).await {
+        while let Ok(stepped) = self.step(M::TIMEOUTS, expire).await {
             match stepped.outcome {
                 Some(deadline) => {
                     drop(timeout_at(deadline.into(), self.rescheduled.notified()).await)
@@ -285,8 +281,8 @@ impl CoordinatorShard {
     async fn forget_deleted_topics(self: &Arc<Self>) {
         let mut deletions = self.metadata.topic_deletions.subscribe();
         loop {
-            let forget = Groups::forget_deleted_topics;
-            let _ = self.step(Event::WholeShard, forget).await;
+            let forget = M::forget_deleted_topics;
+            let _ = self.step(M::TOPICS_DELETED, forget).await;
             let _ = deletions.changed().await;
         }
     }

@@ -2,12 +2,14 @@
 
 mod context;
 mod disk_latency;
+mod internal_topics;
 mod metadata_cache;
 mod signals;
 mod slow_reads;
 mod throttle;
 
 pub(crate) use context::BrokerContext;
+pub(crate) use internal_topics::InternalTopic;
 pub(crate) use metadata_cache::{MetadataCache, resolve};
 pub(crate) use signals::{Signals, WorkSet};
 pub(crate) use slow_reads::SlowReads;

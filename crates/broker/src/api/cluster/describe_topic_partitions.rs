@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use highwater_metadata::{OFFSETS_TOPIC, PartitionState, check_topic_name};
+use highwater_metadata::{PartitionState, check_topic_name};
 use highwater_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as DescribedPartition,
     DescribeTopicPartitionsResponseTopic as DescribedTopic,
@@ -14,6 +14,7 @@ use highwater_protocol::{ErrorCode, NodeId, text};
 
 use crate::api::view::{View, broker_ids};
 use crate::api::{Context, TOPIC_OPERATIONS};
+use crate::state::InternalTopic;
 
 const PARTITIONS_PER_PAGE_MAX: i32 = 2000;
 
@@ -68,7 +69,7 @@ pub(in crate::api) fn answer(
             continue;
         }
         let described = named(name)
-            .with_is_internal(name == OFFSETS_TOPIC)
+            .with_is_internal(InternalTopic::named(name).is_some())
             .with_topic_authorized_operations(TOPIC_OPERATIONS);
         let Some(topic) = view.image.topic_named(name) else {
             let error = check_topic_name(name)

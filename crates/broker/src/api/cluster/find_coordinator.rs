@@ -7,7 +7,7 @@ use highwater_protocol::{ErrorCode, Refusal, StrBytes};
 
 use crate::api::view::Address;
 use crate::api::{Context, NO_TRANSACTIONS, denied};
-use crate::coordinator::offsets_partition;
+use crate::coordinator::{Groups, partition_of};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -66,7 +66,7 @@ fn find(context: &Context, key_type: i8, key: &str) -> Result<Address, Refusal> 
     let group = context.permit.group(key).map_err(denied)?;
     let unavailable = |cause: &str| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
     let view = &context.view;
-    let Some(partition) = offsets_partition(&view.image, group) else {
+    let Some(partition) = partition_of::<Groups>(&view.image, group) else {
         context.parts.controller.queue_auto_create(OFFSETS_TOPIC);
         return Err(unavailable("The offsets topic does not exist yet."));
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use highwater_metadata::settings::keys;
-use highwater_metadata::{OFFSETS_TOPIC, PartitionState, Topic, check_topic_name};
+use highwater_metadata::{PartitionState, Topic, check_topic_name};
 use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
 use highwater_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
@@ -15,6 +15,7 @@ use highwater_protocol::{ErrorCode, NodeId, TopicId, text};
 use crate::api::view::broker_ids;
 use crate::api::{CLUSTER_OPERATIONS, Context, TOPIC_OPERATIONS};
 use crate::security::{Operation, ResourceType};
+use crate::state::InternalTopic;
 
 const FIRST_VERSION_WITH_LISTENER_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_LOOKUP_BY_ID: i16 = 12;
@@ -139,7 +140,7 @@ fn by_name(context: &Context, name: &TopicName, may_create: bool) -> MetadataRes
     } else {
         ErrorCode::InvalidTopicException
     };
-    refuse(error).with_is_internal(name.as_str() == OFFSETS_TOPIC)
+    refuse(error).with_is_internal(InternalTopic::named(name).is_some())
 }
 
 fn describe(context: &Context, topic: &Topic) -> MetadataResponseTopic {

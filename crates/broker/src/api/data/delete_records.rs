@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_metadata::OFFSETS_TOPIC;
 use highwater_protocol::messages::delete_records_request::DeleteRecordsPartition;
 use highwater_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -15,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::api::Context;
 use crate::partition::{Commit, Partition};
+use crate::state::InternalTopic;
 
 const UP_TO_THE_WATERMARK: i64 = -1;
 
@@ -63,7 +63,7 @@ fn begin(
 ) -> Result<(Arc<Partition>, Commit), ErrorCode> {
     let image = &context.view.image;
     let partition = context.partition(topic, asked.partition_index)?;
-    if &*partition.topic == OFFSETS_TOPIC {
+    if InternalTopic::named(&partition.topic).is_some() {
         return Err(ErrorCode::InvalidTopicException);
     }
     let offset = match asked.offset {

@@ -21,7 +21,7 @@ pub(in crate::api) async fn join(
     client: Arc<ShardClient>,
     request: Arc<JoinGroupRequest>,
 ) -> JoinGroupResponse {
-    if let Err(error) = precheck::join(&request, client.context.parts.coordinator.settings()) {
+    if let Err(error) = precheck::join(&request, &client.context.parts.coordinator.group_settings) {
         return refuse::join(&request, client.version(), error);
     }
     let ((waiter, answer), shared) = (oneshot::channel(), request.clone());
@@ -152,7 +152,7 @@ pub(in crate::api) async fn list(
     request: Arc<ListGroupsRequest>,
 ) -> ListGroupsResponse {
     let mut response = ListGroupsResponse::default();
-    for shard in client.context.parts.coordinator.shards() {
+    for shard in client.context.parts.coordinator.groups.shards() {
         let request = request.clone();
         let listed = client.step_in(&shard, Event::WholeShard, move |groups, _, _| {
             groups.list(&request)
@@ -221,7 +221,7 @@ pub(in crate::api) async fn consumer_heartbeat(
     client: Arc<ShardClient>,
     request: Arc<ConsumerGroupHeartbeatRequest>,
 ) -> ConsumerGroupHeartbeatResponse {
-    let settings = client.context.parts.coordinator.settings();
+    let settings = &client.context.parts.coordinator.group_settings;
     if let Err(refusal) = precheck::consumer_heartbeat_fields(&request, client.version(), settings)
     {
         return refuse::consumer_heartbeat(refusal);

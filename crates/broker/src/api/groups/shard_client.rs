@@ -4,14 +4,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use highwater_groups::{Event, Journal, Moment, Response};
+use highwater_groups::{Event, Journal, Response};
 use highwater_protocol::messages::GroupId;
 use highwater_protocol::{ErrorCode, KafkaRequest};
 use highwater_rpc::Reply;
 use tokio::sync::oneshot;
 
 use crate::api::Context;
-use crate::coordinator::{CoordinatorShard, Groups};
+use crate::coordinator::{Appender, Content, CoordinatorShard, Groups, Moment};
 
 /// A larger request makes a long step.
 const SMALL_REQUEST_BYTES_MAX: usize = 64 << 10;
@@ -75,7 +75,7 @@ impl ShardClient {
         self.context.version()
     }
 
-    pub(super) fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard>, ErrorCode> {
+    pub(super) fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard<Groups>>, ErrorCode> {
         let Context {
             parts,
             view,
@@ -84,15 +84,16 @@ impl ShardClient {
         } = &self.context;
         parts
             .coordinator
+            .groups
             .shard_of(&view.image, permit.group(group_id)?)
     }
 
     fn in_context<T, S: Step<T>>(
         self: &Arc<Self>,
         step: S,
-    ) -> impl crate::coordinator::Step<T> + use<T, S> {
+    ) -> impl crate::coordinator::Step<Groups, T> + use<T, S> {
         let client = self.clone();
-        move |groups: &mut Groups, moment: Moment<'_>, journal: &mut dyn Journal| {
+        move |groups: &mut Groups, moment: Moment<'_>, journal: &mut Appender<'_, Content>| {
             let context = highwater_groups::Context {
                 now: moment.now,
                 wall_clock_ms: moment.wall_clock_ms,
@@ -109,7 +110,7 @@ impl ShardClient {
     /// Takes one of the steps of a request that asks about many groups.
     pub(super) async fn step_in<T: Send + 'static>(
         self: &Arc<Self>,
-        shard: &Arc<CoordinatorShard>,
+        shard: &Arc<CoordinatorShard<Groups>>,
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<T, ErrorCode> {
@@ -124,7 +125,7 @@ impl ShardClient {
         self: &Arc<Self>,
         id: &GroupId,
         step: fn(&mut Groups, &highwater_groups::Context<'_>, &str, &mut dyn Journal) -> T,
-    ) -> Result<(Arc<CoordinatorShard>, T), ErrorCode> {
+    ) -> Result<(Arc<CoordinatorShard<Groups>>, T), ErrorCode> {
         let (shard, group_id) = (self.shard(id)?, id.clone());
         let outcome = self.step_in(
             &shard,
@@ -140,7 +141,7 @@ impl ShardClient {
         self: &Arc<Self>,
         event: Event<'_>,
         step: impl Step<T>,
-    ) -> Result<(Arc<CoordinatorShard>, T), ErrorCode> {
+    ) -> Result<(Arc<CoordinatorShard<Groups>>, T), ErrorCode> {
         let shard = self.shard(event.group_id().unwrap_or_default())?;
         let outcome = if self.is_large {
             let stepped = shard.long_step(event, self.in_context(step));

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use highwater_metadata::OFFSETS_TOPIC;
 use highwater_metadata::settings::TopicSettings;
 use highwater_protocol::batch::{BatchHeader, Compression, Rules, ValidBatch};
 use highwater_protocol::produce::{Produce, TopicRef};
@@ -22,6 +21,7 @@ use crate::api::scheduling::Handling;
 use crate::api::waiting::Waiting;
 use crate::api::{Client, Context, NO_TRANSACTIONS, denied};
 use crate::partition::{Commit, Partition, Write};
+use crate::state::InternalTopic;
 use response::{Outcome, Outcomes, Refused, Stored, respond};
 
 const ACKS_NONE: i16 = 0;
@@ -212,10 +212,10 @@ impl Appending {
                 "acks must be 0, 1 or -1.",
             ));
         }
-        if &*partition.topic == OFFSETS_TOPIC {
+        if let Some(internal) = InternalTopic::named(&partition.topic) {
             return Err(Refusal::new(
                 ErrorCode::InvalidTopicException,
-                "Only the group coordinator writes to this topic.",
+                format!("Only the {} writes to this topic.", internal.coordinator),
             ));
         }
         if self.context.version() < FIRST_VERSION_WITH_ZSTD

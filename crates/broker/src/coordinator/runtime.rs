@@ -1,0 +1,121 @@
+//! Runs a shard of one state machine for each partition of its topic that this broker leads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::Task;
+use highwater_metadata::Image;
+use highwater_protocol::{ErrorCode, PartitionId};
+use parking_lot::Mutex;
+
+use super::machine::StateMachine;
+use super::shard::CoordinatorShard;
+use crate::partition::PartitionTable;
+use crate::security::Authorized;
+use crate::state::{BrokerContext, MetadataCache};
+
+/// A shard, and the task that loads it and runs its timers.
+type Running<M> = (Arc<CoordinatorShard<M>>, Task<()>);
+
+pub(crate) struct CoordinatorRuntime<M> {
+    broker: Arc<BrokerContext>,
+    metadata: Arc<MetadataCache>,
+    partitions: Arc<PartitionTable>,
+    commit_timeout: Duration,
+    /// Makes the state into which a log is replayed.
+    empty: Box<dyn Fn() -> M + Send + Sync>,
+    shards: Mutex<BTreeMap<PartitionId, Running<M>>>,
+}
+
+impl<M: StateMachine> CoordinatorRuntime<M> {
+    pub(super) fn new(
+        broker: Arc<BrokerContext>,
+        metadata: Arc<MetadataCache>,
+        partitions: Arc<PartitionTable>,
+        commit_timeout: Duration,
+        empty: impl Fn() -> M + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            broker,
+            metadata,
+            partitions,
+            commit_timeout,
+            empty: Box::new(empty),
+            shards: Mutex::default(),
+        }
+    }
+
+    /// Starts and ends shards to match `image`, which the partitions have already applied.
+    pub(super) fn follow(&self, image: &Image) {
+        let partitions = image
+            .topic_named(M::TOPIC.name)
+            .into_iter()
+            .flat_map(|topic| topic.partitions());
+        let led_here = partitions.filter(|(_, state)| state.leader == Some(self.broker.id));
+        let epochs: BTreeMap<_, _> = led_here
+            .map(|(id, state)| (id, state.leader_epoch))
+            .collect();
+
+        let mut shards = self.shards.lock();
+        shards.retain(|id, (shard, _)| {
+            let is_current = epochs.get(id) == Some(&shard.epoch());
+            if !is_current {
+                shard.resign();
+            }
+            is_current
+        });
+        for (id, epoch) in epochs {
+            if !shards.contains_key(&id)
+                && let Some(partition) = self.partitions.get(id)
+            {
+                let (host, metadata) = (self.broker.host.clone(), self.metadata.clone());
+                let shard =
+                    CoordinatorShard::new(host, metadata, self.commit_timeout, partition, epoch);
+                let shard = Arc::new(shard);
+                let running = shard.clone().run((self.empty)());
+                shards.insert(id, (shard, self.broker.host.spawn(running)));
+            }
+        }
+    }
+
+    pub(super) fn resign(&self) {
+        std::mem::take(&mut *self.shards.lock())
+            .into_values()
+            .for_each(|(shard, _)| shard.resign());
+    }
+
+    /// The shard that holds a key.
+    pub fn shard_of(
+        &self,
+        image: &Image,
+        key: Authorized<'_, str>,
+    ) -> Result<Arc<CoordinatorShard<M>>, ErrorCode> {
+        let id = partition_of::<M>(image, key).ok_or(ErrorCode::NotCoordinator)?;
+        self.shards
+            .lock()
+            .get(&id)
+            .map(|(shard, _)| shard.clone())
+            .ok_or(ErrorCode::NotCoordinator)
+    }
+
+    pub fn shards(&self) -> Vec<Arc<CoordinatorShard<M>>> {
+        self.shards
+            .lock()
+            .values()
+            .map(|(shard, _)| shard.clone())
+            .collect()
+    }
+}
+
+/// The partition that holds a key, if the machine's topic exists.
+pub(crate) fn partition_of<M: StateMachine>(
+    image: &Image,
+    key: Authorized<'_, str>,
+) -> Option<PartitionId> {
+    let topic = image.topic_named(M::TOPIC.name)?;
+    Some(PartitionId {
+        topic: topic.id,
+        index: M::partition_for(&key, topic.partitions.len()),
+    })
+}
