@@ -65,3 +65,35 @@ pub(super) fn check_choices(what: &str, count: usize) -> Result<(), WireError> {
         "it has {count} {what}, and the limit is {CHOICES_MAX}"
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::iter::repeat_n;
+
+    use super::*;
+
+    #[test]
+    fn a_name_counts_once_for_each_partition() {
+        let half = (NAME_BYTES_MAX / 2048, 1024);
+        assert!(check_names([half, half].into_iter()).is_ok());
+        assert!(check_names([half, half, (1, 1)].into_iter()).is_err());
+    }
+
+    #[test]
+    fn sizes_that_would_overflow_are_refused() {
+        assert!(check_names([(usize::MAX, 2), (2, 1)].into_iter()).is_err());
+    }
+
+    #[test]
+    fn repeats_are_limited_and_distinct_keys_are_not() {
+        let with_repeats = |count| check_repeats("keys", (0..1000).chain(repeat_n(0, count)));
+        assert!(with_repeats(REPEATS_MAX).is_ok());
+        assert!(with_repeats(REPEATS_MAX + 1).is_err());
+    }
+
+    #[test]
+    fn choices_are_allowed_up_to_the_limit() {
+        assert!(check_choices("filters", CHOICES_MAX).is_ok());
+        assert!(check_choices("filters", CHOICES_MAX + 1).is_err());
+    }
+}

@@ -71,3 +71,74 @@ impl FailedBatches {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ErrorCode::{NotEnoughReplicas, OutOfOrderSequenceNumber as Gap};
+
+    use super::*;
+
+    /// What the producer is told of a batch for partition `index` that met `error`.
+    fn told(
+        failed: &mut FailedBatches,
+        index: i32,
+        (epoch, sequence): (i16, i32),
+        error: Option<ErrorCode>,
+    ) -> Option<ErrorCode> {
+        let producer = Some(Producer {
+            id: 1,
+            epoch,
+            sequence,
+        });
+        let outcome = error.map_or(Ok(()), |error| Err(Refusal::new(error, "")));
+        let told = failed.record(&TopicRef::Name("orders".into()), index, producer, outcome);
+        told.err().map(|refusal| refusal.error_code())
+    }
+
+    fn after(error: ErrorCode) -> FailedBatches {
+        let mut failed = FailedBatches::default();
+        assert_eq!(told(&mut failed, 0, (0, 0), Some(error)), Some(error));
+        failed
+    }
+
+    #[test]
+    fn four_batches_behind_a_refused_one_share_its_cause_and_a_fifth_is_a_gap() {
+        let mut failed = after(NotEnoughReplicas);
+        for sequence in 1..=4 {
+            assert_eq!(
+                told(&mut failed, 0, (0, sequence), Some(Gap)),
+                Some(NotEnoughReplicas)
+            );
+        }
+        assert_eq!(told(&mut failed, 0, (0, 5), Some(Gap)), Some(Gap));
+    }
+
+    #[test]
+    fn a_gap_is_real_once_the_refused_batch_is_stored() {
+        let mut failed = after(NotEnoughReplicas);
+        assert_eq!(told(&mut failed, 0, (0, 0), None), None);
+        assert_eq!(told(&mut failed, 0, (0, 2), Some(Gap)), Some(Gap));
+    }
+
+    #[test]
+    fn a_refusal_excuses_no_gap_of_another_partition_or_epoch() {
+        let mut failed = after(NotEnoughReplicas);
+        assert_eq!(told(&mut failed, 1, (0, 1), Some(Gap)), Some(Gap));
+        assert_eq!(told(&mut failed, 0, (1, 1), Some(Gap)), Some(Gap));
+    }
+
+    #[test]
+    fn a_cause_that_will_not_pass_excuses_no_gap() {
+        let mut failed = after(ErrorCode::MessageTooLarge);
+        assert_eq!(told(&mut failed, 0, (0, 1), Some(Gap)), Some(Gap));
+    }
+
+    #[test]
+    fn a_connection_remembers_a_bounded_number_of_partitions() {
+        let mut failed = FailedBatches::default();
+        for index in 0..=PARTITIONS_MAX as i32 {
+            told(&mut failed, index, (0, 0), Some(NotEnoughReplicas));
+        }
+        assert_eq!(failed.0.len(), PARTITIONS_MAX);
+    }
+}

@@ -227,6 +227,9 @@ impl Allowance {
 
 #[cfg(test)]
 mod tests {
+    use highwater_metadata::{Record, Topic};
+    use highwater_protocol::TopicId;
+
     use super::*;
 
     const MILLISECOND: Duration = Duration::from_millis(1);
@@ -260,5 +263,46 @@ mod tests {
         allowance.charge(start, resumed);
         assert!(!allowance.has_time(resumed));
         assert!(allowance.has_time(resumed + DEBT_MAX));
+    }
+
+    /// Of a request with a body of so many zeros, in a cluster of so many partitions.
+    fn cost(api: ApiKey, body_bytes: usize, partitions: usize) -> Cost {
+        let header = [0, api as u8, 0, 3, 0, 0, 0, 0, 0, 0];
+        let message = [&header[..], &vec![0; body_bytes]].concat();
+        let topic = Topic {
+            id: TopicId::from_random(1),
+            name: "orders".into(),
+            configs: Default::default(),
+            partitions: vec![Arc::default(); partitions],
+            producers_forgotten_below: 0,
+        };
+        let mut image = Image::default();
+        image.replay(&Record::Topic(Arc::new(topic))).unwrap();
+        estimate_cost(&Request::parse(message[..].into()).unwrap(), &image)
+    }
+
+    #[test]
+    fn a_request_is_cheap_only_if_it_is_small_and_its_api_is_known_to_be() {
+        for api in [ApiKey::Fetch, ApiKey::Heartbeat] {
+            assert_eq!(cost(api, CHEAP_REQUEST_BYTES_MAX, 1), Cost::Cheap);
+            assert_eq!(cost(api, CHEAP_REQUEST_BYTES_MAX + 1, 1), Cost::High);
+        }
+        assert_eq!(cost(ApiKey::CreateTopics, 0, 1), Cost::Unknown);
+    }
+
+    #[test]
+    fn a_small_write_is_cheap_and_a_huge_one_is_not() {
+        assert_eq!(cost(ApiKey::Produce, 100, 1), Cost::Cheap);
+        assert_eq!(
+            cost(ApiKey::Produce, CHEAP_PRODUCE_BYTES_MAX + 1, 1),
+            Cost::High
+        );
+    }
+
+    #[test]
+    fn metadata_is_cheap_only_in_a_small_cluster() {
+        let most = CHEAP_METADATA_PARTITIONS_MAX;
+        assert_eq!(cost(ApiKey::Metadata, 0, most), Cost::Cheap);
+        assert_eq!(cost(ApiKey::Metadata, 0, most + 1), Cost::Unknown);
     }
 }

@@ -69,3 +69,31 @@ impl Drop for Waiting {
             .fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_is_full_only_while_its_replies_wait() {
+        let replies = WaitingReplies::new(Budget::new(1 << 20));
+        let mut waiting = replies.admit(CONNECTION_BYTES_MAX - 1).unwrap();
+        assert!(replies.has_room());
+        waiting.grow(1);
+        assert!(!replies.has_room());
+        drop(waiting);
+        assert_eq!(replies.bytes.load(Ordering::Relaxed), 0);
+    }
+
+    #[test]
+    fn large_replies_share_a_budget_that_small_ones_do_not_need() {
+        let large = 4 * CONNECTION_BYTES_MAX;
+        let budget = Budget::new(large + large / 2);
+        let [first, second] = [budget.clone(), budget].map(WaitingReplies::new);
+        let waiting = first.admit(large).unwrap();
+        assert!(second.admit(large).is_err());
+        assert!(second.admit(CONNECTION_BYTES_MAX).is_ok());
+        drop(waiting);
+        assert!(second.admit(large).is_ok());
+    }
+}

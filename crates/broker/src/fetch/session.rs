@@ -150,3 +150,94 @@ impl Session {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use highwater_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+    use highwater_protocol::{BrokerEpoch, NodeId};
+
+    use super::*;
+
+    const ID: i32 = 77;
+    const VERSION: i16 = FIRST_VERSION_WITH_TOPIC_IDS;
+
+    fn request(id: i32, epoch: i32, indexes: std::ops::Range<i32>) -> FetchRequest {
+        let partitions = indexes.map(|index| FetchPartition::default().with_partition(index));
+        FetchRequest::default()
+            .with_session_id(id)
+            .with_session_epoch(epoch)
+            .with_topics(vec![
+                FetchTopic::default().with_partitions(partitions.collect()),
+            ])
+    }
+
+    fn serve(kept: &mut Option<Session>, request: &FetchRequest) -> Result<Session, ErrorCode> {
+        Session::for_request(kept, request, VERSION, Reader::Consumer, || ID as u128)
+    }
+
+    /// A session of partitions 0 and 1.
+    fn opened() -> Option<Session> {
+        serve(&mut None, &request(NO_SESSION, OPENING_EPOCH, 0..2)).ok()
+    }
+
+    #[test]
+    fn a_later_request_adds_to_the_partitions_of_the_first() {
+        let session = serve(&mut opened(), &request(ID, 1, 1..3)).unwrap();
+        assert_eq!(
+            (session.id, session.slots.len(), session.is_full),
+            (ID, 3, false)
+        );
+    }
+
+    #[test]
+    fn a_request_that_does_not_fit_the_session_is_refused_and_leaves_it_intact() {
+        let (mut kept, next) = (opened(), request(ID, 1, 0..0));
+        let mut error = |request: &FetchRequest, version, reader| {
+            Session::for_request(&mut kept, request, version, reader, || 0).err()
+        };
+        let (consumer, follower) = (
+            Reader::Consumer,
+            Reader::Follower(NodeId(2), BrokerEpoch(1)),
+        );
+        let not_found = Some(ErrorCode::FetchSessionIdNotFound);
+        assert_eq!(
+            error(&request(ID + 1, 1, 0..0), VERSION, consumer),
+            not_found
+        );
+        assert_eq!(error(&next, VERSION, follower), not_found);
+        assert_eq!(
+            error(&request(ID, 2, 0..0), VERSION, consumer),
+            Some(ErrorCode::InvalidFetchSessionEpoch)
+        );
+        assert_eq!(
+            error(&next, VERSION - 1, consumer),
+            Some(ErrorCode::FetchSessionTopicIdError)
+        );
+        assert_eq!(error(&next, VERSION, consumer), None);
+    }
+
+    #[test]
+    fn a_session_ends_when_it_is_closed_or_forgets_its_last_partition() {
+        let mut kept = opened();
+        let closing = serve(&mut kept, &request(ID, CLOSING_EPOCH, 0..1)).unwrap();
+        assert!(kept.is_none() && !closing.outlives_request());
+
+        let forgotten = vec![ForgottenTopic::default().with_partitions(vec![0, 1])];
+        let forgetting = request(ID, 1, 0..0).with_forgotten_topics_data(forgotten);
+        assert!(
+            !serve(&mut opened(), &forgetting)
+                .unwrap()
+                .outlives_request()
+        );
+    }
+
+    #[test]
+    fn a_session_of_far_more_partitions_than_exist_is_not_kept() {
+        let indexes = 0..UNKNOWN_SLOTS_MAX as i32 + 1;
+        let mut session = serve(&mut None, &request(NO_SESSION, OPENING_EPOCH, indexes)).unwrap();
+        session.bound(1);
+        assert!(session.outlives_request());
+        session.bound(0);
+        assert!(!session.outlives_request());
+    }
+}

@@ -59,3 +59,45 @@ impl Drop for TimedWrite {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    async fn after_a_write_of(took: Duration) -> DiskLatency {
+        let latency = DiskLatency::default();
+        let write = latency.time();
+        advance(took).await;
+        drop(write);
+        latency
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quick_write_buys_followers_no_time() {
+        assert_eq!(
+            after_a_write_of(SLOW / 2).await.extra_stall_time(),
+            Duration::ZERO
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_write_buys_four_times_its_length_for_a_minute() {
+        let latency = after_a_write_of(SLOW).await;
+        advance(MEMORY - SLOW).await;
+        assert_eq!(latency.extra_stall_time(), 4 * SLOW);
+        advance(SLOW).await;
+        assert_eq!(latency.extra_stall_time(), Duration::ZERO);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_hangs_counts_before_it_ends_and_up_to_a_limit() {
+        let latency = DiskLatency::default();
+        let _write = latency.time();
+        advance(SLOW).await;
+        assert_eq!(latency.extra_stall_time(), 4 * SLOW);
+        advance(2 * MEMORY).await;
+        assert_eq!(latency.extra_stall_time(), EXTRA_STALL_TIME_MAX);
+    }
+}

@@ -72,3 +72,54 @@ impl Throttle {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn at_rate(bytes_per_second: u64) -> Throttle {
+        let throttle = Throttle::default();
+        throttle.set_rate(Some(bytes_per_second));
+        throttle
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_a_rate_there_is_no_limit_and_a_rate_of_zero_lets_nothing_through() {
+        assert_eq!(Throttle::default().allowance(), None);
+        assert_eq!(at_rate(0).allowance(), Some(0));
+        assert_eq!(at_rate(0).retry_at(), Instant::now() + WAIT_MAX);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_of_any_size_is_paid_for_after_it_has_gone() {
+        let throttle = at_rate(1000);
+        throttle.charge(3000);
+        assert_eq!(throttle.retry_at(), Instant::now() + WAIT_MAX);
+        advance(2 * SECOND).await;
+        assert_eq!(throttle.allowance(), Some(0));
+        advance(SECOND).await;
+        assert_eq!(throttle.allowance(), Some(250));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_rest_earns_no_burst() {
+        let throttle = at_rate(1000);
+        advance(100 * SECOND).await;
+        throttle.charge(1000);
+        assert_eq!(throttle.allowance(), Some(0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_new_rate_forgives_a_debt() {
+        let throttle = at_rate(1000);
+        throttle.charge(3000);
+        throttle.set_rate(Some(1000));
+        assert_eq!(throttle.allowance(), Some(0));
+        throttle.set_rate(Some(2000));
+        assert_eq!(throttle.allowance(), Some(500));
+    }
+}
