@@ -5,6 +5,7 @@ mod bounds;
 mod client;
 mod cluster;
 mod context;
+mod cost;
 mod data;
 mod failed_batches;
 mod groups;
@@ -28,8 +29,9 @@ use highwater_rpc::{Answer, Budget, Exchange, Progress, Reply, Service};
 
 use client::Client;
 use context::{Context, denied};
+use cost::Cost;
 use pipeline::{Route, Senders};
-use scheduling::{Cost, CpuShares, Scheduler};
+use scheduling::{CpuShares, Scheduler};
 use waiting::WaitingReplies;
 
 use crate::security::{AllowAll, Authorizer, Caller, Principal};

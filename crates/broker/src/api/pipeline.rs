@@ -10,8 +10,9 @@ use highwater_rpc::Reply;
 
 use super::client::Client;
 use super::context::Context;
+use super::cost::Cost;
 use super::groups::{self, ShardClient};
-use super::scheduling::{Cost, Handling};
+use super::scheduling::Handling;
 use crate::security::{Operation, Right};
 
 /// Commands' calls wait, and so hold what they carry outside the budget for requests.

@@ -11,56 +11,16 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use highwater_host::{BoxFuture, CpuShare, Host, now};
-use highwater_metadata::Image;
-use highwater_protocol::messages::ApiKey;
-use highwater_protocol::produce::Produce;
-use highwater_protocol::{Request, WireError};
+use highwater_protocol::WireError;
 use highwater_rpc::{Answer, Progress, Reply};
 
-use super::groups;
-
-/// Decoding a request takes time in proportion to its size, and Produce's the least.
-const CHEAP_REQUEST_BYTES_MAX: usize = 16 << 10;
-const CHEAP_PRODUCE_BYTES_MAX: usize = 8 << 20;
-const CHEAP_PRODUCE_ENTRIES_MAX: usize = 2000;
-
-/// The largest cluster that is cheap to describe.
-const CHEAP_METADATA_PARTITIONS_MAX: usize = 500;
+use super::cost::Cost;
 
 /// How far the clients may run ahead of their half of the data lane's time.
 const BURST_MAX: Duration = Duration::from_millis(50);
 
 /// A thread that the disk or a pause held up runs up no more debt than this.
 const DEBT_MAX: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cost {
-    Cheap,
-    Unknown,
-    High,
-}
-
-/// An API that is not named here counts as one that may be costly.
-pub(super) fn estimate_cost(request: &Request, image: &Image) -> Cost {
-    use ApiKey::*;
-
-    match request.header.api() {
-        Some(Produce) if is_cheap_to_decode(request) => Cost::Cheap,
-        _ if request.size() > CHEAP_REQUEST_BYTES_MAX => Cost::High,
-        Some(ApiVersions | Fetch | FindCoordinator | InitProducerId) => Cost::Cheap,
-        Some(ListOffsets | OffsetForLeaderEpoch) => Cost::Cheap,
-        Some(Metadata) if image.partition_count() <= CHEAP_METADATA_PARTITIONS_MAX => Cost::Cheap,
-        // The coordinator moves its own long steps to the compute threads.
-        Some(api) if groups::APIS.contains(&api) => Cost::Cheap,
-        _ => Cost::Unknown,
-    }
-}
-
-fn is_cheap_to_decode(produce: &Request) -> bool {
-    produce.size() <= CHEAP_REQUEST_BYTES_MAX
-        || (produce.size() <= CHEAP_PRODUCE_BYTES_MAX
-            && !Produce::has_more_entries_than(produce, CHEAP_PRODUCE_ENTRIES_MAX))
-}
 
 /// What a handler made of a request.
 pub(super) enum Handling {
@@ -227,9 +187,6 @@ impl Allowance {
 
 #[cfg(test)]
 mod tests {
-    use highwater_metadata::{Record, Topic};
-    use highwater_protocol::TopicId;
-
     use super::*;
 
     const MILLISECOND: Duration = Duration::from_millis(1);
@@ -263,46 +220,5 @@ mod tests {
         allowance.charge(start, resumed);
         assert!(!allowance.has_time(resumed));
         assert!(allowance.has_time(resumed + DEBT_MAX));
-    }
-
-    /// Of a request with a body of so many zeros, in a cluster of so many partitions.
-    fn cost(api: ApiKey, body_bytes: usize, partitions: usize) -> Cost {
-        let header = [0, api as u8, 0, 3, 0, 0, 0, 0, 0, 0];
-        let message = [&header[..], &vec![0; body_bytes]].concat();
-        let topic = Topic {
-            id: TopicId::from_random(1),
-            name: "orders".into(),
-            configs: Default::default(),
-            partitions: vec![Arc::default(); partitions],
-            producers_forgotten_below: 0,
-        };
-        let mut image = Image::default();
-        image.replay(&Record::Topic(Arc::new(topic))).unwrap();
-        estimate_cost(&Request::parse(message[..].into()).unwrap(), &image)
-    }
-
-    #[test]
-    fn a_request_is_cheap_only_if_it_is_small_and_its_api_is_known_to_be() {
-        for api in [ApiKey::Fetch, ApiKey::Heartbeat] {
-            assert_eq!(cost(api, CHEAP_REQUEST_BYTES_MAX, 1), Cost::Cheap);
-            assert_eq!(cost(api, CHEAP_REQUEST_BYTES_MAX + 1, 1), Cost::High);
-        }
-        assert_eq!(cost(ApiKey::CreateTopics, 0, 1), Cost::Unknown);
-    }
-
-    #[test]
-    fn a_small_write_is_cheap_and_a_huge_one_is_not() {
-        assert_eq!(cost(ApiKey::Produce, 100, 1), Cost::Cheap);
-        assert_eq!(
-            cost(ApiKey::Produce, CHEAP_PRODUCE_BYTES_MAX + 1, 1),
-            Cost::High
-        );
-    }
-
-    #[test]
-    fn metadata_is_cheap_only_in_a_small_cluster() {
-        let most = CHEAP_METADATA_PARTITIONS_MAX;
-        assert_eq!(cost(ApiKey::Metadata, 0, most), Cost::Cheap);
-        assert_eq!(cost(ApiKey::Metadata, 0, most + 1), Cost::Unknown);
     }
 }
