@@ -140,7 +140,7 @@ impl Broker {
             }
         }
 
-        // Background work comes in short steps, so only a hung disk makes this long.
+        // A background job syncs or reads about a segment, so only a hung disk makes this long.
         self.tasks.stop().await;
         // A client's compute job may live on. To change a log it would need one of the table's
         // locks, or a replica that still has a role.

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
+
 use crate::health::Health;
 use crate::partition::{Partition, PartitionTable};
 use crate::state::{BrokerContext, MetadataCache, WorkSet};
@@ -13,12 +15,6 @@ use crate::state::{BrokerContext, MetadataCache, WorkSet};
 /// File systems share one journal commit among syncs that overlap.
 const PARALLEL_AWAITED_SYNCS_MAX: usize = 8;
 const PARALLEL_BACKGROUND_SYNCS_MAX: usize = 2;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Urgency {
-    Awaited,
-    Background,
-}
 
 pub(crate) struct Flusher {
     pub broker: Arc<BrokerContext>,
@@ -40,14 +36,20 @@ impl Flusher {
                 let (awaited, others): (Vec<_>, Vec<_>) =
                     due.partition(|partition| partition.is_sync_awaited(&image));
                 others.iter().for_each(|other| background.add(other.id));
-                self.sync(awaited, Urgency::Awaited).await;
+                self.sync_awaited(awaited).await;
             }
         };
         let sync_other_logs = async {
             loop {
                 let due = background.take().await.into_iter();
-                let due = due.filter_map(|id| self.partitions.get(id)).collect();
-                self.sync(due, Urgency::Background).await;
+                // A job for each log, so that a stop waits for no more than those that have begun.
+                let start = |partition: Arc<Partition>| {
+                    let shared = self.clone();
+                    self.broker.host.blocking(move || shared.sync(&partition))
+                };
+                stream::iter(due.filter_map(|id| self.partitions.get(id)))
+                    .for_each_concurrent(PARALLEL_BACKGROUND_SYNCS_MAX, start)
+                    .await;
             }
         };
         tokio::join!(biased; sync_awaited_logs, sync_other_logs);
@@ -62,33 +64,32 @@ impl Flusher {
         for other in partitions.extract_if(.., |partition| !partition.is_sync_awaited(&image)) {
             self.broker.signals.syncs.add(other.id);
         }
-        self.sync(partitions, Urgency::Awaited).await;
+        self.sync_awaited(partitions).await;
     }
 
-    async fn sync(self: &Arc<Self>, partitions: Vec<Arc<Partition>>, urgency: Urgency) {
+    async fn sync_awaited(self: &Arc<Self>, partitions: Vec<Arc<Partition>>) {
         if partitions.is_empty() {
             return;
         }
-        let threads = match urgency {
-            Urgency::Awaited => PARALLEL_AWAITED_SYNCS_MAX,
-            Urgency::Background => PARALLEL_BACKGROUND_SYNCS_MAX,
-        };
-        let shares = partitions.chunks(partitions.len().div_ceil(threads));
+        let shares = partitions.chunks(partitions.len().div_ceil(PARALLEL_AWAITED_SYNCS_MAX));
         let start = |share: &[Arc<Partition>]| {
             let (shared, share) = (self.clone(), share.to_vec());
             self.broker.host.blocking(move || {
-                let image = shared.metadata.image();
                 for partition in share {
-                    let _watched =
-                        (urgency == Urgency::Awaited).then(|| shared.health.watch_sync());
-                    if let Err(error) = partition.sync(&image) {
-                        shared.broker.signals.write_failed(error);
-                    }
+                    let _watched = shared.health.watch_sync();
+                    shared.sync(&partition);
                 }
             })
         };
         for running in shares.map(start).collect::<Vec<_>>() {
             running.await;
+        }
+    }
+
+    /// Blocks.
+    fn sync(&self, partition: &Partition) {
+        if let Err(error) = partition.sync(&self.metadata.image()) {
+            self.broker.signals.write_failed(error);
         }
     }
 }
