@@ -51,6 +51,8 @@ struct Session {
     /// It went on asking to drain once it knew that it was drained. One whose disk hangs
     /// asks to withdraw by then.
     is_disk_full: bool,
+    /// Whether it had been told that it was drained when its last heartbeat arrived.
+    knew_of_draining: bool,
     /// Its damaged replicas, and whether the metadata has yet to show that.
     damaged: Option<BTreeSet<PartitionId>>,
     has_damage_news: bool,
@@ -116,6 +118,7 @@ impl Sessions {
                 caught_up_at: None,
                 drained_at: None,
                 is_disk_full: false,
+                knew_of_draining: false,
                 damaged: None,
                 has_damage_news: false,
                 unreachable: BTreeMap::new(),
@@ -171,8 +174,10 @@ impl Sessions {
             session.wish = Some(heartbeat.wish);
         }
         let knows_of_draining = session.drained_at.is_some_and(|at| session.received >= at);
+        // This heartbeat may have left before the broker knew. The next one cannot have.
+        let knew_of_draining = std::mem::replace(&mut session.knew_of_draining, knows_of_draining);
         session.is_disk_full =
-            heartbeat.wish == DesiredState::Drain && (session.is_disk_full || knows_of_draining);
+            heartbeat.wish == DesiredState::Drain && (session.is_disk_full || knew_of_draining);
         session.logs = heartbeat
             .logs
             .into_iter()
