@@ -220,7 +220,9 @@ impl Slot {
         if has_news {
             self.watch.mark();
         }
-        let told = std::mem::replace(&mut self.told, bounds);
+        // A reader whose log diverges ignores the bounds in that answer, so they are told again.
+        let is_heeded = !matches!(share.denied, Some(Denied::Diverging(_)));
+        let told = std::mem::replace(&mut self.told, bounds.filter(|_| is_heeded));
         let is_readable = bounds.is_some() && share.denied.is_none();
         (is_required || has_news || told != bounds).then(|| FetchedPartition {
             topic: self.topic.clone(),
