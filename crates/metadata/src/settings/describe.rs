@@ -1,7 +1,7 @@
 //! Answers DescribeConfigs: each setting's value, and where that value came from.
 
 use super::catalogue::{Kind, Scope, Setting};
-use super::keys::{CATALOGUE, COARSE_TIMES, MIN_ISR};
+use super::keys::{COARSE_TIMES, MIN_ISR, catalogue};
 use crate::Configs;
 
 const SOURCE_TOPIC: i8 = 1;
@@ -58,7 +58,7 @@ pub fn describe_topic(topic: &Configs, cluster: &Configs, node: &Configs) -> Vec
         }
         Some(described)
     };
-    CATALOGUE.iter().filter_map(describe).collect()
+    catalogue().filter_map(describe).collect()
 }
 
 /// Every setting of the broker whose live settings are `broker`, and whose file is `node`.

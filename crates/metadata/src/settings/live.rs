@@ -27,7 +27,7 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
 
     let hint = match Setting::named(name).and_then(Setting::topic_name) {
         Some(meant) => format!(" (on a topic it is called {meant})"),
-        None => suggestion(name, keys::CATALOGUE.iter().filter_map(Setting::topic_name)),
+        None => suggestion(name, keys::catalogue().filter_map(Setting::topic_name)),
     };
     Err(invalid(format!("Unknown topic config name: {name}{hint}")))
 }

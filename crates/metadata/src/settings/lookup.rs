@@ -1,12 +1,12 @@
 //! Finds a setting by its name, or the name that was probably meant.
 
 use super::catalogue::{Scope, Setting};
-use super::keys::CATALOGUE;
+use super::keys::catalogue;
 
 impl Setting {
     /// The settings that a node's file can hold.
     pub fn of_nodes() -> impl Iterator<Item = &'static Self> {
-        let all = CATALOGUE.iter();
+        let all = catalogue();
         all.filter(|setting| setting.scope != Scope::Topic)
     }
 
@@ -26,9 +26,7 @@ impl Setting {
     }
 
     pub fn named_for_topic(name: &str) -> Option<&'static Self> {
-        CATALOGUE
-            .iter()
-            .find(|setting| setting.topic_name() == Some(name))
+        catalogue().find(|setting| setting.topic_name() == Some(name))
     }
 }
 

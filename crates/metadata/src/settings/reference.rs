@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::catalogue::{Kind, Scope, Setting, Shortfall};
 use super::foreign::{LACKING, LACKING_FOR_TOPICS, WITHOUT_EFFECT};
-use super::keys::CATALOGUE;
+use super::keys::catalogue;
 
 const REGENERATE: &str = "UPDATE_DOCS=1 cargo test -p highwater-metadata reference";
 
@@ -47,7 +47,7 @@ fn tables() -> Result<String, std::fmt::Error> {
     let mut topic = String::new();
     let mut live = String::new();
     let mut fixed = String::new();
-    for setting in CATALOGUE {
+    for setting in catalogue() {
         let Setting {
             name, description, ..
         } = setting;

@@ -41,7 +41,7 @@ fn configs(pairs: &[(&str, &str)]) -> Configs {
 #[test]
 fn every_default_is_normalised_and_every_name_is_unique() {
     let mut names = BTreeSet::new();
-    for setting in keys::CATALOGUE {
+    for setting in keys::catalogue() {
         assert!(names.insert(setting.name));
         assert!(!foreign::matches(foreign::WITHOUT_EFFECT, setting.name));
         if let Some(default) = setting.default {
