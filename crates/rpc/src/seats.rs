@@ -10,6 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,11 +23,15 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::admission::Ticket;
 
-const GUESTS_MAX: usize = 16;
 const NODE_ADDRESSES_MAX: usize = 4096;
 
-/// How long a guest is safe from newer ones. Its first request is usually there already.
-const GUEST_STAY_MIN: Duration = Duration::from_millis(10);
+/// A listener has room for one guest for so many descriptors, within `GUEST_ROOM`.
+const DESCRIPTORS_PER_GUEST: usize = 128;
+const GUEST_ROOM: RangeInclusive<usize> = 16..=256;
+
+/// A full listener lets in one guest in this time. So the more room it has, the longer each
+/// guest is safe from newer ones, as it needs to be if its machine is busy or far away.
+const GUEST_INTERVAL: Duration = Duration::from_micros(625);
 
 const SILENT_GUEST_IDLE_MAX: Duration = Duration::from_millis(500);
 const OPERATOR_IDLE_MAX: Duration = Duration::from_secs(10);
@@ -228,14 +233,28 @@ struct Guest {
 }
 
 /// The tasks of a listener's connections. Dropping it closes them all.
-#[derive(Default)]
 pub(crate) struct Connections {
     seated: Vec<Task<()>>,
     /// The oldest first.
     guests: VecDeque<Guest>,
+    guests_max: usize,
 }
 
 impl Connections {
+    pub fn new(descriptor_limit: usize) -> Self {
+        let room = descriptor_limit / DESCRIPTORS_PER_GUEST;
+        Self {
+            seated: Vec::new(),
+            guests: VecDeque::new(),
+            guests_max: room.clamp(*GUEST_ROOM.start(), *GUEST_ROOM.end()),
+        }
+    }
+
+    /// How long a guest is safe from newer ones.
+    fn guest_stay_min(&self) -> Duration {
+        GUEST_INTERVAL * self.guests_max as u32
+    }
+
     pub async fn add(&mut self, seat: Seat, task: Task<()>) {
         if self.seated.len() == self.seated.capacity() {
             self.seated.retain(|task| !task.is_finished());
@@ -250,7 +269,7 @@ impl Connections {
             task,
         });
         while let Some(position) = self.guest_to_close() {
-            let safe_until = self.guests[position].arrived + GUEST_STAY_MIN;
+            let safe_until = self.guests[position].arrived + self.guest_stay_min();
             if let Some(position) = self.crowding_guest() {
                 self.guests.remove(position);
             } else if Instant::now() < safe_until {
@@ -272,11 +291,11 @@ impl Connections {
             }
         }
         // A node opens a few connections at once.
-        crowds.retain(|&(is_node, _), crowd| !is_node || crowd.len() > GUESTS_MAX / 2);
+        crowds.retain(|&(is_node, _), crowd| !is_node || crowd.len() > self.guests_max / 2);
         let rank = |((is_node, _), crowd): &((bool, IpAddr), Vec<usize>)| (!is_node, crowd.len());
         let (_, crowd) = crowds.into_iter().max_by_key(rank)?;
         let (&oldest, &newest) = crowd.first().zip(crowd.last())?;
-        let has_had_time = self.guests[oldest].arrived.elapsed() >= GUEST_STAY_MIN;
+        let has_had_time = self.guests[oldest].arrived.elapsed() >= self.guest_stay_min();
         (has_had_time.then_some(oldest)).or((oldest != newest).then_some(newest))
     }
 
@@ -291,10 +310,10 @@ impl Connections {
             }
         }
         let is_silent = |guest: &Guest| matches!(*guest.seat.held.lock(), Held::Silent);
-        let earlier = || self.guests.iter().take(GUESTS_MAX);
+        let earlier = || self.guests.iter().take(self.guests_max);
         let stranger = earlier().position(|it| is_silent(it) && !it.seat.is_at_node_address());
         let silent = stranger.or_else(|| earlier().position(is_silent));
-        (self.guests.len() > GUESTS_MAX).then_some(silent.unwrap_or(0))
+        (self.guests.len() > self.guests_max).then_some(silent.unwrap_or(0))
     }
 }
 
@@ -309,6 +328,10 @@ mod tests {
     use super::*;
 
     const CONFIGURED: Duration = Duration::from_secs(600);
+
+    /// What a listener has with 1,024 descriptors.
+    const GUESTS_MAX: usize = 16;
+    const GUEST_STAY_MIN: Duration = Duration::from_millis(10);
 
     #[test]
     fn a_guest_gets_a_clients_seat_once_one_is_left() {
@@ -354,7 +377,7 @@ mod tests {
         fn new() -> Self {
             Self {
                 seats: Seats::new(0, 1),
-                connections: Connections::default(),
+                connections: Connections::new(1024),
                 lines: Vec::new(),
             }
         }
@@ -391,6 +414,21 @@ mod tests {
         }
         assert_eq!(began.elapsed(), GUEST_STAY_MIN);
         assert_eq!(listener.closed().await, [1]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn with_more_descriptors_a_guest_has_longer_to_speak_and_accepting_is_no_slower() {
+        let (mut listener, began) = (Full::new(), Instant::now());
+        listener.connections = Connections::new(1 << 20);
+        for _ in 0..=256 {
+            listener.arrive().await;
+        }
+        assert_eq!(began.elapsed(), Duration::from_millis(160));
+        for _ in 1..256 {
+            listener.arrive().await;
+        }
+        assert_eq!(began.elapsed(), Duration::from_millis(160));
+        assert_eq!(listener.closed().await, Vec::from_iter(0..256));
     }
 
     #[test]

@@ -31,10 +31,10 @@ impl Acceptor {
     /// connection.
     pub async fn serve<S: Service>(mut self, host: Host, limits: Limits, service: S) {
         let service = Arc::new(service);
-        let peers_max = host.disk().descriptor_limit() / DESCRIPTORS_PER_PEER;
-        let seats = Seats::new(limits.connections_max, peers_max);
+        let descriptors = host.disk().descriptor_limit();
+        let seats = Seats::new(limits.connections_max, descriptors / DESCRIPTORS_PER_PEER);
         let peer_requests = Intake::new(PEER_INTAKE_BYTES);
-        let mut connections = Connections::default();
+        let mut connections = Connections::new(descriptors);
         let mut is_refusing = false;
         loop {
             let (stream, peer) = self.accept().await;
