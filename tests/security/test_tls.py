@@ -2,13 +2,16 @@
 
 import json
 import re
+import socket
 import ssl
-from contextlib import closing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, probe, web
+from harness import REPOSITORY, changes, probe, web
 from harness.certificates import DAY_S, Authority
 from harness.cluster import Settings
 from harness.command import Highwater
@@ -26,7 +29,7 @@ from harness.secured import (
     stores,
     write_properties,
 )
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE_S, wait_for
 from harness.wire import OPEN, Access, Api, Connection, connect
 
 pytestmark = pytest.mark.only_on("highwater")
@@ -310,6 +313,43 @@ def test_a_broker_that_the_others_cannot_shake_hands_with_is_not_taken_for_dead(
     assert probe.unfenced_brokers(cluster.nodes[1].address) == {1, 3}
     assert cluster.nodes[1].log().count(complaint) == 1
     assert "broker 3 does not answer" not in cluster.nodes[1].log()
+
+
+def client_hello() -> bytes:
+    sent = ssl.MemoryBIO()
+    client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent, server_hostname=LOOPBACK)
+    with suppress(ssl.SSLWantReadError):
+        client.do_handshake()
+    return sent.read()
+
+
+def test_a_flood_of_handshakes_stops_no_write_and_changes_no_isr(lab: Lab) -> None:
+    cluster = start_tls_cluster(lab, SMALL, brokers=2, controllers=1)
+    create_partition(cluster, "orders", [1, 2])
+    before = changes.partition_changes(cluster)
+    hello, stop, signed = client_hello(), threading.Event(), []
+
+    def flood(node: int) -> None:
+        """Has the node sign, and leaves."""
+        host, port = cluster.nodes[node].address.rsplit(":", 1)
+        while not stop.is_set():
+            with socket.create_connection((host, int(port)), PATIENCE_S) as connection:
+                connection.sendall(hello)
+                signed.append(connection.recv(1) == b"\x16")
+
+    with ThreadPoolExecutor(90) as pool:
+        floods = pool.map(flood, [1, 2, 101] * 30)
+        try:
+            wait_for("the flood to begin", lambda: len(signed) > 200)
+            writer = Writer(cluster, "orders")
+            writer.send([str(number) for number in range(1000)])
+            writer.assert_all_written()
+            wait_for("the flood to go on", lambda: len(signed) > 1500)
+        finally:
+            stop.set()
+        list(floods)
+    assert all(signed)
+    assert (changes.fencings(cluster), changes.partition_changes(cluster)) == ([], before)
 
 
 def test_records_pass_between_brokers_and_to_a_group_with_logins_on_every_listener(

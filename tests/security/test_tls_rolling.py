@@ -76,6 +76,11 @@ class Site:
             "sasl.password": logins.password_of("admin"),
         }
 
+    def may_a_stranger_read(self) -> bool:
+        answer = self._highwater.run("can-i", "read", "topic", "old", "--as", "User:stranger")
+        assert not answer.stderr, answer.stderr
+        return answer.returncode == 0
+
     def forget(self) -> None:
         for address in self.new.values():
             usual_access.pop(address, None)
@@ -119,14 +124,14 @@ def plaintext_writes(cluster: ProcessCluster, values: list[str]) -> Iterator[Non
     writer.assert_all_written()
 
 
-def test_three_rounds_of_restarts_lose_no_record_and_fence_no_running_broker(
+def test_four_rounds_of_restarts_lose_no_record_and_fence_no_running_broker(
     lab: Lab, tmp_path: Path
 ) -> None:
     cluster = lab.start_cluster(settings=SETTINGS)
     assert isinstance(cluster, ProcessCluster)
     create_topic(cluster, TOPIC, len(PARTITIONS))
     create_topic(cluster, "old")
-    site, (add, switch, close) = Site(cluster, tmp_path), rounds()
+    site, (add, switch, close, deny) = Site(cluster, tmp_path), rounds()
     written: list[str] = []
 
     with ExitStack() as until_the_end:
@@ -137,6 +142,9 @@ def test_three_rounds_of_restarts_lose_no_record_and_fence_no_running_broker(
             until_the_end.enter_context(checked_workload(cluster, tmp_path / "history.jsonl"))
             site.roll(switch)
         site.roll(close)
+        assert site.may_a_stranger_read()
+        site.roll(deny)
+        assert not site.may_a_stranger_read()
 
         assert not any(probe.answers(address, OPEN) for address in site.old.values())
         with Member(cluster, "old", "audit") as member:
