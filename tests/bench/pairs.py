@@ -3,6 +3,7 @@ differences that are looked for.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, median, stdev
 
 from bench.speed.rig import Flags, Rig, Streamed
@@ -26,6 +27,17 @@ def run_pairs(base: Rig, changed: Rig, flags: Flags, count: int) -> list[Pair]:
 
     turns = ({rig: run(rig) for rig in [changed, base][:: (-1) ** pair]} for pair in range(count))
     return [(seen[base], seen[changed]) for seen in turns]
+
+
+def run_side_by_side(base: Rig, changed: Rig, flags: Flags, count: int) -> list[Pair]:
+    """Loads both at once, so that both meet the same drift. Only CPU per record is comparable."""
+    pairs = []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(count):
+            with base.topic("load", flags) as first, changed.topic("load", flags) as second:
+                runs = pool.submit(base.stream, first), pool.submit(changed.stream, second)
+                pairs.append((runs[0].result(), runs[1].result()))
+    return pairs
 
 
 def change(pairs: list[Pair], figure: Callable[[Streamed], float]) -> list[str]:

@@ -16,7 +16,7 @@ from dataclasses import replace
 from statistics import median
 
 from bench import markdown
-from bench.pairs import COLUMNS, LOADS, change, cpu_per_record, run_pairs
+from bench.pairs import COLUMNS, LOADS, change, cpu_per_record, run_side_by_side
 from bench.speed.contenders import HIGHWATER
 from bench.speed.rig import Flags, Rig, say, scratch, set_up
 from bench.speed.workloads import KIB_RECORDS
@@ -130,7 +130,7 @@ def acl_cost(pairs: int) -> bool:
             # These have the most requests and partitions for their bytes.
             for name in ("Small", "Fan-in"):
                 say(name)
-                seen = run_pairs(base, guarded, {**LOADS[name], "duration": "1s"}, pairs)
+                seen = run_side_by_side(base, guarded, {**LOADS[name], "duration": "1s"}, pairs)
                 rows.append([name, *change(seen, cpu_per_record)])
                 costs.append(median(cpu_per_record(b) / cpu_per_record(a) - 1 for a, b in seen))
     print(markdown.table(rows))
