@@ -13,6 +13,7 @@ mod era;
 mod extension;
 pub mod history;
 mod image;
+pub mod link;
 mod partition;
 pub mod protection;
 pub mod quotas;
