@@ -50,6 +50,7 @@ OF_COMMANDS = {
     "CheckAccess": Command(
         DESCRIBE, lambda it: SOME + sized("other") + NONE + b"\1\0" + sized(it.topic.name)
     ),
+    "DescribeGroup": Command(Right(Operation.DESCRIBE, Kind.GROUP), lambda it: sized(it.group)),
     "FindLosses": Command(Right(Operation.DESCRIBE, Kind.TOPIC), by_name),
     "GiveUp": Command(Right(Operation.DELETE, Kind.TOPIC), lambda it: by_name(it) + bytes(2)),
     "AbortHanging": Command(
@@ -65,6 +66,7 @@ BETWEEN_BROKERS: dict[str, Body] = {
     "Inspect": lambda _: NONE + bytes(1),
     "DescribeCondition": lambda _: b"",
     "InspectTransactions": lambda _: NONE,
+    "InspectGroups": lambda _: NONE,
     "FindOwners": lambda _: bytes(1),
     "Relay": lambda _: signed(2) + sized(b"some incarnation") + bytes(2),
 }

@@ -6,6 +6,7 @@ use highwater_metadata::Image;
 use highwater_protocol::ErrorCode;
 use highwater_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 
+use crate::rebalances::Note;
 use crate::{Assignor, GroupRecord};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +72,8 @@ pub(crate) struct Step<'a, W> {
     pub assignment_interval: Duration,
     pub journal: &'a mut dyn Journal,
     pub responses: &'a mut Vec<(W, Response)>,
+    /// What has happened to the members, and has taken effect.
+    pub notes: Vec<Note>,
 }
 
 /// The circumstances of an event that may not be a request.

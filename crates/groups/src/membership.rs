@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use highwater_metadata::Image;
+use highwater_metadata::groups::{Cause, MemberStatus};
 use highwater_protocol::messages::list_groups_response::ListedGroup;
 use highwater_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
@@ -19,8 +20,9 @@ use highwater_security::acl::Requester;
 use crate::classic::{ClassicGroup, JoinWaiter};
 use crate::consumer::{ConsumerGroup, JOINING};
 use crate::context::Step;
+use crate::rebalances::{Note, Standing};
 use crate::record::StoredGroup;
-use crate::{Context, GroupRecord, Response, refuse};
+use crate::{Context, GroupRecord, GroupSettings, Response, refuse};
 
 pub(crate) enum Membership<W> {
     Classic(ClassicGroup<W>),
@@ -84,6 +86,27 @@ impl<W> Membership<W> {
         match self {
             Self::Classic(group) => group.listed(),
             Self::Consumer(group) => group.listed(),
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        match self {
+            Self::Classic(group) => group.standing(),
+            Self::Consumer(group) => group.standing(),
+        }
+    }
+
+    pub fn members(&self, image: &Image) -> Vec<MemberStatus> {
+        match self {
+            Self::Classic(group) => group.members(image),
+            Self::Consumer(group) => group.members(image),
+        }
+    }
+
+    pub fn assignor(&self, settings: &GroupSettings) -> String {
+        match self {
+            Self::Classic(group) => group.assignor().to_owned(),
+            Self::Consumer(group) => group.assignor(settings).to_owned(),
         }
     }
 
@@ -217,6 +240,7 @@ impl<W> Membership<W> {
                 ClassicGroup::immigrate(group.id().clone(), migrants, tombstones, step)
         {
             *self = Self::Classic(classic);
+            step.notes.push(Note::new(Cause::Downgraded, None));
         }
     }
 }

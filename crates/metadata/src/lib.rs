@@ -11,6 +11,7 @@ pub mod control;
 mod deprecated;
 mod era;
 mod extension;
+pub mod groups;
 pub mod history;
 mod image;
 pub mod link;

@@ -59,6 +59,8 @@ call_keys! {
     DescribeUpgrade = 10_050, level 1;
     CheckAccess = 10_060, level 1;
     Relay = 10_090, level 1;
+    DescribeGroup = 10_390, level 1;
+    InspectGroups = 10_391, level 1;
     DescribeLinks = 10_430, level 1;
 
     // To the active controller, from a broker.

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use highwater_metadata::condition::DescribeCondition;
+use highwater_metadata::groups::InspectGroups;
 use highwater_metadata::survey::Inspect;
 use highwater_metadata::transactions::{FindOwners, InspectTransactions};
 use highwater_protocol::{Call, Hello, Levels, WireError};
@@ -97,6 +98,14 @@ pub(super) async fn inspect_transactions(
 ) -> ReplyTo<InspectTransactions> {
     let status = context.into_parts().local_status.clone();
     status.inspect_transactions(call).await
+}
+
+pub(super) async fn inspect_groups(
+    context: Context,
+    call: InspectGroups,
+) -> ReplyTo<InspectGroups> {
+    let status = context.into_parts().local_status.clone();
+    status.inspect_groups(call).await
 }
 
 pub(super) async fn find_owners(context: Context, call: FindOwners) -> ReplyTo<FindOwners> {

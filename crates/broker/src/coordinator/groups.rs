@@ -10,7 +10,7 @@ use highwater_metadata::settings::{Settings, keys};
 use highwater_protocol::ErrorCode;
 use highwater_protocol::batch::{BatchBuilder, BatchHeader, Marker, Record};
 use tokio::sync::oneshot;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::journal::{Appender, Moment};
 use super::machine::StateMachine;
@@ -77,6 +77,9 @@ impl StateMachine for Groups {
     fn wake_waiters(&mut self) {
         for (waiter, response) in self.take_responses() {
             let _ = waiter.send(response);
+        }
+        for line in self.take_log_lines() {
+            info!("{line}");
         }
     }
 

@@ -16,7 +16,7 @@ mod transactions;
 
 use std::sync::Arc;
 
-use highwater_groups::{Event, GroupSettings};
+use highwater_groups::{Event, GroupSettings, RebalanceCounts};
 use highwater_metadata::Image;
 use highwater_metadata::settings::keys;
 use highwater_protocol::ErrorCode;
@@ -41,6 +41,7 @@ pub(crate) use transactions::{Relay, RelaySession, TransactionEvent, Transaction
 pub(crate) struct Coordinator {
     pub groups: Arc<CoordinatorRuntime<Groups>>,
     pub group_settings: GroupSettings,
+    pub rebalance_counts: Arc<RebalanceCounts>,
     pub markers: MarkerWriter,
     pub transactions: Arc<TransactionCoordinator>,
 }
@@ -57,7 +58,13 @@ impl Coordinator {
             group_settings.clone(),
             groups::assignment_interval(&broker.settings),
         );
-        let empty = move || Groups::new(settings.clone()).with_assignment_interval(interval);
+        let rebalance_counts = Arc::<RebalanceCounts>::default();
+        let counts = rebalance_counts.clone();
+        let empty = move || {
+            Groups::new(settings.clone())
+                .with_assignment_interval(interval)
+                .with_rebalance_counts(counts.clone())
+        };
         let commit_timeout = broker.settings.get(&keys::OFFSETS_COMMIT_TIMEOUT);
         let groups = Arc::new(CoordinatorRuntime::new(
             broker,
@@ -74,6 +81,7 @@ impl Coordinator {
             markers,
             groups,
             group_settings,
+            rebalance_counts,
         }
     }
 

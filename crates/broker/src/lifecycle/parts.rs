@@ -107,6 +107,7 @@ fn build_parts(broker: Arc<BrokerContext>, directories: Vec<Arc<LogDirectory>>) 
         metadata: metadata.clone(),
         partitions: partitions.clone(),
         health: health.clone(),
+        coordinator: coordinator.clone(),
         transactions: transaction_watch.clone(),
     });
     Parts {

@@ -32,7 +32,7 @@ pub struct StatusCollector {
     listener: Option<String>,
     voters: BTreeMap<NodeId, Endpoint>,
     /// A broker may be unable to reach its own advertised address.
-    local: Option<Arc<LocalStatus>>,
+    pub(super) local: Option<Arc<LocalStatus>>,
 }
 
 impl StatusCollector {
@@ -239,7 +239,11 @@ impl StatusCollector {
         connection.call(call, ANSWER_TIMEOUT).await.ok()
     }
 
-    async fn greet_broker(&self, image: &Image, id: NodeId) -> Option<(Connection, Identity)> {
+    pub(super) async fn greet_broker(
+        &self,
+        image: &Image,
+        id: NodeId,
+    ) -> Option<(Connection, Identity)> {
         let registration = &image.broker(id)?.registration;
         let own = (self.listener.as_ref()).and_then(|name| registration.endpoint(name));
         let endpoint = own.or_else(|| registration.endpoint(&registration.inter_broker_listener));

@@ -12,6 +12,7 @@ use highwater_protocol::TopicId;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{ANSWER_TIMEOUT, TransactionWatch};
+use crate::coordinator::Coordinator;
 use crate::health::Health;
 use crate::partition::PartitionTable;
 use crate::state::{BrokerContext, MetadataCache};
@@ -27,6 +28,7 @@ pub(crate) struct LocalStatus {
     pub metadata: Arc<MetadataCache>,
     pub partitions: Arc<PartitionTable>,
     pub health: Arc<Health>,
+    pub coordinator: Arc<Coordinator>,
     pub transactions: Arc<TransactionWatch>,
 }
 

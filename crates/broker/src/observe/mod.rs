@@ -2,6 +2,7 @@
 
 mod cluster_status;
 mod coordinated;
+mod groups;
 mod local_status;
 mod monitor;
 pub(crate) mod set_aside;

@@ -1,6 +1,8 @@
-//! How a classic group appears to DescribeGroups and ListGroups.
+//! How a classic group appears to DescribeGroups, to ListGroups and in its status.
 
 use bytes::Bytes;
+use highwater_metadata::Image;
+use highwater_metadata::groups::MemberStatus;
 use highwater_protocol::StrBytes;
 use highwater_protocol::messages::GroupId;
 use highwater_protocol::messages::describe_groups_response::{
@@ -9,6 +11,9 @@ use highwater_protocol::messages::describe_groups_response::{
 use highwater_protocol::messages::list_groups_response::ListedGroup;
 
 use super::{ClassicGroup, State};
+use crate::naming::by_topic_name;
+use crate::rebalances::{Phase, Standing};
+use crate::record::embedded::Assignment;
 
 impl<W> ClassicGroup<W> {
     pub fn describe(&self) -> DescribedGroup {
@@ -37,6 +42,35 @@ impl<W> ClassicGroup<W> {
             .with_protocol_type(self.protocol_type.clone())
             .with_group_state(self.state_name())
             .with_group_type(StrBytes::from_static_str("classic"))
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing {
+            phase: match self.state {
+                State::PreparingRebalance { .. } => Phase::Gathering,
+                State::CompletingRebalance => Phase::HandingOver,
+                State::Empty | State::Stable => Phase::Settled,
+            },
+            epoch: self.generation,
+            member_count: self.roster.len() as u32,
+        }
+    }
+
+    pub fn members(&self, image: &Image) -> Vec<MemberStatus> {
+        let members = self.roster.iter().map(|member| {
+            let assignment = (self.has_consumers())
+                .then(|| Assignment::decode(&member.assignment, image).ok())
+                .flatten();
+            MemberStatus {
+                name: member.name(),
+                assignment: by_topic_name(&assignment.unwrap_or_default().partitions, image),
+            }
+        });
+        members.collect()
+    }
+
+    pub fn assignor(&self) -> &str {
+        &self.protocol
     }
 
     fn state_name(&self) -> StrBytes {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use highwater_metadata::groups::Cause;
 use highwater_protocol::messages::join_group_response::JoinGroupResponseMember;
 use highwater_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use highwater_protocol::{ErrorCode, StrBytes, text};
@@ -57,6 +58,9 @@ impl<W> ClassicGroup<W> {
         let instance_id = request.group_instance_id.as_ref();
 
         if !self.has_room_for(&id, step.settings.group_size_max) {
+            if self.roster.get(&id).is_some() {
+                step.notes.push(self.note(Cause::GroupFull, &id));
+            }
             self.remove(&id, step);
             waiter.refuse(StrBytes::new(), ErrorCode::GroupMaxSizeReached, step);
             self.complete_join_if_all_joined(step);
@@ -66,7 +70,7 @@ impl<W> ClassicGroup<W> {
             self.join_without_id(context, request, waiter, step);
         } else if !self.pending.contains(&id) {
             match self.roster.identify(&id, instance_id).cloned() {
-                Ok(member) => self.rejoin(member, terms(request, context.version), waiter, step),
+                Ok(member) => self.rejoin(member, request, waiter, step),
                 Err(error) => waiter.refuse(id, error, step),
             }
         } else if instance_id.is_some() {
@@ -163,17 +167,19 @@ impl<W> ClassicGroup<W> {
             is_new: true,
         });
         self.sessions.set(&id, step.now + NEW_MEMBER_TIMEOUT);
+        let note = self.note(Cause::Joined, &id);
+        step.notes.push(note.saying(request.reason.as_deref()));
         self.await_generation(id, waiter, step);
     }
 
     fn rejoin(
         &mut self,
         member: Member,
-        terms: Terms,
+        request: &JoinGroupRequest,
         waiter: JoinWaiter<W>,
         step: &mut Step<'_, W>,
     ) {
-        let id = member.id.clone();
+        let (id, terms) = (member.id.clone(), terms(request, waiter.version));
         let unchanged = member.terms.protocols == terms.protocols;
         let only_missed_the_answer = match self.state {
             State::CompletingRebalance => unchanged,
@@ -186,6 +192,10 @@ impl<W> ClassicGroup<W> {
             let response = self.joined(&id, waiter.version);
             waiter.answer(response, step);
         } else {
+            if let Some(cause) = self.cause_of_rejoin(&member, &terms, step.image) {
+                let note = self.note(cause, &id);
+                step.notes.push(note.saying(request.reason.as_deref()));
+            }
             self.roster.insert(Member { terms, ..member });
             self.await_generation(id, waiter, step);
         }
@@ -211,6 +221,8 @@ impl<W> ClassicGroup<W> {
 
         self.dismiss(&old_id, &old_id, ErrorCode::FencedInstanceId, step);
         self.renew_session(&new_id, step.now);
+        let note = self.note(Cause::Restarted, &new_id);
+        step.notes.push(note.rebalancing(!carries_on));
         if !carries_on {
             return self.await_generation(new_id, waiter, step);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use highwater_metadata::groups::Cause;
 use highwater_protocol::messages::leave_group_request::MemberIdentity;
 use highwater_protocol::messages::leave_group_response::MemberResponse;
 use highwater_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
@@ -20,9 +21,11 @@ impl<W> ClassicGroup<W> {
         version: i16,
         step: &mut Step<'_, W>,
     ) -> LeaveGroupResponse {
-        let mut leavers = BTreeSet::new();
+        let (mut leavers, mut notes) = (BTreeSet::new(), Vec::new());
         let response = judge_each(request, version, |identity| {
             let id = self.find_leaver(identity, &leavers)?;
+            let note = self.note(cause_of_leaving(identity), &id);
+            notes.push(note.saying(identity.reason.as_deref()));
             leavers.insert(id);
             Ok(())
         });
@@ -44,6 +47,9 @@ impl<W> ClassicGroup<W> {
             return refuse::leave(error);
         }
 
+        if self.state != State::Empty {
+            step.notes.extend(notes);
+        }
         for id in &leavers {
             self.remove(id, step);
         }
@@ -75,6 +81,13 @@ impl<W> ClassicGroup<W> {
             Some(_) => Err(ErrorCode::FencedInstanceId),
             None => Err(ErrorCode::UnknownMemberId),
         }
+    }
+}
+
+pub(crate) fn cause_of_leaving(identity: &MemberIdentity) -> Cause {
+    match identity.member_id.is_empty() {
+        true => Cause::Removed,
+        false => Cause::Left,
     }
 }
 

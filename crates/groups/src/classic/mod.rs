@@ -10,6 +10,7 @@
 //! - Joins wait only in the first phase, and syncs only in the second.
 //! - Every string and byte string kept here is a copy, never a slice of a request.
 
+mod causes;
 mod describe;
 mod effort;
 mod join;
@@ -31,7 +32,7 @@ use crate::context::{Step, duration};
 use crate::deadlines::Deadlines;
 use crate::{Response, refuse};
 pub(crate) use join::{JoinWaiter, rebalance_timeout_ms};
-pub(crate) use leave::{judge_each, leave_unknown_group};
+pub(crate) use leave::{cause_of_leaving, judge_each, leave_unknown_group};
 pub(crate) use migrate::Migrant;
 use roster::Roster;
 

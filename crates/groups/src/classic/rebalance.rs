@@ -3,10 +3,11 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
+use highwater_metadata::groups::Cause;
 use highwater_protocol::{ErrorCode, StrBytes};
 
 use super::{ClassicGroup, Gathering, State};
-use crate::context::Step;
+use crate::context::{Step, duration};
 
 /// The least time between attempts to end a join phase that could not end.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -67,9 +68,7 @@ impl<W> ClassicGroup<W> {
         let absent = self
             .roster
             .ids(|member| member.instance_id.is_none() && !self.joining.contains_key(&member.id));
-        for id in &absent {
-            self.remove(id, step);
-        }
+        self.drop_late(&absent, Cause::MissedJoin, step);
 
         if self.roster.is_empty() {
             match self.store_empty(step) {
@@ -86,6 +85,14 @@ impl<W> ClassicGroup<W> {
                 self.roster.rebalance_timeout().max(RETRY_INTERVAL),
                 step.now,
             );
+        }
+    }
+
+    fn drop_late(&mut self, late: &[StrBytes], cause: Cause, step: &mut Step<'_, W>) {
+        let timeout = self.roster.rebalance_timeout();
+        for id in late {
+            step.notes.push(self.note(cause, id).after(timeout));
+            self.remove(id, step);
         }
     }
 
@@ -152,6 +159,9 @@ impl<W> ClassicGroup<W> {
         // A member that waits for us is not silent. Our answer starts its session again.
         let is_waiting = self.joining.contains_key(id) || self.syncing.contains_key(id);
         if !is_waiting || self.roster.get(id).is_some_and(|member| member.is_new) {
+            let note = self.note(Cause::SessionExpired, id);
+            let session = self.roster.get(id).map(|it| it.terms.session_timeout_ms);
+            step.notes.push(note.after(duration(session.unwrap_or(0))));
             self.remove(id, step);
             self.rebalance(step);
         }
@@ -172,10 +182,8 @@ impl<W> ClassicGroup<W> {
             State::PreparingRebalance { .. } => self.complete_join(step),
             State::Empty | State::CompletingRebalance | State::Stable => {
                 self.sync_deadline = None;
-                let late = mem::take(&mut self.unsynced);
-                for id in &late {
-                    self.remove(id, step);
-                }
+                let late = Vec::from_iter(mem::take(&mut self.unsynced));
+                self.drop_late(&late, Cause::MissedSync, step);
                 if !late.is_empty() {
                     self.rebalance(step);
                 }

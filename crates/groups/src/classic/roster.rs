@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
+use highwater_metadata::groups::MemberName;
 use highwater_protocol::{ErrorCode, StrBytes};
 
 use crate::context::duration;
 use crate::hash::java_bucket;
+use crate::naming::member_name;
 use crate::record::Protocol;
 
 /// What a member states anew with each join.
@@ -33,6 +35,11 @@ pub(super) struct Member {
 }
 
 impl Member {
+    pub fn name(&self) -> MemberName {
+        let instance_id = self.instance_id.as_ref();
+        member_name(&self.id, instance_id, &self.client_id, &self.client_host)
+    }
+
     pub fn metadata(&self, protocol: &StrBytes) -> Bytes {
         let mut protocols = self.terms.protocols.iter();
         let found = protocols.find(|offered| offered.name == *protocol);

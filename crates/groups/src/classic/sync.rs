@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use bytes::Bytes;
+use highwater_metadata::groups::Cause;
 use highwater_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use highwater_protocol::{ErrorCode, StrBytes, text};
 
 use super::{ClassicGroup, State};
 use crate::context::Step;
+use crate::rebalances::Note;
 use crate::{Response, refuse};
 
 impl<W> ClassicGroup<W> {
@@ -65,6 +67,7 @@ impl<W> ClassicGroup<W> {
         let share_of = |id: &StrBytes| shares.get(id).cloned().unwrap_or_default();
 
         if let Err(error) = self.store(|member| share_of(&member.id), step) {
+            step.notes.push(Note::new(Cause::Unstored, None));
             self.abandon_assignment(error, step);
             return self.rebalance(step);
         }

@@ -17,8 +17,9 @@ use highwater_protocol::{ErrorCode, StrBytes, text};
 use super::reconcile::Report;
 use super::state::Member;
 use super::{ConsumerGroup, member_id};
-use crate::classic::{JoinWaiter, judge_each, rebalance_timeout_ms};
+use crate::classic::{JoinWaiter, cause_of_leaving, judge_each, rebalance_timeout_ms};
 use crate::context::{Step, duration};
+use crate::rebalances::Note;
 use crate::record::embedded::{Assignment, CONSUMER, Subscription};
 use crate::record::{ClassicTerms, Profile, Progress, Protocol};
 use crate::{Context, refuse};
@@ -74,6 +75,7 @@ impl ConsumerGroup {
         let report = Report {
             profile,
             owned: Some(&subscription.owned),
+            reason: request.reason.as_deref(),
         };
         let member = self.hear(next, &id, member, report, step);
         let member = member.map_err(|refusal| refusal.error_code())?;
@@ -179,22 +181,25 @@ impl ConsumerGroup {
         version: i16,
         step: &mut Step<'_, W>,
     ) -> LeaveGroupResponse {
-        let mut leavers = BTreeSet::new();
+        let (mut leavers, mut notes) = (BTreeSet::new(), Vec::new());
         let response = judge_each(request, version, |identity| {
-            let (id, _) = match identity.group_instance_id.as_ref() {
+            let (id, member) = match identity.group_instance_id.as_ref() {
                 Some(instance_id) if identity.member_id.is_empty() => self
                     .state
                     .instance(instance_id)
                     .ok_or(ErrorCode::UnknownMemberId)?,
                 instance_id => self.identify(&identity.member_id, instance_id)?,
             };
-            leavers.insert(id.clone());
+            if leavers.insert(id.clone()) {
+                let note = Note::new(cause_of_leaving(identity), Some(member.name(id)));
+                notes.push(note.saying(identity.reason.as_deref()));
+            }
             Ok(())
         });
         if leavers.is_empty() {
             return response;
         }
-        self.remove(&leavers, step)
+        self.remove(&leavers, notes, step)
             .map_or_else(refuse::leave, |()| response)
     }
 }

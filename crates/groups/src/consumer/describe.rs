@@ -1,8 +1,9 @@
-//! How a consumer group appears to ConsumerGroupDescribe and ListGroups.
+//! How a consumer group appears to ConsumerGroupDescribe, to ListGroups and in its status.
 
 use std::collections::BTreeSet;
 
 use highwater_metadata::Image;
+use highwater_metadata::groups::MemberStatus;
 use highwater_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
@@ -12,6 +13,8 @@ use highwater_protocol::{PartitionId, StrBytes, text};
 
 use super::ConsumerGroup;
 use crate::GroupSettings;
+use crate::naming::by_topic_name;
+use crate::rebalances::{Phase, Standing};
 use crate::record::by_topic;
 use crate::record::embedded::CONSUMER;
 
@@ -64,17 +67,39 @@ impl ConsumerGroup {
             .with_group_type(StrBytes::from_static_str("consumer"))
     }
 
+    pub fn standing(&self) -> Standing {
+        let state = &self.state;
+        Standing {
+            phase: match (state.is_assigning(), state.are_all_reconciled()) {
+                (true, _) => Phase::Gathering,
+                (false, false) => Phase::HandingOver,
+                (false, true) => Phase::Settled,
+            },
+            epoch: state.epoch.number,
+            member_count: state.members().len() as u32,
+        }
+    }
+
+    pub fn members(&self, image: &Image) -> Vec<MemberStatus> {
+        let members = self.state.members().iter();
+        let members = members.map(|(id, member)| MemberStatus {
+            name: member.name(id),
+            assignment: by_topic_name(BTreeSet::from_iter(member.current.held()), image),
+        });
+        members.collect()
+    }
+
+    pub fn assignor(&self, settings: &GroupSettings) -> &'static str {
+        self.state.assignor(settings).name()
+    }
+
     fn state_name(&self) -> StrBytes {
         let state = &self.state;
         StrBytes::from_static_str(if self.is_empty() {
             "Empty"
         } else if state.is_assigning() {
             "Assigning"
-        } else if state
-            .members()
-            .values()
-            .all(|member| state.is_reconciled(member))
-        {
+        } else if state.are_all_reconciled() {
             "Stable"
         } else {
             "Reconciling"

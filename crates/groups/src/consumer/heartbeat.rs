@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use highwater_metadata::groups::Cause;
 use highwater_protocol::messages::consumer_group_heartbeat_response::{
     Assignment, TopicPartitions,
 };
@@ -14,6 +15,7 @@ use super::state::{Member, State};
 use super::{ConsumerGroup, JOINING, LEAVING, PAUSING, UNCHANGED_TIMEOUT, member_id};
 use crate::Context;
 use crate::context::Step;
+use crate::rebalances::Note;
 use crate::record::{Current, Holdings, Partitions, Profile, Progress, by_topic};
 use crate::refuse::plainly;
 
@@ -52,6 +54,7 @@ impl ConsumerGroup {
         let report = Report {
             profile: updated(blank.as_ref().unwrap_or(&before.profile), context, request),
             owned: owned.as_ref(),
+            reason: None,
         };
         if let Some(requester) = requester {
             let has_subscribed = blank.is_some() || report.profile.regex != before.profile.regex;
@@ -107,8 +110,9 @@ impl ConsumerGroup {
     ) -> Result<(), ErrorCode> {
         let (id, member) = self.identify(&request.member_id, request.instance_id.as_ref())?;
         let (id, mut member) = (id.clone(), member.clone());
+        let name = Some(member.name(&id));
         if request.member_epoch == LEAVING {
-            return self.remove([&id], step);
+            return self.remove([&id], vec![Note::new(Cause::Left, name)], step);
         }
 
         // Its successor will have held these partitions from its very start.
@@ -124,6 +128,7 @@ impl ConsumerGroup {
         self.adopt(next, step)
             .map_err(|refusal| refusal.error_code())?;
         self.duties.remove(&id);
+        (step.notes).push(Note::new(Cause::Paused, name).rebalancing(false));
         Ok(())
     }
 }

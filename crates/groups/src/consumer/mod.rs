@@ -26,12 +26,14 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use highwater_metadata::Image;
+use highwater_metadata::groups::Cause;
 use highwater_protocol::messages::OffsetCommitRequest;
 use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use highwater_protocol::{ErrorCode, PartitionId, Refusal, StrBytes, TopicId, text};
 
 use crate::context::{Step, duration};
 use crate::deadlines::Deadlines;
+use crate::rebalances::Note;
 use crate::record::Progress;
 use crate::{GroupSettings, refuse};
 use state::{FIRST_EPOCH, Member, State};
@@ -196,10 +198,8 @@ impl ConsumerGroup {
 
     fn renew_session(&mut self, id: &StrBytes, now: Instant, settings: &GroupSettings) {
         if let Some((id, member)) = self.state.members().get_key_value(id) {
-            let classic = member.profile.classic.as_ref();
-            let own = classic.map(|terms| duration(terms.session_timeout_ms));
             self.sessions
-                .set(id, now + own.unwrap_or(settings.consumer_session_timeout));
+                .set(id, now + session_timeout(member, settings));
         }
     }
 
@@ -225,6 +225,7 @@ impl ConsumerGroup {
     fn remove<'a, W>(
         &mut self,
         ids: impl IntoIterator<Item = &'a StrBytes>,
+        notes: Vec<Note>,
         step: &mut Step<'_, W>,
     ) -> Result<(), ErrorCode> {
         let mut next = self.state.clone();
@@ -234,7 +235,9 @@ impl ConsumerGroup {
             next.assign(step.image, step.settings);
         }
         self.adopt(next, step)
-            .map_err(|refusal| refusal.error_code())
+            .map_err(|refusal| refusal.error_code())?;
+        step.notes.extend(notes);
+        Ok(())
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -254,12 +257,34 @@ impl ConsumerGroup {
         };
         let due = std::iter::from_fn(|| timers(self).pop_due(step.now));
         let ids = Vec::from_iter(due.take(REMOVALS_PER_BATCH_MAX));
-        if self.remove(&ids, step).is_err() {
+        let members = ids
+            .iter()
+            .filter_map(|id| self.state.members().get_key_value(id));
+        let notes = members.map(|(id, member)| {
+            let allowed = duration(member.profile.rebalance_timeout_ms);
+            let (cause, timeout) = match member.current.progress {
+                _ if is_session => (
+                    Cause::SessionExpired,
+                    session_timeout(member, step.settings),
+                ),
+                Progress::Unrevoked => (Cause::MissedRevocation, allowed),
+                _ => (Cause::MissedJoin, allowed),
+            };
+            Note::new(cause, Some(member.name(id))).after(timeout)
+        });
+        let notes = notes.collect();
+        if self.remove(&ids, notes, step).is_err() {
             for id in &ids {
                 timers(self).set(id, step.now + RETRY_INTERVAL);
             }
         }
     }
+}
+
+fn session_timeout(member: &Member, settings: &GroupSettings) -> Duration {
+    let classic = member.profile.classic.as_ref();
+    let own = classic.map(|terms| duration(terms.session_timeout_ms));
+    own.unwrap_or(settings.consumer_session_timeout)
 }
 
 fn check_epoch(member: &Member, epoch: i32) -> Result<(), ErrorCode> {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use highwater_metadata::groups::Cause;
 use highwater_protocol::{ErrorCode, PartitionId, Refusal, StrBytes};
 
 use super::ConsumerGroup;
 use super::state::{Member, State};
 use crate::GroupSettings;
 use crate::context::Step;
+use crate::rebalances::Note;
 use crate::record::{Current, Holdings, Partitions, Profile, Progress};
 
 /// Each is matched against every name whenever a topic comes or goes.
@@ -19,6 +21,8 @@ pub(super) struct Report<'a> {
     pub profile: Arc<Profile>,
     /// The partitions that it is using. Absent if it did not say.
     pub owned: Option<&'a Partitions>,
+    /// Only a classic member can give one.
+    pub reason: Option<&'a str>,
 }
 
 impl ConsumerGroup {
@@ -32,7 +36,11 @@ impl ConsumerGroup {
         report: Report<'_>,
         step: &mut Step<'_, W>,
     ) -> Result<Member, Refusal> {
+        let is_new = member == Member::default();
+        let is_successor = !is_new && !self.state.members().contains_key(id);
+        let epoch_before = next.epoch.number;
         let resubscribes = next.update(id, member, report.profile, step.settings)?;
+        let epoch_of_member = next.epoch.number;
         if self.may_assign(step.now) && next.assign(step.image, step.settings) {
             // Even if the journal refuses it, or else every heartbeat would compute it again.
             self.next_assignment_at = Some(step.now + step.assignment_interval);
@@ -47,6 +55,21 @@ impl ConsumerGroup {
             next.insert(id.clone(), member.clone());
         }
         self.adopt(next, step)?;
+
+        let rebalances = epoch_of_member != epoch_before;
+        let cause = [
+            (is_new, Cause::Joined),
+            (resubscribes, Cause::Resubscribed),
+            (rebalances, Cause::ChangedAssignor),
+            (is_successor, Cause::Restarted),
+        ];
+        if let Some((_, cause)) = cause.into_iter().find(|&(holds, _)| holds) {
+            let note = Note::new(cause, Some(member.name(id))).saying(report.reason);
+            step.notes.push(note.rebalancing(rebalances));
+        }
+        if self.state.epoch.number != epoch_of_member {
+            step.notes.push(Note::new(Cause::TopicsChanged, None));
+        }
         Ok(member)
     }
 

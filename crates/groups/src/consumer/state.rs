@@ -7,12 +7,14 @@ use std::mem;
 use std::sync::Arc;
 
 use highwater_metadata::Image;
+use highwater_metadata::groups::MemberName;
 use highwater_protocol::{PartitionId, StrBytes};
 use imbl::OrdMap;
 
 use super::topics::Topics;
 use crate::assignor::Subscriber;
-use crate::record::{Current, GroupEpoch, Partitions, Profile};
+use crate::naming::member_name;
+use crate::record::{Current, GroupEpoch, Partitions, Profile, Progress};
 use crate::tally::Tally;
 use crate::{Assignor, GroupSettings};
 
@@ -24,6 +26,19 @@ pub(super) struct Member {
     pub profile: Arc<Profile>,
     pub target: Arc<Partitions>,
     pub current: Arc<Current>,
+}
+
+impl Member {
+    pub fn name(&self, id: &str) -> MemberName {
+        let profile = &self.profile;
+        let instance_id = profile.instance_id.as_ref();
+        member_name(id, instance_id, &profile.client_id, &profile.client_host)
+    }
+
+    /// Its epoch, if it has all that it is due in it.
+    fn settled_epoch(&self) -> Option<i32> {
+        (self.current.progress == Progress::Stable).then_some(self.current.epoch)
+    }
 }
 
 #[derive(Clone)]
@@ -40,6 +55,8 @@ pub(super) struct State {
     /// How many members hold each partition. Only the claims that a classic group brought along
     /// can make that more than one.
     holders: Tally<PartitionId>,
+    /// How many members have settled in each epoch.
+    settled: Tally<i32>,
     /// How many members ask for each assignor.
     votes: Tally<Assignor>,
     classic_count: usize,
@@ -60,6 +77,7 @@ impl State {
             members: OrdMap::new(),
             instances: OrdMap::new(),
             holders: Tally::default(),
+            settled: Tally::default(),
             votes: Tally::default(),
             classic_count: 0,
             supporters: Tally::default(),
@@ -91,11 +109,21 @@ impl State {
         self.assignment_epoch != self.epoch.number
     }
 
+    pub fn are_all_reconciled(&self) -> bool {
+        self.settled.count(&self.assignment_epoch) == self.members.len()
+    }
+
     /// Replaces any member of the same id.
     pub fn insert(&mut self, id: StrBytes, member: Member) {
         let old = self.members.get(&id).cloned();
         if old.as_ref() == Some(&member) {
             return;
+        }
+        if let Some(epoch) = old.as_ref().and_then(Member::settled_epoch) {
+            self.settled.remove(&epoch);
+        }
+        if let Some(epoch) = member.settled_epoch() {
+            self.settled.add(&epoch);
         }
         let nobody = Member::default();
         let old = old.as_ref().unwrap_or(&nobody);
@@ -121,6 +149,9 @@ impl State {
         if let Some(member) = self.members.remove(id) {
             self.count_out(id, &member.profile);
             self.release(&member.current);
+            if let Some(epoch) = member.settled_epoch() {
+                self.settled.remove(&epoch);
+            }
         }
     }
 

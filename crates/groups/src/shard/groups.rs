@@ -9,6 +9,7 @@ use crate::classic::ClassicGroup;
 use crate::deadlines::Deadlines;
 use crate::membership::Membership;
 use crate::offsets::Offsets;
+use crate::rebalances::Rebalances;
 
 const VACANT_GROUPS_MAX: usize = 1_000;
 
@@ -33,6 +34,7 @@ pub(super) struct Groups<W> {
     vacant: Deadlines,
     check_interval: Duration,
     pending_count: usize,
+    pub rebalances: Rebalances,
 }
 
 impl<W> Groups<W> {
@@ -44,6 +46,7 @@ impl<W> Groups<W> {
             checks: Deadlines::default(),
             check_interval,
             pending_count: 0,
+            rebalances: Rebalances::default(),
         }
     }
 
@@ -149,6 +152,7 @@ impl<W> Groups<W> {
     pub fn remove(&mut self, id: &str) {
         if let Some((id, group)) = self.by_id.remove_entry(id.as_bytes()) {
             self.pending_count -= group.membership.pending_count();
+            self.rebalances.forget(&id);
             for index in [&mut self.timeouts, &mut self.checks, &mut self.vacant] {
                 index.remove(&id);
             }

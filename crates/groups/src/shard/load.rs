@@ -63,6 +63,7 @@ impl<W> Shard<W> {
 
     /// Ends the replay, and starts the sessions of the members that it found.
     pub fn loaded(&mut self, now: Instant) {
+        self.loaded_at = Some(now);
         for (id, found) in mem::take(&mut self.found) {
             let membership = match found.classic {
                 Some(stored) if found.is_classic_later || found.consumers.is_empty() => {

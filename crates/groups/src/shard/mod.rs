@@ -6,10 +6,12 @@ mod effort;
 mod groups;
 mod load;
 mod offsets;
+mod status;
 mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_protocol::messages::describe_groups_response::DescribedGroup;
@@ -24,7 +26,7 @@ use crate::classic::{JoinWaiter, leave_unknown_group};
 use crate::context::Step;
 use crate::membership::Membership;
 use crate::record::STRING_BYTES_MAX;
-use crate::{Context, GroupSettings, Journal, Moment, Response, precheck, refuse};
+use crate::{Context, GroupSettings, Journal, Moment, RebalanceCounts, Response, precheck, refuse};
 use groups::Groups;
 use transactions::OpenTransactions;
 
@@ -44,6 +46,7 @@ pub struct Shard<W> {
     responses: Vec<(W, Response)>,
     /// What the replay has found so far, apart from offsets.
     found: BTreeMap<StrBytes, load::LoadedGroup>,
+    loaded_at: Option<Instant>,
 }
 
 impl<W> Shard<W> {
@@ -55,6 +58,7 @@ impl<W> Shard<W> {
             assignment_interval: Duration::ZERO,
             responses: Vec::new(),
             found: BTreeMap::new(),
+            loaded_at: None,
         }
     }
 
@@ -62,6 +66,12 @@ impl<W> Shard<W> {
     /// members who come or go together share one. A group's first member never waits.
     pub fn with_assignment_interval(mut self, interval: Duration) -> Self {
         self.assignment_interval = interval;
+        self
+    }
+
+    /// Has it count its groups' rebalances there.
+    pub fn with_rebalance_counts(mut self, counts: Arc<RebalanceCounts>) -> Self {
+        self.groups.rebalances.counts = counts;
         self
     }
 
@@ -254,9 +264,16 @@ impl<W> Shard<W> {
             assignment_interval: self.assignment_interval,
             journal,
             responses: &mut self.responses,
+            notes: Vec::new(),
         };
-        self.groups.update(id, moment.now, |group| {
-            handle(&mut group.membership, &mut step)
-        })
+        let (outcome, id, standings) = self.groups.update(id, moment.now, |group| {
+            let before = group.membership.standing();
+            let outcome = handle(&mut group.membership, &mut step);
+            let after = group.membership.standing();
+            (outcome, group.membership.id().clone(), [before, after])
+        })?;
+        let time = (moment.now, moment.wall_clock_ms);
+        (self.groups.rebalances).record(&id, standings, step.notes, time);
+        Some(outcome)
     }
 }

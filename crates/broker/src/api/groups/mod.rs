@@ -3,6 +3,7 @@
 pub(super) mod bounds;
 pub(super) mod requests;
 mod shard_client;
+pub(super) mod status;
 mod topic_access;
 pub(super) mod txn_offset_commit;
 

@@ -1,20 +1,22 @@
 //! The calls that Highwater's own commands make.
 
+use highwater_metadata::groups::DescribeGroup;
 use highwater_metadata::survey::{ReadHistory, TakeSurvey};
 use highwater_metadata::transactions::{AbortHanging, SurveyTransactions};
 use highwater_metadata::upgrade::DescribeUpgrade;
 
 use super::Rows;
 use crate::api::bounds::proportional;
+use crate::api::groups::status;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
-use crate::api::pipeline::{Row, command, reply_later};
+use crate::api::pipeline::{Row, call, command, reply_later};
 use crate::api::transactions::abort_hanging;
 use crate::api::{cost, operators};
 use crate::log_tasks::{FindLosses, GiveUp};
 use crate::observe::set_aside::ListSetAside;
 use crate::security::Operation::*;
-use crate::security::ResourceType::Topic;
+use crate::security::ResourceType::{Group, Topic};
 
 pub(super) fn rows() -> Rows {
     vec![
@@ -52,6 +54,13 @@ pub(super) fn rows() -> Rows {
             bounds: proportional,
             access: OfCall(Describe),
             handler: reply_later(operators::list_set_aside),
+        }),
+        Box::new(Row {
+            request: call::<DescribeGroup>(),
+            senders: Clients(cost::unknown),
+            bounds: status::bounds,
+            access: OnEach(&[(Describe, Group)]),
+            handler: reply_later(status::describe),
         }),
         Box::new(Row {
             request: command::<FindLosses>(),

@@ -1,6 +1,7 @@
 //! The requests of this cluster's own nodes.
 
 use highwater_metadata::condition::DescribeCondition;
+use highwater_metadata::groups::InspectGroups;
 use highwater_metadata::survey::Inspect;
 use highwater_metadata::transactions::{FindOwners, InspectTransactions};
 use highwater_protocol::Hello;
@@ -98,6 +99,13 @@ pub(super) fn rows() -> Rows {
             bounds: proportional,
             access: OfCall(ClusterAction),
             handler: reply_later(peers::inspect_transactions),
+        }),
+        Box::new(Row {
+            request: call::<InspectGroups>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OfCall(ClusterAction),
+            handler: reply_later(peers::inspect_groups),
         }),
         Box::new(Row {
             request: call::<FindOwners>(),
