@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 pub use highwater_metadata::history::count;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -32,6 +33,81 @@ pub fn confirm(question: &str) -> Result<bool> {
     let read = io::stdin().read_line(&mut answer);
     read.context("cannot read the answer")?;
     Ok(answer.trim() == "yes")
+}
+
+/// The option of a command that moves or destroys data.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Consent {
+    /// Do not ask for confirmation
+    #[arg(long)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// Fails with `otherwise`, such as "nothing was moved", unless the operator agrees.
+    pub fn ask(self, is_json: bool, question: &str, otherwise: &str) -> Result<()> {
+        if !self.yes {
+            ensure!(!is_json, "{otherwise}: --json needs --yes");
+            ensure!(confirm(question)?, "{otherwise}");
+        }
+        Ok(())
+    }
+}
+
+/// Shows long work on standard error: as a bar on a terminal, and elsewhere as a line now and then.
+#[derive(Default)]
+pub struct ProgressBar {
+    shown: Option<(Instant, String)>,
+}
+
+impl ProgressBar {
+    const WIDTH: u64 = 20;
+    const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+    pub fn show(&mut self, done: u64, total: u64, note: impl Display) {
+        let share = u128::from(done.min(total)) * 100 / u128::from(total.max(1));
+        let text = format!("{share:3}% {}", plain(&note.to_string()));
+        let is_due = |(at, last): &(Instant, String)| {
+            *last != text && at.elapsed() >= Self::LINE_INTERVAL
+        };
+        let line = if io::stderr().is_terminal() {
+            let filled = "#".repeat((share as u64 * Self::WIDTH / 100) as usize);
+            // The line is cut at the terminal's edge, so that the next one replaces all of it.
+            let width = Self::WIDTH as usize;
+            format!("\r\x1b[K\x1b[?7l[{filled:width$}] {text}\x1b[?7h")
+        } else if self.shown.as_ref().is_none_or(is_due) {
+            format!("{text}\n")
+        } else {
+            return;
+        };
+        let _ = io::stderr().write_all(line.as_bytes());
+        self.shown = Some((Instant::now(), text));
+    }
+
+    /// Makes way for other output. Dropping the bar does so too.
+    pub fn clear(&mut self) {
+        if io::stderr().is_terminal() && self.shown.take().is_some() {
+            let _ = io::stderr().write_all(b"\r\x1b[K");
+        }
+    }
+}
+
+impl Drop for ProgressBar {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// Such as "512 B" or "1.5 GiB".
+pub fn spell_bytes(bytes: u64) -> String {
+    const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    match bytes.max(1).ilog(1024) {
+        0 => format!("{bytes} B"),
+        power => {
+            let scaled = bytes as f64 / 1024_u64.pow(power) as f64;
+            format!("{scaled:.1} {}", UNITS[power as usize - 1])
+        }
+    }
 }
 
 /// Ends a command with exit code 1 after it has printed why.

@@ -10,6 +10,7 @@ use highwater_security::quota::{Entity, Quotas, Rates};
 use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
+use crate::moves::{MoveRecord, Moves};
 use crate::scram::{ScramUser, ScramUsers};
 
 /// A record from feature level 1 on. Stored by position: add a variant at the end, and never
@@ -28,6 +29,7 @@ pub enum Extension {
     ScramDecoyKey(Secret<u128>),
     /// Replaces all of an entity's quotas.
     Quotas(Entity, Rates),
+    Moves(MoveRecord),
 }
 
 impl Extension {
@@ -37,6 +39,7 @@ impl Extension {
             Self::FeatureLevel { level, .. } => *level,
             Self::Acl(_) => FeatureLevel::TRANSACTIONS,
             Self::ScramUser(_) | Self::ScramDecoyKey(_) => FeatureLevel::TRANSACTIONS,
+            Self::Moves(_) => FeatureLevel::TRANSACTIONS,
             Self::Quotas(..) => FeatureLevel::TRANSACTIONS,
         }
     }
@@ -49,6 +52,7 @@ pub(crate) struct Extensions {
     pub level_since: ImageVersion,
     pub acls: Acls,
     pub scram_users: ScramUsers,
+    pub moves: Moves,
     pub quotas: Quotas,
 }
 
@@ -61,6 +65,7 @@ impl Extensions {
             Extension::Acl(ref change) => self.acls.apply(change),
             Extension::ScramUser(ref user) => self.scram_users.replay(user),
             Extension::ScramDecoyKey(ref key) => self.scram_users.decoy_key = Some(key.clone()),
+            Extension::Moves(ref record) => self.moves.replay(record),
             Extension::Quotas(ref entity, ref rates) => self.quotas.set(entity, rates),
         }
     }
@@ -75,6 +80,7 @@ impl Extensions {
         records.extend(acls.map(AclChange::Add).map(Extension::Acl));
         records.extend(self.scram_users.iter().map(Extension::ScramUser));
         records.extend((self.scram_users.decoy_key.clone()).map(Extension::ScramDecoyKey));
+        records.extend(self.moves.records().into_iter().map(Extension::Moves));
         let quotas = self.quotas.iter();
         records.extend(quotas.map(|(it, rates)| Extension::Quotas(it.clone(), rates.clone())));
         records

@@ -12,6 +12,7 @@ use imbl::OrdMap;
 use crate::cluster::Cluster;
 use crate::extension::Extensions;
 use crate::history::History;
+use crate::moves::Moves;
 use crate::scram::ScramUsers;
 use crate::{
     Broker, Change, Configs, FeatureLevel, ImageVersion, PartitionState, Record, Snapshot, Topic,
@@ -205,6 +206,11 @@ impl Image {
 
     pub fn quotas(&self) -> &Quotas {
         &self.extensions.quotas
+    }
+
+    /// An image that was restored from a client's snapshot has none.
+    pub fn moves(&self) -> &Moves {
+        &self.extensions.moves
     }
 
     pub fn history(&self) -> &History {

@@ -15,6 +15,7 @@ pub mod groups;
 pub mod history;
 mod image;
 pub mod link;
+pub mod moves;
 mod partition;
 pub mod protection;
 pub mod quotas;

@@ -86,6 +86,14 @@ call_keys! {
     AlterScramUsers = 10_180, level 1;
     AlterQuotas = 10_190, level 1;
 
+    // For balancing and decommissioning.
+    GiveOrder = 10_340, level 1;
+    SurveyBrokers = 10_341, level 1;
+    InspectUsage = 10_342, level 1;
+    DescribeMoves = 10_350, level 1;
+    OrderMoves = 10_351, level 1;
+    ReportUsage = 10_352, level 1;
+
     // Between controllers.
     Discover = 10_200, level 0;
     Append = 10_201, level 0;
