@@ -67,9 +67,8 @@ impl ProgressBar {
     pub fn show(&mut self, done: u64, total: u64, note: impl Display) {
         let share = u128::from(done.min(total)) * 100 / u128::from(total.max(1));
         let text = format!("{share:3}% {}", plain(&note.to_string()));
-        let is_due = |(at, last): &(Instant, String)| {
-            *last != text && at.elapsed() >= Self::LINE_INTERVAL
-        };
+        let is_due =
+            |(at, last): &(Instant, String)| *last != text && at.elapsed() >= Self::LINE_INTERVAL;
         let line = if io::stderr().is_terminal() {
             let filled = "#".repeat((share as u64 * Self::WIDTH / 100) as usize);
             // The line is cut at the terminal's edge, so that the next one replaces all of it.

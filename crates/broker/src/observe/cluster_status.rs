@@ -27,10 +27,10 @@ const FENCED_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 /// Takes surveys from one node, which need not be a broker.
 pub struct StatusCollector {
     connector: Connector,
-    controller_connector: Connector,
+    pub(super) controller_connector: Connector,
     /// The listener that `connector` suits. Without one, each broker's own choice is used.
     listener: Option<String>,
-    voters: BTreeMap<NodeId, Endpoint>,
+    pub(super) voters: BTreeMap<NodeId, Endpoint>,
     /// A broker may be unable to reach its own advertised address.
     pub(super) local: Option<Arc<LocalStatus>>,
 }
@@ -251,7 +251,7 @@ impl StatusCollector {
     }
 }
 
-async fn greet(
+pub(super) async fn greet(
     connector: &Connector,
     image: &Image,
     id: NodeId,

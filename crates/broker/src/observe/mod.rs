@@ -8,6 +8,7 @@ mod monitor;
 pub(crate) mod set_aside;
 mod transaction_metrics;
 mod transaction_watch;
+mod usage;
 
 use std::time::Duration;
 

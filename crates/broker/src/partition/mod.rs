@@ -17,6 +17,7 @@ mod reads;
 mod start;
 mod table;
 mod transactions;
+mod usage;
 mod watch;
 mod writes;
 

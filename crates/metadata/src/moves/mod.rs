@@ -133,7 +133,8 @@ impl Moves {
         let departures = self.departures();
         let departures = departures.map(|(id, it)| MoveRecord::Departure(id, Some(it.clone())));
         let mut records = Vec::from_iter(departures);
-        records.extend((self.balance != Balance::Idle).then_some(MoveRecord::Balance(self.balance)));
+        records
+            .extend((self.balance != Balance::Idle).then_some(MoveRecord::Balance(self.balance)));
         records.extend(self.spared.iter().copied().map(MoveRecord::Spared));
         records.extend(self.running().cloned().map(MoveRecord::Started));
         records.extend(self.rate.map(|rate| MoveRecord::Rate(Some(rate))));
@@ -141,7 +142,9 @@ impl Moves {
     }
 
     pub fn departures(&self) -> impl Iterator<Item = (NodeId, &Departure)> {
-        self.departures.iter().map(|(id, departure)| (*id, departure))
+        self.departures
+            .iter()
+            .map(|(id, departure)| (*id, departure))
     }
 
     pub fn departure(&self, id: NodeId) -> Option<&Departure> {
@@ -190,6 +193,17 @@ impl Moves {
         self.rate
     }
 
+    /// What the metadata alone tells.
+    pub fn status(&self) -> MovesStatus {
+        MovesStatus {
+            departures: self.departures().map(|(id, it)| (id, it.clone())).collect(),
+            balance: self.balance,
+            rate: self.rate,
+            moves_left: (!self.is_busy()).then_some(0),
+            ..MovesStatus::default()
+        }
+    }
+
     /// Whether anything is wanted or under way.
     pub fn is_busy(&self) -> bool {
         self.is_balancing() || !self.running.is_empty() || self.leaving().next().is_some()
@@ -200,9 +214,9 @@ impl Image {
     /// Whether `broker` is copying the partition for one of the controller's own moves.
     pub fn is_receiving(&self, partition: PartitionId, broker: NodeId) -> bool {
         self.moves().running_on(partition).is_some()
-            && self.partition(partition).is_some_and(|state| {
-                state.adding.contains(&broker) && !state.isr.contains(&broker)
-            })
+            && self
+                .partition(partition)
+                .is_some_and(|state| state.adding.contains(&broker) && !state.isr.contains(&broker))
     }
 }
 

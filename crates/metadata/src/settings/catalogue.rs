@@ -168,6 +168,11 @@ impl Setting {
         setting
     }
 
+    pub const fn cluster_wide(mut self) -> Self {
+        self.scope = Scope::Cluster;
+        self
+    }
+
     pub const fn per_broker(mut self) -> Self {
         self.scope = Scope::Broker;
         self

@@ -17,6 +17,7 @@ macro_rules! declare {
     };
 }
 
+mod balancing;
 mod groups;
 mod identity;
 mod limits;
@@ -26,6 +27,7 @@ mod topics;
 mod transactions;
 mod upkeep;
 
+pub use balancing::*;
 pub use groups::*;
 pub use identity::*;
 pub use limits::*;
@@ -55,6 +57,7 @@ pub(super) fn catalogue() -> impl Iterator<Item = &'static Setting> {
         identity::SETTINGS,
         security::SETTINGS,
         replication::SETTINGS,
+        balancing::SETTINGS,
         upkeep::SETTINGS,
         limits::SETTINGS,
         transactions::SETTINGS,
