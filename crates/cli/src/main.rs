@@ -1,5 +1,6 @@
 //! The `highwater` command: a server, a local cluster and a small client.
 
+mod address_file;
 mod arguments;
 mod client;
 mod commands;

@@ -63,6 +63,11 @@ pub trait Scheduler: Send + Sync {
         1
     }
 
+    /// The most bytes that the process may use, if its container or its unit sets a limit.
+    fn memory_limit(&self) -> Option<u64> {
+        None
+    }
+
     /// Milliseconds since 1970. May jump either way.
     fn wall_clock_ms(&self) -> i64;
 
@@ -132,6 +137,12 @@ impl Host {
 
     pub fn data_threads(&self) -> usize {
         self.scheduler.data_threads()
+    }
+
+    /// A budget of `bytes`, or the memory limit over `divisor` if that is less.
+    pub fn memory_share(&self, bytes: usize, divisor: u64) -> usize {
+        let share = self.scheduler.memory_limit().map(|limit| limit / divisor);
+        share.map_or(bytes, |share| share.min(bytes as u64) as usize)
     }
 
     /// Starts a task, which ends when its handle is dropped unless it is detached, and

@@ -22,14 +22,16 @@ use crate::quotas::ClientQuotas;
 use crate::rollback_guard::RollbackGuard;
 use crate::state::{BrokerContext, MetadataCache, ReplicationQuotas};
 
-/// The memory for the latest batches of all partitions.
+/// The memory for the latest batches of all partitions, and its share of a memory limit.
 const TAIL_BYTES_MAX: usize = 32 << 20;
+const TAIL_DIVISOR: u64 = 16;
 
 const SURVEYS_AT_ONCE_MAX: usize = 8;
 
 pub(crate) async fn lock_directories(host: Host, settings: Settings) -> Result<Parts, FatalError> {
     let open_files_max = (host.disk().descriptor_limit() / 4).max(1);
-    let storage = Storage::new(host.disk().clone(), open_files_max, TAIL_BYTES_MAX);
+    let tail_bytes_max = host.memory_share(TAIL_BYTES_MAX, TAIL_DIVISOR);
+    let storage = Storage::new(host.disk().clone(), open_files_max, tail_bytes_max);
     let mut directories = Vec::new();
     for path in settings.log_dirs.clone() {
         let (storage, node, fresh_id) = (

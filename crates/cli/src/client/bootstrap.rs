@@ -18,6 +18,7 @@ use tokio::time::sleep;
 
 use super::channel::{self, CommandConfig};
 use super::link::Link;
+use crate::address_file;
 use crate::arguments::parse_address;
 use crate::terminal::shell_word;
 
@@ -28,6 +29,12 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(8);
 
 const DEFAULT_SERVERS: &str = "localhost:9092,localhost:9093,localhost:9094";
+
+/// In a node's container, those that the node names.
+fn default_servers() -> &'static str {
+    let named = address_file::read().map(|it| it.brokers.as_str());
+    named.filter(|it| !it.is_empty()).unwrap_or(DEFAULT_SERVERS)
+}
 
 /// The options of a command whose output a script may read.
 #[derive(clap::Args)]
@@ -47,7 +54,7 @@ pub struct Bootstrap {
         value_name = "HOST:PORT",
         value_delimiter = ',',
         value_parser = parse_address,
-        default_value = DEFAULT_SERVERS,
+        default_value = default_servers(),
         global = true
     )]
     addresses: Vec<Endpoint>,
@@ -72,7 +79,7 @@ impl Bootstrap {
     pub fn as_option(&self) -> String {
         let addresses: Vec<_> = self.addresses.iter().map(Endpoint::to_string).collect();
         let servers = match addresses.join(",") {
-            all if all == DEFAULT_SERVERS => String::new(),
+            all if all == default_servers() => String::new(),
             all => format!(" --bootstrap-server {}", shell_word(&all)),
         };
         match channel::file().map(|file| shell_word(&file.to_string_lossy())) {

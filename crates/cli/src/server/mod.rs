@@ -1,8 +1,11 @@
 //! `highwater server`: one process that is a broker, a controller or both.
 
+mod announce;
 mod http;
 mod logging;
+mod memory;
 mod preflight;
+mod systemd;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -39,6 +42,9 @@ pub struct Arguments {
     /// Stop when standard input ends, so as not to outlive a parent that was killed
     #[arg(long, hide = true)]
     stop_with_stdin: bool,
+    /// Add this to the line that says that the node is ready, for a launcher that waits for it
+    #[arg(long, hide = true, value_name = "TEXT")]
+    say_when_ready: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -71,7 +77,7 @@ fn run_node(arguments: Arguments) -> Result<()> {
         } = load(arguments.file.as_deref())?;
         notices.iter().for_each(|notice| info!("{notice}"));
         warnings.iter().for_each(|warning| warn!("{warning}"));
-        serve(host, settings, signals).await
+        serve(host, settings, signals, arguments.say_when_ready).await
     })
 }
 
@@ -83,25 +89,29 @@ struct Roles {
     http: Option<http::Server>,
 }
 
-async fn serve(host: Host, settings: Settings, mut signals: StopSignals) -> Result<()> {
+async fn serve(host: Host, mut settings: Settings, mut signals: StopSignals, remark: Option<String>) -> Result<()> {
     let node = settings.node_id;
     info!(
         "Highwater {} is starting as node {node}",
         env!("CARGO_PKG_VERSION")
     );
 
+    memory::fit(&host, &mut settings);
+
     let mut roles = Roles::default();
     let outcome = match roles.start(host, settings).await {
         Err(error) => Err(error),
-        Ok(()) => tokio::select! {
+        Ok(monitors) => tokio::select! {
             biased;
             error = roles.failed() => Err(error),
             () = signals.received() => {
                 info!("node {node} is shutting down");
                 Ok(())
             }
+            never = announce::run(&monitors, remark.as_deref()) => match never {},
         },
     };
+    systemd::notify("STOPPING=1\nSTATUS=Stopping");
     let stopped = roles.shut_down().await;
     outcome
         .and(stopped)
@@ -109,7 +119,7 @@ async fn serve(host: Host, settings: Settings, mut signals: StopSignals) -> Resu
 }
 
 impl Roles {
-    async fn start(&mut self, host: Host, settings: Settings) -> Result<()> {
+    async fn start(&mut self, host: Host, settings: Settings) -> Result<http::Monitors> {
         preflight::check(&host, &settings).await?;
         if settings.is_controller {
             self.controller = Some(
@@ -125,16 +135,16 @@ impl Roles {
                     .map_err(one_line)?,
             );
         }
-        if let Some(endpoint) = settings.http_listener.clone() {
-            let monitors = http::Monitors {
-                host,
-                settings,
-                broker: self.broker.as_ref().map(Broker::monitor),
-                controller: self.controller.as_ref().map(Controller::monitor),
-            };
-            self.http = Some(http::Server::start(endpoint, monitors).await?);
+        let monitors = http::Monitors {
+            host,
+            settings,
+            broker: self.broker.as_ref().map(Broker::monitor),
+            controller: self.controller.as_ref().map(Controller::monitor),
+        };
+        if let Some(endpoint) = monitors.settings.http_listener.clone() {
+            self.http = Some(http::Server::start(endpoint, monitors.clone()).await?);
         }
-        Ok(())
+        Ok(monitors)
     }
 
     async fn failed(&self) -> Error {

@@ -1,5 +1,6 @@
 //! The host of a real process.
 
+mod cgroup;
 mod disk;
 mod names;
 mod network;
@@ -149,6 +150,10 @@ impl Scheduler for Threads {
 
     fn data_threads(&self) -> usize {
         self.data.metrics().num_workers()
+    }
+
+    fn memory_limit(&self) -> Option<u64> {
+        cgroup::memory_limit()
     }
 
     fn wall_clock_ms(&self) -> i64 {

@@ -43,9 +43,12 @@ const HOLD_MAX: Duration = Duration::from_millis(500);
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The memory for the ids of all shards together, and the least that one shard gets.
+/// The memory for the ids of all shards together, and its share of a memory limit.
 const MEMORY_BYTES_MAX: usize = 1 << 30;
-const SHARD_MEMORY_BYTES_MIN: usize = 16 << 20;
+const MEMORY_DIVISOR: u64 = 8;
+
+/// That memory is split among at most this many shards, so that each has a useful amount.
+const SHARES_MAX: usize = 64;
 
 pub(crate) struct TransactionCoordinator {
     pub runtime: CoordinatorRuntime<Transactions>,
@@ -72,7 +75,7 @@ impl TransactionCoordinator {
         let limits = Limits::new(
             broker.settings.get(&keys::TRANSACTION_TIMEOUT_MAX),
             broker.settings.get(&keys::TRANSACTIONAL_ID_EXPIRATION),
-            MEMORY_BYTES_MAX,
+            broker.host.memory_share(MEMORY_BYTES_MAX, MEMORY_DIVISOR),
         );
         let (host, images) = (broker.host.clone(), metadata.clone());
         let empty = move || {
@@ -153,6 +156,6 @@ fn state_partition(image: &Image, id: &str) -> Option<PartitionId> {
 fn share_of(mut limits: Limits, image: &Image) -> Limits {
     let topic = image.topic_named(TRANSACTIONS_TOPIC);
     let shards = topic.map_or(1, |topic| topic.partitions.len().max(1));
-    limits.memory_bytes_max = (limits.memory_bytes_max / shards).max(SHARD_MEMORY_BYTES_MIN);
+    limits.memory_bytes_max /= shards.min(SHARES_MAX);
     limits
 }

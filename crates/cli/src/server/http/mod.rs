@@ -34,6 +34,7 @@ const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_BYTES_MAX: usize = 16 << 10;
 
 /// One process, with at least one of the two roles.
+#[derive(Clone)]
 pub struct Monitors {
     /// The node's own, whose compute threads keep costly work off the HTTP thread.
     pub host: Host,
@@ -43,6 +44,19 @@ pub struct Monitors {
 }
 
 impl Monitors {
+    /// A broker goes on serving without a quorum, so clients should still be sent to it.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        match (&self.broker, &self.controller) {
+            (Some(broker), _) if !broker.is_ready() => {
+                Some("the broker is starting, stopping or fenced")
+            }
+            (None, Some(controller)) if !controller.is_in_touch() => {
+                Some("no controller is active")
+            }
+            _ => None,
+        }
+    }
+
     /// Those of each role.
     fn certificates(&self) -> impl Iterator<Item = &Certificates> {
         let of_broker = self.broker.iter().map(|it| it.certificates());

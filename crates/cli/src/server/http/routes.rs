@@ -62,7 +62,7 @@ impl Routes {
         // An orchestrator's probe has no login, and these tell of nothing but this node.
         match request.uri.path() {
             "/healthz" => return check(self.fault()),
-            "/readyz" => return check(self.fault().or(self.unreadiness())),
+            "/readyz" => return check(self.fault().or(self.monitors.unreadiness())),
             _ => {}
         }
         let admitted = (self.gate).admit(&self.monitors, request, address.ip(), certificate);
@@ -114,19 +114,6 @@ impl Routes {
     /// What is wrong with this node itself, whatever the others do.
     fn fault(&self) -> Option<&'static str> {
         self.monitors.broker.as_ref()?.disk_fault()
-    }
-
-    /// A broker goes on serving without a quorum, so clients should still be sent to it.
-    fn unreadiness(&self) -> Option<&'static str> {
-        match (&self.monitors.broker, &self.monitors.controller) {
-            (Some(broker), _) if !broker.is_ready() => {
-                Some("the broker is starting, stopping or fenced")
-            }
-            (None, Some(controller)) if !controller.is_in_touch() => {
-                Some("no controller is active")
-            }
-            _ => None,
-        }
     }
 }
 
