@@ -1,4 +1,6 @@
-FROM rust:1.95-bookworm AS build
+ARG RUST_IMAGE=rust:1.95-bookworm
+
+FROM $RUST_IMAGE AS build
 WORKDIR /source
 COPY . .
 # Naming the target keeps +crt-static away from procedural macros, which cannot be static.
@@ -9,7 +11,7 @@ RUN target="$(rustc --print host-tuple)" \
     && cp "target/$target/release/highwater" /out/
 
 # The compose tests run this stage as it is, after a `build` stage that holds a local binary.
-FROM scratch
+FROM scratch AS highwater
 COPY --from=build /out/highwater /usr/local/bin/highwater
 COPY --from=build --chown=10001:10001 /out/data /var/lib/highwater
 USER 10001:10001

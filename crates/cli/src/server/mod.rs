@@ -89,7 +89,12 @@ struct Roles {
     http: Option<http::Server>,
 }
 
-async fn serve(host: Host, mut settings: Settings, mut signals: StopSignals, remark: Option<String>) -> Result<()> {
+async fn serve(
+    host: Host,
+    mut settings: Settings,
+    mut signals: StopSignals,
+    remark: Option<String>,
+) -> Result<()> {
     let node = settings.node_id;
     info!(
         "Highwater {} is starting as node {node}",
