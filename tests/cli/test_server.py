@@ -254,7 +254,6 @@ def test_the_directory_of_another_cluster_is_refused(highwater: Highwater, tmp_p
     [
         ("num.partitions=three", "whole number"),
         ("listener.security.protocol.map=PLAINTEXT:TLS", "NAME:SASL_SSL"),
-        ("log.flush.interval.ms=1", "cannot force syncs"),
     ],
 )
 def test_a_bad_setting_is_named_with_its_line(

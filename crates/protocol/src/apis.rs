@@ -1,5 +1,6 @@
 //! Lists of served APIs, and the ApiVersions answer that is made from one.
 
+use bytes::Buf;
 use kafka_protocol::protocol::VersionRange;
 
 use crate::features::{FEATURES, Finalized};
@@ -7,7 +8,8 @@ use crate::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use crate::messages::*;
-use crate::{ErrorCode, Frame, Header, KafkaRequest, Request, WireError};
+use crate::newer::Newer;
+use crate::{ErrorCode, Frame, Header, KafkaRequest, NodeId, Request, WireError};
 
 #[allow(deprecated)]
 pub use crate::deprecated::{BROKER, answer_api_versions};
@@ -18,6 +20,20 @@ pub struct Api {
     pub key: i16,
     pub versions: VersionRange,
 }
+
+impl Api {
+    /// Every version that can be decoded and answered, with those of [`crate::newer`].
+    pub fn newest<R: KafkaRequest>() -> Self {
+        let mut api = api::<R>();
+        if let Some(newer) = Newer::of_api(R::KEY) {
+            api.versions.max = newer.version;
+        }
+        api
+    }
+}
+
+/// From this version on, ApiVersions may name the node that the client means to reach.
+const FIRST_VERSION_WITH_NODE: i16 = 5;
 
 pub(crate) const fn api<R: KafkaRequest>() -> Api {
     Api {
@@ -46,20 +62,56 @@ pub fn answer_api_versions_at(
     finalized: Finalized,
     request: Request,
 ) -> Result<Frame, WireError> {
+    answer_api_versions_as(None, table, finalized, request)
+}
+
+/// The same on a node that knows its cluster's id. A client that meant to reach another node is
+/// told to start again from its bootstrap servers (KIP-1242).
+pub fn answer_api_versions_as(
+    me: Option<(&str, NodeId)>,
+    table: &[Api],
+    finalized: Finalized,
+    request: Request,
+) -> Result<Frame, WireError> {
     let mut header = request.header;
     let mut response = ApiVersionsResponse::default();
     if !serves(table, &header) {
         // A client from the future can read version 0, and asks again within our range.
         header.version = 0;
         response.error_code = ErrorCode::UnsupportedVersion.code();
-        response.api_keys = vec![advertised(&api::<ApiVersionsRequest>())];
-    } else if names_its_software(&request.decode()?, header.version) {
+        let own = table
+            .iter()
+            .filter(|api| api.key == ApiVersionsRequest::KEY);
+        response.api_keys = own.map(advertised).collect();
+        return header.encode_response(&response);
+    }
+
+    let (cluster, node) = intended_node(&request)?;
+    let intended = cluster.as_deref().zip(node);
+    if !names_its_software(&request.decode()?, header.version)
+        || cluster.is_some() != node.is_some()
+    {
+        response.error_code = ErrorCode::InvalidRequest.code();
+    } else if intended.zip(me).is_some_and(|(meant, me)| meant != me) {
+        response.error_code = ErrorCode::RebootstrapRequired.code();
+    } else {
         response.api_keys = table.iter().map(advertised).collect();
         add_features(&mut response, finalized, header.version);
-    } else {
-        response.error_code = ErrorCode::InvalidRequest.code();
     }
     header.encode_response(&response)
+}
+
+/// The ids of a cluster and a node, which follow the client's name and version.
+fn intended_node(request: &Request) -> Result<(Option<String>, Option<NodeId>), WireError> {
+    if request.header.version < FIRST_VERSION_WITH_NODE {
+        return Ok((None, None));
+    }
+    let (style, mut body) = (request.header.style(), request.body.clone());
+    style.get_string(&mut body)?;
+    style.get_string(&mut body)?;
+    let cluster = style.get_string(&mut body)?;
+    let node = Some(body.try_get_i32()?).filter(|&id| id != -1);
+    Ok((cluster, node.map(NodeId)))
 }
 
 fn add_features(response: &mut ApiVersionsResponse, finalized: Finalized, version: i16) {

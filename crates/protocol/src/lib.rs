@@ -13,6 +13,7 @@ mod frame;
 mod guard;
 mod ids;
 mod level;
+pub mod newer;
 pub mod primitives;
 pub mod produce;
 mod refusal;

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::call::{CALL_VERSION, FIRST_CALL_KEY};
 use crate::messages::{ApiKey, ResponseHeader};
+use crate::newer::Newer;
 use crate::primitives::Style;
 use crate::wire::WireError;
 use crate::{Call, Frame, Identity, KafkaRequest, Levels, Refusal, guard};
@@ -55,7 +56,11 @@ impl Request {
     /// Decodes a Kafka request. Its strings pin the whole message, so copy any that you keep.
     pub fn decode<R: KafkaRequest>(self) -> Result<R, WireError> {
         let fields_max = guard::REQUEST_FIELDS_MAX;
-        guard::decode(&mut self.body.freeze(), self.header.version, fields_max)
+        let (body, version) = match Newer::of(&self.header) {
+            Some(newer) => (newer.older_request(self.body)?, newer.older_version()),
+            None => (self.body, self.header.version),
+        };
+        guard::decode(&mut body.freeze(), version, fields_max)
     }
 
     /// Decodes a call between nodes.
@@ -124,7 +129,15 @@ impl Header {
         M: Encodable + HeaderVersion,
     {
         let flexible = M::header_version(self.version) >= 1;
-        self.append(self.begin_response(Style { flexible }), response)
+        let mut frame = self.begin_response(Style { flexible });
+        let Some(newer) = Newer::of(self) else {
+            return self.append(frame, response);
+        };
+        let mut older = BytesMut::new();
+        let encoded = response.encode(&mut older, newer.older_version());
+        encoded.map_err(WireError::new)?;
+        frame.fields().put_slice(&newer.newer_response(older)?);
+        Ok(frame)
     }
 
     fn append(&self, mut frame: Frame, body: &impl Encodable) -> Result<Frame, WireError> {

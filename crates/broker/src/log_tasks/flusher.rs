@@ -1,12 +1,15 @@
-//! Runs the syncs that `flush.messages` and new replicas call for. Whatever is written during
+//! Runs the syncs that `flush.messages`, `flush.ms` and new replicas call for. Whatever is written during
 //! one round is served by the next, however many writes that is.
 //!
 //! A sync that no write waits for may take long on a sound disk. It holds up no other kind,
 //! and the disk's watchdog does not see it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use highwater_protocol::PartitionId;
+use tokio::time::{Instant, timeout_at};
 
 use crate::health::Health;
 use crate::partition::{Partition, PartitionTable};
@@ -52,7 +55,27 @@ impl Flusher {
                     .await;
             }
         };
-        tokio::join!(biased; sync_awaited_logs, sync_other_logs);
+        tokio::join!(biased; sync_awaited_logs, sync_other_logs, self.keep_deadlines());
+    }
+
+    /// One timer serves every partition that has a `flush.ms`, and none runs while all are synced.
+    async fn keep_deadlines(&self) {
+        let mut deadlines = BTreeSet::<(Instant, PartitionId)>::new();
+        loop {
+            let planned = self.broker.signals.timed_syncs.take();
+            deadlines.extend(match deadlines.first() {
+                Some(&(next, _)) => timeout_at(next, planned).await.unwrap_or_default(),
+                None => planned.await,
+            });
+            while let Some(&(deadline, id)) = deadlines.first()
+                && deadline <= Instant::now()
+            {
+                deadlines.pop_first();
+                if let Some(partition) = self.partitions.get(id) {
+                    partition.reach_sync_deadline(deadline);
+                }
+            }
+        }
     }
 
     /// Syncs the followers' logs that writes wait for, and has the others synced in the background.

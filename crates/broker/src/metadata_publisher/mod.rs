@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use highwater_metadata::control::LogReport;
-use highwater_metadata::settings::{Throttles, TopicSettings};
+use highwater_metadata::settings::{Throttles, TopicSettings, WriteSettings};
 use highwater_metadata::{Image, PartitionState, Topic};
 use highwater_protocol::{BrokerEpoch, PartitionId};
 use tokio::time::{Instant, sleep_until};
@@ -165,8 +165,10 @@ impl MetadataPublisher {
                     topic.name
                 );
             }
+            let file = &self.broker.settings.explicit;
+            let writes = WriteSettings::resolve(&topic.configs, image.configs(), file);
             for &id in ids {
-                self.apply_metadata(image, topic, id, &settings);
+                self.apply_metadata(image, topic, id, &settings, writes);
             }
         }
         self.settled = Some(image.clone());
@@ -263,6 +265,7 @@ impl MetadataPublisher {
         topic: &Topic,
         id: PartitionId,
         settings: &TopicSettings,
+        writes: WriteSettings,
     ) {
         let Some(state) = topic.partition(id.index) else {
             return;
@@ -279,6 +282,7 @@ impl MetadataPublisher {
         let Some(partition) = partition else {
             return;
         };
+        partition.set_write_settings(writes);
         partition.apply_metadata(image, state, image.min_isr(topic, state), settings);
         self.track(&partition, state);
 

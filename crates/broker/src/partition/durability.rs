@@ -1,10 +1,16 @@
 //! When a partition's records count only once they are synced.
 
+use std::time::Duration;
+
 use highwater_metadata::Image;
 use highwater_protocol::Offset;
 use highwater_storage::{Log, StorageError};
+use tokio::time::Instant;
 
 use super::Partition;
+
+/// A longer `flush.ms` counts as this, so that no deadline outlives its partition for long.
+const SYNC_DELAY_MAX: Duration = Duration::from_secs(60 * 60);
 
 /// A reassignment deletes copies that have long been on disk as soon as the new one is in
 /// the ISR. So a new replica syncs what it has copied before it joins.
@@ -61,6 +67,27 @@ impl Partition {
 
     pub(super) fn sync_if_due(&self, log: &Log) {
         if self.is_sync_due(log) {
+            self.context.signals.syncs.add(self.id);
+        } else if let Some(delay) = self.write_settings.read().sync_delay_max
+            && log.durable_end() < log.end()
+        {
+            self.sync_by(Instant::now() + delay.min(SYNC_DELAY_MAX));
+        }
+    }
+
+    /// The oldest record that is not synced sets the deadline, and later ones share its sync.
+    fn sync_by(&self, deadline: Instant) {
+        let mut planned = self.sync_deadline.lock();
+        if planned.is_none_or(|planned| deadline < planned) {
+            *planned = Some(deadline);
+            self.context.signals.timed_syncs.add((deadline, self.id));
+        }
+    }
+
+    /// Asks for the sync that was planned for `deadline`, unless an earlier one has replaced it.
+    pub fn reach_sync_deadline(&self, deadline: Instant) {
+        let reached = self.sync_deadline.lock().take_if(|it| *it == deadline);
+        if reached.is_some() {
             self.context.signals.syncs.add(self.id);
         }
     }

@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_host::Host;
-use highwater_metadata::settings::TopicSettings;
+use highwater_metadata::settings::{TopicSettings, WriteSettings};
 use highwater_metadata::survey::ReplicaReport;
 use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{EpochEnd, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
@@ -76,6 +76,9 @@ pub(crate) struct Partition {
     context: Arc<PartitionContext>,
     /// Apart from the rest, so that a batch is checked before the lock is taken.
     settings: RwLock<TopicSettings>,
+    write_settings: RwLock<WriteSettings>,
+    /// When `flush.ms` has the log synced next. It is locked after the replica.
+    sync_deadline: Mutex<Option<Instant>>,
     replica: Mutex<Replica>,
 }
 
@@ -137,12 +140,23 @@ impl Partition {
             directory,
             context,
             settings: RwLock::new(settings),
+            write_settings: RwLock::default(),
+            sync_deadline: Mutex::default(),
             replica: Mutex::new(replica),
         })
     }
 
     pub fn settings(&self) -> TopicSettings {
         self.settings.read().clone()
+    }
+
+    pub fn write_settings(&self) -> WriteSettings {
+        *self.write_settings.read()
+    }
+
+    /// Call it before [`Self::apply_metadata`], which passes them on to the log.
+    pub fn set_write_settings(&self, settings: WriteSettings) {
+        *self.write_settings.write() = settings;
     }
 
     /// Takes the role that the metadata gives it.
@@ -159,7 +173,7 @@ impl Partition {
         let Some(log) = &mut replica.log else { return };
         log.configure(LogSettings {
             segment_bytes: settings.segment_bytes,
-            segment_ms: settings.segment_ms,
+            segment_ms: self.write_settings().jittered(settings.segment_ms, self.id),
             index_interval_bytes: settings.index_interval_bytes,
         });
         self.sync_if_due(log);

@@ -7,6 +7,7 @@ use highwater_protocol::PartitionId;
 use highwater_storage::StorageError;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
@@ -59,6 +60,8 @@ pub(crate) struct Signals {
     pub proposals: WorkSet<PartitionId>,
     /// The partitions whose logs are due for a sync.
     pub syncs: WorkSet<PartitionId>,
+    /// Those that `flush.ms` makes due at a later time.
+    pub timed_syncs: WorkSet<(Instant, PartitionId)>,
     /// The partitions that the next ISR check may have work for. Idle ones cost it nothing.
     pub isr_checks: WorkSet<PartitionId>,
     /// The replicas that are to be set aside and copied anew.

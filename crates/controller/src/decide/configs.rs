@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use highwater_metadata::control::{ConfigEdit, ConfigResource};
 use highwater_metadata::settings::{
-    check_broker_setting, check_cluster_setting, check_connection_limits, check_pairs,
+    check_broker_setting, check_cluster_setting, check_connection_limits, check_each, check_pairs,
     check_topic_setting, default_list, keys,
 };
 use highwater_metadata::{Configs, Record};
@@ -88,7 +88,8 @@ fn edited(
     edits: &[(String, ConfigEdit)],
     check: fn(&str, &str) -> Result<String, Refusal>,
 ) -> Result<Configs, Refusal> {
-    for (name, edit) in edits {
+    let named = edits.iter().map(|(name, edit)| (name, edit));
+    check_each(named, |name, edit| {
         let current = configs.remove(name);
         let list = || {
             let default = default_list(name);
@@ -96,13 +97,14 @@ fn edited(
             Ok::<_, Refusal>(current.as_deref().unwrap_or(default))
         };
         let value = match edit {
-            ConfigEdit::Delete => continue,
+            ConfigEdit::Delete => return Ok(()),
             ConfigEdit::Set(value) => value.clone(),
             ConfigEdit::Append(given) => distinct(items(list()?).chain(items(given)), ""),
             ConfigEdit::Subtract(given) => distinct(items(list()?), given),
         };
         configs.insert(name.clone(), check(name, &value)?);
-    }
+        Ok(())
+    })?;
     Ok(configs)
 }
 

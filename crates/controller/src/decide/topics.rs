@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use highwater_metadata::control::{CreatedTopic, Layout, MorePartitions, NewTopic, TopicSelector};
-use highwater_metadata::settings::{check_pairs, check_topic_setting, keys};
+use highwater_metadata::settings::{check_each, check_pairs, check_topic_setting, keys};
 use highwater_metadata::{
     Configs, Image, OFFSETS_TOPIC, PartitionState, Record, Topic, check_topic_name,
 };
@@ -29,11 +29,11 @@ pub(crate) fn create(
         return Ok(summary(repeated));
     }
     check_name(draft.image(), &new.name)?;
-    let configs = new
-        .configs
-        .iter()
-        .map(|(name, value)| Ok((name.clone(), check_topic_setting(name, value)?)));
-    let configs = configs.collect::<Result<Configs, Refusal>>()?;
+    let mut configs = Configs::new();
+    check_each(&new.configs, |name, value| {
+        configs.insert(name.clone(), check_topic_setting(name, value)?);
+        Ok(())
+    })?;
 
     check_pairs(&configs, draft.image().configs(), draft.file())?;
     check_room(draft.image(), &Configs::new(), &configs)?;

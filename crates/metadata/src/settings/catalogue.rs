@@ -14,6 +14,10 @@ pub(super) enum Kind {
     Boolean,
     Short(i64),
     Int(i64),
+    /// An int from the first to the second.
+    Between(i64, i64),
+    /// -1 for the default, or from 1 to 9.
+    GzipLevel,
     Long(i64),
     /// From 0 to 1.
     Ratio,
@@ -37,6 +41,10 @@ impl Kind {
             Self::Boolean => choose(value, &["true", "false"]).map(str::to_owned),
             Self::Short(least) => number(value, least, i16::MAX.into()),
             Self::Int(least) => number(value, least, i32::MAX.into()),
+            Self::Between(least, most) => number(value, least, most),
+            Self::GzipLevel => number(value, -1, -1)
+                .or_else(|_| number(value, 1, 9))
+                .map_err(|expected| format!("-1 or {expected}")),
             Self::Long(least) => number(value, least, i64::MAX),
             Self::Ratio => match value.parse::<f64>() {
                 Ok(ratio) if (0.0..=1.0).contains(&ratio) => Ok(format!("{ratio:?}")),

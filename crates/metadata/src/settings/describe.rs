@@ -45,7 +45,9 @@ impl Described {
 /// Every setting of a topic.
 pub fn describe_topic(topic: &Configs, cluster: &Configs, node: &Configs) -> Vec<Described> {
     let describe = |setting: &Setting| {
-        let name = setting.topic_name()?;
+        // As in Kafka, an internal setting shows only once it is set.
+        let is_shown = |name: &&str| !name.starts_with("internal.") || topic.contains_key(*name);
+        let name = setting.topic_name().filter(is_shown)?;
         let own = synonym(name, topic, SOURCE_TOPIC).into_iter();
         let places = own.chain(inherited(setting, cluster, node));
         let mut described = described(setting, name, places);
@@ -141,7 +143,7 @@ fn described(
             Kind::Boolean => TYPE_BOOLEAN,
             Kind::Text | Kind::Choice(_) | Kind::AddressCounts => TYPE_STRING,
             Kind::Password => TYPE_PASSWORD,
-            Kind::Int(_) => TYPE_INT,
+            Kind::Int(_) | Kind::Between(..) | Kind::GzipLevel => TYPE_INT,
             Kind::Short(_) => TYPE_SHORT,
             Kind::Long(_) => TYPE_LONG,
             Kind::Ratio => TYPE_DOUBLE,

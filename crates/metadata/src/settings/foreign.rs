@@ -49,7 +49,7 @@ pub(super) const LACKING: &[(Patterns, Shortfall)] = &[
         Warn("as in Kafka since 3.0, set a quota for the default client id instead"),
     ),
     (
-        &["remote.log.*", "log.local.retention.*"],
+        &["remote.log.*"],
         Warn("Highwater has no tiered storage, so all data stays on the brokers"),
     ),
     (
@@ -77,9 +77,6 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "add.partitions.to.txn.retry.backoff.*",
     "background.threads",
     "broker.id.generation.enable",
-    "compression.gzip.level",
-    "compression.lz4.level",
-    "compression.zstd.level",
     "confluent.*",
     "controlled.shutdown.max.retries",
     "controlled.shutdown.retry.backoff.ms",
@@ -112,14 +109,10 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "log.cleaner.threads",
     "log.dir.failure.timeout.ms",
     "log.flush.offset.checkpoint.interval.ms",
-    "log.flush.scheduler.interval.ms",
     "log.flush.start.offset.checkpoint.interval.ms",
-    "log.index.size.max.bytes",
     "log.initial.task.delay.ms",
     "log.message.downconversion.enable",
     "log.message.format.version",
-    "log.roll.jitter.*",
-    "log.segment.delete.delay.ms",
     "max.incremental.fetch.session.cache.slots",
     "max.request.partition.size.limit",
     "metadata.log.max.*",
@@ -165,18 +158,6 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "transaction.remove.expired.transaction.cleanup.interval.ms",
     "transaction.state.log.load.buffer.size",
     "unstable.*",
-];
-
-/// Kafka's topic settings that have no value which describes Highwater.
-pub(super) const LACKING_FOR_TOPICS: Patterns = &[
-    "compression.gzip.level",
-    "compression.lz4.level",
-    "compression.zstd.level",
-    "file.delete.delay.ms",
-    "local.retention.*",
-    "remote.*",
-    "segment.index.bytes",
-    "segment.jitter.ms",
 ];
 
 pub(super) enum Verdict {

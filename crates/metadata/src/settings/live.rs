@@ -5,9 +5,9 @@ use highwater_protocol::{ErrorCode, Refusal};
 use highwater_security::quota::parse_address_counts;
 
 use super::catalogue::{Key, Kind, Scope, Setting};
+use super::keys;
 use super::lookup::suggestion;
 use super::value::Value;
-use super::{foreign, keys};
 use crate::Configs;
 
 /// The longest value that every version of the protocol can show.
@@ -18,11 +18,6 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
         && let Some((_, kind)) = setting.topic
     {
         return check(setting, name, kind, value, ErrorCode::InvalidConfig);
-    }
-    if foreign::matches(foreign::LACKING_FOR_TOPICS, name) {
-        return Err(invalid(format!(
-            "Highwater does not support the topic setting {name} yet."
-        )));
     }
 
     let hint = match Setting::named(name).and_then(Setting::topic_name) {

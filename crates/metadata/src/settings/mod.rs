@@ -9,6 +9,7 @@ mod channels;
 mod connections;
 mod describe;
 mod error;
+mod faults;
 mod foreign;
 pub mod keys;
 mod listeners;
@@ -23,10 +24,12 @@ mod throttle;
 mod throttled_replicas;
 mod topic;
 mod value;
+mod writes;
 
 pub use catalogue::Key;
 pub use describe::{Described, describe_broker, describe_cluster, describe_topic};
 pub use error::SettingsError;
+pub use faults::check_each;
 pub use listeners::Listener;
 pub use live::{
     check_broker_setting, check_cluster_setting, check_connection_limits, check_pairs,
@@ -38,6 +41,7 @@ pub use throttle::Throttles;
 pub use throttled_replicas::ThrottledReplicas;
 pub use topic::TopicSettings;
 pub use value::Value;
+pub use writes::WriteSettings;
 
 #[cfg(test)]
 mod reference;

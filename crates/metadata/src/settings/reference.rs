@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::catalogue::{Kind, Scope, Setting, Shortfall};
-use super::foreign::{LACKING, LACKING_FOR_TOPICS, WITHOUT_EFFECT};
+use super::foreign::{LACKING, WITHOUT_EFFECT};
 use super::keys::catalogue;
 
 const REGENERATE: &str = "UPDATE_DOCS=1 cargo test -p highwater-metadata reference";
@@ -23,6 +23,8 @@ fn values(kind: Kind) -> String {
         Kind::Boolean => "boolean".to_owned(),
         Kind::Short(least) => format!("short, from {least}"),
         Kind::Int(least) => format!("int, from {least}"),
+        Kind::Between(least, most) => format!("int, from {least} to {most}"),
+        Kind::GzipLevel => "-1, or from 1 to 9".to_owned(),
         Kind::Long(least) => format!("long, from {least}"),
         Kind::Ratio => "from 0 to 1".to_owned(),
         Kind::Text => "string".to_owned(),
@@ -55,6 +57,9 @@ fn tables() -> Result<String, std::fmt::Error> {
         let mut kind = values(setting.kind);
         let own = code(setting.topic_name().as_slice());
         match (setting.topic, setting.shortfall) {
+            (_, Some(shortfall)) if setting.scope == Scope::Topic => {
+                writeln!(fixed, "| {own} | | {default} | {}. |", shortfall.reason())?;
+            }
             (_, Some(shortfall)) => writeln!(
                 fixed,
                 "| {own} | `{name}` | {default} | {} |",
@@ -95,14 +100,12 @@ fn tables() -> Result<String, std::fmt::Error> {
          ## Settings with one value\n\n\
          Highwater supports only one value of each of these settings. On a topic or as a\n\
          cluster-wide default, any other value is refused with `INVALID_CONFIG`.\n\n\
-         | On a topic | On a node or the cluster | Value | Any other value in a node's file |\n\
+         | On a topic | On a node or the cluster | Value | Why |\n\
          |---|---|---|---|\n{fixed}\n\
-         These topic settings are refused at every value: {}.\n\n\
          ## Features that Highwater lacks\n\n\
          | In a node's file | What happens |\n|---|---|\n{lacking}\n\
          ## Settings without effect\n\n\
          A node accepts and ignores these settings, and logs one notice when it starts: {}.\n",
-        code(LACKING_FOR_TOPICS),
         code(WITHOUT_EFFECT),
     ))
 }

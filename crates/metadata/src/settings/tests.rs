@@ -119,7 +119,6 @@ fn an_error_names_the_line_and_the_cause() {
         ("security.inter.broker.protocol=SSL", "is PLAINTEXT"),
         ("listener.name.a.principal.builder.class=A", "Java classes"),
         ("authorizer.class.name=Acls", "cannot run Java classes"),
-        ("log.flush.interval.ms=1", "cannot force syncs"),
     ] {
         let error = load_with(line).expect_err(line).to_string();
         assert!(
@@ -174,7 +173,7 @@ fn a_missing_setting_points_at_its_misspelling() {
 
 #[test]
 fn settings_that_do_nothing_are_reported_and_not_described() {
-    let extra = "num.io.threads=8\nnum.network.threads=3\ncompression.type=lz4\nnum.partition=2\nzookeeper.ssl.keystore.password=secret";
+    let extra = "num.io.threads=8\nnum.network.threads=3\nremote.log.storage.system.enable=true\nnum.partition=2\nzookeeper.ssl.keystore.password=secret";
     let Loaded {
         settings,
         notices,
@@ -183,7 +182,7 @@ fn settings_that_do_nothing_are_reported_and_not_described() {
     assert!(
         matches!(&notices[..], [notice] if notice.ends_with("num.io.threads, num.network.threads"))
     );
-    assert!(warnings[0].contains("line 10") && warnings[0].contains("as the producer compressed"));
+    assert!(warnings[0].contains("line 10") && warnings[0].contains("no tiered storage"));
     assert!(warnings[1].contains("did you mean num.partitions?"));
     assert!(!warnings[2].contains("secret"));
     assert_eq!(settings.explicit, load_with("").unwrap().settings.explicit);
@@ -310,9 +309,9 @@ fn a_topic_setting_is_normalised_or_refused_with_the_cause() {
 
     for (name, value, cause) in [
         ("segment.bytes", "1024", "from 1048576"),
-        ("compression.type", "lz4", "as the producer compressed"),
+        ("compression.gzip.level", "0", "-1 or a whole number from 1"),
         ("min.cleanable.dirty.ratio", "NaN", "from 0 to 1"),
-        ("remote.storage.enable", "true", "does not support"),
+        ("remote.storage.enable", "true", "no tiered storage"),
         (
             "min.insync.replica",
             "2",

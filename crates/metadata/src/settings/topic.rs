@@ -36,7 +36,8 @@ impl TopicSettings {
         let has_policy = |wanted| policies.iter().any(|policy| policy == wanted);
         Self {
             batch_bytes_max: keys::BATCH_BYTES_MAX.resolve(topic, cluster, node),
-            segment_bytes: keys::SEGMENT_BYTES.resolve(topic, cluster, node),
+            segment_bytes: (keys::INTERNAL_SEGMENT_BYTES.find(topic))
+                .unwrap_or_else(|| keys::SEGMENT_BYTES.resolve(topic, cluster, node)),
             index_interval_bytes: keys::INDEX_INTERVAL_BYTES.resolve(topic, cluster, node),
             uses_log_append_time: keys::TIMESTAMP_TYPE.resolve(topic, cluster, node)
                 == "LogAppendTime",

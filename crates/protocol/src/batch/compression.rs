@@ -37,6 +37,11 @@ pub enum Compression {
 }
 
 impl Compression {
+    /// What stands for it in a batch's attributes.
+    pub(super) fn id(self) -> i16 {
+        self as i16
+    }
+
     pub(super) fn from_id(id: i16) -> Result<Self, BatchError> {
         let known = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
         let codec = known.get(id as usize).copied();

@@ -20,7 +20,7 @@ pub(super) const MAX_TIMESTAMP_AT: usize = 35;
 pub(super) const NO_TIMESTAMP: i64 = -1;
 
 const MAGIC: i8 = 2;
-const COMPRESSION_BITS: i16 = 0b111;
+pub(super) const COMPRESSION_BITS: i16 = 0b111;
 pub(super) const LOG_APPEND_TIME_BIT: i16 = 1 << 3;
 pub(super) const TRANSACTIONAL_BIT: i16 = 1 << 4;
 pub(super) const CONTROL_BIT: i16 = 1 << 5;

@@ -6,7 +6,9 @@ mod compression;
 mod header;
 mod lz4;
 mod marker;
+mod recompress;
 mod records;
+mod rejection;
 mod validate;
 
 pub use builder::BatchBuilder;
@@ -14,8 +16,10 @@ pub use compact::empty_batch;
 pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use header::{BatchHeader, HEADER_BYTES, Producer};
 pub use marker::{Marker, TransactionResult};
+pub use recompress::Codec;
 pub use records::{Record, Records};
-pub use validate::{Rules, ValidBatch};
+pub use rejection::{RecordFault, Rejection};
+pub use validate::{Rules, StoredForm, ValidBatch};
 
 use crate::{ErrorCode, Refusal};
 

@@ -30,6 +30,11 @@ impl<'a> Records<'a> {
         Self { header, plain }
     }
 
+    /// All the records, back to back.
+    pub(super) fn plain(&self) -> &[u8] {
+        &self.plain
+    }
+
     /// How many bytes decompression made.
     pub(super) fn inflated_bytes(&self) -> usize {
         match &self.plain {

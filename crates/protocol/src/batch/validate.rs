@@ -8,7 +8,10 @@ use super::header::{
     ATTRIBUTES_AT, CONTROL_BIT, LEADER_EPOCH_AT, LOG_APPEND_TIME_BIT, MAX_TIMESTAMP_AT,
     NO_TIMESTAMP, overwrite, write_checksum,
 };
-use super::{Batch, BatchError, BatchHeader, INFLATED_BYTES_MAX};
+use super::{
+    Batch, BatchError, BatchHeader, Codec, INFLATED_BYTES_MAX, RecordFault, Records, Rejection,
+};
+use crate::primitives::get_varint;
 use crate::{LeaderEpoch, Offset};
 
 /// What a topic demands of a batch.
@@ -29,6 +32,23 @@ impl Default for Rules {
             timestamps: i64::MIN..=i64::MAX,
             log_append_time: None,
         }
+    }
+}
+
+/// How a topic's batches are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredForm {
+    /// `None` keeps whichever the producer chose.
+    pub codec: Option<Codec>,
+    /// The largest record that a compressed batch may hold.
+    pub inflated_record_bytes_max: Option<usize>,
+}
+
+impl StoredForm {
+    /// The codec that the batch must be rewritten in, unless it can be stored as it is.
+    pub fn codec_for(&self, header: &BatchHeader) -> Option<Codec> {
+        (self.codec).filter(|codec| header.compression() != Ok(codec.compression()))
     }
 }
 
@@ -77,34 +97,66 @@ impl ValidBatch {
         Self::check(bytes, Origin::Coordinator, rules, inflate_budget)
     }
 
+    /// As `new` or `in_transaction`, but it gives the batch its topic's form, and names the
+    /// records that break the rules.
+    pub fn produced(
+        bytes: BytesMut,
+        is_in_transaction: bool,
+        rules: &Rules,
+        form: StoredForm,
+        inflate_budget: &mut usize,
+    ) -> Result<Self, Rejection> {
+        let origin = match is_in_transaction {
+            true => Origin::TransactionalProducer,
+            false => Origin::Producer,
+        };
+        Self::check_and_convert(bytes, origin, rules, form, inflate_budget)
+    }
+
     fn check(
-        mut bytes: BytesMut,
+        bytes: BytesMut,
         origin: Origin,
         rules: &Rules,
         inflate_budget: &mut usize,
     ) -> Result<Self, BatchError> {
+        Self::check_and_convert(bytes, origin, rules, StoredForm::default(), inflate_budget)
+            .map_err(|rejection| rejection.error)
+    }
+
+    fn check_and_convert(
+        mut bytes: BytesMut,
+        origin: Origin,
+        rules: &Rules,
+        form: StoredForm,
+        inflate_budget: &mut usize,
+    ) -> Result<Self, Rejection> {
         let batch = Batch::first(&bytes)?;
         let mut header = batch.header;
         if header.size < bytes.len() {
-            return Err(BatchError::Invalid(
-                "a partition takes one batch per request",
-            ));
+            return Err(BatchError::Invalid("a partition takes one batch per request").into());
         }
         if header.size > rules.batch_bytes_max {
             let (size, limit) = (header.size, rules.batch_bytes_max);
-            return Err(BatchError::TooLarge { size, limit });
+            return Err(BatchError::TooLarge { size, limit }.into());
         }
         batch.verify()?;
         check_header(&header, origin)?;
-        let max_timestamp = check_records(&batch, rules, inflate_budget)?;
+        let records = inflate(&batch, inflate_budget)?;
+        if let Some(limit) = form.inflated_record_bytes_max {
+            check_record_sizes(&records, limit)?;
+        }
+        let max_timestamp = check_records(&records, header.record_count, rules)?;
 
         // Some clients leave the maximum unset, and the time index depends on it.
-        let max_timestamp = rules.log_append_time.unwrap_or(max_timestamp);
-        if max_timestamp != header.max_timestamp || rules.log_append_time.is_some() {
-            header.max_timestamp = max_timestamp;
-            if rules.log_append_time.is_some() {
-                header.attributes |= LOG_APPEND_TIME_BIT;
-            }
+        header.max_timestamp = rules.log_append_time.unwrap_or(max_timestamp);
+        if rules.log_append_time.is_some() {
+            header.attributes |= LOG_APPEND_TIME_BIT;
+        }
+        if let Some(codec) = form.codec_for(&header) {
+            return Ok(codec.rewrite(header, records.plain(), rules.batch_bytes_max)?);
+        }
+        if header != batch.header {
+            let max_timestamp = header.max_timestamp;
             overwrite(&mut bytes, ATTRIBUTES_AT, header.attributes.to_be_bytes());
             overwrite(&mut bytes, MAX_TIMESTAMP_AT, max_timestamp.to_be_bytes());
             header.crc = write_checksum(&mut bytes);
@@ -157,41 +209,58 @@ fn check_header(header: &BatchHeader, origin: Origin) -> Result<(), BatchError> 
     Err(BatchError::Invalid(fault))
 }
 
-/// Returns the highest timestamp.
-fn check_records(batch: &Batch, rules: &Rules, budget: &mut usize) -> Result<i64, BatchError> {
+fn inflate<'a>(batch: &Batch<'a>, budget: &mut usize) -> Result<Records<'a>, BatchError> {
     // A batch that fails to inflate may have cost all that it was allowed.
     let limit = INFLATED_BYTES_MAX.min(*budget);
     let records = batch
         .produced_records(limit)
         .inspect_err(|_| *budget -= limit)?;
     *budget -= records.inflated_bytes();
+    Ok(records)
+}
 
+/// As in Kafka, a record's size leaves out its length, and counts only if it was compressed.
+fn check_record_sizes(records: &Records, limit: usize) -> Result<(), BatchError> {
+    if records.inflated_bytes() <= limit {
+        return Ok(());
+    }
+    for record in records.with_bytes() {
+        let (_, mut encoded) = record?;
+        get_varint(&mut encoded);
+        if encoded.len() > limit {
+            return Err(BatchError::Invalid(
+                "a record is larger than max.decompressed.message.bytes",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the highest timestamp.
+fn check_records(records: &Records, claimed_count: i32, rules: &Rules) -> Result<i64, Rejection> {
     let checks_time = rules.log_append_time.is_none();
     let mut max_timestamp = NO_TIMESTAMP;
-    let mut count = 0;
+    let mut rejection = None;
+    let mut count = 0i32;
     for record in records.iter() {
         let record = record?;
-        if record.offset != Offset(count) {
-            return Err(BatchError::Invalid(
-                "its records' offsets are not consecutive",
-            ));
-        }
-        if rules.requires_keys && record.key.is_none() {
-            return Err(BatchError::Invalid(
-                "a compacted topic needs a key on every record",
-            ));
+        if record.offset != Offset(count.into()) {
+            return Err(BatchError::Invalid("its records' offsets are not consecutive").into());
         }
         let timestamp = record.timestamp;
-        if checks_time && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp) {
-            return Err(BatchError::Timestamp(timestamp));
+        if rules.requires_keys && record.key.is_none() {
+            Rejection::note(&mut rejection, count, RecordFault::NoKey);
+        } else if checks_time && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp)
+        {
+            Rejection::note(&mut rejection, count, RecordFault::Timestamp(timestamp));
         }
         max_timestamp = max_timestamp.max(timestamp);
         count += 1;
     }
-    if count != i64::from(batch.header.record_count) {
-        return Err(BatchError::Invalid("its record count is wrong"));
+    if count != claimed_count {
+        return Err(BatchError::Invalid("its record count is wrong").into());
     }
-    Ok(max_timestamp)
+    rejection.map_or(Ok(max_timestamp), Err)
 }
 
 #[cfg(test)]

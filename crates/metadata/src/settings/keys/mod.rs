@@ -71,8 +71,10 @@ const MINUTE_MS: i64 = 60_000;
 
 /// The times that a file may give in a coarser unit: the key, that unit in milliseconds,
 /// and the key that it stands in for. The finest that is set wins.
-pub(super) const COARSE_TIMES: [(Key<i64>, i64, Key<i64>); 3] = [
+pub(super) const COARSE_TIMES: [(Key<i64>, i64, Key<i64>); 5] = [
     (RETENTION_MINUTES, MINUTE_MS, RETENTION_MS),
     (RETENTION_HOURS, 60 * MINUTE_MS, RETENTION_MS),
     (SEGMENT_HOURS, 60 * MINUTE_MS, SEGMENT_MS),
+    (SEGMENT_JITTER_HOURS, 60 * MINUTE_MS, SEGMENT_JITTER_MS),
+    (FLUSH_SCHEDULER_MS, 1, FLUSH_MS),
 ];

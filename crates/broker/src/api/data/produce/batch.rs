@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use highwater_metadata::settings::TopicSettings;
-use highwater_protocol::batch::{BatchError, BatchHeader, Compression, Rules, ValidBatch};
+use highwater_protocol::batch::{
+    BatchHeader, Compression, Rejection, Rules, StoredForm, ValidBatch,
+};
 use highwater_protocol::{ErrorCode, Refusal};
 
 use super::response::Stored;
@@ -22,7 +24,8 @@ const USUAL_COMPRESSION_RATIO: usize = 4;
 /// Why a batch was not appended.
 pub(super) enum NotAppended {
     Refused(Refusal),
-    /// It decompresses to more than a cheap request may.
+    Invalid(Rejection),
+    /// It decompresses to more than a cheap request may, or must be recompressed.
     Costly(BytesMut),
 }
 
@@ -55,16 +58,25 @@ impl Appending {
         };
         let settings = partition.settings();
         let rules = rules(&settings, self.context.parts.broker.host.wall_clock_ms());
-        let batch = if kept_back > 0 && compression.is_some_and(|it| it != Compression::None) {
-            self.validate_if_cheap(records, &rules, kept_back)?
+        let form = partition.write_settings().form;
+        let is_rewritten = header.is_some_and(|header| form.codec_for(&header).is_some());
+        let batch = if kept_back == 0 {
+            self.validate(records, &rules, form)?
+        } else if is_rewritten {
+            return Err(NotAppended::Costly(records));
+        } else if compression.is_some_and(|it| it != Compression::None) {
+            self.validate_if_cheap(records, &rules, form, kept_back)?
         } else {
-            let validate = self.validator();
-            validate(records, &rules, &mut self.inflate_budget).map_err(Refusal::from)?
+            self.validate(records, &rules, form)?
+        };
+        let pinned_bytes = match is_rewritten {
+            true => batch.header().size,
+            false => self.request_bytes,
         };
 
         let write = Write {
             batch,
-            pinned_bytes: self.request_bytes,
+            pinned_bytes,
             awaits_isr: self.acks == ACKS_ALL,
             epoch: None,
             guard,
@@ -125,23 +137,29 @@ impl Appending {
         &mut self,
         records: BytesMut,
         rules: &Rules,
+        form: StoredForm,
         kept_back: usize,
     ) -> Result<ValidBatch, NotAppended> {
         let mut budget = self.inflate_budget.saturating_sub(kept_back);
         if records.len() * USUAL_COMPRESSION_RATIO > budget {
             return Err(NotAppended::Costly(records));
         }
-        let validated = self.validator()(records.clone(), rules, &mut budget);
+        let (copy, is_in_transaction) = (records.clone(), self.transaction.is_some());
+        let validated = ValidBatch::produced(copy, is_in_transaction, rules, form, &mut budget);
         let batch = validated.map_err(|_| NotAppended::Costly(records))?;
         self.inflate_budget = kept_back + budget;
         Ok(batch)
     }
 
-    fn validator(&self) -> fn(BytesMut, &Rules, &mut usize) -> Result<ValidBatch, BatchError> {
-        match self.transaction {
-            Some(_) => ValidBatch::in_transaction,
-            None => ValidBatch::new,
-        }
+    fn validate(
+        &mut self,
+        records: BytesMut,
+        rules: &Rules,
+        form: StoredForm,
+    ) -> Result<ValidBatch, NotAppended> {
+        let (is_in_transaction, budget) = (self.transaction.is_some(), &mut self.inflate_budget);
+        ValidBatch::produced(records, is_in_transaction, rules, form, budget)
+            .map_err(NotAppended::Invalid)
     }
 }
 

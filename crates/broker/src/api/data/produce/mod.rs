@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use highwater_protocol::batch::BatchHeader;
+use highwater_protocol::batch::{BatchHeader, RecordFault};
 use highwater_protocol::produce::Produce;
 use highwater_protocol::{ErrorCode, Refusal, WireError};
 use highwater_rpc::{Answer, Reply};
@@ -24,7 +24,7 @@ use crate::api::waiting::Waiting;
 use crate::api::{Client, Context};
 use crate::partition::Commit;
 use batch::NotAppended;
-use response::{Outcome, Outcomes, Refused, Stored, respond};
+use response::{Explanation, Outcome, Outcomes, Refused, Stored, respond};
 use transaction::Transaction;
 
 const ACKS_NONE: i16 = 0;
@@ -38,7 +38,7 @@ const INFLATED_BYTES_PER_REQUEST: usize = 256 << 20;
 const CHEAP_INFLATED_BYTES_MAX: usize = 256 << 10;
 const CHEAP_BATCHES_MAX: usize = 1000;
 
-/// The refusals of one request that get a message as well as an error code.
+/// The refused batches and records of one request that get a message.
 const EXPLANATIONS_MAX: usize = 1000;
 
 /// What is held for each batch and topic while a request waits: its outcome, the wait for its
@@ -164,9 +164,14 @@ impl Appending {
         let kept_back = INFLATED_BYTES_PER_REQUEST - inflated_bytes_max;
         while let Some((position, index, records)) = self.pending.pop_front() {
             let header = BatchHeader::parse(&records).ok();
+            let mut faults = Vec::new();
             let outcome = match self.append((position, index), header, records, kept_back) {
                 Ok(stored) => Ok(stored),
                 Err(NotAppended::Refused(refusal)) => Err(refusal),
+                Err(NotAppended::Invalid(rejection)) => {
+                    faults = rejection.records;
+                    Err(rejection.error.into())
+                }
                 Err(NotAppended::Costly(records)) => {
                     return self.pending.push_front((position, index, records));
                 }
@@ -174,21 +179,21 @@ impl Appending {
             let producer = header.and_then(|header| header.producer);
             let topic = &self.outcomes[position].0;
             let outcome = (self.failed_batches.lock()).record(topic, index, producer, outcome);
-            let outcome = outcome.map_err(|refusal| self.explain(refusal));
+            let outcome = outcome.map_err(|refusal| self.explain(refusal, faults));
             self.outcomes[position].1.push((index, outcome));
         }
     }
 
-    fn explain(&mut self, refusal: Refusal) -> Refused {
-        let is_explained = self.explanations < EXPLANATIONS_MAX;
-        if is_explained {
-            self.explanations += 1;
-            self.waiting.grow(BYTES_PER_EXPLANATION);
-        }
-        Refused {
-            error: refusal.error_code(),
-            explanation: is_explained.then(|| Box::new(refusal)),
-        }
+    fn explain(&mut self, refusal: Refusal, mut records: Vec<(i32, RecordFault)>) -> Refused {
+        let error = refusal.error_code();
+        let explanation = (self.explanations < EXPLANATIONS_MAX).then(|| {
+            records.truncate(EXPLANATIONS_MAX - self.explanations);
+            let count = records.len().max(1);
+            self.explanations += count;
+            self.waiting.grow(count * BYTES_PER_EXPLANATION);
+            Box::new(Explanation { refusal, records })
+        });
+        Refused { error, explanation }
     }
 
     fn reply(mut self) -> Reply {
@@ -232,7 +237,7 @@ impl Appending {
                 && let Err(error) = commit.wait(deadline).await
             {
                 let cause = "The batch was appended but is not known to be replicated.";
-                *result = Err(self.explain(Refusal::new(error, cause)));
+                *result = Err(self.explain(Refusal::new(error, cause), Vec::new()));
                 self.context.view.image = self.context.parts.metadata.received.borrow().clone();
             }
         }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use highwater_protocol::batch::RecordFault;
 use highwater_protocol::messages::ProduceResponse;
 use highwater_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, PartitionProduceResponse, TopicProduceResponse,
 };
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, Offset, Refusal, text};
@@ -14,6 +15,7 @@ use crate::api::Context;
 use crate::partition::{Commit, Lookup, OffsetQuery, Reader};
 
 const FIRST_VERSION_WITH_STORAGE_ERRORS: i16 = 4;
+const FIRST_VERSION_WITH_RECORD_ERRORS: i16 = 8;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
 
 /// A batch that is in the log.
@@ -28,7 +30,26 @@ pub(super) struct Stored {
 pub(super) struct Refused {
     pub error: ErrorCode,
     /// Absent once the request has had many refusals explained.
-    pub explanation: Option<Box<Refusal>>,
+    pub explanation: Option<Box<Explanation>>,
+}
+
+pub(super) struct Explanation {
+    pub refusal: Refusal,
+    /// The records that are at fault, by their index in the batch (KIP-467).
+    pub records: Vec<(i32, RecordFault)>,
+}
+
+fn record_error(&(index, fault): &(i32, RecordFault)) -> BatchIndexAndErrorMessage {
+    let message = match fault {
+        RecordFault::NoKey => "The record has no key, and its topic is compacted.".to_owned(),
+        RecordFault::Timestamp(timestamp) => format!(
+            "The record's timestamp, {timestamp}, is outside the range that its topic accepts."
+        ),
+        _ => "The record breaks a rule of its topic.".to_owned(),
+    };
+    BatchIndexAndErrorMessage::default()
+        .with_batch_index(index)
+        .with_batch_index_error_message(Some(text(&message)))
 }
 
 pub(super) type Outcome = (i32, Result<Stored, Refused>);
@@ -83,8 +104,13 @@ pub(super) fn respond(context: &Context, outcomes: Outcomes) -> Answer {
             let mut refused = response
                 .with_base_offset(-1)
                 .with_log_start_offset(Offset::to_wire(log_start(context, error, &topic, index)))
-                .with_error_code(error.code())
-                .with_error_message(explanation.and_then(|refusal| refusal.message()));
+                .with_error_code(error.code());
+            if let Some(explanation) = explanation {
+                refused.error_message = explanation.refusal.message();
+                if context.version() >= FIRST_VERSION_WITH_RECORD_ERRORS {
+                    refused.record_errors = explanation.records.iter().map(record_error).collect();
+                }
+            }
             if context.version() >= FIRST_VERSION_WITH_LEADER_HINTS
                 && let Some((leader, epoch)) = context.view.leader_hint(error, &topic, index)
             {
