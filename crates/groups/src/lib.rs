@@ -36,3 +36,4 @@ pub use offset_fetch::{offset_fetch_groups, offset_fetch_response};
 pub use rebalances::RebalanceCounts;
 pub use record::{GroupRecord, RecordError};
 pub use shard::Shard;
+pub use shard::SourceOffset;

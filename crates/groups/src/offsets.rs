@@ -12,7 +12,7 @@ use highwater_protocol::{ErrorCode, StrBytes};
 
 use crate::offset_fetch::no_offset;
 use crate::pending::PendingOffsets;
-use crate::record::CommittedOffset;
+use crate::record::{CommittedOffset, INHERITED_EPOCH};
 
 #[derive(Default)]
 pub(crate) struct Offsets {
@@ -79,6 +79,22 @@ impl Offsets {
         self.topics.iter().flat_map(|(topic, partitions)| {
             (partitions.iter()).map(move |(index, offset)| (topic, *index, offset))
         })
+    }
+
+    pub fn committed_for(&self, topic: &StrBytes, index: i32) -> Option<&CommittedOffset> {
+        self.topics.get(topic)?.get(&index)
+    }
+
+    /// Whether any was committed here, and not brought by a link.
+    pub fn has_own(&self) -> bool {
+        let mut all = self.committed().chain(self.pending.iter());
+        all.any(|(.., offset)| offset.leader_epoch != INHERITED_EPOCH)
+    }
+
+    /// When a link last brought one.
+    pub fn inherited_at_ms(&self) -> Option<i64> {
+        let inherited = (self.committed()).filter(|(.., it)| it.leader_epoch == INHERITED_EPOCH);
+        inherited.map(|(.., offset)| offset.committed_at_ms).max()
     }
 
     /// Every partition that has an offset of either kind.
@@ -182,6 +198,9 @@ fn fetched(index: i32, offset: &CommittedOffset) -> OffsetFetchResponsePartition
     OffsetFetchResponsePartitions::default()
         .with_partition_index(index)
         .with_committed_offset(offset.offset)
-        .with_committed_leader_epoch(offset.leader_epoch)
+        .with_committed_leader_epoch(match offset.leader_epoch {
+            INHERITED_EPOCH => -1,
+            epoch => epoch,
+        })
         .with_metadata(Some(offset.metadata.clone()))
 }

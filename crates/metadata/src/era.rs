@@ -38,6 +38,15 @@ impl Era {
         i64::from(self.0) * PRODUCER_IDS
     }
 
+    /// Where to go on from `next`, so as to meet no producer id that another cluster has handed out
+    /// or will: at a random place in its era that no count from 0 reaches. `None` if it is there.
+    pub fn producer_ids_apart(next: i64, random: u128) -> Option<i64> {
+        const COUNTED_MAX: i64 = 1 << 36;
+        let within = next % PRODUCER_IDS;
+        let place = COUNTED_MAX + (random % (PRODUCER_IDS / 2) as u128) as i64;
+        (within < COUNTED_MAX).then_some(next - within + place)
+    }
+
     /// Writes it into the settings of a registration.
     pub fn ask_in(self, settings: &mut Configs) {
         settings.insert(SETTING.to_owned(), self.0.to_string());

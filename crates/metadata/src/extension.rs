@@ -10,6 +10,7 @@ use highwater_security::quota::{Entity, Quotas, Rates};
 use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
+use crate::link::{LinkRecord, Links};
 use crate::moves::{MoveRecord, Moves};
 use crate::scram::{ScramUser, ScramUsers};
 
@@ -30,6 +31,7 @@ pub enum Extension {
     /// Replaces all of an entity's quotas.
     Quotas(Entity, Rates),
     Moves(MoveRecord),
+    Link(LinkRecord),
 }
 
 impl Extension {
@@ -37,6 +39,7 @@ impl Extension {
     pub fn level(&self) -> FeatureLevel {
         match self {
             Self::FeatureLevel { level, .. } => *level,
+            Self::Link(_) => FeatureLevel::TRANSACTIONS,
             Self::Acl(_) => FeatureLevel::TRANSACTIONS,
             Self::ScramUser(_) | Self::ScramDecoyKey(_) => FeatureLevel::TRANSACTIONS,
             Self::Moves(_) => FeatureLevel::TRANSACTIONS,
@@ -51,6 +54,7 @@ pub(crate) struct Extensions {
     pub level: FeatureLevel,
     pub level_since: ImageVersion,
     pub acls: Acls,
+    pub links: Links,
     pub scram_users: ScramUsers,
     pub moves: Moves,
     pub quotas: Quotas,
@@ -63,6 +67,7 @@ impl Extensions {
                 (self.level, self.level_since) = (level, since);
             }
             Extension::Acl(ref change) => self.acls.apply(change),
+            Extension::Link(ref record) => self.links.replay(record),
             Extension::ScramUser(ref user) => self.scram_users.replay(user),
             Extension::ScramDecoyKey(ref key) => self.scram_users.decoy_key = Some(key.clone()),
             Extension::Moves(ref record) => self.moves.replay(record),
@@ -78,6 +83,7 @@ impl Extensions {
         );
         let acls = self.acls.iter().cloned();
         records.extend(acls.map(AclChange::Add).map(Extension::Acl));
+        records.extend(self.links.records().into_iter().map(Extension::Link));
         records.extend(self.scram_users.iter().map(Extension::ScramUser));
         records.extend((self.scram_users.decoy_key.clone()).map(Extension::ScramDecoyKey));
         records.extend(self.moves.records().into_iter().map(Extension::Moves));

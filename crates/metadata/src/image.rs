@@ -12,6 +12,7 @@ use imbl::OrdMap;
 use crate::cluster::Cluster;
 use crate::extension::Extensions;
 use crate::history::History;
+use crate::link::Links;
 use crate::moves::Moves;
 use crate::scram::ScramUsers;
 use crate::{
@@ -120,7 +121,10 @@ impl Image {
                 self.topics.insert(topic.id, topic.clone());
             }
             Record::TopicConfigs(id, configs) => self.topic_mut(*id)?.configs = configs.clone(),
-            Record::TopicDeleted(id) => self.remove_topic(*id),
+            Record::TopicDeleted(id) => {
+                self.remove_topic(*id);
+                self.extensions.links.unlink(*id);
+            }
             Record::Partition { id, state, .. } => {
                 let slot = self
                     .topic_mut(id.topic)?
@@ -176,6 +180,11 @@ impl Image {
     /// An image that was restored from a client's snapshot has none.
     pub fn scram_users(&self) -> &ScramUsers {
         &self.extensions.scram_users
+    }
+
+    /// An image that was restored from a client's snapshot has none.
+    pub fn links(&self) -> &Links {
+        &self.extensions.links
     }
 
     /// What ApiVersions says of the features.

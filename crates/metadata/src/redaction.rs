@@ -9,6 +9,7 @@ use highwater_protocol::TopicId;
 use highwater_security::acl::{Acls, CLUSTER_NAME, Operation, Requester, ResourceType};
 
 use crate::history::Event;
+use crate::link::LinkStatus;
 use crate::quotas::QUOTA_EVENT;
 use crate::settings::keys;
 use crate::survey::ClusterStatus;
@@ -118,6 +119,18 @@ impl Viewer {
             if partitions.is_empty() {
                 HIDDEN_EVENT.clone_into(text);
             }
+        }
+    }
+
+    /// A hidden topic still counts in its link's state and lag.
+    pub fn redact_links(&self, links: &mut [LinkStatus]) {
+        for link in links {
+            let following = link.topics.iter_mut().map(|topic| &mut topic.name);
+            for name in following.filter(|name| !self.sees_topic(name)) {
+                HIDDEN.clone_into(name);
+            }
+            link.promoted.retain(|name| self.sees_topic(name));
+            link.skipped.retain(|topic| self.sees_topic(&topic.name));
         }
     }
 

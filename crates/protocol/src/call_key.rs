@@ -62,6 +62,12 @@ call_keys! {
     DescribeGroup = 10_390, level 1;
     InspectGroups = 10_391, level 1;
     DescribeLinks = 10_430, level 1;
+    CreateLink = 10_431, level 1;
+    ChangeLink = 10_432, level 1;
+    PromoteTopics = 10_433, level 1;
+    CheckSource = 10_434, level 1;
+    InspectLinks = 10_435, level 1;
+    FinishOffsets = 10_436, level 1;
 
     // To the active controller, from a broker.
     Register = 10_100, level 0;
@@ -85,6 +91,8 @@ call_keys! {
     AlterAcls = 10_171, level 1;
     AlterScramUsers = 10_180, level 1;
     AlterQuotas = 10_190, level 1;
+    AlterLinks = 10_440, level 1;
+    FollowSource = 10_441, level 1;
 
     // For balancing and decommissioning.
     GiveOrder = 10_340, level 1;

@@ -81,7 +81,37 @@ impl Producers {
     /// Finds the earlier copy of a retried batch, or checks that a new one is next in
     /// line. A producer that is unknown starts at 0, unless its id is below
     /// `forgotten_below` or it may have expired.
+    ///
+    /// A producer that has moved over from a link's source has its earlier batches under an
+    /// inherited id. One of our own may have the same id as it, and must never be taken for it.
     pub fn check(
+        &self,
+        header: &BatchHeader,
+        forgotten_below: i64,
+    ) -> Result<Option<Written>, SequenceError> {
+        let own = self.check_as_named(header, forgotten_below);
+        let Some(batch) = header.producer.filter(|_| !header.is_transactional()) else {
+            return own;
+        };
+        let is_known = || self.histories.contains_key(&batch.id);
+        let inherited = Producer::inherited_id(batch.id);
+        let Some(id) = inherited.filter(|id| self.histories.contains_key(id)) else {
+            return own;
+        };
+        let mut as_inherited = *header;
+        as_inherited.producer = Some(Producer { id, ..batch });
+        match self.check_as_named(&as_inherited, 0) {
+            _ if own.is_ok() && is_known() => own,
+            // Every producer starts at 0, so only the time tells that it is the same batch.
+            Ok(Some(copy)) if batch.sequence > 0 || copy.max_timestamp == header.max_timestamp => {
+                Ok(Some(copy))
+            }
+            moved if batch.sequence > 0 && !is_known() => moved,
+            _ => own,
+        }
+    }
+
+    fn check_as_named(
         &self,
         header: &BatchHeader,
         forgotten_below: i64,
@@ -207,7 +237,8 @@ impl Producers {
                 .map_or(0, |idle| idle.saturating_add(elapsed_ms));
             history.idle_ms = Some(idle_ms);
             let stays = idle_ms < idle_max_ms || is_in_transaction(*id);
-            if !stays {
+            // An inherited id is above all of ours, which would then all count as forgotten.
+            if !stays && !Producer::is_inherited_id(*id) {
                 self.forgotten_below = self.forgotten_below.max(id.saturating_add(1));
             }
             stays
@@ -334,6 +365,51 @@ mod tests {
         assert_eq!(producers.check(&batch(1, 20, 0), 0), Ok(None));
         producers.observe(&batch(1, 20, 200));
         assert!(producers.check(&batch(1, 30, 0), 0).is_err());
+    }
+
+    /// Producer 7 of a link's source has written sequence numbers 0 to 5, at time 0.
+    fn inherited() -> Producers {
+        let mut producers = Producers::default();
+        for sequence in [0, 2, 4] {
+            let mut header = batch(0, sequence, sequence.into());
+            header.producer.as_mut().unwrap().id = Producer::inherited_id(7).unwrap();
+            producers.observe(&header);
+        }
+        producers
+    }
+
+    #[test]
+    fn a_producer_that_moves_over_has_its_retries_recognised_and_goes_on() {
+        let mut producers = inherited();
+        let copy_of = |producers: &Producers, sequence| {
+            let checked = producers.check(&batch(0, sequence, 0), 0);
+            checked.map(|copy| copy.map(|copy| copy.base.0))
+        };
+        assert_eq!(copy_of(&producers, 0), Ok(Some(0)));
+        assert_eq!(copy_of(&producers, 6), Ok(None));
+        assert!(copy_of(&producers, 8).is_err());
+        producers.observe(&batch(0, 6, 6));
+        assert_eq!(copy_of(&producers, 4), Ok(Some(4)));
+        assert_eq!(copy_of(&producers, 8), Ok(None));
+    }
+
+    #[test]
+    fn our_own_producer_is_not_taken_for_an_inherited_one_of_the_same_id() {
+        let mut producers = inherited();
+        for sequence in [0, 2, 4, 6] {
+            let mut header = batch(0, sequence, 100 + i64::from(sequence));
+            header.max_timestamp = 1;
+            assert_eq!(producers.check(&header, 0), Ok(None));
+            producers.observe(&header);
+        }
+    }
+
+    #[test]
+    fn an_inherited_producer_that_expires_lets_none_of_ours_start_anywhere() {
+        let mut producers = inherited();
+        producers.expire(0, 0, |_| false);
+        assert!(producers.histories.is_empty());
+        assert!(producers.check(&batch(0, 2, 0), 0).is_err());
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod config;
 mod context;
 mod error;
 mod identity;
+mod inline;
 mod settings;
 mod store;
 mod subject;
@@ -19,6 +20,7 @@ pub use certificate::Expiry;
 pub use config::Clock;
 pub use context::Tls;
 pub use error::TlsError;
+pub use inline::inline_stores;
 pub use settings::Files;
 pub use watched::Refreshed;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use highwater_host::now;
 use highwater_metadata::control::*;
+use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
 use highwater_metadata::settings::keys;
@@ -13,7 +14,8 @@ use highwater_security::acl::Requester;
 
 use crate::active::ControllerState;
 use crate::decide::{
-    Draft, acls, brokers, configs, elections, features, quotas, reassignment, scram_users, topics,
+    Draft, acls, brokers, configs, elections, features, links, quotas, reassignment, scram_users,
+    topics,
 };
 use crate::sessions::{Claim, Sessions};
 
@@ -162,6 +164,23 @@ pub(crate) async fn alter_acls(
     let broker = mandate.broker.clone();
     mandate
         .decide(move |draft, _| acls::alter(draft, changes, broker.as_ref()))
+        .await
+}
+
+pub(crate) async fn alter_links(
+    mandate: Mandate,
+    AlterLinks(edits): AlterLinks,
+) -> Result<Decided<()>, ControlError> {
+    mandate.decide_each(edits, links::alter).await
+}
+
+pub(crate) async fn follow_source(
+    mandate: Mandate,
+    call: FollowSource,
+) -> Result<Decided<()>, ControlError> {
+    let broker = mandate.broker.clone();
+    mandate
+        .decide(move |draft, _| links::follow(draft, call, broker.as_ref()))
         .await
 }
 

@@ -8,6 +8,7 @@ use highwater_host::{Task, now};
 use highwater_metadata::Broker;
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::control::*;
+use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
 use highwater_protocol::messages::ApiKey;
@@ -159,6 +160,8 @@ impl Service for Api {
             Reassign::KEY => caller.change(request, silence, admin::reassign),
             UnregisterBrokers::KEY => caller.change(request, silence, admin::unregister_brokers),
             AlterScramUsers::KEY => caller.change(request, silence, admin::alter_scram_users),
+            AlterLinks::KEY => caller.change(request, silence, admin::alter_links),
+            FollowSource::KEY => caller.change(request, silence, admin::follow_source),
             AlterAcls::KEY => caller.change(request, silence, admin::alter_acls),
             RaiseLevel::KEY => caller.answer(request, |controller, call| {
                 admin::raise_level(controller, call, caller.author.clone())

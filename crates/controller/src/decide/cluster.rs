@@ -61,6 +61,7 @@ pub(super) fn enter_era(draft: &mut Draft, era: Era) {
         );
         draft.note(Subject::Cluster, text);
         draft.push(Record::NextProducerId(producer_id));
+        super::links::pause_all(draft);
     }
     draft.revise_all(|state, _| {
         (state.leader_epoch < leader_epoch).then(|| Revision {

@@ -10,6 +10,7 @@ pub(crate) mod elections;
 pub(crate) mod features;
 mod history;
 pub(crate) mod isr;
+pub(crate) mod links;
 pub(crate) mod quotas;
 pub(crate) mod reassignment;
 pub(crate) mod recovery;

@@ -66,6 +66,20 @@ pub(crate) fn add_partitions(
     validate_only: bool,
 ) -> Result<(), Refusal> {
     let topic = named(draft.image(), &more.topic)?;
+    draft
+        .image()
+        .links()
+        .check_unlinked(topic.id, &topic.name)?;
+    extend(draft, more, validate_only)
+}
+
+/// Also to a linked topic.
+pub(super) fn extend(
+    draft: &mut Draft,
+    more: &MorePartitions,
+    validate_only: bool,
+) -> Result<(), Refusal> {
+    let topic = named(draft.image(), &more.topic)?;
     let (name, existing, count) = (&topic.name, topic.partitions.len(), more.count);
     let has_transactions = draft.image().feature_level().has_transactions();
     if topic.is_internal() && (has_transactions || &**name == OFFSETS_TOPIC) {

@@ -16,7 +16,7 @@ use codec::{Reader, Writer};
 pub(crate) use consumer::{ConsumerRecord, GroupEpoch};
 pub(crate) use group::{Protocol, StoredGroup, StoredMember};
 pub(crate) use member::{ClassicTerms, Current, Holdings, Partitions, Profile, Progress, by_topic};
-pub(crate) use offset::CommittedOffset;
+pub(crate) use offset::{CommittedOffset, INHERITED_EPOCH};
 
 pub(crate) const STRING_BYTES_MAX: usize = i16::MAX as usize;
 

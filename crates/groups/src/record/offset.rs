@@ -10,6 +10,10 @@ use super::{FLEXIBLE_VALUE, RecordError, TooLong, Writer, open_value};
 const EXPIRING: i16 = 1;
 const LEADER_EPOCH_SINCE: i16 = 3;
 
+/// The leader epoch of an offset that a link has brought. The source's epoch would mean nothing in
+/// the copy, so clients are told of none.
+pub(crate) const INHERITED_EPOCH: i32 = -i32::from_be_bytes(*b"link");
+
 /// The offset and the epoch are the client's to choose, and come back exactly as they were sent.
 pub(crate) struct CommittedOffset {
     pub offset: i64,

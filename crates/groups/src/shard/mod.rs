@@ -4,6 +4,7 @@ mod consumers;
 mod deletion;
 mod effort;
 mod groups;
+mod inherited;
 mod load;
 mod offsets;
 mod status;
@@ -28,6 +29,7 @@ use crate::membership::Membership;
 use crate::record::STRING_BYTES_MAX;
 use crate::{Context, GroupSettings, Journal, Moment, RebalanceCounts, Response, precheck, refuse};
 use groups::Groups;
+pub use inherited::SourceOffset;
 use transactions::OpenTransactions;
 
 const DESCRIBE_NOT_FOUND_SINCE: i16 = 6;

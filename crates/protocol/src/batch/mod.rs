@@ -4,6 +4,7 @@ mod builder;
 mod compact;
 mod compression;
 mod header;
+mod inherit;
 mod lz4;
 mod marker;
 mod recompress;
