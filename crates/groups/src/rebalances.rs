@@ -289,6 +289,11 @@ impl Rebalances {
         (self.by_group.get(id.as_bytes())).map_or(0, |history| history.count)
     }
 
+    pub fn count_of_each(&self) -> Vec<(String, u64)> {
+        let groups = self.by_group.iter();
+        groups.map(|(id, it)| (id.to_string(), it.count)).collect()
+    }
+
     pub fn latest_of(&self, id: &str) -> Vec<Rebalance> {
         let history = self.by_group.get(id.as_bytes());
         history.map_or_else(Vec::new, |it| it.rebalances.iter().cloned().collect())

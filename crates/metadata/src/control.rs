@@ -10,6 +10,7 @@ use highwater_protocol::{
 use highwater_security::acl::AclChange;
 use serde::{Deserialize, Serialize};
 
+use crate::deletions::RecordEvent;
 use crate::scram::AlterScramUsers;
 use crate::{Change, Cluster, Configs, ImageVersion, Registration, Snapshot};
 
@@ -62,6 +63,7 @@ calls! {
     ClaimChange => (),
     RaiseLevel => ImageVersion,
     ActFor => (),
+    RecordEvent => ImageVersion,
     AlterAcls => Decided<()>,
     AlterScramUsers => Decided<()>,
 }

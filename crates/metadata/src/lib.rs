@@ -8,6 +8,7 @@ mod broker;
 mod cluster;
 pub mod condition;
 pub mod control;
+pub mod deletions;
 mod deprecated;
 mod era;
 mod extension;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use highwater_protocol::TopicId;
 use highwater_security::acl::{Acls, CLUSTER_NAME, Operation, Requester, ResourceType};
 
+use crate::deletions::hide_groups;
 use crate::history::Event;
 use crate::link::LinkStatus;
 use crate::quotas::QUOTA_EVENT;
@@ -94,6 +95,9 @@ impl Viewer {
 
     /// The event keeps its number and its time, so that a reader can tell where it is.
     pub fn redact_event(&self, event: &mut Arc<Event>) {
+        if let Some(text) = hide_groups(&event.text, |id| self.sees_group(id)) {
+            Arc::make_mut(event).text = text;
+        }
         if event.text.starts_with(QUOTA_EVENT) && !self.sees_cluster_settings() {
             Arc::make_mut(event).text = format!("{QUOTA_EVENT} {HIDDEN} have changed");
         }

@@ -91,6 +91,7 @@ call_keys! {
     AlterAcls = 10_171, level 1;
     AlterScramUsers = 10_180, level 1;
     AlterQuotas = 10_190, level 1;
+    RecordEvent = 10_400, level 1;
     AlterLinks = 10_440, level 1;
     FollowSource = 10_441, level 1;
 

@@ -34,7 +34,7 @@ pub use kafka_protocol::messages;
 pub use kafka_protocol::protocol::{Request as KafkaRequest, StrBytes};
 pub use level::{FeatureLevel, Levels, TooOld};
 pub use refusal::Refusal;
-pub use request::{Header, Request};
+pub use request::{Header, KafkaResponse, Request};
 pub use wire::WireError;
 
 /// Copies text into the string type of the generated messages.

@@ -15,6 +15,11 @@ use crate::{Call, Frame, Identity, KafkaRequest, Levels, Refusal, guard};
 const CLIENT_ID: &str = "highwater";
 const CLASSIC: Style = Style { flexible: false };
 
+/// A message that answers one of Kafka's requests.
+pub trait KafkaResponse: Encodable + HeaderVersion + 'static {}
+
+impl<M: Encodable + HeaderVersion + 'static> KafkaResponse for M {}
+
 /// What ties a response to its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {

@@ -16,10 +16,12 @@ use crate::coordinator::RelaySession;
 use crate::fetch::Session;
 use crate::quotas::Tenancy;
 use crate::security::{Caller, Permit, Right};
+use crate::state::OpenConnection;
 
 /// What is known about one connection. It goes with a request to the compute threads.
 pub(crate) struct Client {
     pub(super) parts: Arc<Parts>,
+    pub(super) _counted: OpenConnection,
     pub(super) listener: Arc<str>,
     pub(super) caller: Arc<Caller>,
     /// Whether it has shown itself to be a node of this cluster that meant to reach us.

@@ -3,10 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use highwater_host::CpuShare;
+use highwater_metadata::deletions::Deletion;
 use highwater_protocol::produce::TopicRef;
-use highwater_protocol::{ErrorCode, Header, Refusal};
+use highwater_protocol::{ErrorCode, Frame, Header, KafkaResponse, Refusal, WireError};
 use tokio::sync::Semaphore;
 
+use super::error_codes;
 use super::view::View;
 use crate::controller_client::ControllerClient;
 use crate::coordinator::Coordinator;
@@ -64,6 +66,23 @@ impl Context {
     pub fn partition(&self, topic: &TopicRef, index: i32) -> Result<Arc<Partition>, ErrorCode> {
         let topic = self.permit.topic(&self.view.image, topic)?;
         self.parts.partitions.find(topic, index)
+    }
+
+    /// Encodes the response, and counts the errors in it.
+    pub fn encode(&self, response: &impl KafkaResponse) -> Result<Frame, WireError> {
+        error_codes::count(&self.parts.broker.errors, self.header.key, response);
+        self.header.encode_response(response)
+    }
+
+    /// For a handler that encodes its own response.
+    pub fn count_error(&self, error: ErrorCode) {
+        self.parts.broker.errors.add(self.header.key, error.code());
+    }
+
+    /// Has what the request deleted logged, and told in the cluster's events.
+    pub fn note_deletions(&self, deletions: &[Deletion<'_>]) {
+        let author = self.permit.caller.author();
+        (self.parts.controller.deletions).note(author.as_ref(), deletions);
     }
 
     /// For a handler that may wait long, and should not keep an old image alive meanwhile.

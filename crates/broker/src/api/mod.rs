@@ -7,6 +7,7 @@ mod cluster;
 mod context;
 mod cost;
 mod data;
+mod error_codes;
 mod failed_batches;
 mod groups;
 mod metering;
@@ -85,6 +86,7 @@ impl Api {
     fn client(&self, address: IpAddr, principal: Principal) -> Arc<Client> {
         Arc::new(Client {
             parts: self.parts.clone(),
+            _counted: self.parts.broker.connections.open(&self.listener),
             listener: self.listener.clone(),
             caller: Arc::new(Caller::new(principal, address, self.authorizer.clone())),
             is_peer: false.into(),

@@ -13,6 +13,7 @@ use highwater_rpc::Reply;
 use super::client::Client;
 use super::context::Context;
 use super::cost::Cost;
+use super::error_codes;
 use super::groups::{self, ShardClient};
 use super::scheduling::Handling;
 use crate::security::{Operation, Right};
@@ -219,7 +220,7 @@ pub(super) fn direct<R: 'static>(
 pub(super) fn now<R: KafkaRequest + 'static>(answer: fn(&Context, R) -> R::Response) -> Handler<R> {
     direct(move |context, _, request| {
         let response = answer(&context, request);
-        Ok(Reply::now(context.header.encode_response(&response)))
+        Ok(Reply::now(context.encode(&response)))
     })
 }
 
@@ -229,9 +230,12 @@ where
     F: Future<Output = R::Response> + Send + 'static,
 {
     direct(move |context, _, request| {
-        let (header, response) = (context.header, answer(context, request));
+        let (header, broker) = (context.header, context.parts.broker.clone());
+        let response = answer(context, request);
         Ok(Reply::later(async move {
-            header.encode_response(&response.await)
+            let response = response.await;
+            error_codes::count(&broker.errors, header.key, &response);
+            header.encode_response(&response)
         }))
     })
 }

@@ -4,6 +4,7 @@
 mod alter_partition;
 mod auto_create;
 mod changes;
+mod deletions;
 mod effects;
 mod heartbeat;
 mod level_restorer;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use highwater_security::Principal;
 
 use crate::state::{BrokerContext, MetadataCache, WorkSet};
+use deletions::Deletions;
 use link::ControllerLink;
 use membership::Membership;
 use producer_ids::ProducerIds;
@@ -30,6 +32,7 @@ pub(crate) struct ControllerClient {
     pub link: ControllerLink,
     pub membership: Membership,
     pub producer_ids: ProducerIds,
+    pub deletions: Deletions,
     /// Topics that do not exist, each after the client that asked for it.
     auto_create_queue: WorkSet<(Option<(Principal, IpAddr)>, String)>,
     broker: Arc<BrokerContext>,
@@ -42,6 +45,7 @@ impl ControllerClient {
             link: ControllerLink::new(broker.clone()),
             membership: Membership::default(),
             producer_ids: ProducerIds::default(),
+            deletions: Deletions::default(),
             auto_create_queue: WorkSet::default(),
             broker,
             metadata,

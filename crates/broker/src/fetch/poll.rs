@@ -228,7 +228,8 @@ impl PendingFetch<'_> {
 
     async fn finish(mut self) -> (Vec<PartitionAnswer>, Option<Lease>) {
         self.lease_for(self.bytes).await;
-        let (is_full, slots) = (self.session.is_full, &mut self.session.slots);
+        let (reader, is_full) = (self.session.reader, self.session.is_full);
+        let slots = &mut self.session.slots;
 
         // Those that were left out get the first turn next time.
         for number in &self.touched {
@@ -239,7 +240,7 @@ impl PendingFetch<'_> {
         let answers = self
             .touched
             .iter()
-            .filter_map(|number| slots.get_mut(number)?.answer(is_full));
+            .filter_map(|number| slots.get_mut(number)?.answer(reader, is_full));
         (answers.collect(), self.lease)
     }
 }

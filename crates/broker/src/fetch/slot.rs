@@ -227,7 +227,7 @@ impl Slot {
     }
 
     /// Gives up the share, unless it says nothing new and `is_required` is false.
-    pub fn answer(&mut self, is_required: bool) -> Option<PartitionAnswer> {
+    pub fn answer(&mut self, reader: Reader, is_required: bool) -> Option<PartitionAnswer> {
         let share = self.share.take()?;
         let bounds = share.bounds.ok();
         let has_news = share.served.batches.size > 0 || bounds.is_none() || share.denied.is_some();
@@ -247,6 +247,12 @@ impl Slot {
             true => share.served,
             false => Served::nothing(self.offset),
         };
+        if reader.is_consumer()
+            && served.batches.size > 0
+            && let Some(partition) = self.watched.upgrade()
+        {
+            partition.traffic.count_out(served.batches.size as u64);
+        }
         let partition = FetchedPartition {
             topic: self.topic.clone(),
             index: self.index,

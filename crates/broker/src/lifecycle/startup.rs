@@ -203,6 +203,7 @@ fn start_tasks(
         data.spawn(controller.clone().send_proposals(partitions.clone())),
         data.spawn(controller.clone().prefetch_producer_id_block()),
         data.spawn(controller.clone().auto_create_topics()),
+        data.spawn(controller.clone().record_deletions()),
         data.spawn(
             rollback_guard
                 .clone()

@@ -2,6 +2,7 @@
 
 mod cluster_status;
 mod coordinated;
+mod figures;
 mod groups;
 mod local_status;
 mod monitor;
@@ -13,6 +14,7 @@ mod usage;
 use std::time::Duration;
 
 pub use cluster_status::StatusCollector;
+pub use figures::StorageMetrics;
 pub(crate) use local_status::LocalStatus;
 pub(crate) use monitor::RequestObserver;
 pub use monitor::{GroupLag, Monitor};

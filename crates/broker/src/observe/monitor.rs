@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use highwater_host::Host;
 use highwater_metadata::Image;
 use highwater_metadata::condition::Condition;
-use highwater_metadata::groups::Cause;
 use highwater_metadata::survey::ReplicaReport;
 use highwater_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
 use highwater_protocol::{Offset, PartitionId};
@@ -91,11 +90,6 @@ impl Monitor {
     /// first call has an effect.
     pub fn meter_requests(&self, meter: impl Fn(Exchange, bool) + Send + Sync + 'static) {
         self.request_observer.get_or_init(|| Box::new(meter));
-    }
-
-    /// How many rebalances each cause has started, in the groups that it has coordinated.
-    pub fn rebalances(&self) -> Vec<(Cause, u64)> {
-        self.coordinator.rebalance_counts.by_cause().collect()
     }
 
     pub fn quota_metrics(&self) -> QuotaMetrics {

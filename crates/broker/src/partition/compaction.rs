@@ -58,6 +58,11 @@ impl Partition {
         }) == Some(true)
     }
 
+    /// `None` unless the topic is compacted.
+    pub fn uncompacted_bytes(&self) -> Option<u64> {
+        self.if_compacted(0, |log, _| Some(log.uncompacted_bytes()))
+    }
+
     pub fn cleaned_until(&self) -> Offset {
         let replica = self.replica.lock();
         replica.log.as_ref().map_or(Offset(0), Log::cleaned_until)

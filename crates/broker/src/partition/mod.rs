@@ -16,6 +16,7 @@ mod reader;
 mod reads;
 mod start;
 mod table;
+mod traffic;
 mod transactions;
 mod usage;
 mod watch;
@@ -40,6 +41,7 @@ use tokio::time::Instant;
 use crate::state::{Signals, SlowReads};
 use durability::FirstSync;
 use leader::Leader;
+use traffic::Traffic;
 use watch::Watchers;
 use writes::Refusals;
 
@@ -52,6 +54,7 @@ pub(crate) use open_transactions::OpenAt;
 pub(crate) use reader::{Bounds, Isolation, Reader};
 pub(crate) use reads::{Denied, Found, ReadRequest, Served};
 pub(crate) use table::PartitionTable;
+pub use traffic::TopicTraffic;
 pub(crate) use watch::{Wakeups, Watch};
 pub(crate) use writes::{Commit, Write};
 
@@ -73,6 +76,7 @@ pub(crate) struct Partition {
     pub id: PartitionId,
     pub topic: Arc<str>,
     pub directory: Arc<LogDirectory>,
+    pub traffic: Traffic,
     context: Arc<PartitionContext>,
     /// Apart from the rest, so that a batch is checked before the lock is taken.
     settings: RwLock<TopicSettings>,
@@ -138,6 +142,7 @@ impl Partition {
             id: found.id,
             topic: found.topic.into(),
             directory,
+            traffic: Traffic::default(),
             context,
             settings: RwLock::new(settings),
             write_settings: RwLock::default(),

@@ -78,12 +78,12 @@ impl Partition {
     }
 
     /// Deletes the records before `offset`, or all that are committed. Returns the wait
-    /// for every replica to do so.
+    /// for every replica to do so, and the log's new start if it has moved.
     pub fn delete_records(
         &self,
         image: &Image,
         offset: Option<Offset>,
-    ) -> Result<Commit, ErrorCode> {
+    ) -> Result<(Commit, Option<Offset>), ErrorCode> {
         let replica = &mut *self.replica.lock();
         self.schedule_isr_check(replica);
         let rules = &replica.as_leader(None)?.1.rules;
@@ -99,13 +99,14 @@ impl Partition {
             Some(_) => return Err(ErrorCode::OffsetOutOfRange),
             None => committed,
         };
-        if self.advance_start(replica, offset) {
-            info!("{self}: deleting the records before offset {offset}, on request");
-        }
+        let moved_to = self.advance_start(replica, offset).then_some(offset);
         let low_watermark = replica.low_watermark(image, self.id).unwrap_or_default();
         let leader = replica.as_leader(None)?.1;
         leader.deleted_until = leader.deleted_until.max(low_watermark);
-        Ok(leader.awaiting_deletion.add(offset, low_watermark))
+        Ok((
+            leader.awaiting_deletion.add(offset, low_watermark),
+            moved_to,
+        ))
     }
 
     pub fn start(&self) -> Offset {

@@ -13,7 +13,7 @@ use highwater_storage::{LogDirectory, ManifestEntry, Replacement, StorageError};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::Partition;
+use super::{Partition, TopicTraffic};
 use crate::security::Authorized;
 
 pub(crate) struct PartitionTable {
@@ -76,7 +76,29 @@ impl PartitionTable {
     }
 
     pub fn remove(&self, id: PartitionId) -> Option<Arc<Partition>> {
-        self.partitions.write().remove(&id)
+        let mut partitions = self.partitions.write();
+        let removed = partitions.remove(&id)?;
+        let first = partitions.range(PartitionId { index: 0, ..id }..).next();
+        if let Some((_, sibling)) = first.filter(|(other, _)| other.topic == id.topic) {
+            sibling.traffic.inherit(&removed.traffic);
+        }
+        Some(removed)
+    }
+
+    pub fn traffic(&self) -> Vec<TopicTraffic> {
+        let (mut topics, mut current) = (Vec::new(), None);
+        for (id, partition) in self.partitions.read().iter() {
+            if current.replace(id.topic) != Some(id.topic) {
+                topics.push(TopicTraffic {
+                    topic: partition.topic.clone(),
+                    ..TopicTraffic::default()
+                });
+            }
+            if let Some(sums) = topics.last_mut() {
+                partition.traffic.add_to(sums);
+            }
+        }
+        topics
     }
 
     pub async fn lock_layout(&self) -> OwnedMutexGuard<()> {

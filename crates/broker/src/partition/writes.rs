@@ -106,6 +106,8 @@ impl Partition {
                 return Err(self.storage_refusal());
             }
             None => {
+                let header = write.batch.header();
+                let (bytes, records) = (header.size as u64, header.record_count as u64);
                 let appended = log.append(
                     write.batch,
                     rules.epoch(),
@@ -116,6 +118,7 @@ impl Partition {
                     signals.write_failed(error);
                     self.storage_refusal()
                 })?;
+                self.traffic.count_in(bytes, records);
                 self.sync_if_due(log);
                 self.with_leader_context(image, log, |context| {
                     rules.record_append(written.base, context)

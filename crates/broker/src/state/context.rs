@@ -9,6 +9,7 @@ use highwater_protocol::{FoundingId, Identity, IncarnationId, NodeId};
 use highwater_rpc::{Certificates, ClientSecurity, Connector, SecurityError};
 use highwater_security::acl::Denials;
 
+use super::counts::{ConnectionCounts, ErrorCounts};
 use super::disk_latency::DiskLatency;
 use super::signals::Signals;
 
@@ -26,6 +27,8 @@ pub(crate) struct BrokerContext {
     pub disk_latency: DiskLatency,
     pub refused_verifications: RefusedVerifications,
     pub denials: Denials,
+    pub errors: ErrorCounts,
+    pub connections: ConnectionCounts,
     /// Set once the controller has first let the broker serve.
     pub is_ready: AtomicBool,
     founding: OnceLock<FoundingId>,
@@ -65,6 +68,8 @@ impl BrokerContext {
             disk_latency: DiskLatency::default(),
             refused_verifications: RefusedVerifications::default(),
             denials: Denials::default(),
+            errors: ErrorCounts::default(),
+            connections: ConnectionCounts::default(),
             is_ready: false.into(),
             founding: founding.map_or_else(OnceLock::new, OnceLock::from),
         })

@@ -1,6 +1,7 @@
 //! The state that a broker's tasks share. Nothing here starts a task.
 
 mod context;
+mod counts;
 mod disk_latency;
 mod internal_topics;
 mod metadata_cache;
@@ -9,6 +10,7 @@ mod slow_reads;
 mod throttle;
 
 pub(crate) use context::BrokerContext;
+pub(crate) use counts::{ErrorCounts, OpenConnection};
 pub(crate) use internal_topics::InternalTopic;
 pub(crate) use metadata_cache::{MetadataCache, resolve};
 pub(crate) use signals::{Signals, WorkSet};

@@ -26,7 +26,7 @@ pub use bootstrap::{Bootstrap, Query};
 pub use channel::{CommandConfig, load_command_config, note_command_config, use_file};
 pub use identify::identify;
 pub use link::{Link, Versioned};
-pub use rejection::Rejection;
+pub use rejection::{Rejection, error_name};
 
 /// The pause before asking again after a failure that should pass.
 pub const BACKOFF: Duration = Duration::from_millis(100);

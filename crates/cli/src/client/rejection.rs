@@ -24,16 +24,21 @@ impl Rejection {
     }
 }
 
+/// As Kafka spells it, such as `NOT_ENOUGH_REPLICAS`.
+pub fn error_name(code: ErrorCode) -> String {
+    let mut name = String::new();
+    for letter in code.to_string().chars() {
+        if letter.is_uppercase() && !name.is_empty() {
+            name.push('_');
+        }
+        name.push(letter.to_ascii_uppercase());
+    }
+    name
+}
+
 impl fmt::Display for Rejection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, letter) in self.code.to_string().char_indices() {
-            let gap = if position > 0 && letter.is_uppercase() {
-                "_"
-            } else {
-                ""
-            };
-            write!(formatter, "{gap}{}", letter.to_ascii_uppercase())?;
-        }
+        formatter.write_str(&error_name(self.code))?;
         if let Some(message) = &self.message {
             write!(formatter, ": {message}")?;
         }

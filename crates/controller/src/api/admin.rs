@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use highwater_host::now;
 use highwater_metadata::control::*;
+use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
@@ -14,8 +15,8 @@ use highwater_security::acl::Requester;
 
 use crate::active::ControllerState;
 use crate::decide::{
-    Draft, acls, brokers, configs, elections, features, links, quotas, reassignment, scram_users,
-    topics,
+    Draft, acls, brokers, configs, elections, features, links, quotas, reassignment, reported,
+    scram_users, topics,
 };
 use crate::sessions::{Claim, Sessions};
 
@@ -209,6 +210,17 @@ pub(crate) async fn raise_level(
         draft.acting_for(author, |draft| features::raise(draft, &request, &voters))
     });
     Ok(decided.await?.1)
+}
+
+pub(crate) async fn record_event(
+    mandate: Mandate,
+    event: RecordEvent,
+) -> Result<ImageVersion, ControlError> {
+    let decided = mandate.decide(move |draft, _| {
+        reported::record(draft, &event);
+        vec![Ok(())]
+    });
+    Ok(decided.await?.version)
 }
 
 pub(crate) async fn confirm_version(

@@ -8,6 +8,7 @@ use highwater_host::{Task, now};
 use highwater_metadata::Broker;
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::control::*;
+use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
@@ -162,6 +163,7 @@ impl Service for Api {
             AlterScramUsers::KEY => caller.change(request, silence, admin::alter_scram_users),
             AlterLinks::KEY => caller.change(request, silence, admin::alter_links),
             FollowSource::KEY => caller.change(request, silence, admin::follow_source),
+            RecordEvent::KEY => caller.change(request, silence, admin::record_event),
             AlterAcls::KEY => caller.change(request, silence, admin::alter_acls),
             RaiseLevel::KEY => caller.answer(request, |controller, call| {
                 admin::raise_level(controller, call, caller.author.clone())

@@ -15,6 +15,7 @@ pub(crate) mod quotas;
 pub(crate) mod reassignment;
 pub(crate) mod recovery;
 pub(crate) mod remedies;
+pub(crate) mod reported;
 mod rules;
 pub(crate) mod scram_users;
 #[cfg(test)]

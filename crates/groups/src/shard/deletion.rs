@@ -51,6 +51,24 @@ impl<W> Shard<W> {
         Ok(())
     }
 
+    /// The partitions of the request in which its group has an offset.
+    pub fn committed_among<'a>(
+        &self,
+        request: &'a OffsetDeleteRequest,
+    ) -> BTreeSet<(&'a str, i32)> {
+        let Some(group) = self.groups.get(&request.group_id) else {
+            return BTreeSet::new();
+        };
+        let named = request.topics.iter().flat_map(|topic| {
+            let partitions = topic.partitions.iter();
+            partitions.map(move |partition| (&topic.name.0, partition.partition_index))
+        });
+        let committed = named.filter(|(topic, index)| group.offsets.contains(topic, *index));
+        committed
+            .map(|(topic, index)| (topic.as_str(), index))
+            .collect()
+    }
+
     pub fn delete_offsets(
         &mut self,
         context: &Context<'_>,

@@ -54,6 +54,11 @@ impl<W> Shard<W> {
         }
     }
 
+    /// For the groups whose rebalances it remembers.
+    pub fn rebalances_by_group(&self) -> Vec<(String, u64)> {
+        self.groups.rebalances.count_of_each()
+    }
+
     /// What the steps since the last call have to say about joins and rebalances.
     pub fn take_log_lines(&mut self) -> Vec<String> {
         self.groups.rebalances.take_lines()

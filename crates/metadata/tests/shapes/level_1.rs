@@ -55,6 +55,7 @@ pub fn pin(pins: &mut Pins) {
     crate::acls::pin(pins);
     crate::logins::pin(pins);
     pin_quotas(pins);
+    crate::groups::pin(pins);
 }
 
 fn pin_quotas(pins: &mut Pins) {

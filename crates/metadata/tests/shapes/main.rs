@@ -5,6 +5,7 @@
 //! wrote `level-0.txt`. A line of these files never changes once it is released.
 
 mod acls;
+mod groups;
 mod level_0;
 mod level_1;
 mod logins;

@@ -3,15 +3,16 @@
 use bytes::{BufMut, BytesMut};
 
 use super::header::TRANSACTIONAL_BIT;
-use super::{BatchHeader, HEADER_BYTES, Producer};
+use super::{BatchHeader, HEADER_BYTES, Producer, RecordHeader};
 use crate::primitives::put_varint;
 
-/// A batch under construction, whose records all carry one timestamp.
+/// A batch under construction.
 #[derive(Debug)]
 pub struct BatchBuilder {
     bytes: BytesMut,
     scratch: Vec<u8>,
     timestamp: i64,
+    max_timestamp: Option<i64>,
     count: i32,
 }
 
@@ -21,19 +22,36 @@ impl BatchBuilder {
             bytes: BytesMut::zeroed(HEADER_BYTES),
             scratch: Vec::new(),
             timestamp,
+            max_timestamp: None,
             count: 0,
         }
     }
 
+    /// Adds a record with the batch's timestamp and no headers.
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.push_record(self.timestamp, key, value, &[]);
+    }
+
+    pub fn push_record(
+        &mut self,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[RecordHeader<'_>],
+    ) {
+        self.max_timestamp = self.max_timestamp.max(Some(timestamp));
         let record = &mut self.scratch;
         record.clear();
         record.put_u8(0); // Attributes.
-        put_signed(record, 0); // Timestamp delta.
+        put_signed(record, timestamp.wrapping_sub(self.timestamp));
         put_signed(record, self.count.into());
         put_bytes(record, key);
         put_bytes(record, value);
-        put_signed(record, 0); // Header count.
+        put_signed(record, headers.len() as i64);
+        for &(name, value) in headers {
+            put_bytes(record, Some(name));
+            put_bytes(record, value);
+        }
         put_bytes(&mut self.bytes, Some(record));
         self.count += 1;
     }
@@ -65,7 +83,7 @@ impl BatchBuilder {
             attributes,
             last_offset_delta: self.count - 1,
             base_timestamp: self.timestamp,
-            max_timestamp: self.timestamp,
+            max_timestamp: self.max_timestamp.unwrap_or(self.timestamp),
             producer,
             record_count: self.count,
             ..BatchHeader::blank()

@@ -18,7 +18,7 @@ pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use header::{BatchHeader, HEADER_BYTES, Producer};
 pub use marker::{Marker, TransactionResult};
 pub use recompress::Codec;
-pub use records::{Record, Records};
+pub use records::{Record, RecordHeader, Records};
 pub use rejection::{RecordFault, Rejection};
 pub use validate::{Rules, StoredForm, ValidBatch};
 

@@ -18,6 +18,9 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+/// A header's name and its value. Clients write names in UTF-8, but no broker checks that.
+pub type RecordHeader<'a> = (&'a [u8], Option<&'a [u8]>);
+
 /// The uncompressed records of one batch.
 #[derive(Debug)]
 pub struct Records<'a> {
@@ -47,6 +50,16 @@ impl<'a> Records<'a> {
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
         self.with_bytes()
             .map(|record| record.map(|(record, _)| record))
+    }
+
+    /// As `iter`, with each record's headers.
+    pub fn with_headers(
+        &self,
+    ) -> impl Iterator<Item = Result<(Record<'_>, Vec<RecordHeader<'_>>), BatchError>> {
+        self.with_bytes().map(|found| {
+            let (record, encoded) = found?;
+            Ok((record, read_headers(encoded).ok_or(MALFORMED)?))
+        })
     }
 
     /// As `iter`, with each record's encoding.
@@ -89,6 +102,16 @@ fn read_record<'a>(header: &BatchHeader, input: &mut &'a [u8]) -> Option<Record<
         let _value = read_bytes(fields)?;
     }
     fields.is_empty().then_some(record)
+}
+
+fn read_headers(mut record: &[u8]) -> Option<Vec<RecordHeader<'_>>> {
+    let fields = &mut read_bytes(&mut record)??;
+    let _attributes = fields.split_off_first()?;
+    let _deltas = (read_signed(fields)?, read_int(fields)?);
+    let _key_and_value = (read_bytes(fields)?, read_bytes(fields)?);
+    let count = read_int(fields)?;
+    let headers = (0..count).map(|_| Some((read_bytes(fields)??, read_bytes(fields)?)));
+    headers.collect()
 }
 
 #[inline]

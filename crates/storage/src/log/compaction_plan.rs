@@ -13,6 +13,13 @@ impl Log {
         self.cleaning.until().max(self.base())
     }
 
+    /// The size of the closed segments that no pass has covered to their end.
+    pub fn uncompacted_bytes(&self) -> u64 {
+        let (closed, cleaned) = (self.segments.iter().rev().skip(1), self.cleaned_until());
+        let dirty = closed.take_while(|segment| segment.extent.end > cleaned);
+        dirty.map(|segment| segment.extent.size).sum()
+    }
+
     /// Whether it has tombstones that only the other replicas' progress can keep.
     pub fn has_expired_tombstones(&self, rules: &CompactionRules) -> bool {
         let first = self.cleaning.first_tombstone;

@@ -288,7 +288,7 @@ pub(in crate::api) fn deny_describe(
     _: DescribeAclsRequest,
 ) -> Result<Frame, WireError> {
     let refusal = denied(ErrorCode::ClusterAuthorizationFailed);
-    context.header.encode_response(&refuse_description(refusal))
+    context.encode(&refuse_description(refusal))
 }
 
 pub(in crate::api) fn deny_create(
@@ -297,7 +297,7 @@ pub(in crate::api) fn deny_create(
 ) -> Result<Frame, WireError> {
     let refusal = denied(ErrorCode::ClusterAuthorizationFailed);
     let results = vec![Err(refusal); request.creations.len()];
-    context.header.encode_response(&answer_creations(results))
+    context.encode(&answer_creations(results))
 }
 
 pub(in crate::api) fn deny_delete(
@@ -305,5 +305,5 @@ pub(in crate::api) fn deny_delete(
     request: DeleteAclsRequest,
 ) -> Result<Frame, WireError> {
     let refusal = denied(ErrorCode::ClusterAuthorizationFailed);
-    (context.header).encode_response(&refuse_deletion(&request, &refusal))
+    context.encode(&refuse_deletion(&request, &refusal))
 }

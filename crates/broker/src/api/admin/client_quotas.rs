@@ -110,7 +110,7 @@ pub(in crate::api) fn deny_describe(
     _: DescribeClientQuotasRequest,
 ) -> Result<Frame, WireError> {
     let response = refuse_description(&denied(ErrorCode::ClusterAuthorizationFailed));
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 /// Each entry gets a message, which may be far longer than the entry.
@@ -195,7 +195,7 @@ pub(in crate::api) fn deny_alter(
     let refusal = denied(ErrorCode::ClusterAuthorizationFailed);
     let answers = (request.entries.iter()).map(|entry| answer((entry, Err(refusal.clone()))));
     let response = AlterClientQuotasResponse::default().with_entries(answers.collect());
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 fn invalid(message: impl Into<String>) -> Refusal {

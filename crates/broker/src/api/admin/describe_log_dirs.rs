@@ -83,5 +83,5 @@ pub(in crate::api) fn deny(
     if context.version() >= FIRST_VERSION_WITH_ERROR {
         response.error_code = error;
     }
-    context.header.encode_response(&response)
+    context.encode(&response)
 }

@@ -120,5 +120,5 @@ pub(in crate::api) fn deny(
 ) -> Result<Frame, WireError> {
     let error = ErrorCode::ClusterAuthorizationFailed.code();
     let response = DescribeQuorumResponse::default().with_error_code(error);
-    context.header.encode_response(&response)
+    context.encode(&response)
 }

@@ -47,5 +47,5 @@ pub(in crate::api) fn deny(
 ) -> Result<Frame, WireError> {
     let error = ErrorCode::ClusterAuthorizationFailed.code();
     let response = ListConfigResourcesResponse::default().with_error_code(error);
-    context.header.encode_response(&response)
+    context.encode(&response)
 }

@@ -145,7 +145,7 @@ pub(in crate::api) fn deny_alter(
 ) -> Result<Frame, WireError> {
     let error = ErrorCode::ClusterAuthorizationFailed.code();
     let response = AlterPartitionReassignmentsResponse::default().with_error_code(error);
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 pub(in crate::api) fn deny_list(
@@ -154,7 +154,7 @@ pub(in crate::api) fn deny_list(
 ) -> Result<Frame, WireError> {
     let error = ErrorCode::ClusterAuthorizationFailed.code();
     let response = ListPartitionReassignmentsResponse::default().with_error_code(error);
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 pub(in crate::api) fn bounds(

@@ -78,7 +78,7 @@ pub(in crate::api) fn deny_describe(
     let response = DescribeUserScramCredentialsResponse::default()
         .with_error_code(code)
         .with_results(request.users.into_iter().flatten().map(denied).collect());
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 pub(in crate::api) fn bounds(request: &AlterUserScramCredentialsRequest) -> Result<(), WireError> {
@@ -116,7 +116,7 @@ pub(in crate::api) fn deny_alter(
         "Changing users needs Alter on the cluster.",
     );
     let response = respond(users.into_iter().map(|user| (user, Err(refusal.clone()))));
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 fn respond(

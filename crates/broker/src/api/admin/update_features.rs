@@ -42,7 +42,7 @@ pub(in crate::api) fn deny(
     let response = UpdateFeaturesResponse::default()
         .with_error_code(error)
         .with_error_message(None);
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 async fn update(context: &Context, request: &UpdateFeaturesRequest) -> Result<(), Refusal> {

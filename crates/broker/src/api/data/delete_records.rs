@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use highwater_metadata::deletions::Deletion;
 use highwater_protocol::messages::delete_records_request::DeleteRecordsPartition;
 use highwater_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -70,6 +71,10 @@ fn begin(
         UP_TO_THE_WATERMARK => None,
         offset => Some(Offset::from_wire(offset).ok_or(ErrorCode::OffsetOutOfRange)?),
     };
-    let commit = partition.delete_records(image, offset)?;
+    let (commit, moved_to) = partition.delete_records(image, offset)?;
+    if let Some(start) = moved_to {
+        let (topic, index) = (&*partition.topic, partition.id.index);
+        context.note_deletions(&[Deletion::Records(topic, index, start)]);
+    }
     Ok((partition, commit))
 }

@@ -32,6 +32,7 @@ pub(in crate::api) fn handle(
     let mut session = match session {
         Ok(session) => session,
         Err(error) => {
+            context.count_error(error);
             return Ok(Reply::now(
                 Fetched {
                     error: Some(error),
@@ -113,6 +114,7 @@ fn explain_errors(context: &Context, fetched: &mut Fetched) {
         let Some(error) = partition.error else {
             continue;
         };
+        context.count_error(error);
         if error == ErrorCode::KafkaStorageError
             && context.version() < FIRST_VERSION_WITH_STORAGE_ERRORS
         {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use highwater_groups::{
     Event, Response, offset_fetch_groups, offset_fetch_response, precheck, refuse,
 };
+use highwater_metadata::deletions::Deletion;
 use highwater_protocol::ErrorCode;
 use highwater_protocol::messages::delete_groups_response::DeletableGroupResult;
 use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
@@ -16,6 +17,8 @@ use super::shard_client::ShardClient;
 use super::topic_access;
 use crate::coordinator::Groups;
 use crate::security::ResourceType;
+
+type Outcome = Result<(), ErrorCode>;
 
 pub(in crate::api) async fn join(
     client: Arc<ShardClient>,
@@ -191,8 +194,7 @@ pub(in crate::api) async fn delete(
     // Every step comes before any wait, so that the waits overlap.
     let mut begun = Vec::new();
     for id in &ids {
-        let deleted = client.step_for(id, Groups::delete_group).await;
-        begun.push(deleted.map(|(shard, outcome)| (outcome, shard.committed())));
+        begun.push(begin_deletion(&client, id).await);
     }
     let mut response = DeleteGroupsResponse::default();
     for (id, begun) in ids.into_iter().zip(begun) {
@@ -208,6 +210,23 @@ pub(in crate::api) async fn delete(
     response
 }
 
+/// A deletion is noted within its step, since the client may not stay for the answer.
+async fn begin_deletion(
+    client: &Arc<ShardClient>,
+    id: &GroupId,
+) -> Result<(Outcome, impl Future<Output = Outcome> + use<>), ErrorCode> {
+    let (shard, author, group) = (client.shard(id)?, client.clone(), id.clone());
+    let event = Event::WholeGroup(id);
+    let deleted = client.step_in(&shard, event, move |groups, context, journal| {
+        let outcome = groups.delete_group(context, &group, journal);
+        if outcome.is_ok() {
+            author.context.note_deletions(&[Deletion::Group(&group)]);
+        }
+        outcome
+    });
+    Ok((deleted.await?, shard.committed()))
+}
+
 pub(in crate::api) async fn delete_offsets(
     client: Arc<ShardClient>,
     mut request: Arc<OffsetDeleteRequest>,
@@ -217,8 +236,16 @@ pub(in crate::api) async fn delete_offsets(
     }
     let refused = topic_access::screen_deletion(&client.context.permit, &mut request);
     let (event, shared) = (Event::WholeGroup(&request.group_id), request.clone());
+    let author = client.clone();
     let deleted = client.durably(event, move |groups, context, journal| {
-        groups.delete_offsets(context, &shared, journal)
+        let mut gone = groups.committed_among(&shared);
+        let response = groups.delete_offsets(context, &shared, journal);
+        let left = groups.committed_among(&shared);
+        gone.retain(|partition| !left.contains(partition));
+        let id = &shared.group_id;
+        let gone = (gone.iter()).map(|&(topic, index)| Deletion::Offset(id, topic, index));
+        author.context.note_deletions(&Vec::from_iter(gone));
+        response
     });
     let mut response = deleted.await.unwrap_or_else(refuse::delete_offsets);
     if response.error_code == 0 {

@@ -58,8 +58,8 @@ where
     let request = Arc::new(request);
     Reply::later(async move {
         let response = answer(client.clone(), request).await;
-        let (context, header) = (&client.context, client.context.header);
-        let encode = move || header.encode_response(&response);
+        let (context, encoder) = (&client.context, client.clone());
+        let encode = move || encoder.context.encode(&response);
         if client.took_long.load(Ordering::Relaxed) {
             context
                 .parts

@@ -50,7 +50,7 @@ pub(in crate::api) fn deny(
     request: WriteTxnMarkersRequest,
 ) -> Result<Frame, WireError> {
     let results = std::iter::repeat(Err(ErrorCode::ClusterAuthorizationFailed));
-    context.header.encode_response(&respond(request, results))
+    context.encode(&respond(request, results))
 }
 
 fn marker(asked: &WritableTxnMarker) -> Marker {

@@ -43,6 +43,10 @@ declare! {
     HTTP_LISTENER: String = "http.listener", Text,
         "Where the node serves its live page, metrics and health checks, as HOST:PORT or \
          https://HOST:PORT. If it is not set, the node serves no HTTP. Not a Kafka setting.";
+    METRICS_SERIES_MAX: usize = "http.metrics.series.max", Int(0),
+        "The most series that a metric by topic or by group may have on one node. Those with the \
+         highest values are kept. Not a Kafka setting."
+        .default("2000");
     LOG_DIRS: Vec<String> = "log.dirs", List,
         "The directories that hold the data. If it is not set, log.dir is used.";
     LOG_DIR: Vec<String> = "log.dir", List,

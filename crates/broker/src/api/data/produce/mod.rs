@@ -186,6 +186,7 @@ impl Appending {
 
     fn explain(&mut self, refusal: Refusal, mut records: Vec<(i32, RecordFault)>) -> Refused {
         let error = refusal.error_code();
+        self.context.count_error(error);
         let explanation = (self.explanations < EXPLANATIONS_MAX).then(|| {
             records.truncate(EXPLANATIONS_MAX - self.explanations);
             let count = records.len().max(1);

@@ -1,24 +1,25 @@
 //! `/metrics`. Apart from those of requests, each is worked out when it is asked for.
 
 mod access;
+mod broker;
+mod process;
 mod quotas;
+mod series;
 mod tls;
 mod transactions;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
 use highwater_diagnosis::is_under_replicated;
 use highwater_host::Host;
 use highwater_metadata::redaction::Viewer;
+use highwater_metadata::settings::keys;
 use highwater_metadata::survey::ReplicaReport;
 use highwater_metadata::{BrokerState, Image, PartitionState};
 use highwater_protocol::{NodeId, Offset};
-use prometheus_client::encoding::text::encode;
-use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
-use prometheus_client::metrics::MetricType;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -27,9 +28,9 @@ use tokio::time::timeout;
 
 use super::Monitors;
 use super::requests::Requests;
-use crate::untrusted;
+use series::Bound;
 
-/// Lags and transactions are left out if a hung disk keeps them from being read in this time.
+/// Sizes, lags and transactions are left out if a hung disk keeps them from being read in this time.
 const LAG_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) async fn render(
@@ -38,13 +39,15 @@ pub(super) async fn render(
     http_denials: u64,
     viewer: Option<Viewer>,
 ) -> Result<String> {
-    let (mut metrics, image) = (
-        Metrics(Registry::with_prefix("highwater"), viewer),
-        monitors.image(),
-    );
+    let bound = Bound::new(monitors.settings.get(&keys::METRICS_SERIES_MAX));
+    let mut metrics = Metrics(Registry::with_prefix("highwater"), viewer, bound);
+    let image = monitors.image();
+    let version = [([env!("CARGO_PKG_VERSION").to_owned()], 1)];
+    metrics.sums("build_info", "Always 1", ["version"], version);
     metrics.denials(monitors, http_denials);
     if image.cluster().is_some() {
         metrics.partitions(&image);
+        metrics.placement(&image);
         metrics.history(&image);
     }
     metrics.quorum(monitors);
@@ -53,6 +56,7 @@ pub(super) async fn render(
     metrics.logins();
     if let Some(broker) = &monitors.broker {
         requests.register(&mut metrics.0);
+        metrics.activity(broker);
         let quotas = broker.quota_metrics();
         metrics.quotas(&quotas);
         if metrics.1.as_ref().is_none_or(Viewer::sees_cluster_settings) {
@@ -76,10 +80,16 @@ pub(super) async fn render(
                 broker.group_lags(Host::on_current_runtime())
             )
         };
-        let (lags, transactions) = tokio::join!(
+        let (storage, rebalances, lags, transactions) = tokio::join!(
+            timeout(LAG_TIMEOUT, broker.storage_metrics()),
+            timeout(LAG_TIMEOUT, broker.rebalances_by_group()),
             timeout(LAG_TIMEOUT, lags),
             timeout(LAG_TIMEOUT, broker.transaction_metrics())
         );
+        if let Ok(storage) = storage {
+            metrics.storage(&storage);
+        }
+        metrics.group_rebalances(rebalances.unwrap_or_default());
         if let Ok(transactions) = transactions {
             metrics.transactions(transactions);
         }
@@ -96,37 +106,15 @@ pub(super) async fn render(
             );
         }
     }
+    metrics.omissions();
     let mut text = String::new();
+    encode_registry(&mut text, &process::figures())?;
     encode(&mut text, &metrics.0)?;
     Ok(text)
 }
 
-/// A gauge for each set of labels. One whose value is unknown reads NaN.
-#[derive(Debug, Default)]
-struct Gauges(BTreeMap<Vec<(&'static str, String)>, Option<i64>>);
-
-impl EncodeMetric for Gauges {
-    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
-        self.0.iter().try_for_each(|(labels, value)| {
-            let mut series = encoder.encode_family(labels)?;
-            match value {
-                Some(value) => series.encode_gauge(value),
-                None => series.encode_gauge(&f64::NAN),
-            }
-        })
-    }
-
-    fn metric_type(&self) -> MetricType {
-        MetricType::Gauge
-    }
-
-    fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
 /// The viewer is absent without an authorizer.
-struct Metrics(Registry, Option<Viewer>);
+struct Metrics(Registry, Option<Viewer>, Bound);
 
 impl Metrics {
     fn gauge(&mut self, name: &str, help: &str, value: i64) {
@@ -141,29 +129,6 @@ impl Metrics {
         }
         let help = "Logins on this node's listeners, by how they ended";
         self.0.register("logins", help, logins);
-    }
-
-    /// A gauge for each set of label values, with the sum of what is given for that set.
-    /// The sum is unknown if any part is. A set that the viewer may not see is left out.
-    fn sums<const N: usize>(
-        &mut self,
-        name: &str,
-        help: &str,
-        labels: [&'static str; N],
-        values: impl IntoIterator<Item = ([String; N], impl Into<Option<i64>>)>,
-    ) {
-        let mut gauges = Gauges::default();
-        for (label_values, value) in values {
-            let mut named = labels.iter().zip(&label_values);
-            if !named.all(|(label, value)| self.is_shown(label, value)) {
-                continue;
-            }
-            let shown = label_values.iter().map(|text| untrusted::name(text));
-            let series = labels.into_iter().zip(shown).collect();
-            let sum = gauges.0.entry(series).or_insert(Some(0));
-            *sum = sum.zip(value.into()).map(|(sum, value)| sum + value);
-        }
-        self.0.register(name, help, gauges);
     }
 
     fn partitions(&mut self, image: &Image) {
@@ -213,6 +178,25 @@ impl Metrics {
             )
         });
         self.sums("brokers", "Registered brokers", ["state"], counts);
+    }
+
+    fn placement(&mut self, image: &Image) {
+        let ids = image.brokers().map(|broker| (broker.registration.id, 0));
+        let mut leaders = BTreeMap::<NodeId, i64>::from_iter(ids);
+        let mut replicas = leaders.clone();
+        for state in image.topics().flat_map(|topic| &topic.partitions) {
+            for &id in &state.replicas {
+                *replicas.entry(id).or_default() += 1;
+                *leaders.entry(id).or_default() += i64::from(state.leader == Some(id));
+            }
+        }
+        for (name, help, counts) in [
+            ("broker_leaders", "Partitions that a broker leads", leaders),
+            ("broker_replicas", "Replicas on a broker", replicas),
+        ] {
+            let counts = counts.into_iter().map(|(id, it)| ([id.to_string()], it));
+            self.sums(name, help, ["broker"], counts);
+        }
     }
 
     fn history(&mut self, image: &Image) {
