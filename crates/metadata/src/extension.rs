@@ -13,6 +13,7 @@ use crate::ImageVersion;
 use crate::link::{LinkRecord, Links};
 use crate::moves::{MoveRecord, Moves};
 use crate::scram::{ScramUser, ScramUsers};
+use crate::settings::{SettingsRecord, StoredSettings};
 
 /// A record from feature level 1 on. Stored by position: add a variant at the end, and never
 /// change one.
@@ -32,6 +33,7 @@ pub enum Extension {
     Quotas(Entity, Rates),
     Moves(MoveRecord),
     Link(LinkRecord),
+    Settings(SettingsRecord),
 }
 
 impl Extension {
@@ -44,6 +46,7 @@ impl Extension {
             Self::ScramUser(_) | Self::ScramDecoyKey(_) => FeatureLevel::TRANSACTIONS,
             Self::Moves(_) => FeatureLevel::TRANSACTIONS,
             Self::Quotas(..) => FeatureLevel::TRANSACTIONS,
+            Self::Settings(_) => FeatureLevel::TRANSACTIONS,
         }
     }
 }
@@ -58,6 +61,7 @@ pub(crate) struct Extensions {
     pub scram_users: ScramUsers,
     pub moves: Moves,
     pub quotas: Quotas,
+    pub settings: StoredSettings,
 }
 
 impl Extensions {
@@ -72,6 +76,7 @@ impl Extensions {
             Extension::ScramDecoyKey(ref key) => self.scram_users.decoy_key = Some(key.clone()),
             Extension::Moves(ref record) => self.moves.replay(record),
             Extension::Quotas(ref entity, ref rates) => self.quotas.set(entity, rates),
+            Extension::Settings(ref record) => self.settings.replay(record),
         }
     }
 
@@ -89,6 +94,7 @@ impl Extensions {
         records.extend(self.moves.records().into_iter().map(Extension::Moves));
         let quotas = self.quotas.iter();
         records.extend(quotas.map(|(it, rates)| Extension::Quotas(it.clone(), rates.clone())));
+        records.extend(self.settings.records().map(Extension::Settings));
         records
     }
 }

@@ -21,6 +21,8 @@ use crate::{
 
 const MIN_ISR: &str = "min.insync.replicas";
 
+static NO_CONFIGS: Configs = Configs::new();
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
     #[error("the change was decided at metadata version {base}, and the image is at {version}")]
@@ -140,6 +142,7 @@ impl Image {
             Record::BrokerUnregistered(id) => {
                 self.brokers.remove(id);
                 self.broker_configs.remove(id);
+                self.extensions.settings.listeners.remove(id);
             }
             Record::PartitionsAdded(id, added) => {
                 self.topic_mut(*id)?.partitions.extend_from_slice(added);
@@ -207,14 +210,36 @@ impl Image {
 
     /// The live settings of one broker, which outrank the cluster's.
     pub fn broker_configs(&self, id: NodeId) -> &Configs {
-        static NONE: Configs = Configs::new();
         self.broker_configs
             .get(&id)
-            .map_or(&NONE, |configs| configs)
+            .map_or(&NO_CONFIGS, |configs| configs)
+    }
+
+    /// The cluster's defaults, with the broker's own live settings in their place.
+    pub fn defaults_on(&self, id: NodeId) -> Configs {
+        let mut defaults = self.configs().clone();
+        defaults.extend(self.broker_configs(id).clone());
+        defaults
     }
 
     pub fn quotas(&self) -> &Quotas {
         &self.extensions.quotas
+    }
+
+    /// The settings that a consumer group has of its own.
+    pub fn group_configs(&self, id: &str) -> &Configs {
+        let own = self.extensions.settings.groups.get(id);
+        own.map_or(&NO_CONFIGS, |configs| configs)
+    }
+
+    pub fn groups_with_configs(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
+        self.extensions.settings.groups.keys()
+    }
+
+    /// A broker's live `listener.name.*` settings. Some are passwords and keys.
+    pub fn listener_configs(&self, id: NodeId) -> &Configs {
+        let own = self.extensions.settings.listeners.get(&id);
+        own.map_or(&NO_CONFIGS, |configs| configs.expose())
     }
 
     /// An image that was restored from a client's snapshot has none.

@@ -12,7 +12,7 @@ use crate::deletions::hide_groups;
 use crate::history::Event;
 use crate::link::LinkStatus;
 use crate::quotas::QUOTA_EVENT;
-use crate::settings::keys;
+use crate::settings::{group, keys};
 use crate::survey::ClusterStatus;
 use crate::transactions::{ClusterTransactions, LongOpen, Owner, TransactionName};
 use crate::{Configs, OFFSETS_TOPIC, Record, TRANSACTIONS_TOPIC, Topic};
@@ -100,6 +100,12 @@ impl Viewer {
         }
         if event.text.starts_with(QUOTA_EVENT) && !self.sees_cluster_settings() {
             Arc::make_mut(event).text = format!("{QUOTA_EVENT} {HIDDEN} have changed");
+        }
+        if let Some(rest) = event.text.strip_prefix(group::EVENT) {
+            let id = rest.rsplit_once(" are now ").map(|(id, _)| id);
+            if !id.is_some_and(|id| self.may(Operation::DescribeConfigs, ResourceType::Group, id)) {
+                Arc::make_mut(event).text = format!("{}{HIDDEN} have changed", group::EVENT);
+            }
         }
         let mut names = event.topics.iter().map(|(name, _)| name);
         let has_hidden_topic = !names.clone().all(|name| self.sees_topic(name));

@@ -94,6 +94,7 @@ call_keys! {
     RecordEvent = 10_400, level 1;
     AlterLinks = 10_440, level 1;
     FollowSource = 10_441, level 1;
+    AlterSettings = 10_320, level 1;
 
     // For balancing and decommissioning.
     GiveOrder = 10_340, level 1;

@@ -73,6 +73,12 @@ pub struct ListenerQuotas {
 }
 
 impl ListenerQuotas {
+    /// The most clients' connections that the settings allow at this moment.
+    pub(crate) fn connections_max(&self) -> Option<usize> {
+        let state = self.node.0.lock();
+        state.admissions.limits().listeners.get(&self.name)?.0
+    }
+
     pub(crate) fn is_used_by_nodes(&self) -> bool {
         let names = &self.node.0.lock().node_listeners;
         (names.as_ref()).is_none_or(|names| names.contains(&self.name))
@@ -82,7 +88,9 @@ impl ListenerQuotas {
     /// put a node beyond the general rates, so such a connection still gets a ticket to a seat.
     pub(crate) fn admit(&self, address: IpAddr, port: u16) -> Option<Ticket> {
         let state = &mut *self.node.0.lock();
-        let admission = (state.admissions).admit(address, (port, self.per_second), now());
+        let live = state.admissions.limits().listeners.get(&self.name);
+        let per_second = live.map_or(self.per_second, |&(_, per_second)| per_second);
+        let admission = (state.admissions).admit(address, (port, per_second), now());
         let wait = match admission {
             Ok(wait) => wait,
             Err(excess) => {

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use highwater_host::Task;
@@ -40,6 +41,8 @@ const OPERATOR_IDLE_MAX: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct Seats {
     clients: Arc<Semaphore>,
+    /// So many of the clients' seats are kept empty.
+    withheld: Arc<AtomicUsize>,
     peers: Arc<Semaphore>,
     node_addresses: Arc<Mutex<BTreeSet<IpAddr>>>,
 }
@@ -103,9 +106,15 @@ impl Seats {
         let seats = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
         Self {
             clients: seats(clients),
+            withheld: Arc::default(),
             peers: seats(peers),
             node_addresses: Arc::default(),
         }
+    }
+
+    /// Nobody who is seated has to leave.
+    pub fn withhold(&self, count: usize) {
+        self.withheld.store(count, Relaxed);
     }
 
     /// A client's seat if one is free, and otherwise a guest's.
@@ -182,6 +191,7 @@ impl Seat {
         if self.is_guest()
             && self.over_limit().is_none()
             && let Ok(permit) = self.free.clients.clone().try_acquire_owned()
+            && self.free.clients.available_permits() >= self.free.withheld.load(Relaxed)
         {
             *self.held.lock() = Held::Client(permit);
         }

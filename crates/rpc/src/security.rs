@@ -11,7 +11,7 @@ use highwater_security::{ChannelSettings, Purpose, SecurityProtocol};
 use parking_lot::Mutex;
 
 use crate::login::{Credentials, Logins};
-use crate::tls::{TlsChannel, TlsStatus};
+use crate::tls::{TlsChannel, TlsStatus, Values};
 
 /// Why a listener or a client cannot have the protection that its settings ask for.
 #[derive(Debug, thiserror::Error)]
@@ -111,6 +111,20 @@ impl Certificates {
 
     pub fn add_client(&self, security: &ClientSecurity) {
         self.0.lock().extend(security.tls.clone());
+    }
+
+    /// Finds what is wrong with the stores that a broker's `live` settings name. It may block.
+    pub fn check(&self, host: &Host, live: &Values) -> Result<(), SecurityError> {
+        let channels = self.0.lock().clone();
+        channels.iter().try_for_each(|it| {
+            (it.check(host, live)).map_err(|cause| SecurityError::new(&it.settings, cause))
+        })
+    }
+
+    /// Takes those stores into use, for listeners and connections alike. It may block.
+    pub fn follow(&self, host: &Host, live: &Values) {
+        let channels = self.0.lock().clone();
+        channels.iter().for_each(|it| it.follow(host, live));
     }
 
     pub fn statuses(&self) -> Vec<TlsStatus> {

@@ -38,6 +38,9 @@ impl Acceptor {
         let mut is_refusing = false;
         loop {
             let (stream, peer) = self.accept().await;
+            let limit =
+                (self.quotas.connections_max().unwrap_or(usize::MAX)).min(limits.connections_max);
+            seats.withhold(limits.connections_max - limit);
             let ticket = self.quotas.admit(peer.ip(), self.port());
             let is_used_by_nodes = self.quotas.is_used_by_nodes();
             let (seat, was_refusing) = match ticket {
@@ -50,7 +53,7 @@ impl Acceptor {
                 _ => continue,
             };
             if is_refusing && !was_refusing {
-                let (port, limit) = (self.port(), limits.connections_max);
+                let port = self.port();
                 warn!(
                     "refusing connections from clients: port {port} has {limit}, as many as max.connections and the limit on open files allow"
                 );

@@ -113,6 +113,13 @@ impl ChannelSettings {
         }
     }
 
+    /// The same, with `values` in place of those of their names.
+    pub fn overridden_by(&self, values: &BTreeMap<String, String>) -> Self {
+        let mut settings = self.clone();
+        settings.values.extend(values.clone());
+        settings
+    }
+
     pub fn is_between_nodes(&self) -> bool {
         self.is_between_nodes
     }

@@ -182,19 +182,31 @@ impl Tls {
             trust.or(old.trust.clone()),
         );
         let new = InUse::new(&self.settings, &self.clock, identity, trust)?;
+        self.check_change(&old, &new, has_new_key)?;
+        *self.in_use.write() = new;
+        Ok(())
+    }
+
+    /// Refuses the stores of `next` wherever a change of this one's files to them would be.
+    pub fn check_successor(&self, next: &Self) -> Result<(), TlsError> {
+        let (old, new) = (self.in_use.read().clone(), next.in_use.read().clone());
+        let certificate = |it: &InUse| it.identity.as_ref().map(|it| it.own.der.clone());
+        self.check_change(&old, &new, certificate(&old) != certificate(&new))
+    }
+
+    fn check_change(&self, old: &InUse, new: &InUse, has_new_key: bool) -> Result<(), TlsError> {
         if has_new_key {
-            self.check_dates(&new)?;
-            self.check_names(&old, &new)?;
+            self.check_dates(new)?;
+            self.check_names(old, new)?;
         }
         // The other nodes are taken to trust what this one does.
         if self.settings.is_between_nodes {
             for as_server in [true, false] {
-                if self.check_trusts_itself(&old, as_server).is_ok() {
-                    self.check_trusts_itself(&new, as_server)?;
+                if self.check_trusts_itself(old, as_server).is_ok() {
+                    self.check_trusts_itself(new, as_server)?;
                 }
             }
         }
-        *self.in_use.write() = new;
         Ok(())
     }
 

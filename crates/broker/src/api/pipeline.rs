@@ -9,6 +9,7 @@ use highwater_protocol::{
     Call, ErrorCode, Frame, Header, KafkaRequest, Refusal, Request, WireError, apis,
 };
 use highwater_rpc::Reply;
+use tracing::debug;
 
 use super::client::Client;
 use super::context::Context;
@@ -124,6 +125,20 @@ impl<R> Route for Row<R> {
 
     fn serve(&self, client: &Client, mut request: Request) -> Result<Handling, WireError> {
         let mut context = client.context(&mut request, self.access.rights());
+        let Header {
+            key,
+            version,
+            correlation_id,
+        } = context.header;
+        debug!(
+            target: "highwater_broker::requests",
+            "{} v{version}, number {correlation_id}, {} bytes, from client {:?} as {:?} at {}",
+            context.header.api().map_or_else(|| format!("call {key}"), |api| format!("{api:?}")),
+            context.request_bytes,
+            context.client_id,
+            client.caller.principal.to_string(),
+            client.caller.address,
+        );
         let request = (self.request.decode)(request)?;
         (self.bounds)(&request)?;
         for &operation in self.access.on_cluster() {

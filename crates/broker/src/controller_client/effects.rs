@@ -6,7 +6,8 @@ use highwater_metadata::control::*;
 use highwater_metadata::quotas::{AlterQuotas, QuotaEdit};
 use highwater_metadata::scram::{AlterScramUsers, ScramChange};
 use highwater_metadata::settings::{
-    check_broker_setting, check_cluster_setting, check_topic_setting,
+    AlterSettings, SettingsEdit, check_broker_setting, check_cluster_setting, check_topic_setting,
+    group,
 };
 use highwater_metadata::{Configs, Image, PartitionState, Topic};
 use highwater_protocol::{NodeId, PartitionId, Refusal, TopicId};
@@ -130,17 +131,21 @@ impl Effects for AlterConfigs {
     }
 
     fn effect(&self, (resource, edits): &Self::Item, step: Step) -> Option<()> {
+        let of_broker;
         let (before, after, check): (_, _, Check) = match resource {
             ConfigResource::Cluster => (
                 step.before.configs(),
                 step.after.configs(),
                 check_cluster_setting,
             ),
-            &ConfigResource::Broker(id) => (
-                step.before.broker_configs(id),
-                step.after.broker_configs(id),
-                check_broker_setting,
-            ),
+            &ConfigResource::Broker(id) => {
+                of_broker = [step.before, step.after].map(|image| {
+                    let mut configs = image.broker_configs(id).clone();
+                    configs.extend(image.listener_configs(id).clone());
+                    configs
+                });
+                (&of_broker[0], &of_broker[1], check_broker_setting)
+            }
             ConfigResource::Topic(name) => {
                 let (before, after) = step.topic(name)?;
                 (&before.configs, &after.configs, check_topic_setting)
@@ -159,6 +164,30 @@ impl Effects for AlterConfigs {
             ConfigResource::Topic(name) => Some(name),
             ConfigResource::Cluster | ConfigResource::Broker(_) => None,
         }
+    }
+}
+
+impl Effects for AlterSettings {
+    type Item = SettingsEdit;
+    type Done = ();
+
+    fn items(&mut self) -> &mut Vec<SettingsEdit> {
+        &mut self.edits
+    }
+
+    fn effect(&self, edit: &SettingsEdit, step: Step) -> Option<()> {
+        // An event that is sent again does no harm.
+        let SettingsEdit::Group(id, edits) = edit else {
+            return None;
+        };
+        let after = step.after.group_configs(id);
+        let is_named = |name: &String| edits.iter().any(|(edited, _)| edited == name);
+        let is_done = !self.validate_only
+            && step.before.group_configs(id) != after
+            && (edits.iter())
+                .all(|(name, edit)| shows_edit(after, name, edit, group::check_setting))
+            && (!self.replaces_all || after.keys().all(is_named));
+        is_done.then_some(())
     }
 }
 

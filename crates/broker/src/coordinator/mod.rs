@@ -60,9 +60,11 @@ impl Coordinator {
         );
         let rebalance_counts = Arc::<RebalanceCounts>::default();
         let counts = rebalance_counts.clone();
+        let (me, images) = (broker.id, metadata.clone());
         let empty = move || {
             Groups::new(settings.clone())
                 .with_assignment_interval(interval)
+                .on_broker(me, &images.image())
                 .with_rebalance_counts(counts.clone())
         };
         let commit_timeout = broker.settings.get(&keys::OFFSETS_COMMIT_TIMEOUT);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_host::{Host, Lane, Task, TaskGroup};
+use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::settings::{Settings, keys};
 use highwater_rpc::{Acceptor, Budget, Intake, Limits, ListenerSecurity};
 use tokio::time::timeout;
@@ -75,12 +76,8 @@ impl Broker {
         let serve = |(socket, (name, advertised)): (Acceptor, &(String, _))| {
             info!("broker {} listens on {name}://{advertised}", broker.id);
             let api = api.on_listener(name);
-            let limits = Limits {
-                connections_max: connections_max.min(broker.settings.connections_max(name)),
-                ..limits.clone()
-            };
-            let rate_max = broker.settings.connection_rate_max(name);
-            let quotas = parts.client_quotas.connections.for_listener(name, rate_max);
+            let limits = limits.clone();
+            let quotas = parts.client_quotas.connections.for_listener(name, None);
             let serving = (socket.with_quotas(quotas)).serve(broker.host.clone(), limits, api);
             broker.host.spawn(serving)
         };
@@ -96,6 +93,11 @@ impl Broker {
             _listeners,
             tasks,
         })
+    }
+
+    /// Lets admins read and change the levels of this process's log through the broker.
+    pub fn offer_loggers(&self, loggers: &'static dyn Loggers) {
+        let _ = self.parts.broker.loggers.set(loggers);
     }
 
     pub fn monitor(&self) -> Monitor {

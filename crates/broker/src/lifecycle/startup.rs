@@ -80,7 +80,6 @@ pub(super) async fn join_cluster(
         stall_max: Some(broker.settings.get(&keys::REPLICA_STALL_MAX))
             .filter(|limit| !limit.is_zero()),
         reads_by_rack: parts.log_reader.reads_by_rack,
-        cleaner_bytes_max: broker.settings.get(&keys::CLEANER_BUFFER_BYTES),
         signals: broker.signals.clone(),
         slow_reads: parts.log_reader.slow_reads.clone(),
         refusals: Default::default(),
@@ -215,7 +214,11 @@ fn start_tasks(
             metadata.clone(),
             partitions.clone(),
         )),
-        data.spawn(expire_logs(broker.clone(), partitions.clone())),
+        data.spawn(expire_logs(
+            broker.clone(),
+            metadata.clone(),
+            partitions.clone(),
+        )),
         data.spawn(cleaner.run()),
         data.spawn(checkpointer.run()),
         data.spawn(disk_probe.run()),

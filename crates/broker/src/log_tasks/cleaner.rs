@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use highwater_metadata::Image;
 use highwater_metadata::settings::keys;
 use highwater_protocol::{NodeId, Offset, PartitionId};
 use highwater_storage::{Compacted, Compaction, StorageError};
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tracing::{error, info};
 
 use crate::partition::{Partition, PartitionTable};
@@ -25,13 +26,10 @@ pub(crate) struct Cleaner {
 
 impl Cleaner {
     pub async fn run(self) {
-        let backoff = self
-            .broker
-            .settings
-            .get(&keys::CLEANER_BACKOFF)
-            .max(BACKOFF_MIN);
         while self.broker.settings.get(&keys::CLEANER_ENABLE) {
-            sleep(backoff).await;
+            self.back_off().await;
+            let key_bytes_max =
+                (self.broker.settings).live(&keys::CLEANER_BUFFER_BYTES, &self.metadata.image());
             let mut partitions = self.partitions.all();
             partitions.retain(|partition| partition.settings().compacts);
             let cleaned_elsewhere = self.ask_other_replicas(&partitions).await;
@@ -40,9 +38,11 @@ impl Cleaner {
                     .get(&partition.id)
                     .copied()
                     .unwrap_or_default();
-                let Some(pass) =
-                    partition.plan_compaction(self.broker.host.wall_clock_ms(), elsewhere)
-                else {
+                let Some(pass) = partition.plan_compaction(
+                    self.broker.host.wall_clock_ms(),
+                    elsewhere,
+                    key_bytes_max,
+                ) else {
                     continue;
                 };
                 match self.compact(&partition, pass).await {
@@ -56,6 +56,15 @@ impl Cleaner {
                 }
             }
         }
+    }
+
+    /// A change of the setting cuts the pause short.
+    async fn back_off(&self) {
+        let backoff_in = |image: &Image| self.broker.settings.live(&keys::CLEANER_BACKOFF, image);
+        let mut applied = self.metadata.applied.subscribe();
+        let backoff = backoff_in(&self.metadata.image());
+        let changed = applied.wait_for(|image| backoff_in(image) != backoff);
+        let _ = timeout(backoff.max(BACKOFF_MIN), changed).await;
     }
 
     /// How far all other replicas are compacted, for the logs with tombstones that could go.

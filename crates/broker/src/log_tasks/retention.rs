@@ -7,7 +7,7 @@ use highwater_metadata::settings::keys;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::partition::PartitionTable;
-use crate::state::BrokerContext;
+use crate::state::{BrokerContext, MetadataCache};
 
 /// A broker that is restarted because its disk is full should not wait a whole interval.
 const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
@@ -19,9 +19,12 @@ const FULL_DISK_INTERVAL: Duration = Duration::from_secs(5);
 const PARTITIONS_PER_TURN: usize = 256;
 
 /// Applies retention, and forgets producers that have been idle for long.
-pub(crate) async fn expire_logs(broker: Arc<BrokerContext>, partitions: Arc<PartitionTable>) {
+pub(crate) async fn expire_logs(
+    broker: Arc<BrokerContext>,
+    metadata: Arc<MetadataCache>,
+    partitions: Arc<PartitionTable>,
+) {
     let interval = broker.settings.get(&keys::RETENTION_INTERVAL);
-    let producer_idle_max_ms = broker.settings.get(&keys::PRODUCER_EXPIRATION_MS);
     let mut pause = FIRST_EXPIRY_DELAY.min(interval);
     loop {
         let began = Instant::now();
@@ -32,6 +35,8 @@ pub(crate) async fn expire_logs(broker: Arc<BrokerContext>, partitions: Arc<Part
         let _ = timeout(pause, disk_is_full).await;
         let elapsed_ms = began.elapsed().min(pause).as_millis() as i64;
         pause = interval;
+        let producer_idle_max_ms =
+            (broker.settings).live(&keys::PRODUCER_EXPIRATION_MS, &metadata.image());
         for chunk in partitions.all().chunks(PARTITIONS_PER_TURN) {
             let now_ms = broker.host.wall_clock_ms();
             for partition in chunk {

@@ -128,7 +128,19 @@ impl MetadataPublisher {
     fn apply(&mut self, image: &Arc<Image>, epoch: BrokerEpoch) {
         let previous = self.settled.take();
         let is_first = previous.is_none();
-        let mut changed = changed_partitions(&self.partitions, previous.as_deref(), image);
+        let (me, host) = (self.broker.id, &self.broker.host);
+        let defaults = image.defaults_on(me);
+        let comparable = previous
+            .as_deref()
+            .filter(|it| it.defaults_on(me) == defaults);
+        let mut changed = changed_partitions(&self.partitions, comparable, image);
+        if (previous.as_ref())
+            .is_none_or(|it| it.listener_configs(me) != image.listener_configs(me))
+        {
+            self.broker
+                .certificates
+                .follow(host, image.listener_configs(me));
+        }
         let is_retry = self.replicas.missing.is_empty() || Instant::now() >= self.retry_at;
         if is_retry || is_first {
             changed.extend(&self.replicas.missing);
@@ -153,11 +165,8 @@ impl MetadataPublisher {
             let Some(topic) = image.topic(ids[0].topic) else {
                 continue;
             };
-            let mut settings = TopicSettings::resolve(
-                &topic.configs,
-                image.configs(),
-                &self.broker.settings.explicit,
-            );
+            let mut settings =
+                TopicSettings::resolve(&topic.configs, &defaults, &self.broker.settings.explicit);
             let seen = &self.rollback_guard.seen;
             if seen.lock().ease_retention(topic.id, &mut settings) && is_first {
                 warn!(
@@ -166,7 +175,7 @@ impl MetadataPublisher {
                 );
             }
             let file = &self.broker.settings.explicit;
-            let writes = WriteSettings::resolve(&topic.configs, image.configs(), file);
+            let writes = WriteSettings::resolve(&topic.configs, &defaults, file);
             for &id in ids {
                 self.apply_metadata(image, topic, id, &settings, writes);
             }

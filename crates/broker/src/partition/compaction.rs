@@ -28,7 +28,7 @@ impl Partition {
             lag_min_ms: settings.compaction_lag_min_ms,
             lag_max_ms: settings.compaction_lag_max_ms,
             dirty_ratio_min: settings.dirty_ratio_min,
-            key_bytes_max: self.context.cleaner_bytes_max,
+            key_bytes_max: 0,
         };
         work(
             log.as_mut()
@@ -68,13 +68,19 @@ impl Partition {
         replica.log.as_ref().map_or(Offset(0), Log::cleaned_until)
     }
 
-    pub fn plan_compaction(&self, now_ms: i64, cleaned_elsewhere: Offset) -> Option<Compaction> {
+    pub fn plan_compaction(
+        &self,
+        now_ms: i64,
+        cleaned_elsewhere: Offset,
+        key_bytes_max: usize,
+    ) -> Option<Compaction> {
         self.if_compacted(now_ms, |log, rules| {
             if let Err(error) = log.roll_for_cleaning(&rules) {
                 self.context.signals.write_failed(error);
             }
             log.plan_compaction(CompactionRules {
                 cleaned_elsewhere,
+                key_bytes_max,
                 ..rules
             })
         })

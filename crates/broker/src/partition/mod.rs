@@ -66,7 +66,6 @@ pub(crate) struct PartitionContext {
     pub stall_max: Option<Duration>,
     /// Whether consumers may read from a follower in their rack.
     pub reads_by_rack: bool,
-    pub cleaner_bytes_max: usize,
     pub signals: Arc<Signals>,
     pub slow_reads: Arc<SlowReads>,
     pub refusals: Mutex<Refusals>,

@@ -35,6 +35,7 @@ impl Author {
             _ if self.on_cluster.is_some_and(may_on_cluster) => return Ok(()),
             None if self.on_cluster.is_none() || !self.on_each.is_empty() => return Ok(()),
             Some((_, ResourceType::Topic, _)) => ErrorCode::TopicAuthorizationFailed,
+            Some((_, ResourceType::Group, _)) => ErrorCode::GroupAuthorizationFailed,
             _ => ErrorCode::ClusterAuthorizationFailed,
         };
         let message = "The caller has lost a right that the request needs.";

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use highwater_host::Host;
 use highwater_metadata::settings::Settings;
+use highwater_metadata::settings::loggers::Loggers;
 use highwater_protocol::{FoundingId, Identity, IncarnationId, NodeId};
 use highwater_rpc::{Certificates, ClientSecurity, Connector, SecurityError};
 use highwater_security::acl::Denials;
@@ -23,6 +24,7 @@ pub(crate) struct BrokerContext {
     pub controller_connector: Connector,
     pub certificates: Certificates,
     pub settings: Settings,
+    pub loggers: OnceLock<&'static dyn Loggers>,
     pub signals: Arc<Signals>,
     pub disk_latency: DiskLatency,
     pub refused_verifications: RefusedVerifications,
@@ -64,6 +66,7 @@ impl BrokerContext {
             certificates,
             host,
             settings,
+            loggers: OnceLock::new(),
             signals: Arc::default(),
             disk_latency: DiskLatency::default(),
             refused_verifications: RefusedVerifications::default(),

@@ -10,12 +10,13 @@ use clap::ArgMatches;
 use clap::parser::ValueSource;
 use highwater_host::Host;
 use highwater_metadata::Configs;
-use highwater_metadata::settings::read_client_file;
+use highwater_metadata::settings::{read_client_file, unknown_client_settings};
 use highwater_protocol::Endpoint;
 use highwater_rpc::{ClientSecurity, Connector};
 use highwater_security::ChannelSettings;
 
 use crate::arguments::parse_address;
+use crate::terminal;
 
 const FILE_BYTES_MAX: usize = 1 << 20;
 
@@ -76,6 +77,12 @@ pub fn load_command_config() -> Result<()> {
 pub fn use_file(path: &Path, takes_servers: bool) -> Result<()> {
     let (host, name) = (Host::on_current_runtime(), path.display().to_string());
     let values = read(&host, path, &name)?;
+    // These are refused with a better message.
+    if !OF_LIBRDKAFKA.iter().any(|it| values.contains_key(*it)) {
+        for warning in unknown_client_settings(&values) {
+            terminal::warn(format_args!("{name}: {warning}"));
+        }
+    }
     let channel = Channel::new(host, values, takes_servers).context(name)?;
     ensure!(
         CHANNEL.set(channel).is_ok(),

@@ -27,7 +27,7 @@ const FILE_BYTES_MAX: usize = 1 << 20;
 const EXAMPLES: &str = "\
 KAFKA_* environment variables override the file. For example, KAFKA_NODE_ID sets node.id.
 On SIGTERM or Ctrl-C, the node hands its partitions over to other brokers and stops.
-Set HIGHWATER_LOG=debug for a more detailed log.
+Set HIGHWATER_LOG=debug for a more detailed log, and HIGHWATER_LOG_FORMAT=json for JSON lines.
 
 Examples:
   highwater server                            One node on localhost:9092, by itself
@@ -139,6 +139,9 @@ impl Roles {
                     .await
                     .map_err(one_line)?,
             );
+        }
+        if let Some((broker, loggers)) = self.broker.as_ref().zip(logging::loggers()) {
+            broker.offer_loggers(loggers);
         }
         let monitors = http::Monitors {
             host,

@@ -8,15 +8,15 @@ use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
-use highwater_metadata::settings::keys;
+use highwater_metadata::settings::{AlterSettings, SettingsEdit, keys};
 use highwater_metadata::{ImageVersion, Snapshot};
 use highwater_protocol::{Refusal, TopicId};
 use highwater_security::acl::Requester;
 
 use crate::active::ControllerState;
 use crate::decide::{
-    Draft, acls, brokers, configs, elections, features, links, quotas, reassignment, reported,
-    scram_users, topics,
+    Draft, acls, brokers, configs, elections, features, group_configs, links, quotas, reassignment,
+    reported, scram_users, topics,
 };
 use crate::sessions::{Claim, Sessions};
 
@@ -89,6 +89,27 @@ pub(crate) async fn alter_configs(
                 request.replaces_all,
                 request.validate_only,
             )
+        })
+        .await
+}
+
+pub(crate) async fn alter_settings(
+    mandate: Mandate,
+    request: AlterSettings,
+) -> Result<Decided<()>, ControlError> {
+    mandate
+        .decide_each(request.edits, move |draft, edit| match edit {
+            SettingsEdit::Group(id, edits) => group_configs::alter(
+                draft,
+                id,
+                edits,
+                request.replaces_all,
+                request.validate_only,
+            ),
+            SettingsEdit::LogLevels(id, levels) => {
+                configs::note_log_levels(draft, *id, levels);
+                Ok(())
+            }
         })
         .await
 }

@@ -12,6 +12,7 @@ use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
+use highwater_metadata::settings::AlterSettings;
 use highwater_protocol::messages::ApiKey;
 use highwater_protocol::{Call, Frame, Header, Hello, Refusal, Request, WireError, apis};
 use highwater_rpc::{Answer, Reply, Service, refuse_login};
@@ -155,6 +156,7 @@ impl Service for Api {
             CreateTopics::KEY => caller.change(request, silence, admin::create_topics),
             DeleteTopics::KEY => caller.change(request, silence, admin::delete_topics),
             AlterConfigs::KEY => caller.change(request, silence, admin::alter_configs),
+            AlterSettings::KEY => caller.change(request, silence, admin::alter_settings),
             AlterQuotas::KEY => caller.change(request, silence, admin::alter_quotas),
             ElectLeaders::KEY => caller.change(request, silence, admin::elect_leaders),
             CreatePartitions::KEY => caller.change(request, silence, admin::create_partitions),

@@ -8,11 +8,13 @@ use std::collections::BTreeSet;
 
 use highwater_metadata::control::{ConfigEdit, ConfigResource};
 use highwater_metadata::settings::{
-    check_broker_setting, check_cluster_setting, check_connection_limits, check_each, check_pairs,
-    check_topic_setting, default_list, keys,
+    SettingsRecord, check_broker_setting, check_cluster_setting, check_connection_limits,
+    check_each, check_level, check_pairs, check_topic_setting, default_list, is_of_listener, keys,
+    without_secrets,
 };
-use highwater_metadata::{Configs, Record};
-use highwater_protocol::{ErrorCode, Refusal};
+use highwater_metadata::{Configs, Extension, Record};
+use highwater_protocol::{ErrorCode, NodeId, Refusal};
+use highwater_security::Secret;
 
 use super::rules::config_limits::check_room;
 use super::rules::partition;
@@ -33,21 +35,20 @@ pub(crate) fn alter(
     match resource {
         ConfigResource::Cluster => {
             let configs = edit(draft.image().configs(), check_cluster_setting)?;
+            let level = draft.image().feature_level();
+            (configs.keys()).try_for_each(|name| check_level(name, false, level))?;
             check_defaults(draft, &configs)?;
             if !validate_only && configs != *draft.image().configs() {
                 cluster::set_configs(draft, configs);
             }
         }
         &ConfigResource::Broker(id) => {
-            let before = draft.image().broker_configs(id);
-            let configs = edit(before, check_broker_setting)?;
-            check_connection_limits(&[&configs, draft.image().configs()])?;
-            if !validate_only && configs != *before {
-                draft.note(
-                    Subject::Cluster,
-                    format!("the settings of broker {id} are now {configs:?}"),
-                );
-                draft.push(Record::BrokerConfigs(id, configs));
+            let mut before = draft.image().broker_configs(id).clone();
+            before.extend(draft.image().listener_configs(id).clone());
+            let configs = edit(&before, check_broker_setting)?;
+            check_broker(draft, &configs)?;
+            if !validate_only {
+                set_brokers_own(draft, id, configs);
             }
         }
         ConfigResource::Topic(name) => {
@@ -69,6 +70,40 @@ pub(crate) fn alter(
     Ok(())
 }
 
+fn check_broker(draft: &Draft, configs: &Configs) -> Result<(), Refusal> {
+    let image = draft.image();
+    (configs.keys()).try_for_each(|name| check_level(name, true, image.feature_level()))?;
+    check_connection_limits(&[configs, image.configs()])?;
+    let mut defaults = image.configs().clone();
+    defaults.extend(configs.clone());
+    check_pairs(&Configs::new(), &defaults, draft.file())
+}
+
+/// Clients get `Record::BrokerConfigs` with the cluster's status, so no secret goes in there.
+fn set_brokers_own(draft: &mut Draft, id: NodeId, configs: Configs) {
+    let (of_listeners, others): (Configs, Configs) =
+        (configs.into_iter()).partition(|(name, _)| is_of_listener(name));
+    if others != *draft.image().broker_configs(id) {
+        draft.note(
+            Subject::Cluster,
+            format!("the settings of broker {id} are now {others:?}"),
+        );
+        draft.push(Record::BrokerConfigs(id, others));
+    }
+    if of_listeners != *draft.image().listener_configs(id) {
+        let shown = without_secrets(&of_listeners);
+        let text = format!("the settings of broker {id}'s listeners are now {shown:?}");
+        draft.note(Subject::Cluster, text);
+        let record = SettingsRecord::Listeners(id, Secret::new(of_listeners));
+        draft.push(Record::Extension(Extension::Settings(record)));
+    }
+}
+
+pub(crate) fn note_log_levels(draft: &mut Draft, id: NodeId, levels: &Configs) {
+    let text = format!("the settings of broker {id}'s loggers are now {levels:?}");
+    draft.note(Subject::Cluster, text);
+}
+
 fn check_defaults(draft: &Draft, configs: &Configs) -> Result<(), Refusal> {
     let (before, minimum) = (draft.image().configs(), keys::MIN_ISR.name());
     if before.contains_key(minimum) && !configs.contains_key(minimum) {
@@ -83,7 +118,7 @@ fn check_defaults(draft: &Draft, configs: &Configs) -> Result<(), Refusal> {
     })
 }
 
-fn edited(
+pub(super) fn edited(
     mut configs: Configs,
     edits: &[(String, ConfigEdit)],
     check: fn(&str, &str) -> Result<String, Refusal>,

@@ -8,6 +8,7 @@ pub(crate) mod configs;
 mod draft;
 pub(crate) mod elections;
 pub(crate) mod features;
+pub(crate) mod group_configs;
 mod history;
 pub(crate) mod isr;
 pub(crate) mod links;

@@ -64,6 +64,7 @@ impl<W> Shard<W> {
     /// Ends the replay, and starts the sessions of the members that it found.
     pub fn loaded(&mut self, now: Instant) {
         self.loaded_at = Some(now);
+        let image = self.image_at_load.take().unwrap_or_default();
         for (id, found) in mem::take(&mut self.found) {
             let membership = match found.classic {
                 Some(stored) if found.is_classic_later || found.consumers.is_empty() => {
@@ -73,7 +74,10 @@ impl<W> Shard<W> {
                 }
                 _ => {
                     let mut group = found.consumers.restore(id.clone());
-                    group.resume(now, &self.settings);
+                    group.resume(
+                        now,
+                        &super::own_settings::of_group(&self.settings, &image, &id),
+                    );
                     Membership::Consumer(group)
                 }
             };

@@ -7,6 +7,7 @@ mod groups;
 mod inherited;
 mod load;
 mod offsets;
+mod own_settings;
 mod status;
 mod transactions;
 
@@ -15,13 +16,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use highwater_metadata::Image;
 use highwater_protocol::messages::describe_groups_response::DescribedGroup;
 use highwater_protocol::messages::list_groups_response::ListedGroup;
 use highwater_protocol::messages::{
     GroupId, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, LeaveGroupRequest,
     LeaveGroupResponse, ListGroupsRequest, SyncGroupRequest,
 };
-use highwater_protocol::{ErrorCode, StrBytes, text};
+use highwater_protocol::{ErrorCode, NodeId, StrBytes, text};
 
 use crate::classic::{JoinWaiter, leave_unknown_group};
 use crate::context::Step;
@@ -43,6 +45,10 @@ const TIMEOUTS_PER_STEP_MAX: usize = 100;
 pub struct Shard<W> {
     settings: GroupSettings,
     assignment_interval: Duration,
+    /// Whose live settings apply.
+    broker: Option<NodeId>,
+    /// Kept until the replay ends, when the sessions start.
+    image_at_load: Option<Image>,
     groups: Groups<W>,
     transactions: OpenTransactions,
     responses: Vec<(W, Response)>,
@@ -58,6 +64,8 @@ impl<W> Shard<W> {
             transactions: OpenTransactions::default(),
             settings,
             assignment_interval: Duration::ZERO,
+            broker: None,
+            image_at_load: None,
             responses: Vec::new(),
             found: BTreeMap::new(),
             loaded_at: None,
@@ -258,12 +266,14 @@ impl<W> Shard<W> {
         journal: &mut dyn Journal,
         handle: impl FnOnce(&mut Membership<W>, &mut Step<'_, W>) -> T,
     ) -> Option<T> {
+        let settings = own_settings::of_group(&self.settings, moment.image, id);
+        let assignment_interval = self.assignment_interval_of(id, moment.image);
         let mut step = Step {
             now: moment.now,
             wall_clock_ms: moment.wall_clock_ms,
             image: moment.image,
-            settings: &self.settings,
-            assignment_interval: self.assignment_interval,
+            settings: &settings,
+            assignment_interval,
             journal,
             responses: &mut self.responses,
             notes: Vec::new(),

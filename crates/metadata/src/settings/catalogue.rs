@@ -139,6 +139,8 @@ pub(super) struct Setting {
     pub shortfall: Option<Shortfall>,
     /// Whether `listener.name.<listener>.` may come before its name.
     pub is_per_listener: bool,
+    /// Whether the first release reads it only from a file, and would pass over a live value.
+    pub is_live_from_level_1: bool,
 }
 
 impl Setting {
@@ -152,6 +154,7 @@ impl Setting {
             topic: None,
             shortfall: None,
             is_per_listener: false,
+            is_live_from_level_1: false,
         }
     }
 
@@ -184,6 +187,11 @@ impl Setting {
     pub const fn per_broker(mut self) -> Self {
         self.scope = Scope::Broker;
         self
+    }
+
+    pub const fn per_broker_from_level_1(mut self) -> Self {
+        self.is_live_from_level_1 = true;
+        self.per_broker()
     }
 
     pub const fn per_listener(mut self) -> Self {

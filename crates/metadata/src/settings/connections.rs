@@ -5,7 +5,7 @@ use std::time::Duration;
 use highwater_security::quota::{ConnectionLimits, parse_address_counts};
 
 use super::live::{check_connection_limits, first};
-use super::{Key, Settings, Value, keys};
+use super::{Key, Listener, Settings, Value, keys};
 use crate::Image;
 
 /// Kafka's default, which means no limit.
@@ -25,6 +25,17 @@ impl Settings {
         limits.per_address = limit(&keys::CONNECTIONS_PER_IP_MAX).filter(|_| lets_some_in);
         limits.overrides = (overrides.and_then(|it| parse_address_counts(&it))).unwrap_or_default();
         limits.per_second = limit(&keys::CONNECTION_RATE_MAX);
+        for Listener { name, .. } in &self.broker_listeners {
+            let own = |key: &Key<usize>| {
+                let name = format!("listener.name.{}.{}", name.to_ascii_lowercase(), key.name());
+                let places = [image.listener_configs(self.node_id), places[1], places[2]];
+                let value = places.iter().find_map(|configs| configs.get(&name))?;
+                usize::read(value).filter(|&count| count < UNLIMITED)
+            };
+            let most = [own(&keys::CONNECTIONS_MAX), limit(&keys::CONNECTIONS_MAX)];
+            let most = most.into_iter().flatten().min();
+            (limits.listeners).insert(name.clone(), (most, own(&keys::CONNECTION_RATE_MAX)));
+        }
         limits.burst = self.quota_burst();
         limits.quotas = image.quotas().clone();
         limits

@@ -1,13 +1,16 @@
 //! Answers DescribeConfigs: each setting's value, and where that value came from.
 
+use highwater_protocol::NodeId;
+
 use super::catalogue::{Kind, Scope, Setting};
+use super::idle;
 use super::keys::{COARSE_TIMES, MIN_ISR, catalogue};
-use crate::Configs;
+use crate::{Configs, Image};
 
 const SOURCE_TOPIC: i8 = 1;
-const SOURCE_BROKER: i8 = 2;
-const SOURCE_CLUSTER: i8 = 3;
-const SOURCE_NODE: i8 = 4;
+pub(super) const SOURCE_BROKER: i8 = 2;
+pub(super) const SOURCE_CLUSTER: i8 = 3;
+pub(super) const SOURCE_NODE: i8 = 4;
 const SOURCE_DEFAULT: i8 = 5;
 
 const TYPE_BOOLEAN: i8 = 1;
@@ -20,7 +23,7 @@ const TYPE_LIST: i8 = 7;
 const TYPE_PASSWORD: i8 = 9;
 
 /// A name, its value and that value's source.
-type Synonym = (&'static str, String, i8);
+pub(super) type Synonym = (&'static str, String, i8);
 
 /// One setting in a DescribeConfigs answer, with Kafka's numbers for source and type.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +66,28 @@ pub fn describe_topic(topic: &Configs, cluster: &Configs, node: &Configs) -> Vec
     catalogue().filter_map(describe).collect()
 }
 
+/// As [`describe_topic`], on a broker whose own live settings outrank the cluster's.
+pub fn describe_topic_on(
+    broker: NodeId,
+    topic: &Configs,
+    image: &Image,
+    node: &Configs,
+) -> Vec<Described> {
+    let mut all = describe_topic(topic, image.configs(), node);
+    for described in &mut all {
+        let setting = Setting::named_for_topic(described.name);
+        let own =
+            setting.and_then(|it| synonym(it.name, image.broker_configs(broker), SOURCE_BROKER));
+        let Some(own) = own else { continue };
+        let is_overridden = described.source == SOURCE_TOPIC;
+        if !is_overridden {
+            (described.value, described.source) = (Some(own.1.clone()), SOURCE_BROKER);
+        }
+        described.synonyms.insert(usize::from(is_overridden), own);
+    }
+    all
+}
+
 /// Every setting of the broker whose live settings are `broker`, and whose file is `node`.
 pub fn describe_broker(broker: &Configs, cluster: &Configs, node: &Configs) -> Vec<Described> {
     let describe = |setting: &Setting| {
@@ -72,7 +97,9 @@ pub fn describe_broker(broker: &Configs, cluster: &Configs, node: &Configs) -> V
         restore_units(&mut described.synonyms, node);
         described
     };
-    Setting::of_nodes().map(describe).collect()
+    let is_set = |it: &&Setting| broker.contains_key(it.name) || cluster.contains_key(it.name);
+    let all = Setting::of_nodes().chain(idle::SETTINGS.iter().filter(is_set));
+    all.map(describe).collect()
 }
 
 /// The cluster-wide defaults that are set.
@@ -81,14 +108,15 @@ pub fn describe_cluster(cluster: &Configs) -> Vec<Described> {
         let set = synonym(setting.name, cluster, SOURCE_CLUSTER)?;
         Some(described(setting, setting.name, [set]))
     };
-    Setting::of_nodes().filter_map(describe).collect()
+    let all = Setting::of_nodes().chain(idle::SETTINGS);
+    all.filter_map(describe).collect()
 }
 
-fn synonym(name: &'static str, configs: &Configs, source: i8) -> Option<Synonym> {
+pub(super) fn synonym(name: &'static str, configs: &Configs, source: i8) -> Option<Synonym> {
     Some((name, configs.get(name)?.clone(), source))
 }
 
-fn inherited(
+pub(super) fn inherited(
     setting: &Setting,
     cluster: &Configs,
     node: &Configs,
@@ -123,7 +151,7 @@ fn restore_units(synonyms: &mut [Synonym], node: &Configs) {
     }
 }
 
-fn described(
+pub(super) fn described(
     setting: &Setting,
     name: &'static str,
     synonyms: impl IntoIterator<Item = Synonym>,

@@ -33,6 +33,42 @@ pub(super) const LACKING: &[(Patterns, Shortfall)] = &[
         Stop("Highwater cannot run Java policy classes"),
     ),
     (
+        &[
+            "broker.id.command",
+            "broker.rack.command",
+            "controller.quorum.voters.command",
+            "node.id.command",
+        ],
+        Stop("Highwater runs no shell commands, so set the value itself"),
+    ),
+    (
+        &["sasl.oauthbearer.allow.unverified.*"],
+        Warn("a token's issuer and audience are always checked"),
+    ),
+    (
+        &["security.providers"],
+        Warn("Highwater cannot run Java classes, and has its own TLS and SASL"),
+    ),
+    (
+        &["security.protocol"],
+        Warn(
+            "only clients have it, and listener.security.protocol.map protects a node's listeners",
+        ),
+    ),
+    (
+        &["advertised.host.name", "advertised.port", "host.name"],
+        Warn("as in Kafka since 3.0, use listeners and advertised.listeners instead"),
+    ),
+    (
+        &["create.topics"],
+        Warn("create them with `highwater topics create`, or let auto.create.topics.enable do it"),
+    ),
+    (
+        &["cordoned.log.dirs"],
+        Warn("new replicas may be placed in any of a broker's log.dirs"),
+    ),
+    (&["kafka.rest.*"], Warn("Highwater has no REST proxy")),
+    (
         &["listener.name.*"],
         Warn("Highwater does not have this part of Kafka's security"),
     ),
@@ -69,40 +105,44 @@ const HARMLESS: &[(&str, &str)] = &[
         "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
     ),
     ("remote.log.storage.system.enable", "false"),
+    ("sasl.oauthbearer.allow.unverified.audience", "false"),
+    ("sasl.oauthbearer.allow.unverified.issuer", "false"),
+    ("security.protocol", "PLAINTEXT"),
     ("transaction.two.phase.commit.enable", "false"),
 ];
 
 /// Settings that tune parts of Kafka which Highwater does not have.
 pub(super) const WITHOUT_EFFECT: Patterns = &[
     "add.partitions.to.txn.retry.backoff.*",
+    "alter.log.dirs.replication.quota.window.*",
     "background.threads",
     "broker.id.generation.enable",
     "confluent.*",
     "controlled.shutdown.max.retries",
     "controlled.shutdown.retry.backoff.ms",
+    "controller.performance.*",
     "controller.quorum.append.linger.ms",
     "controller.quorum.auto.join.enable",
     "controller.quorum.election.backoff.max.ms",
+    "controller.quorum.fetch.max.bytes",
+    "controller.quorum.fetch.snapshot.max.bytes",
     "controller.quorum.fetch.timeout.ms",
     "controller.quorum.request.timeout.ms",
     "controller.quorum.retry.backoff.ms",
     "controller.socket.timeout.ms",
     "delete.records.purgatory.purge.interval.requests",
     "early.start.listeners",
+    "errors.deadletterqueue.*",
     "fetch.purgatory.purge.interval.requests",
+    "follower.fetch.last.tiered.offset.enable",
     "group.consumer.assignor.offload.enable",
-    "group.consumer.max.assignment.interval.ms",
-    "group.consumer.max.heartbeat.interval.ms",
-    "group.consumer.max.session.timeout.ms",
-    "group.consumer.min.assignment.interval.ms",
-    "group.consumer.min.heartbeat.interval.ms",
-    "group.consumer.min.session.timeout.ms",
     "group.consumer.regex.refresh.interval.ms",
     "group.coordinator.*",
     "group.share.*",
     "group.streams.*",
     "initial.broker.registration.timeout.ms",
     "inter.broker.protocol.version",
+    "internal.metadata.*",
     "kafka.metrics.*",
     "leader.imbalance.per.broker.percentage",
     "log.cleaner.io.buffer.*",
@@ -131,6 +171,8 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "producer.id.expiration.check.interval.ms",
     "producer.purgatory.purge.interval.requests",
     "queued.max.requests",
+    "remote.fetch.max.wait.ms",
+    "remote.list.offsets.request.timeout.ms",
     "replica.fetch.backoff.ms",
     "replica.fetch.min.bytes",
     "replica.socket.receive.buffer.bytes",
@@ -144,6 +186,7 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "sasl.mechanism",
     "sasl.oauthbearer.jwks.endpoint.retry.*",
     "sasl.oauthbearer.scope.claim.name",
+    "server.max.startup.time.ms",
     "share.*",
     "socket.connection.setup.*",
     "socket.listen.backlog.size",
@@ -157,6 +200,7 @@ pub(super) const WITHOUT_EFFECT: Patterns = &[
     "transaction.abort.timed.out.transaction.cleanup.interval.ms",
     "transaction.remove.expired.transaction.cleanup.interval.ms",
     "transaction.state.log.load.buffer.size",
+    "unclean.leader.election.interval.ms",
     "unstable.*",
 ];
 
@@ -184,7 +228,12 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     }
 }
 
-pub(super) fn matches(patterns: Patterns, name: &str) -> bool {
+pub(super) fn is_known(name: &str) -> bool {
+    let is_lacking = LACKING.iter().any(|(patterns, _)| matches(patterns, name));
+    split_listener(name).is_none() && (is_lacking || matches(WITHOUT_EFFECT, name))
+}
+
+pub(super) fn matches(patterns: &[&str], name: &str) -> bool {
     patterns
         .iter()
         .any(|pattern| match pattern.strip_suffix('*') {

@@ -1,14 +1,14 @@
 //! Checks the settings that change while the cluster runs. Each check of one setting
 //! returns the value to store.
 
-use highwater_protocol::{ErrorCode, Refusal};
+use highwater_protocol::{ErrorCode, FeatureLevel, Refusal};
 use highwater_security::quota::parse_address_counts;
 
 use super::catalogue::{Key, Kind, Scope, Setting};
-use super::keys;
 use super::lookup::suggestion;
 use super::value::Value;
-use crate::Configs;
+use super::{Settings, foreign, idle, keys, listener_settings};
+use crate::{Configs, Image};
 
 /// The longest value that every version of the protocol can show.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
@@ -31,7 +31,27 @@ pub fn check_topic_setting(name: &str, value: &str) -> Result<String, Refusal> {
 pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal> {
     let is_live = |setting: &&Setting| setting.scope != Scope::File;
     let malformed = ErrorCode::InvalidRequest;
-    match Setting::named(name) {
+    let refuse = |message| Err(Refusal::new(ErrorCode::InvalidRequest, message));
+    if name == keys::CONNECTIONS_MAX.name() && value.trim().parse() == Ok(0_u32) {
+        return refuse(format!(
+            "{name}=0 would let nobody in, not even to undo it."
+        ));
+    }
+    if let Some(setting) = Setting::named_for_listener(name) {
+        return match listener_settings::is_store(setting) {
+            true => refuse(format!(
+                "{name} is each broker's own: use --entity-name with a broker's id."
+            )),
+            false if is_live(&setting) => check(setting, name, setting.kind, value, malformed),
+            false => refuse(format!(
+                "{name} cannot change while the cluster runs: set it in each node's file."
+            )),
+        };
+    }
+    match Setting::named(name).or_else(|| idle::named(name)) {
+        Some(setting) if listener_settings::is_store(setting) => refuse(format!(
+            "{name} can change only for one listener of one broker, as listener.name.NAME.{name}."
+        )),
         Some(setting) if is_live(&setting) => check(setting, name, setting.kind, value, malformed),
         Some(_) => {
             let coarse = keys::COARSE_TIMES.iter();
@@ -43,6 +63,9 @@ pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal>
             let message = format!("{name} cannot change while the cluster runs: {advice}.");
             Err(Refusal::new(ErrorCode::InvalidRequest, message))
         }
+        None if foreign::is_known(name) => refuse(format!(
+            "{name} cannot change while the cluster runs, and has no effect on Highwater."
+        )),
         None => {
             let live = Setting::of_nodes().filter(is_live);
             let hint = match Setting::named_for_topic(name) {
@@ -59,11 +82,42 @@ pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal>
 
 /// Checks one live setting of a single broker.
 pub fn check_broker_setting(name: &str, value: &str) -> Result<String, Refusal> {
+    let of_listener = Setting::named_for_listener(name);
+    if let Some(store) = of_listener.filter(|it| listener_settings::is_store(it)) {
+        return check(store, name, store.kind, value, ErrorCode::InvalidRequest);
+    }
+    // The controller applies these, and so no broker can have its own.
+    let is_decided = [keys::MIN_ISR.name(), keys::UNCLEAN_ELECTION.name()].contains(&name);
     match Setting::named(name) {
-        Some(setting) if setting.scope == Scope::Cluster => Err(invalid(format!(
-            "{name} cannot change for one broker. Change the cluster's default (--entity-default) or the topic."
-        ))),
+        Some(setting)
+            if is_decided || setting.scope == Scope::Cluster && setting.topic.is_none() =>
+        {
+            Err(invalid(format!(
+                "{name} cannot change for one broker. Change the cluster's default (--entity-default) or the topic."
+            )))
+        }
         _ => check_cluster_setting(name, value),
+    }
+}
+
+/// Refuses a live value that a node of the first release would pass over, while there may be one.
+pub fn check_level(name: &str, is_of_one_broker: bool, level: FeatureLevel) -> Result<(), Refusal> {
+    let is_new = Setting::named(name).is_none_or(|setting| {
+        setting.is_live_from_level_1 || is_of_one_broker && setting.scope == Scope::Cluster
+    });
+    if !is_new || level > FeatureLevel::FIRST {
+        return Ok(());
+    }
+    let message =
+        format!("Changing {name} needs feature level 1. Raise it with: highwater upgrade");
+    Err(Refusal::new(ErrorCode::UnsupportedVersion, message))
+}
+
+impl Settings {
+    /// The broker's live value, else the cluster's, else that of its file, else the default.
+    pub fn live<T: Value>(&self, key: &Key<T>, image: &Image) -> T {
+        let live = first(key, &[image.broker_configs(self.node_id), image.configs()]);
+        live.unwrap_or_else(|| self.get(key))
     }
 }
 
@@ -107,7 +161,7 @@ pub fn default_list(name: &str) -> Option<&'static str> {
 }
 
 /// Kafka refuses a `malformed` value with one code for a topic, and another for the cluster.
-fn check(
+pub(super) fn check(
     setting: &Setting,
     name: &str,
     kind: Kind,

@@ -11,25 +11,9 @@ use super::foreign::{self, Verdict};
 use super::live::check_connection_limits;
 use super::lookup::suggestion;
 use super::prefixes;
-use super::source::{Entry, read_environment, read_file, read_jaas_option};
-use super::{Settings, authorizer, keys, providers};
+use super::source::{Entry, read_file, read_jaas_option};
+use super::{Settings, authorizer, images, keys, providers, standalone};
 use crate::Configs;
-
-/// The node that runs when nothing says what it should be.
-const STANDALONE: &[(&str, &str)] = &[
-    (keys::ROLES.name(), "broker,controller"),
-    (keys::NODE_ID.name(), "1"),
-    (
-        keys::LISTENERS.name(),
-        "PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093",
-    ),
-    (keys::CONTROLLER_LISTENERS.name(), "CONTROLLER"),
-    (keys::LOG_DIR.name(), "highwater-data/standalone"),
-    (keys::NUM_PARTITIONS.name(), "3"),
-    (keys::OFFSETS_REPLICATION_FACTOR.name(), "1"),
-    (keys::TRANSACTIONS_REPLICATION_FACTOR.name(), "1"),
-    (keys::TRANSACTIONS_MIN_ISR.name(), "1"),
-];
 
 /// Everything that a node's settings come from.
 #[derive(Clone, Copy, Debug)]
@@ -51,35 +35,48 @@ pub struct Loaded {
 }
 
 impl Settings {
-    /// Reads a node's settings. With no file and no roles it is a cluster by itself.
+    /// Reads a node's settings. With no file, no roles and no sign of other nodes, it is a cluster
+    /// by itself.
     pub fn load(sources: Sources<'_>) -> Result<Loaded, SettingsError> {
         Self::load_with_files(sources, &|_, _| Err(io::ErrorKind::Unsupported.into()))
     }
 
-    /// As [`Self::load`], with `files` to read what `config.providers` refer to.
+    /// As [`Self::load`], with `files` to read what `config.providers` and the Docker images'
+    /// variables refer to.
     pub fn load_with_files(
         sources: Sources<'_>,
         files: Files<'_>,
     ) -> Result<Loaded, SettingsError> {
-        let variables = read_environment(sources.environment);
-        let has_roles = variables
-            .iter()
-            .any(|entry| entry.name == keys::ROLES.name());
-        let is_standalone = sources.file.is_none() && !has_roles;
+        let environment = sources.environment;
+        let mut variables = images::read_environment(environment);
+        let mounted = match sources.file {
+            Some(_) => None,
+            None => images::find_settings_file(environment, files)?,
+        };
+        let found = (mounted.as_ref()).map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
+        let file = sources.file.or(found);
+        let has_roles = (variables.iter()).any(|entry| entry.name == keys::ROLES.name());
+        let is_standalone = file.is_none() && !has_roles;
 
-        let mut entries = match sources.file {
+        let mut entries = match file {
             Some((name, bytes)) => read_file(name, bytes)?,
-            None if is_standalone => STANDALONE
-                .iter()
-                .map(|(name, value)| unplaced(name, value))
-                .collect(),
+            None if is_standalone => standalone::defaults(),
             None => Vec::new(),
         };
+        if found.is_some() {
+            images::yield_to_file(&entries, &mut variables);
+        }
         entries.extend(variables);
-        let entries = providers::resolve(entries, sources.environment, files)?;
+        let entries = providers::resolve(entries, environment, files)?;
+        let (entries, warnings) = images::complete(entries, file.is_some(), environment, files)?;
+        if is_standalone {
+            standalone::check(&entries)?;
+        }
 
-        let file = sources.file.map(|(name, _)| name);
+        let file = file.map(|(name, _)| name);
         let mut loaded = check(entries, file, sources.host_name, is_standalone)?;
+        loaded.warnings.extend(warnings);
+        (loaded.notices).extend(found.map(|(name, _)| format!("using the settings in {name}")));
         if is_standalone {
             let directory = loaded.settings.metadata_dir.display();
             loaded.notices.push(format!(
@@ -281,7 +278,7 @@ impl Review {
                     Some(setting) => format!(" (on a node it is called {})", setting.name),
                     None => suggestion(name, known.chain(foreign::names())),
                 };
-                if hint.is_empty() && may_be_part_of_a_secret(entry) {
+                if hint.is_empty() && may_be_part_of_a_secret(name, &entry.value) {
                     self.warn(entry, "this is no setting, and is ignored; does the line above lack its backslash?");
                     return Ok(());
                 }
@@ -310,7 +307,7 @@ impl Review {
 }
 
 /// A line of a wrapped key or password reads as a name with no value.
-fn may_be_part_of_a_secret(Entry { name, value, .. }: &Entry) -> bool {
+pub(super) fn may_be_part_of_a_secret(name: &str, value: &str) -> bool {
     let is_usual = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "._-".contains(it);
     let looks_like_a_setting = name.contains('.') && name.chars().all(is_usual);
     !looks_like_a_setting && value.trim_matches(['=', '\\', ' ']).is_empty()

@@ -1,29 +1,10 @@
-//! Turns a properties file and environment variables into names and values.
+//! Turns a properties file into names and values.
 
 use encoding_rs::UTF_8;
 use highwater_security::decode_text;
 use java_properties::{LineContent, PropertiesIter};
 
-use super::foreign::matches;
 use super::{SettingsError, keys};
-
-/// Variables of Kafka's scripts and of Kubernetes' service links, after `KAFKA_`.
-const NOT_SETTINGS: &[&str] = &[
-    "DEBUG",
-    "GC_LOG_OPTS",
-    "HEAP_OPTS",
-    "HOME",
-    "JMX_*",
-    "JVM_PERFORMANCE_OPTS",
-    "LOG",
-    "LOG4J_*",
-    "OPTS",
-    "PORT",
-    "PORT_*",
-    "SERVICE_*",
-    "TOOLS_LOG4J_*",
-    "VERSION",
-];
 
 /// One setting as the user wrote it.
 pub(super) struct Entry {
@@ -88,26 +69,4 @@ pub(super) fn read_jaas_option(environment: &[(String, String)]) -> Option<Entry
     })?;
     let path = path.trim_matches(['"', '\'']);
     Some(Entry::new(name.into(), path, Some(variable.clone())))
-}
-
-/// Follows Kafka's image: `_` is a dot, `__` an underscore and `___` a dash.
-pub(super) fn read_environment(environment: &[(String, String)]) -> Vec<Entry> {
-    let mut variables: Vec<_> = environment.iter().collect();
-    variables.sort();
-
-    let entry = |(variable, value): &(String, String)| {
-        let name = match variable.strip_prefix("KAFKA_") {
-            Some(rest) if matches(NOT_SETTINGS, rest) => return None,
-            Some(rest) => rest
-                .to_lowercase()
-                .replace('_', ".")
-                .replace("...", "-")
-                .replace("..", "_"),
-            None if variable == "CLUSTER_ID" => keys::CLUSTER_ID.name().to_owned(),
-            None => return None,
-        };
-        Some(Entry::new(name, value, Some(variable.clone())))
-    };
-    let entries = variables.into_iter().filter_map(entry);
-    entries.chain(read_jaas_option(environment)).collect()
 }

@@ -56,6 +56,7 @@ pub fn pin(pins: &mut Pins) {
     crate::logins::pin(pins);
     pin_quotas(pins);
     crate::groups::pin(pins);
+    crate::settings::pin(pins);
 }
 
 fn pin_quotas(pins: &mut Pins) {

@@ -10,6 +10,7 @@ mod level_0;
 mod level_1;
 mod logins;
 mod pins;
+mod settings;
 mod transactions;
 
 use highwater_metadata::survey::{ClusterStatus, TakeSurvey};

@@ -92,7 +92,7 @@ impl TlsChannel {
             return Err(Failure::Refused(TlsError::new(cause), socket));
         }
 
-        let config = self.tls.server_config().ok_or(Failure::Left)?;
+        let config = self.tls().server_config().ok_or(Failure::Left)?;
         let socket = ReadAhead::new(socket, start);
         let accepting = TlsAcceptor::from(config).accept_with(socket, |connection| {
             connection.set_buffer_limit(Some(WRITE_BYTES_MAX));
@@ -101,7 +101,7 @@ impl TlsChannel {
         let stream = accepted.map_err(|(error, socket)| failure(&error, socket))?;
 
         let shown = stream.get_ref().1.peer_certificates();
-        let principal = (shown.and_then(<[_]>::first)).map(|own| self.tls.principal(own));
+        let principal = (shown.and_then(<[_]>::first)).map(|own| self.tls().principal(own));
         let stream: Box<dyn Stream> = Box::new(TlsStream(stream.into()));
         match principal.transpose() {
             Ok(principal) => Ok((stream, principal)),

@@ -18,7 +18,10 @@ impl TlsChannel {
         let without_zone = host.split('%').next().unwrap_or_default();
         let name = ServerName::try_from(without_zone.to_owned())
             .map_err(|_| rejected(format!("no certificate can name the host {host:?}")))?;
-        let config = self.tls.client_config().ok_or(io::ErrorKind::Unsupported)?;
+        let config = self
+            .tls()
+            .client_config()
+            .ok_or(io::ErrorKind::Unsupported)?;
 
         let socket = ReadAhead::new(socket, Vec::new());
         let dialling = TlsConnector::from(config).connect_with(name, socket, |connection| {

@@ -8,8 +8,8 @@ mod stream;
 
 pub(crate) use crate::knock::is_record;
 pub(crate) use accept::HANDSHAKE_MAX;
-pub(crate) use channel::TlsChannel;
 pub use channel::TlsStatus;
+pub(crate) use channel::{TlsChannel, Values};
 
 #[cfg(test)]
 mod tests;

@@ -31,6 +31,8 @@ pub struct ConnectionLimits {
     pub per_address: Option<usize>,
     pub overrides: BTreeMap<IpAddr, usize>,
     pub per_second: Option<usize>,
+    /// By a listener's name: the most connections on it alone, and the most new ones in a second.
+    pub listeners: BTreeMap<String, (Option<usize>, Option<usize>)>,
     /// After a rest, this long's worth of connections may come at once.
     pub burst: Duration,
     /// For the rate of each address.
@@ -82,6 +84,10 @@ pub struct Admissions {
 }
 
 impl Admissions {
+    pub fn limits(&self) -> &ConnectionLimits {
+        &self.limits
+    }
+
     /// Connections that are open stay so.
     pub fn set_limits(&mut self, limits: ConnectionLimits) {
         self.limits = limits;

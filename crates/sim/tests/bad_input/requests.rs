@@ -122,6 +122,7 @@ const CODECS: &[Codec] = &[
     call::<highwater_metadata::access::CheckAccess>(),
     call::<control::RaiseLevel>(),
     call::<highwater_metadata::quotas::AlterQuotas>(),
+    call::<highwater_metadata::settings::AlterSettings>(),
     call::<survey::Inspect>(),
     call::<survey::TakeSurvey>(),
     call::<survey::ReadHistory>(),

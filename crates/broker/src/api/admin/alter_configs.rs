@@ -1,18 +1,21 @@
-//! IncrementalAlterConfigs and the older AlterConfigs, for topics, this broker and the
-//! cluster's defaults.
+//! IncrementalAlterConfigs and the older AlterConfigs, for topics, groups, this broker,
+//! its loggers and the cluster's defaults.
 
 use std::collections::BTreeMap;
 
 use highwater_metadata::check_topic_name;
 use highwater_metadata::control::{AlterConfigs, ConfigEdit, ConfigResource};
+use highwater_metadata::settings::{AlterSettings, SettingsEdit};
 use highwater_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use highwater_protocol::{ErrorCode, Refusal};
 
-use super::describe_configs::{BROKER, TOPIC, authorize, unsupported_resource};
-use super::forward;
+use super::describe_configs::{
+    BROKER, BROKER_LOGGER, GROUP, TOPIC, authorize, unsupported_resource,
+};
+use super::{forward, live_configs};
 use crate::api::Context;
 use crate::security::{Operation, ResourceType};
 
@@ -45,12 +48,7 @@ pub(in crate::api) async fn edit(
             })
             .collect(),
     });
-    let call = |resources| AlterConfigs {
-        resources,
-        replaces_all: false,
-        validate_only: request.validate_only,
-    };
-    let results = decide(&context, asked.collect(), call).await;
+    let results = decide(&context, asked.collect(), false, request.validate_only).await;
 
     let answers = request
         .resources
@@ -77,12 +75,7 @@ pub(in crate::api) async fn replace(
             .map(|config| (&*config.name, SET, config.value.as_deref()))
             .collect(),
     });
-    let call = |resources| AlterConfigs {
-        resources,
-        replaces_all: true,
-        validate_only: request.validate_only,
-    };
-    let results = decide(&context, asked.collect(), call).await;
+    let results = decide(&context, asked.collect(), true, request.validate_only).await;
 
     let answers = request
         .resources
@@ -99,25 +92,63 @@ pub(in crate::api) async fn replace(
     AlterConfigsResponse::default().with_responses(answers.collect())
 }
 
+/// Who makes a resource's change.
+enum Step {
+    Controller(ConfigResource, Vec<(String, ConfigEdit)>),
+    ControllerForGroup(SettingsEdit),
+    Done,
+}
+
 async fn decide(
     context: &Context,
     asked: Vec<Asked<'_>>,
-    call: impl FnOnce(Vec<(ConfigResource, Vec<(String, ConfigEdit)>)>) -> AlterConfigs,
+    replaces_all: bool,
+    validate_only: bool,
 ) -> Vec<Result<(), Refusal>> {
     let mut mentions = BTreeMap::new();
     for resource in &asked {
         *mentions.entry(resource.identity).or_insert(0) += 1;
     }
-    let resources = asked
-        .iter()
-        .map(|resource| match mentions[&resource.identity] {
-            1 => Ok((target(context, resource)?, edits(resource)?)),
+    // Each call gets its own resources, and the place of each among the results.
+    let (mut results, mut usual, mut groups) = (Vec::new(), Vec::new(), Vec::new());
+    for (place, resource) in asked.iter().enumerate() {
+        let step = match mentions[&resource.identity] {
+            1 => prepare(context, resource, replaces_all, validate_only).await,
             _ => Err(invalid("The request names this resource twice.")),
-        })
-        .collect();
-    let results = forward::decide(context, resources, call, forward::deadline(0)).await;
-    let screen = |result: Result<(), _>| result.map_err(|it| without_hidden_topic(context, it));
-    results.into_iter().map(screen).collect()
+        };
+        results.push(step.map(|step| match step {
+            Step::Controller(target, edits) => usual.push((place, Ok((target, edits)))),
+            Step::ControllerForGroup(edit) => groups.push((place, Ok(edit))),
+            Step::Done => {}
+        }));
+    }
+
+    let deadline = forward::deadline(0);
+    if !usual.is_empty() {
+        let (places, items): (Vec<usize>, Vec<_>) = usual.into_iter().unzip();
+        let call = |resources| AlterConfigs {
+            resources,
+            replaces_all,
+            validate_only,
+        };
+        let decided = forward::decide(context, items, call, deadline).await;
+        for (place, result) in places.into_iter().zip(decided) {
+            results[place] = result.map_err(|it| without_hidden_topic(context, it));
+        }
+    }
+    if !groups.is_empty() {
+        let (places, items): (Vec<usize>, Vec<_>) = groups.into_iter().unzip();
+        let call = |edits| AlterSettings {
+            edits,
+            replaces_all,
+            validate_only,
+        };
+        let decided = forward::decide(context, items, call, deadline).await;
+        for (place, result) in places.into_iter().zip(decided) {
+            results[place] = result;
+        }
+    }
+    results
 }
 
 /// A default is refused if it conflicts with the settings of any topic, which the message names.
@@ -133,17 +164,44 @@ fn without_hidden_topic(context: &Context, refusal: Refusal) -> Refusal {
     }
 }
 
-fn target(context: &Context, resource: &Asked) -> Result<ConfigResource, Refusal> {
+async fn prepare(
+    context: &Context,
+    resource: &Asked<'_>,
+    replaces_all: bool,
+    validate_only: bool,
+) -> Result<Step, Refusal> {
     let ((kind, name), me) = (resource.identity, context.parts.broker.id);
     authorize(context, kind, name)?;
-    match kind {
-        TOPIC if name.is_empty() => Err(invalid("The topic's name is missing.")),
-        TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.into())),
-        BROKER if name.is_empty() => Ok(ConfigResource::Cluster),
-        BROKER if name.parse() == Ok(me.0) => Ok(ConfigResource::Broker(me)),
-        BROKER => Err(invalid(format!("This is broker {me}, not {name:?}."))),
-        other => Err(unsupported_resource(other)),
-    }
+    let target = match kind {
+        TOPIC if name.is_empty() => return Err(invalid("The topic's name is missing.")),
+        TOPIC => check_topic_name(name).map(|()| ConfigResource::Topic(name.into()))?,
+        GROUP if name.is_empty() => return Err(invalid("The group's id is missing.")),
+        GROUP => {
+            let edits = edits(resource)?;
+            live_configs::check_group(context, name, &edits, replaces_all)?;
+            return Ok(Step::ControllerForGroup(SettingsEdit::Group(
+                name.into(),
+                edits,
+            )));
+        }
+        BROKER if name.is_empty() => ConfigResource::Cluster,
+        BROKER | BROKER_LOGGER if name.parse() != Ok(me.0) => {
+            return Err(invalid(format!("This is broker {me}, not {name:?}.")));
+        }
+        BROKER => {
+            live_configs::check_listeners(context, &edits(resource)?, replaces_all).await?;
+            ConfigResource::Broker(me)
+        }
+        BROKER_LOGGER if replaces_all => {
+            return Err(invalid("Only IncrementalAlterConfigs can change loggers."));
+        }
+        BROKER_LOGGER => {
+            live_configs::change_loggers(context, &edits(resource)?, validate_only).await?;
+            return Ok(Step::Done);
+        }
+        other => return Err(unsupported_resource(other)),
+    };
+    Ok(Step::Controller(target, edits(resource)?))
 }
 
 fn edits(resource: &Asked) -> Result<Vec<(String, ConfigEdit)>, Refusal> {

@@ -1,7 +1,9 @@
-//! DescribeConfigs, for topics, this broker and the cluster's defaults.
+//! DescribeConfigs, for topics, groups, this broker, its loggers and the cluster's defaults.
 
-use highwater_metadata::check_topic_name;
-use highwater_metadata::settings::{Described, describe_broker, describe_cluster, describe_topic};
+use highwater_metadata::settings::{
+    Described, describe_broker, describe_cluster, describe_listeners, describe_topic_on, group,
+};
+use highwater_metadata::{Configs, check_topic_name};
 use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use highwater_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -9,7 +11,7 @@ use highwater_protocol::messages::describe_configs_response::{
 use highwater_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use highwater_protocol::{ErrorCode, Refusal, text};
 
-use super::forward;
+use super::{forward, live_configs};
 use crate::api::{Context, denied};
 
 pub(super) const TOPIC: i8 = 2;
@@ -30,7 +32,7 @@ pub(in crate::api) fn answer(
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
-        let mut settings = match settings_of(context, resource) {
+        let settings = match settings_of(context, resource) {
             Ok(settings) => settings,
             Err(refusal) => {
                 return result
@@ -38,31 +40,35 @@ pub(in crate::api) fn answer(
                     .with_error_message(refusal.message());
             }
         };
+        let mut configs = Vec::from_iter(settings.into_iter().map(|it| describe(&request, it)));
+        configs.extend(
+            of_listeners(context, resource)
+                .into_iter()
+                .map(|(name, setting)| {
+                    let mut described = describe(&request, setting).with_name(text(&name));
+                    (described.synonyms.iter_mut()).for_each(|synonym| synonym.name = text(&name));
+                    described
+                }),
+        );
         if let Some(names) = resource
             .configuration_keys
             .as_ref()
             .filter(|names| !names.is_empty())
         {
-            settings.retain(|setting| names.iter().any(|name| name == setting.name));
+            configs.retain(|setting| names.contains(&setting.name));
         }
-        result.with_configs(
-            settings
-                .into_iter()
-                .map(|setting| describe(&request, setting))
-                .collect(),
-        )
+        result.with_configs(configs)
     });
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
 pub(super) fn unsupported_resource(resource_type: i8) -> Refusal {
     let what = match resource_type {
-        BROKER_LOGGER => "broker loggers".to_owned(),
         CLIENT_METRICS => "client metrics".to_owned(),
-        GROUP => "groups".to_owned(),
         other => format!("resources of type {other}"),
     };
-    let message = format!("Highwater has settings for topics and brokers, and none for {what}.");
+    let message =
+        format!("Highwater has settings for topics, groups and brokers, and none for {what}.");
     Refusal::new(ErrorCode::InvalidRequest, message)
 }
 
@@ -96,9 +102,10 @@ fn settings_of(
                 )
             };
             let topic = image.topic_named(name).ok_or_else(unknown)?;
-            Ok(describe_topic(
+            Ok(describe_topic_on(
+                parts.broker.id,
                 &topic.configs,
-                image.configs(),
+                image,
                 &parts.broker.settings.explicit,
             ))
         }
@@ -108,11 +115,35 @@ fn settings_of(
             image.configs(),
             &parts.broker.settings.explicit,
         )),
-        BROKER => Err(Refusal::new(
+        GROUP if name.is_empty() => Err(Refusal::new(
+            ErrorCode::InvalidRequest,
+            "The group's id is missing.",
+        )),
+        GROUP => Ok(group::describe(name, image, &parts.broker.settings)),
+        BROKER_LOGGER if name.parse() == Ok(parts.broker.id.0) => {
+            Ok(live_configs::loggers(context)?.levels().describe())
+        }
+        BROKER | BROKER_LOGGER => Err(Refusal::new(
             ErrorCode::InvalidRequest,
             format!("This is broker {}, not {name:?}.", parts.broker.id),
         )),
         other => Err(unsupported_resource(other)),
+    }
+}
+
+/// The settings with a listener's prefix, of a resource that has been found and authorized.
+fn of_listeners(context: &Context, resource: &DescribeConfigsResource) -> Vec<(String, Described)> {
+    let (image, broker, none) = (&context.view.image, &context.parts.broker, Configs::new());
+    match resource.resource_type {
+        BROKER if resource.resource_name.is_empty() => {
+            describe_listeners(&none, image.configs(), &none)
+        }
+        BROKER => describe_listeners(
+            image.listener_configs(broker.id),
+            image.configs(),
+            &broker.settings.explicit,
+        ),
+        _ => Vec::new(),
     }
 }
 

@@ -30,10 +30,16 @@ pub(in crate::api) fn answer(
     };
 
     let mut resources = Vec::new();
-    if is_asked(BROKER) {
+    if is_asked(GROUP) {
+        resources.extend(image.groups_with_configs().map(|id| resource(GROUP, id)));
+    }
+    for kind in [BROKER_LOGGER, BROKER]
+        .into_iter()
+        .filter(|&kind| is_asked(kind))
+    {
         let ids = image.brokers().map(|broker| broker.registration.id);
         let live = ids.filter(|&id| context.view.is_live(id));
-        resources.extend(live.map(|id| resource(BROKER, &id.to_string())));
+        resources.extend(live.map(|id| resource(kind, &id.to_string())));
     }
     if is_asked(TOPIC) {
         resources.extend(image.topics().map(|topic| resource(TOPIC, &topic.name)));

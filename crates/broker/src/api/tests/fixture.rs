@@ -175,7 +175,6 @@ fn lead_topics(parts: &Parts) {
         lag_max: Duration::from_secs(30),
         stall_max: None,
         reads_by_rack: false,
-        cleaner_bytes_max: 1 << 20,
         signals: parts.broker.signals.clone(),
         slow_reads: Arc::default(),
         refusals: Default::default(),

@@ -57,7 +57,6 @@ pub(crate) struct TransactionCoordinator {
     metadata: Arc<MetadataCache>,
     partitions: Arc<PartitionTable>,
     limits: Limits,
-    verifies: bool,
     writer: MarkerWriter,
     relay: Arc<RelayClient>,
     latest_connections: LatestConnections,
@@ -102,7 +101,6 @@ impl TransactionCoordinator {
             runtime: runtime.with_companion(move |shard, state| {
                 Box::pin(sender.clone().run(shard, state.subscribe()))
             }),
-            verifies: broker.settings.get(&keys::TRANSACTION_VERIFICATION),
             latest_connections: LatestConnections::default(),
             quiet_until: Mutex::default(),
             counts,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use highwater_metadata::Image;
+use highwater_metadata::settings::keys;
 use highwater_protocol::{ErrorCode, LeaderEpoch, PartitionId};
 use highwater_transactions::{Producer, Protocol, Request};
 use tokio::time::timeout;
@@ -19,7 +20,9 @@ impl TransactionCoordinator {
         partitions: Vec<(Arc<str>, i32)>,
         adds: bool,
     ) -> Results {
-        if !adds && !self.verifies {
+        let verifies =
+            || (self.broker.settings).live(&keys::TRANSACTION_VERIFICATION, &self.metadata.image());
+        if !adds && !verifies() {
             return vec![Ok(()); partitions.len()];
         }
         let ids = {

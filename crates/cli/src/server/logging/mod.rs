@@ -1,6 +1,8 @@
 //! The server's log. Writing a line never blocks, and no warning can flood it.
 
 mod backlog;
+mod json;
+mod levels;
 mod repeats;
 
 use std::fmt::{Debug, Display};
@@ -9,12 +11,10 @@ use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use tracing::field::Field;
-use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber, warn};
-use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{self, Layer};
 use tracing_subscriber::prelude::*;
 
@@ -22,7 +22,8 @@ use crate::terminal;
 use backlog::Backlog;
 use repeats::Repeats;
 
-const LOG_VARIABLE: &str = "HIGHWATER_LOG";
+pub use levels::loggers;
+
 const BACKLOG_BYTES_MAX: usize = 16 << 20;
 
 /// How often the lines that were left out are counted up.
@@ -35,24 +36,21 @@ static BACKLOG: Backlog = Backlog::new(BACKLOG_BYTES_MAX);
 static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
 
 pub fn start() -> Result<()> {
-    let level = match std::env::var(LOG_VARIABLE) {
-        Ok(level) if !level.is_empty() => (level.parse()).map_err(|_| {
-            anyhow!("{LOG_VARIABLE} must be off, error, warn, info, debug or trace, not {level:?}")
-        })?,
-        _ => LevelFilter::INFO,
-    };
+    let ((filter, warnings), is_json) = (levels::from_environment()?, json::is_asked_for()?);
+    // It would write its own errors on stderr itself.
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| &BACKLOG)
-        .with_ansi(terminal::takes_colour(&io::stderr()))
-        .with_target(false)
-        // It would write on stderr itself.
         .log_internal_errors(false);
-    // Naming only our own crates leaves openraft's events off.
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(RateLimit)
-        .with(Targets::new().with_target("highwater", level))
-        .init();
+    let lines = match is_json {
+        true => lines.event_format(json::Json).boxed(),
+        false => lines
+            .with_ansi(terminal::takes_colour(&io::stderr()))
+            .with_target(false)
+            .boxed(),
+    };
+    let registry = tracing_subscriber::registry().with(filter);
+    registry.with(lines).with(RateLimit).init();
+    warnings.iter().for_each(|warning| warn!("{warning}"));
 
     let spawn = |work: fn()| thread::Builder::new().name("log".into()).spawn(work);
     spawn(|| BACKLOG.copy_to(io::stderr()))
@@ -74,7 +72,10 @@ pub fn finish() {
 /// As [`finish`], and ends the log with `preamble` and a failing command's last line.
 pub fn finish_with_error(preamble: &str, error: impl Display) {
     let error = terminal::plain(&error.to_string());
-    let words = format!("{preamble}{}{error}\n", terminal::ERROR_PREFIX);
+    let words = match json::is_asked_for() {
+        Ok(true) => json::line(Level::ERROR, module_path!(), &format!("{preamble}{error}")),
+        _ => format!("{preamble}{}{error}\n", terminal::ERROR_PREFIX),
+    };
     BACKLOG.finish(words.into(), FLUSH_TIME_MAX);
 }
 

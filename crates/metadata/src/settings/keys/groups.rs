@@ -48,7 +48,26 @@ declare! {
     CONSUMER_ASSIGNMENT_INTERVAL: Duration = "group.consumer.assignment.interval.ms", Int(0),
         "The least time between two assignments of a group, with group.protocol=consumer. A \
          group's first member does not wait."
-        .default("1000");
+        .default("1000")
+        .per_broker_from_level_1();
+    CONSUMER_SESSION_MIN: Duration = "group.consumer.min.session.timeout.ms", Int(1),
+        "The least consumer.session.timeout.ms that a group can be given."
+        .default("45000");
+    CONSUMER_SESSION_MAX: Duration = "group.consumer.max.session.timeout.ms", Int(1),
+        "The greatest consumer.session.timeout.ms that a group can be given."
+        .default("60000");
+    CONSUMER_HEARTBEAT_MIN: Duration = "group.consumer.min.heartbeat.interval.ms", Int(1),
+        "The least consumer.heartbeat.interval.ms that a group can be given."
+        .default("5000");
+    CONSUMER_HEARTBEAT_MAX: Duration = "group.consumer.max.heartbeat.interval.ms", Int(1),
+        "The greatest consumer.heartbeat.interval.ms that a group can be given."
+        .default("15000");
+    CONSUMER_ASSIGNMENT_MIN: Duration = "group.consumer.min.assignment.interval.ms", Int(0),
+        "The least consumer.assignment.interval.ms that a group can be given."
+        .default("0");
+    CONSUMER_ASSIGNMENT_MAX: Duration = "group.consumer.max.assignment.interval.ms", Int(0),
+        "The greatest consumer.assignment.interval.ms that a group can be given."
+        .default("15000");
     CONSUMER_GROUP_SIZE_MAX: usize = "group.consumer.max.size", Int(1),
         "The most members in a group, with group.protocol=consumer."
         .default(INT_MAX);

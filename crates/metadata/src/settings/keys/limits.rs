@@ -18,7 +18,8 @@ declare! {
         "The most client connections on each listener. The limit on open files can lower it. \
          Other nodes of the cluster have reserved connections beyond it."
         .default(INT_MAX)
-        .per_listener();
+        .per_listener()
+        .per_broker_from_level_1();
     CONNECTIONS_PER_IP_MAX: usize = "max.connections.per.ip", Int(0),
         "The most client connections from one address, on all of a node's listeners together."
         .default(INT_MAX)
@@ -29,7 +30,7 @@ declare! {
         .per_broker();
     CONNECTION_RATE_MAX: usize = "max.connection.creation.rate", Int(1),
         "The most new client connections in a second, on all of a node's listeners together. \
-         With a listener's prefix, in a file, it is a further limit on that listener."
+         With a listener's prefix, it is a further limit on that listener."
         .default(INT_MAX)
         .per_broker()
         .per_listener();

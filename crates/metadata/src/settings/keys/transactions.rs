@@ -26,7 +26,8 @@ declare! {
         "Whether a leader asks the coordinator if a partition belongs to a transaction, before \
          it takes the first write of a producer that uses the older protocol. Without that, a \
          late write can open a transaction that nothing ends."
-        .default("true");
+        .default("true")
+        .per_broker_from_level_1();
     HANGING_CHECK_INTERVAL: Duration = "transaction.hanging.check.interval.ms", Int(1),
         "How often a leader looks for transactions that no coordinator knows. `highwater explain` \
          names a transaction once two checks have found it open. Not a Kafka setting."

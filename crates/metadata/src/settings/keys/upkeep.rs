@@ -20,14 +20,17 @@ declare! {
         .default("true");
     CLEANER_BACKOFF: Duration = "log.cleaner.backoff.ms", Long(0),
         "How long the log cleaner pauses when no log needs compacting."
-        .default("15000");
+        .default("15000")
+        .per_broker_from_level_1();
     CLEANER_BUFFER_BYTES: usize = "log.cleaner.dedupe.buffer.size", Long(1024),
         "The most memory that one pass of compaction uses for keys. If they do not fit, the log \
          takes several passes."
-        .default("134217728");
+        .default("134217728")
+        .per_broker_from_level_1();
     PRODUCER_EXPIRATION_MS: i64 = "producer.id.expiration.ms", Int(1),
         "How long a partition remembers an idempotent producer that no longer writes to it."
-        .default("86400000");
+        .default("86400000")
+        .per_broker_from_level_1();
 
     // Recovery from faults that leave a broker running.
     REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),

@@ -1,0 +1,145 @@
+//! The conventions of Bitnami's image: its own variables, and the defaults that it gives.
+
+use std::path::{Path, PathBuf};
+
+use highwater_security::SecurityProtocol;
+
+use super::written::{IMAGES_DEFAULT, Written, fault, variable};
+use crate::settings::foreign::matches;
+use crate::settings::value::items;
+use crate::settings::{SettingsError, keys};
+
+/// What comes before the name of a setting.
+pub(super) const PREFIX: &str = "KAFKA_CFG_";
+
+/// The image's variables that are no settings. Most can also be given with `_FILE` after them.
+const OWN: &[&str] = &[
+    "KAFKA_CERTIFICATE_PASSWORD*",
+    "KAFKA_CLIENT_LISTENER_NAME",
+    "KAFKA_CLIENT_PASSWORDS*",
+    "KAFKA_CLIENT_SASL_MECHANISM",
+    "KAFKA_CLIENT_USERS*",
+    "KAFKA_CONTROLLER_PASSWORD*",
+    "KAFKA_CONTROLLER_USER*",
+    "KAFKA_ENABLE_KRAFT",
+    "KAFKA_INITIAL_CONTROLLERS",
+    "KAFKA_INTER_BROKER_PASSWORD*",
+    "KAFKA_INTER_BROKER_USER*",
+    "KAFKA_KRAFT_BOOTSTRAP_SCRAM_USERS",
+    "KAFKA_KRAFT_CLUSTER_ID*",
+    "KAFKA_KRAFT_VERSION",
+    "KAFKA_MOUNTED_CONF_DIR",
+    "KAFKA_SKIP_KRAFT_STORAGE_INIT",
+    "KAFKA_TLS_*",
+];
+
+/// Its own settings file has these, so its users do not write them.
+const SINGLE_REPLICAS: [&str; 3] = [
+    keys::OFFSETS_REPLICATION_FACTOR.name(),
+    keys::TRANSACTIONS_REPLICATION_FACTOR.name(),
+    keys::TRANSACTIONS_MIN_ISR.name(),
+];
+
+pub(super) fn is_own(variable: &str) -> bool {
+    matches(OWN, variable)
+}
+
+/// The variables about KRaft do not count, since they are often copied into other images' files.
+pub(super) fn is_in_use(environment: &[(String, String)]) -> bool {
+    let is_sign = |name: &str| name.starts_with(PREFIX) || is_own(name) && !name.contains("KRAFT");
+    environment.iter().any(|(name, _)| is_sign(name))
+}
+
+/// Where its users mount their files. The first directory that has a file counts.
+pub(super) fn directories(environment: &[(String, String)]) -> [PathBuf; 2] {
+    let mounted = variable(environment, "KAFKA_MOUNTED_CONF_DIR");
+    [
+        mounted.unwrap_or("/bitnami/kafka/config"),
+        "/opt/bitnami/kafka/config",
+    ]
+    .map(PathBuf::from)
+}
+
+pub(super) fn find_file(written: &Written<'_>, name: &str) -> Option<PathBuf> {
+    let places = directories(written.environment).map(|directory| directory.join(name));
+    places.into_iter().find(|path| written.exists(path))
+}
+
+/// One of the image's own variables, or the text of the file that `NAME_FILE` names.
+pub(super) fn value_of(written: &Written<'_>, name: &str) -> Result<Option<String>, SettingsError> {
+    let of_file = format!("{name}_FILE");
+    Ok(match written.variable(&of_file) {
+        Some(path) => Some(written.read(Path::new(path), &of_file)?.trim().to_owned()),
+        None => written.variable(name).map(str::to_owned),
+    })
+}
+
+pub(super) fn complete(written: &mut Written<'_>, has_file: bool) -> Result<(), SettingsError> {
+    if let Some(id) = value_of(written, "KAFKA_KRAFT_CLUSTER_ID")? {
+        written.set_if_absent(keys::CLUSTER_ID.name(), &id, "KAFKA_KRAFT_CLUSTER_ID");
+    }
+    add_initial_controllers(written);
+    // Without that prefix the variables were written for another image, whose defaults are Kafka's.
+    if !has_file && (written.environment.iter()).any(|(name, _)| name.starts_with(PREFIX)) {
+        add_defaults(written);
+    }
+    check_plaintext_is_allowed(written)
+}
+
+/// Each is written `ID@HOST:PORT:DIRECTORY`. Highwater's directories make up their own ids.
+fn add_initial_controllers(written: &mut Written<'_>) {
+    const VARIABLE: &str = "KAFKA_INITIAL_CONTROLLERS";
+
+    if let Some(controllers) = written.variable(VARIABLE) {
+        let voters =
+            items(controllers).map(|it| it.rsplit_once(':').map_or(it, |(voter, _)| voter));
+        let voters = Vec::from_iter(voters).join(",");
+        written.set_if_absent(keys::VOTERS.name(), &voters, VARIABLE);
+    }
+}
+
+fn add_defaults(written: &mut Written<'_>) {
+    let unset = SINGLE_REPLICAS
+        .iter()
+        .filter(|it| written.get(it).is_none());
+    let unset = Vec::from_iter(unset.copied());
+    let voters = written.get(keys::VOTERS.name());
+    let voters = voters.or(written.get(keys::BOOTSTRAP_SERVERS.name()));
+    let has_several_nodes = items(voters.unwrap_or_default()).count() > 1;
+    if has_several_nodes && written.has_role("broker") && !unset.is_empty() {
+        written.warnings.push(format!(
+            "as in Bitnami's image, these default to 1, so losing one broker stops some groups or transactions: {}",
+            unset.join(", ")
+        ));
+    }
+    for name in unset {
+        written.set(name, "1", IMAGES_DEFAULT);
+    }
+
+    if written.has_role("controller") {
+        let listeners = match written.has_role("broker") {
+            true => "PLAINTEXT://:9092,CONTROLLER://:9093",
+            false => "CONTROLLER://:9093",
+        };
+        written.set_if_absent(keys::LISTENERS.name(), listeners, IMAGES_DEFAULT);
+        let names = keys::CONTROLLER_LISTENERS.name();
+        written.set_if_absent(names, "CONTROLLER", IMAGES_DEFAULT);
+    }
+}
+
+fn check_plaintext_is_allowed(written: &Written<'_>) -> Result<(), SettingsError> {
+    const VARIABLE: &str = "ALLOW_PLAINTEXT_LISTENER";
+
+    let answer = written.variable(VARIABLE).unwrap_or_default();
+    let is_forbidden = ["no", "false", "0"]
+        .iter()
+        .any(|no| no.eq_ignore_ascii_case(answer));
+    let protected = written.listeners_with(|protocol| protocol != SecurityProtocol::Plaintext);
+    match is_forbidden && protected.is_empty() {
+        true => Err(fault(
+            VARIABLE,
+            "it forbids plaintext, and no listener has anything else",
+        )),
+        false => Ok(()),
+    }
+}
