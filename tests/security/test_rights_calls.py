@@ -68,6 +68,10 @@ BETWEEN_BROKERS: dict[str, Body] = {
     "InspectTransactions": lambda _: NONE,
     "InspectGroups": lambda _: NONE,
     "FindOwners": lambda _: bytes(1),
+    "InspectLogs": lambda _: b"",
+    # The oldest record of partition 0.
+    "ReadRecords": lambda it: sized(it.topic.id) + b"\1" + bytes(3) + b"\1" + sized(""),
+    "ListOpenTransactions": lambda _: b"",
     "Relay": lambda _: signed(2) + sized(b"some incarnation") + bytes(2),
 }
 # The others are sent without a body: a controller checks the right before it reads one.

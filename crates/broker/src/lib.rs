@@ -50,6 +50,7 @@ pub use highwater_storage::SetAside;
 pub use lifecycle::Broker;
 pub use log_tasks::{FindLosses, GiveUp, Loss, Losses};
 pub use observe::StorageMetrics;
+pub use observe::console;
 pub use observe::set_aside::ListSetAside;
 pub use observe::{GroupLag, Monitor, StatusCollector, TransactionMetrics};
 pub use partition::TopicTraffic;

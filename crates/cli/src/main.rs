@@ -5,6 +5,7 @@ mod arguments;
 mod client;
 mod commands;
 mod local_cluster;
+mod problems;
 mod server;
 mod signals;
 mod terminal;

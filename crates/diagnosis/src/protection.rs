@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use highwater_metadata::condition::Conditions;
+use highwater_metadata::settings::keys;
 use highwater_protocol::NodeId;
 use serde::Serialize;
 
@@ -16,6 +17,7 @@ named! {
         ExpiringCertificate = "expiring-certificate",
         RefusedStore = "refused-store",
         OpenListener = "open-listener",
+        OpenHttpListener = "open-http-listener",
     }
 }
 
@@ -55,7 +57,10 @@ pub(crate) fn weaknesses(conditions: &Conditions) -> Vec<Weakness> {
             note(WeaknessKind::RefusedStore, "", 0);
         }
         for name in &told.open_listeners {
-            note(WeaknessKind::OpenListener, name, 0);
+            match name == keys::HTTP_LISTENER.name() {
+                true => note(WeaknessKind::OpenHttpListener, name, 0),
+                false => note(WeaknessKind::OpenListener, name, 0),
+            }
         }
     }
     let describe = |((kind, name), (nodes, left_ms)): ((_, String), (Vec<_>, i64))| {
@@ -87,6 +92,13 @@ fn explain(kind: WeaknessKind, name: &str, nodes: &str, left_ms: i64) -> String 
             "The listener {name} of {nodes} is not on a loopback address, and asks for neither a \
              login nor a certificate. Anyone who can reach it is User:ANONYMOUS. Make it SASL_SSL, \
              or SSL with ssl.client.auth=required."
+        ),
+        WeaknessKind::OpenHttpListener => format!(
+            "The http.listener of {nodes} is not on a loopback address, and asks for neither a \
+             login nor a certificate. Anyone who can reach it sees the topics, their settings and \
+             the groups, and also records if http.records.anonymous.enable is set. Set \
+             authorizer.class.name, or give it accounts with \
+             listener.name.http.plain.sasl.jaas.config."
         ),
     }
 }

@@ -17,7 +17,8 @@ pub fn ignores_acls(configs: &Configs, image: &Image) -> bool {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Protection {
-    /// The listeners that other machines can use without a login or a certificate.
+    /// The listeners that other machines can use without a login or a certificate. The HTTP
+    /// listener is named by its setting, `http.listener`.
     pub open_listeners: Vec<String>,
     /// The certificates that have expired, or soon will.
     pub expiring: Vec<Expiring>,
@@ -38,8 +39,12 @@ pub struct Expiring {
 impl Protection {
     /// What the settings alone show.
     pub fn of_settings(settings: &Settings) -> Self {
+        let mut open_listeners = settings.open_listeners();
+        if settings.is_http_open() {
+            open_listeners.push(keys::HTTP_LISTENER.name().to_owned());
+        }
         Self {
-            open_listeners: settings.open_listeners(),
+            open_listeners,
             serves_https: settings.http_channel().protocol().has_tls(),
             ..Self::default()
         }

@@ -69,6 +69,11 @@ call_keys! {
     InspectLinks = 10_435, level 1;
     FinishOffsets = 10_436, level 1;
 
+    // To a broker, from a node that serves the console.
+    InspectLogs = 10_410, level 1;
+    ReadRecords = 10_411, level 1;
+    ListOpenTransactions = 10_412, level 1;
+
     // To the active controller, from a broker.
     Register = 10_100, level 0;
     Heartbeat = 10_101, level 0;

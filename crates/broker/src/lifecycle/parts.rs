@@ -111,6 +111,7 @@ fn build_parts(broker: Arc<BrokerContext>, directories: Vec<Arc<LogDirectory>>) 
         health: health.clone(),
         coordinator: coordinator.clone(),
         transactions: transaction_watch.clone(),
+        console: Default::default(),
     });
     Parts {
         client_quotas: Arc::new(ClientQuotas::new(&broker.settings)),

@@ -18,6 +18,7 @@ use crate::log_tasks::{
     Checkpointer, Cleaner, DiskProbe, Flusher, expire_logs, mark_levels, scrub_logs,
 };
 use crate::metadata_publisher::{LocalReplicas, MetadataPublisher};
+use crate::observe::console::sample_traffic;
 use crate::observe::set_aside;
 use crate::partition::{Partition, PartitionContext};
 use crate::replication::{FetcherContext, FetcherManager, check_isrs};
@@ -223,6 +224,7 @@ fn start_tasks(
         data.spawn(checkpointer.run()),
         data.spawn(disk_probe.run()),
         data.spawn(parts.transaction_watch.clone().run()),
+        data.spawn(sample_traffic(parts.local_status.clone())),
         data.spawn(mark_levels(
             data.clone(),
             metadata.clone(),

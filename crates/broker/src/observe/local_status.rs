@@ -11,6 +11,7 @@ use highwater_metadata::transactions::{BrokerTransactions, InspectTransactions};
 use highwater_protocol::TopicId;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::console::ConsoleState;
 use super::{ANSWER_TIMEOUT, TransactionWatch};
 use crate::coordinator::Coordinator;
 use crate::health::Health;
@@ -30,6 +31,7 @@ pub(crate) struct LocalStatus {
     pub health: Arc<Health>,
     pub coordinator: Arc<Coordinator>,
     pub transactions: Arc<TransactionWatch>,
+    pub console: ConsoleState,
 }
 
 impl LocalStatus {

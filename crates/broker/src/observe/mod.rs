@@ -1,6 +1,7 @@
 //! What commands, the page and metrics read.
 
 mod cluster_status;
+pub mod console;
 mod coordinated;
 mod figures;
 mod groups;

@@ -3,6 +3,7 @@
 //! Nothing awaits under that lock, and no one holds two partitions' locks.
 
 mod admission;
+mod browsing;
 mod compaction;
 mod damage;
 mod durability;
@@ -46,6 +47,7 @@ use watch::Watchers;
 use writes::Refusals;
 
 pub(crate) use admission::check_feature_level;
+pub(crate) use browsing::Outcomes;
 pub(crate) use damage::DiskRead;
 pub(crate) use follower::Position;
 pub(crate) use guards::Guard;

@@ -226,6 +226,10 @@ fn properties(
          min.insync.replicas={min_isr}\n"
     );
     text.extend(secrets.map(Secrets::node_properties));
+    if secrets.is_none() {
+        // Whoever can reach the console here can also consume without a login.
+        text.push_str("http.records.anonymous.enable=true\n");
+    }
     let escaped = |text: &str| {
         text.replace('\\', "\\\\")
             .replace('\n', "\\n")

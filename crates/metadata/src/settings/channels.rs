@@ -56,16 +56,24 @@ impl Settings {
     pub fn open_listeners(&self) -> Vec<String> {
         let is_open = |(name, bind): &(String, Endpoint)| {
             let channel = self.listener_channel(name);
-            let client_auth = channel.get(keys::SSL_CLIENT_AUTH.name());
-            let needs_certificate = channel.protocol().has_tls()
-                && client_auth.is_some_and(|it| it.eq_ignore_ascii_case("required"));
-            let is_loopback = bind.host.eq_ignore_ascii_case("localhost")
-                || (bind.host.parse()).is_ok_and(|it: IpAddr| it.to_canonical().is_loopback());
-            !is_loopback && !needs_certificate && !channel.protocol().has_sasl()
+            is_exposed(bind, &channel) && !channel.protocol().has_sasl()
         };
         let all = read_named(&self.explicit, &keys::LISTENERS).unwrap_or_default();
         let open = all.into_iter().filter(is_open);
         open.map(|(name, _)| name).collect()
+    }
+
+    /// Whether [`Self::http_listener`] takes logins: with an authorizer, or accounts of its own.
+    pub fn has_http_logins(&self) -> bool {
+        let channel = self.http_channel();
+        let accounts = channel.get_own("plain.sasl.jaas.config");
+        self.acl_policy().is_some() || accounts.is_some_and(|it| !it.is_empty())
+    }
+
+    /// Whether other machines can use [`Self::http_listener`] without a login or a certificate.
+    pub(crate) fn is_http_open(&self) -> bool {
+        let is_exposed = |bind: &Endpoint| is_exposed(bind, &self.http_channel());
+        self.http_listener.as_ref().is_some_and(is_exposed) && !self.has_http_logins()
     }
 
     fn first_controller_name(&self) -> String {
@@ -78,4 +86,14 @@ impl Settings {
         let protocol = protocol_of(&self.explicit, name).unwrap_or(SecurityProtocol::SaslSsl);
         ChannelSettings::new(purpose, protocol, name, self.explicit.clone())
     }
+}
+
+/// Whether other machines can connect to it without a certificate.
+fn is_exposed(bind: &Endpoint, channel: &ChannelSettings) -> bool {
+    let client_auth = channel.get(keys::SSL_CLIENT_AUTH.name());
+    let needs_certificate = channel.protocol().has_tls()
+        && client_auth.is_some_and(|it| it.eq_ignore_ascii_case("required"));
+    let is_loopback = bind.host.eq_ignore_ascii_case("localhost")
+        || (bind.host.parse()).is_ok_and(|it: IpAddr| it.to_canonical().is_loopback());
+    !is_loopback && !needs_certificate
 }

@@ -39,7 +39,7 @@ impl<'a> Records<'a> {
     }
 
     /// How many bytes decompression made.
-    pub(super) fn inflated_bytes(&self) -> usize {
+    pub fn inflated_bytes(&self) -> usize {
         match &self.plain {
             Cow::Borrowed(_) => 0,
             Cow::Owned(plain) => plain.len(),
@@ -56,9 +56,17 @@ impl<'a> Records<'a> {
     pub fn with_headers(
         &self,
     ) -> impl Iterator<Item = Result<(Record<'_>, Vec<RecordHeader<'_>>), BatchError>> {
-        self.with_bytes().map(|found| {
+        self.with_first_headers(usize::MAX)
+    }
+
+    /// As `with_headers`, for a broker: a list of millions takes far more memory than its bytes.
+    pub fn with_first_headers(
+        &self,
+        most: usize,
+    ) -> impl Iterator<Item = Result<(Record<'_>, Vec<RecordHeader<'_>>), BatchError>> {
+        self.with_bytes().map(move |found| {
             let (record, encoded) = found?;
-            Ok((record, read_headers(encoded).ok_or(MALFORMED)?))
+            Ok((record, read_headers(encoded, most).ok_or(MALFORMED)?))
         })
     }
 
@@ -104,13 +112,15 @@ fn read_record<'a>(header: &BatchHeader, input: &mut &'a [u8]) -> Option<Record<
     fields.is_empty().then_some(record)
 }
 
-fn read_headers(mut record: &[u8]) -> Option<Vec<RecordHeader<'_>>> {
+fn read_headers(mut record: &[u8], most: usize) -> Option<Vec<RecordHeader<'_>>> {
     let fields = &mut read_bytes(&mut record)??;
     let _attributes = fields.split_off_first()?;
     let _deltas = (read_signed(fields)?, read_int(fields)?);
     let _key_and_value = (read_bytes(fields)?, read_bytes(fields)?);
     let count = read_int(fields)?;
-    let headers = (0..count).map(|_| Some((read_bytes(fields)??, read_bytes(fields)?)));
+    let headers = (0..count)
+        .take(most)
+        .map(|_| Some((read_bytes(fields)??, read_bytes(fields)?)));
     headers.collect()
 }
 

@@ -4,6 +4,7 @@ mod acls;
 mod admin;
 mod cluster;
 mod commands;
+mod console;
 mod data;
 mod groups;
 mod logins;
@@ -27,6 +28,7 @@ static TABLE: LazyLock<Rows> = LazyLock::new(|| {
         peers::rows(),
         kafka_apis(),
         commands::rows(),
+        console::rows(),
         acls::command_rows(),
     ];
     parts.into_iter().flatten().collect()

@@ -1,4 +1,5 @@
-//! Decides who may see the page and the metrics, and which names they are shown.
+//! Decides who may see the page and the metrics, which names they are shown, and whether
+//! they may be shown records.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use hyper::header::AUTHORIZATION;
 use hyper::http::request::Parts;
 use tracing::warn;
 
-use super::Monitors;
+use super::{Monitors, origin};
 
 pub(super) struct Gate {
     /// Absent without an authorizer.
@@ -29,12 +30,23 @@ pub(super) struct Gate {
 /// A status, and the sentence that goes with it.
 pub(super) type Refused = (StatusCode, String);
 
+/// Someone who has been let in.
+pub(super) struct Visitor {
+    /// Absent without an authorizer. Whoever gets in then sees every name.
+    pub viewer: Option<Viewer>,
+    /// Who it has shown itself to be, by a password or a certificate.
+    pub user: Option<Principal>,
+    /// It is anonymous, and the listener takes logins.
+    pub may_log_in: bool,
+    /// Whether it is shown the records that the ACLs let it read, or else why not.
+    pub records: Result<(), &'static str>,
+}
+
 impl Gate {
     pub fn new(monitors: &Monitors) -> anyhow::Result<Self> {
         let policy = monitors.settings.acl_policy();
         let channel = monitors.settings.http_channel();
-        let accounts = channel.get_own("plain.sasl.jaas.config");
-        let asks = policy.is_some() || accounts.is_some_and(|it| !it.is_empty());
+        let asks = monitors.settings.has_http_logins();
         let login = asks.then(|| BasicLogin::build(&monitors.host, &channel));
         Ok(Self {
             policy,
@@ -43,17 +55,36 @@ impl Gate {
         })
     }
 
-    /// Lets in whoever may describe the cluster. Without an authorizer there is no viewer, and
-    /// whoever gets in sees everything.
+    /// Lets in whoever may describe the cluster.
     pub async fn admit(
         &self,
         monitors: &Monitors,
         request: &Parts,
         address: IpAddr,
         certificate: Option<Principal>,
-    ) -> Result<Option<Viewer>, Refused> {
+    ) -> Result<Visitor, Refused> {
         let identified = self.identify(monitors, request, address, certificate);
         let principal = identified.await?;
+        let user = Some(principal.clone()).filter(|it| *it != Principal::anonymous());
+        let viewer = self.authorize(monitors, principal, address)?;
+        let records = match viewer.is_none() && !monitors.image().acls().is_empty() {
+            true => Err("The cluster has ACLs, and this node has no authorizer to apply them."),
+            false => origin::check(&monitors.settings, &request.headers, user.is_some()),
+        };
+        Ok(Visitor {
+            may_log_in: user.is_none() && self.login.is_some(),
+            viewer,
+            user,
+            records,
+        })
+    }
+
+    fn authorize(
+        &self,
+        monitors: &Monitors,
+        principal: Principal,
+        address: IpAddr,
+    ) -> Result<Option<Viewer>, Refused> {
         let Some(policy) = self.policy.clone() else {
             return match self.login.is_some() && principal == Principal::anonymous() {
                 true => Err((StatusCode::UNAUTHORIZED, "this needs a login".to_owned())),

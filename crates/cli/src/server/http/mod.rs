@@ -1,15 +1,17 @@
-//! The HTTP listener: a page, metrics and health checks. Nothing here changes the cluster.
+//! The HTTP listener: the console, metrics and health checks. Nothing here changes the cluster.
 //!
 //! It has a thread of its own, so it answers while the disks hang and delays no heartbeat.
 
 mod access;
 mod metrics;
+mod origin;
 mod page;
 mod requests;
 mod routes;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +31,10 @@ use tracing::info;
 use routes::Routes;
 
 /// The oldest connection makes room for one more, so idle ones cannot shut out a health check.
-const CONNECTIONS_MAX: usize = 32;
+const CONNECTIONS_MAX: RangeInclusive<usize> = 32..=256;
+/// Within that range, HTTP takes one in this many of the files that the process may open.
+const DESCRIPTORS_PER_CONNECTION: usize = 32;
+
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 const REQUEST_BYTES_MAX: usize = 16 << 10;
 
@@ -126,10 +131,12 @@ impl Drop for Server {
 
 async fn serve(host: Host, mut acceptor: Acceptor, routes: Arc<Routes>) {
     let mut connections = VecDeque::<Task<()>>::new();
+    let affordable = host.disk().descriptor_limit() / DESCRIPTORS_PER_CONNECTION;
+    let connections_max = affordable.clamp(*CONNECTIONS_MAX.start(), *CONNECTIONS_MAX.end());
     loop {
         let (stream, address) = acceptor.accept().await;
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() == CONNECTIONS_MAX {
+        if connections.len() == connections_max {
             connections.pop_front();
         }
         let (routes, security) = (routes.clone(), acceptor.security().clone());

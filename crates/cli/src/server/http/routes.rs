@@ -5,22 +5,27 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 use highwater_security::Principal;
 use http_body_util::Full;
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 
 use super::access::{Gate, Refused};
-use super::page::Page;
+use super::page::{self, Page};
 use super::requests::Requests;
 use super::{Monitors, metrics};
 
 type Response = hyper::Response<Full<Bytes>>;
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// The browser may load nothing from anywhere else, and run nothing that is written inline.
-const POLICY: &str = "default-src 'self'; img-src data:; frame-ancestors 'none'";
+/// The browser may load nothing from anywhere else, run nothing that is written inline, and make
+/// no markup from text.
+const POLICY: &str = "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'; \
+                      form-action 'none'; require-trusted-types-for 'script'";
+
+const RESOURCE_POLICY: HeaderName = HeaderName::from_static("cross-origin-resource-policy");
 
 const CHALLENGE: &str = r#"Basic realm="Highwater", charset="UTF-8""#;
 
@@ -66,8 +71,8 @@ impl Routes {
             _ => {}
         }
         let admitted = (self.gate).admit(&self.monitors, request, address.ip(), certificate);
-        let viewer = match admitted.await {
-            Ok(viewer) => viewer,
+        let visitor = match admitted.await {
+            Ok(visitor) => visitor,
             Err(refused) => return refuse(refused),
         };
 
@@ -79,26 +84,25 @@ impl Routes {
                 format!("{error:#}\n"),
             ),
         };
-        let file = |kind, body: &'static str| respond(StatusCode::OK, kind, body);
-        match request.uri.path() {
-            "/" => file("text/html; charset=utf-8", include_str!("page/index.html")),
-            "/page.css" => file("text/css; charset=utf-8", include_str!("page/page.css")),
-            "/page.js" => file(
-                "text/javascript; charset=utf-8",
-                include_str!("page/page.js"),
-            ),
-            "/patch.js" => file(
-                "text/javascript; charset=utf-8",
-                include_str!("page/patch.js"),
-            ),
-            "/page.json" => {
-                let query = request.uri.query().unwrap_or_default();
-                made(
-                    "application/json",
-                    self.page.state(&self.monitors, viewer, query).await,
-                )
+        let (path, query) = (request.uri.path(), request.uri.query().unwrap_or_default());
+        if let Some((kind, text)) = page::file(path) {
+            return respond(StatusCode::OK, kind, text);
+        }
+        let view = path.strip_prefix("/console/");
+        if let Some(name) = view.and_then(|file| file.strip_suffix(".json")) {
+            return match self.page.view(name, &visitor, query).await {
+                Ok(view) => respond(StatusCode::OK, JSON, view),
+                Err(refused) => refuse(refused),
+            };
+        }
+        match path {
+            "/page.json" => made(JSON, self.page.state(&visitor, query).await),
+            "/login" if visitor.may_log_in => {
+                refuse((StatusCode::UNAUTHORIZED, "this needs a login".to_owned()))
             }
+            "/login" => back_to_the_console(query),
             "/metrics" => {
+                let viewer = visitor.viewer;
                 let denials = self.gate.denials.total();
                 let text = metrics::render(&self.monitors, &self.requests, denials, viewer);
                 made(OPEN_METRICS, text.await)
@@ -126,6 +130,15 @@ fn refuse((status, cause): Refused) -> Response {
     response
 }
 
+/// A browser asks for a password only when it is refused, which the console itself may not be.
+fn back_to_the_console(query: &str) -> Response {
+    let mut response = respond(StatusCode::SEE_OTHER, TEXT, "");
+    let place = HeaderValue::try_from(format!("./?{query}"));
+    let place = place.unwrap_or(HeaderValue::from_static("./"));
+    response.headers_mut().insert(header::LOCATION, place);
+    response
+}
+
 fn check(fault: Option<&str>) -> Response {
     match fault {
         None => respond(StatusCode::OK, TEXT, "ok\n"),
@@ -141,6 +154,8 @@ fn respond(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Re
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (RESOURCE_POLICY, "same-origin"),
     ] {
         response
             .headers_mut()

@@ -41,12 +41,19 @@ declare! {
     CONTROLLER_LISTENERS: Vec<String> = "controller.listener.names", List,
         "The listeners that belong to the controller. Required on a controller.";
     HTTP_LISTENER: String = "http.listener", Text,
-        "Where the node serves its live page, metrics and health checks, as HOST:PORT or \
+        "Where the node serves its console, metrics and health checks, as HOST:PORT or \
          https://HOST:PORT. If it is not set, the node serves no HTTP. Not a Kafka setting.";
     METRICS_SERIES_MAX: usize = "http.metrics.series.max", Int(0),
         "The most series that a metric by topic or by group may have on one node. Those with the \
          highest values are kept. Not a Kafka setting."
         .default("2000");
+    HTTP_ANONYMOUS_RECORDS: bool = "http.records.anonymous.enable", Boolean,
+        "Whether the console shows records without a login. With an authorizer, User:ANONYMOUS \
+         still needs Read on the topic. Not a Kafka setting."
+        .default("false");
+    HTTP_HOST_NAMES: Vec<String> = "http.host.names", List,
+        "The DNS names under which the console shows records without a login, besides localhost \
+         and IP addresses. Not a Kafka setting.";
     LOG_DIRS: Vec<String> = "log.dirs", List,
         "The directories that hold the data. If it is not set, log.dir is used.";
     LOG_DIR: Vec<String> = "log.dir", List,

@@ -38,13 +38,16 @@ function update(node, wanted) {
     return node;
   }
   for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+    // What the reader has unfolded stays so.
+    if (!wanted.hasAttribute(name) && name !== "open") node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     // The page's security policy forbids setting a style as an attribute.
     if (name === "style") node.style.cssText = value;
     else if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
+  const { value } = wanted;
   patch(node, [...wanted.childNodes]);
+  if (node.matches("input, select") && node !== document.activeElement) node.value = value;
   return node;
 }
