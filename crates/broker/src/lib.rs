@@ -42,7 +42,7 @@ mod rollback_guard;
 mod security;
 mod state;
 
-pub use api::served_apis;
+pub use api::{AdminSession, ControllerAdmin, LocalController, served_apis};
 #[allow(deprecated)]
 pub use deprecated::Surveyor;
 pub use error::Error;

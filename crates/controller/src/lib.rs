@@ -30,7 +30,7 @@ use highwater_metadata::settings::{Settings, keys};
 use highwater_protocol::{Endpoint, FoundingId, IncarnationId, TooOld};
 use highwater_rpc::{
     Acceptor, Budget, ClientSecurity, ConnectionQuotas, Intake, Limits, ListenerSecurity,
-    SecurityError,
+    SecurityError, Service,
 };
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -66,6 +66,8 @@ enum FatalError {
     },
     #[error(transparent)]
     Security(#[from] SecurityError),
+    #[error("{0}")]
+    Clients(String),
     #[error(transparent)]
     Quorum(#[from] QuorumError),
     #[error(
@@ -116,16 +118,38 @@ impl Controller {
 
     /// Binds the ports and opens the directory. It does not wait for the other voters.
     pub async fn start(host: Host, settings: Settings) -> Result<Self, Error> {
+        Self::launch(host, settings, |_, _| Ok(None::<api::service::Api>)).await
+    }
+
+    /// The same, and the service that `clients` makes answers Kafka's requests on its listeners.
+    pub async fn start_with_clients<S: Service + Clone, E: ToString + 'static>(
+        host: Host,
+        settings: Settings,
+        clients: impl FnOnce(&Host, Monitor) -> Result<S, E> + Send + 'static,
+    ) -> Result<Self, Error> {
+        Self::launch(host, settings, |host, monitor| {
+            let made = clients(host, monitor).map(Some);
+            made.map_err(|cause| FatalError::Clients(cause.to_string()))
+        })
+        .await
+    }
+
+    async fn launch<S: Service + Clone>(
+        host: Host,
+        settings: Settings,
+        clients: impl FnOnce(&Host, Monitor) -> Result<Option<S>, FatalError> + Send + 'static,
+    ) -> Result<Self, Error> {
         let tasks = TaskGroup::default();
         let host = tasks.host(&host.on(Lane::Control));
-        let starting = Self::start_on(host.clone(), settings, tasks);
+        let starting = Self::start_on(host.clone(), settings, tasks, clients);
         Ok(host.spawn(starting).await?)
     }
 
-    async fn start_on(
+    async fn start_on<S: Service + Clone>(
         host: Host,
         settings: Settings,
         tasks: TaskGroup,
+        clients: impl FnOnce(&Host, Monitor) -> Result<Option<S>, FatalError>,
     ) -> Result<Self, FatalError> {
         let quotas = ConnectionQuotas::default();
         quotas.set_limits(settings.connection_limits(&Image::default()));
@@ -142,6 +166,7 @@ impl Controller {
         let security = ClientSecurity::build(&host, &settings.channel_to_controllers())?;
         let quorum = Quorum::start(host.clone(), config, security).await?;
         let (state, jobs) = ControllerState::new(host.clone(), &settings, incarnation, quorum);
+        let clients = clients(&host, Monitor(state.clone()))?;
 
         let queued_bytes_max = settings.get(&keys::QUEUED_REQUEST_BYTES);
         let limits = Limits {
@@ -162,7 +187,10 @@ impl Controller {
                 ..limits.clone()
             };
             state.certificates.add_listener(socket.security());
-            let api = api::service::Api(state.clone());
+            let api = api::clients::WithClients {
+                nodes: api::service::Api(state.clone()),
+                clients: clients.clone(),
+            };
             host.spawn(socket.with_quotas(own).serve(host.clone(), limits, api))
         };
         let sockets = sockets.into_iter().zip(&settings.controller_listeners);

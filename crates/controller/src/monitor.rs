@@ -1,10 +1,12 @@
 //! What a running controller shows of itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use highwater_metadata::Image;
 use highwater_metadata::control::QuorumStatus;
-use highwater_security::acl::Acls;
+use highwater_metadata::{Image, ImageVersion};
+use highwater_protocol::{Endpoint, FoundingId, NodeId};
+use highwater_security::acl::{Acls, Denials};
 
 use crate::active::ControllerState;
 
@@ -16,6 +18,34 @@ impl Monitor {
     /// The committed metadata, as far as this controller has it.
     pub fn image(&self) -> Arc<Image> {
         self.0.image()
+    }
+
+    /// Resolves once that metadata is past `version`.
+    pub async fn passed(self, version: ImageVersion) {
+        let mut published = self.0.quorum.published();
+        let passed = published.wait_for(|published| published.image.version() > version);
+        if passed.await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub fn founding(&self) -> Option<FoundingId> {
+        self.0.quorum.founding()
+    }
+
+    /// Where each voter listens.
+    pub fn voter_endpoints(&self) -> BTreeMap<NodeId, Endpoint> {
+        self.0.voters.clone()
+    }
+
+    /// The controller that this one takes to be active.
+    pub fn leader(&self) -> Option<NodeId> {
+        self.0.quorum.leadership().borrow().leader
+    }
+
+    /// For another authorizer on its listeners, whose refusals count as its own.
+    pub fn denial_counter(&self) -> Arc<Denials> {
+        self.0.denials.clone()
     }
 
     /// Absent until it has caught up with the quorum.

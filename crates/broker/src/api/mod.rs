@@ -5,6 +5,7 @@ mod bounds;
 mod client;
 mod cluster;
 mod context;
+mod controller_listener;
 mod cost;
 mod data;
 mod error_codes;
@@ -46,6 +47,7 @@ use crate::quotas::{Meter, Tenancy};
 use crate::security::{Authorizer, Caller, Operation, configured_authorizer};
 
 pub(crate) use context::Parts;
+pub use controller_listener::{AdminSession, ControllerAdmin, LocalController};
 pub use table::served_apis;
 
 /// The client id of Highwater's own commands.

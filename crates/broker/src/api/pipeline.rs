@@ -161,13 +161,11 @@ impl<R> Route for Row<R> {
 
 /// One of Kafka's APIs, in every version that there is a schema for.
 pub(super) fn kafka<R: KafkaRequest>() -> Message<R> {
+    let api = apis::Api::newest::<R>();
     Message {
         key: R::KEY,
-        versions: R::VERSIONS.min..=R::VERSIONS.max,
-        advertised: Some(apis::Api {
-            key: R::KEY,
-            versions: R::VERSIONS,
-        }),
+        versions: api.versions.min..=api.versions.max,
+        advertised: Some(api),
         decode: Request::decode,
     }
 }

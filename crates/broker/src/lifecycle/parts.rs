@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use highwater_host::Host;
+use highwater_host::{Host, Lane};
 use highwater_metadata::settings::{Settings, keys};
 use highwater_protocol::DirectoryId;
 use highwater_storage::{LogDirectory, Storage};
 use tokio::sync::Semaphore;
 
-use crate::api::Parts;
+use crate::api::{ControllerAdmin, LocalController, Parts};
 use crate::controller_client::ControllerClient;
 use crate::coordinator::Coordinator;
-use crate::error::FatalError;
+use crate::error::{Error, FatalError};
 use crate::fetch::LogReader;
 use crate::health::Health;
 use crate::log_tasks::{GiveUpHandler, Repairer};
@@ -59,6 +59,22 @@ pub(crate) async fn lock_directories(host: Host, settings: Settings) -> Result<P
 
     let broker = BrokerContext::new(host, settings, founding)?;
     Ok(build_parts(Arc::new(broker), directories))
+}
+
+impl ControllerAdmin {
+    /// It runs until its last clone is dropped.
+    pub fn start(
+        host: &Host,
+        settings: Settings,
+        controller: Arc<dyn LocalController>,
+    ) -> Result<Self, Error> {
+        let budget = settings.get(&keys::QUEUED_REQUEST_BYTES) / 4;
+        let context = BrokerContext::for_controller(host.on(Lane::Data), settings);
+        let mut context = context.map_err(FatalError::from)?;
+        context.denials = controller.denials();
+        let parts = build_parts(Arc::new(context), Vec::new());
+        Ok(Self::new(parts, controller, budget))
+    }
 }
 
 /// Each part is built from those before it.

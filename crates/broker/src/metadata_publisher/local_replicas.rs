@@ -56,7 +56,7 @@ impl LocalReplicas {
         Some(partition)
     }
 
-    /// Tries each directory, the emptiest first.
+    /// Tries each directory in turn.
     fn create_log(
         &self,
         topic: &Topic,
@@ -67,10 +67,7 @@ impl LocalReplicas {
         if self.broker.signals.cannot_write() {
             return Err(cause);
         }
-        // Each replica holds a reference to its directory.
-        let mut directories: Vec<_> = self.partitions.directories.iter().collect();
-        directories.sort_by_cached_key(|directory| Arc::strong_count(directory));
-        for directory in directories {
+        for directory in self.partitions.directories_for(id) {
             match directory.create(ReplicaName {
                 topic: &topic.name,
                 id,

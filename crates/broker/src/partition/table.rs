@@ -20,6 +20,8 @@ pub(crate) struct PartitionTable {
     pub directories: Vec<Arc<LogDirectory>>,
     host: Host,
     partitions: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
+    /// Where an operator wants replicas that are not here yet. A restart forgets it, as in Kafka.
+    preferred: RwLock<BTreeMap<PartitionId, Arc<LogDirectory>>>,
     layout_lock: Arc<Mutex<()>>,
     flush_lock: Arc<Mutex<()>>,
     /// The two locks, once [`Self::close`] has them.
@@ -34,6 +36,7 @@ impl PartitionTable {
             directories,
             host,
             partitions: RwLock::default(),
+            preferred: RwLock::default(),
             layout_lock: Arc::default(),
             flush_lock: Arc::default(),
             closed: OnceLock::new(),
@@ -71,7 +74,26 @@ impl PartitionTable {
         self.partitions.read().len()
     }
 
+    pub fn prefer_directory(&self, id: PartitionId, directory: Arc<LogDirectory>) {
+        self.preferred.write().insert(id, directory);
+    }
+
+    pub fn forget_preferences(&self, is_gone: impl Fn(PartitionId) -> bool) {
+        self.preferred.write().retain(|&id, _| !is_gone(id));
+    }
+
+    /// The directories to try for a new replica: the preferred one, and then the emptiest.
+    pub fn directories_for(&self, id: PartitionId) -> Vec<&Arc<LogDirectory>> {
+        let preferred = self.preferred.read();
+        let is_preferred = |it| preferred.get(&id).is_some_and(|own| Arc::ptr_eq(own, it));
+        // Each replica holds a reference to its directory, and so does each that is awaited.
+        let mut directories = Vec::from_iter(&self.directories);
+        directories.sort_by_cached_key(|&it| (!is_preferred(it), Arc::strong_count(it)));
+        directories
+    }
+
     pub fn insert(&self, partition: Arc<Partition>) {
+        self.preferred.write().remove(&partition.id);
         self.partitions.write().insert(partition.id, partition);
     }
 

@@ -40,6 +40,9 @@ pub(crate) fn configured_authorizer(
 
 /// Metadata from before this process registered may lack a Deny that was added long ago.
 pub(crate) fn loaded_acls<'a>(broker: &BrokerContext, image: &'a Image) -> Option<&'a Acls> {
+    if broker.is_for_controller {
+        return broker.is_ready().then(|| image.acls());
+    }
     let me = image.broker(broker.id)?;
     (me.registration.incarnation == broker.incarnation).then(|| image.acls())
 }

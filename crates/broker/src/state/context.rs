@@ -28,11 +28,13 @@ pub(crate) struct BrokerContext {
     pub signals: Arc<Signals>,
     pub disk_latency: DiskLatency,
     pub refused_verifications: RefusedVerifications,
-    pub denials: Denials,
     pub errors: ErrorCounts,
     pub connections: ConnectionCounts,
+    pub denials: Arc<Denials>,
     /// Set once the controller has first let the broker serve.
     pub is_ready: AtomicBool,
+    /// Whether it is no broker, and only answers the clients of a controller's listener.
+    pub is_for_controller: bool,
     founding: OnceLock<FoundingId>,
 }
 
@@ -52,6 +54,20 @@ impl BrokerContext {
         settings: Settings,
         founding: Option<FoundingId>,
     ) -> Result<Self, SecurityError> {
+        Self::build(host, settings, founding, false)
+    }
+
+    /// For the clients of a controller's listener.
+    pub fn for_controller(host: Host, settings: Settings) -> Result<Self, SecurityError> {
+        Self::build(host, settings, None, true)
+    }
+
+    fn build(
+        host: Host,
+        settings: Settings,
+        founding: Option<FoundingId>,
+        is_for_controller: bool,
+    ) -> Result<Self, SecurityError> {
         let certificates = Certificates::default();
         let connector = |channel| {
             let security = ClientSecurity::build(&host, &channel);
@@ -61,7 +77,11 @@ impl BrokerContext {
         Ok(Self {
             id: settings.node_id,
             incarnation: IncarnationId::from_random(host.random()),
-            connector: connector(settings.channel_to_brokers())?,
+            connector: connector(match is_for_controller {
+                // It calls no broker, and may have no login for one.
+                true => settings.channel_to_controllers(),
+                false => settings.channel_to_brokers(),
+            })?,
             controller_connector: connector(settings.channel_to_controllers())?,
             certificates,
             host,
@@ -70,10 +90,11 @@ impl BrokerContext {
             signals: Arc::default(),
             disk_latency: DiskLatency::default(),
             refused_verifications: RefusedVerifications::default(),
-            denials: Denials::default(),
             errors: ErrorCounts::default(),
             connections: ConnectionCounts::default(),
+            denials: Arc::default(),
             is_ready: false.into(),
+            is_for_controller,
             founding: founding.map_or_else(OnceLock::new, OnceLock::from),
         })
     }

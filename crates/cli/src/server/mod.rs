@@ -1,6 +1,7 @@
 //! `highwater server`: one process that is a broker, a controller or both.
 
 mod announce;
+mod controller;
 mod http;
 mod logging;
 mod memory;
@@ -128,7 +129,7 @@ impl Roles {
         preflight::check(&host, &settings).await?;
         if settings.is_controller {
             self.controller = Some(
-                Controller::start(host.clone(), settings.clone())
+                controller::start(host.clone(), settings.clone())
                     .await
                     .map_err(one_line)?,
             );

@@ -48,7 +48,7 @@ pub(crate) struct ControllerState {
     pub too_old: Mutex<BTreeSet<NodeId>>,
     /// Absent without an authorizer.
     pub policy: Option<Arc<Policy>>,
-    pub denials: Denials,
+    pub denials: Arc<Denials>,
     /// Set once it has taken over, and so has all that was committed before it started.
     pub(super) has_been_active: AtomicBool,
 }
@@ -80,7 +80,7 @@ impl ControllerState {
             wakeup: Notify::new(),
             too_old: Mutex::default(),
             policy: settings.acl_policy(),
-            denials: Denials::default(),
+            denials: Arc::default(),
             has_been_active: false.into(),
         };
         (Arc::new(controller), Jobs(queue))

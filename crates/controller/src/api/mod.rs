@@ -2,4 +2,5 @@
 
 mod access;
 mod admin;
+pub(super) mod clients;
 pub(super) mod service;

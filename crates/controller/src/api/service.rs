@@ -35,6 +35,7 @@ const METADATA_WAIT_MAX: Duration = Duration::from_secs(60);
 /// connection's previous call has been given up, even if nobody has claimed it since.
 const CHANGE_DELAY_MAX: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub(crate) struct Api(pub Arc<ControllerState>);
 
 pub(crate) struct Caller {

@@ -66,7 +66,8 @@ impl<W> Shard<W> {
         let mut verdicts = Verdicts::default();
         let mut commits = Vec::new();
         for topic in &request.topics {
-            let known = context.image.topic_named(&topic.name);
+            let known = (context.image.topic_named(&topic.name))
+                .filter(|known| topic.topic_id.is_nil() || topic.topic_id == known.id.0);
             if known.is_none() {
                 verdicts.topic(&topic.name);
             }

@@ -2,6 +2,7 @@
 
 pub(super) mod acls;
 pub(super) mod alter_configs;
+pub(super) mod alter_replica_log_dirs;
 pub(super) mod client_quotas;
 pub(super) mod create_partitions;
 pub(super) mod create_topics;

@@ -72,7 +72,7 @@ fn query(timestamp: i64, version: i16) -> Result<Option<OffsetQuery>, ErrorCode>
         (-1, _) => Ok(Some(OffsetQuery::Latest)),
         (-2, _) | (-4, 8..) => Ok(Some(OffsetQuery::Earliest)),
         (-3, 7..) => Ok(Some(OffsetQuery::LargestTimestamp)),
-        (-5, 9..) => Ok(None),
+        (-5, 9..) | (-6, 11..) => Ok(None),
         _ => Err(ErrorCode::UnsupportedVersion),
     }
 }

@@ -14,7 +14,7 @@ use highwater_protocol::messages::*;
 use tokio::sync::oneshot;
 
 use super::shard_client::ShardClient;
-use super::topic_access;
+use super::{topic_access, topic_ids};
 use crate::coordinator::Groups;
 use crate::security::ResourceType;
 
@@ -93,6 +93,17 @@ pub(in crate::api) async fn leave(
 
 pub(in crate::api) async fn commit(
     client: Arc<ShardClient>,
+    request: Arc<OffsetCommitRequest>,
+) -> OffsetCommitResponse {
+    if client.version() < topic_ids::FIRST_VERSION {
+        return commit_by_name(client, request).await;
+    }
+    let by_name = |request| commit_by_name(client.clone(), request);
+    topic_ids::commit(&client.context, request, by_name).await
+}
+
+async fn commit_by_name(
+    client: Arc<ShardClient>,
     mut request: Arc<OffsetCommitRequest>,
 ) -> OffsetCommitResponse {
     let refused = topic_access::screen_commit(&client.context.permit, &mut request);
@@ -113,10 +124,19 @@ pub(in crate::api) async fn fetch_offsets(
 ) -> OffsetFetchResponse {
     let (mut answers, version) = (Vec::new(), client.version());
     let requires_stable = request.require_stable;
-    for group in offset_fetch_groups(Arc::unwrap_or_clone(request), version) {
+    let (image, has_ids) = (
+        &client.context.view.image,
+        version >= topic_ids::FIRST_VERSION,
+    );
+    for mut group in offset_fetch_groups(Arc::unwrap_or_clone(request), version) {
+        let unknown = has_ids.then(|| topic_ids::name_fetches(image, &mut group));
         let group = Arc::new(group);
         let fetched = fetch_offsets_of(&client, &group, requires_stable).await;
-        answers.push(fetched.unwrap_or_else(|error| refuse::fetch_offsets(&group, version, error)));
+        let mut answer = fetched.unwrap_or_else(|it| refuse::fetch_offsets(&group, version, it));
+        if let Some(unknown) = unknown {
+            topic_ids::identify_fetches(image, &mut answer, unknown);
+        }
+        answers.push(answer);
     }
     offset_fetch_response(answers, version)
 }

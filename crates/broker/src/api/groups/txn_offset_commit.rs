@@ -15,7 +15,7 @@ use highwater_protocol::messages::{
 };
 
 use super::shard_client::ShardClient;
-use super::topic_access;
+use super::{topic_access, topic_ids};
 use crate::partition::check_feature_level;
 
 /// Older Java producers fail on COORDINATOR_LOAD_IN_PROGRESS.
@@ -27,20 +27,28 @@ pub(in crate::api) async fn answer(
     client: Arc<ShardClient>,
     request: Arc<TxnOffsetCommitRequest>,
 ) -> TxnOffsetCommitResponse {
-    let mut offsets = Arc::new(as_offset_commit(&request));
-    let response = match admit(&client, &request) {
+    let offsets = Arc::new(as_offset_commit(&request));
+    let by_name = |offsets| commit_by_name(client.clone(), request.clone(), offsets);
+    from_offset_commit(match admit(&client, &request) {
         Err(error) => refuse::commit(&offsets, error),
-        Ok(()) => {
-            let refused = topic_access::screen_commit(&client.context.permit, &mut offsets);
-            let committed = commit(&client, &request, &offsets).await;
-            let mut response = committed.unwrap_or_else(|error| {
-                refuse::commit(&offsets, for_version(error, client.version()))
-            });
-            response.topics.extend(refused);
-            response
+        Ok(()) if client.version() < topic_ids::FIRST_TRANSACTIONAL_VERSION => {
+            by_name(offsets).await
         }
-    };
-    from_offset_commit(response)
+        Ok(()) => topic_ids::commit(&client.context, offsets, by_name).await,
+    })
+}
+
+async fn commit_by_name(
+    client: Arc<ShardClient>,
+    request: Arc<TxnOffsetCommitRequest>,
+    mut offsets: Arc<OffsetCommitRequest>,
+) -> OffsetCommitResponse {
+    let refused = topic_access::screen_commit(&client.context.permit, &mut offsets);
+    let committed = commit(&client, &request, &offsets).await;
+    let mut response = committed
+        .unwrap_or_else(|error| refuse::commit(&offsets, for_version(error, client.version())));
+    response.topics.extend(refused);
+    response
 }
 
 fn admit(client: &ShardClient, request: &TxnOffsetCommitRequest) -> Result<(), ErrorCode> {

@@ -51,6 +51,13 @@ pub(super) fn rows() -> Rows {
             handler: later(alter_configs::replace),
         }),
         Box::new(Row {
+            request: kafka::<AlterReplicaLogDirsRequest>(),
+            senders: Clients(cost::unknown),
+            bounds: proportional,
+            access: OnCluster(Alter, alter_replica_log_dirs::deny),
+            handler: now(alter_replica_log_dirs::answer),
+        }),
+        Box::new(Row {
             request: kafka::<DescribeLogDirsRequest>(),
             senders: Clients(cost::unknown),
             bounds: proportional,

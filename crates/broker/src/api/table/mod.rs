@@ -61,9 +61,18 @@ pub fn served_apis() -> Vec<apis::Api> {
 }
 
 fn api_versions(context: Context, _: &Client, request: Request) -> Result<Reply, WireError> {
-    let finalized = context.view.image.finalized_features();
-    let response = apis::answer_api_versions_at(&served_apis(), finalized, request);
-    Ok(Reply::now(response))
+    Ok(answer_api_versions(&context, &served_apis(), request))
+}
+
+pub(super) fn answer_api_versions(
+    context: &Context,
+    served: &[apis::Api],
+    request: Request,
+) -> Reply {
+    let (image, node) = (&context.view.image, context.parts.broker.id);
+    let me = image.cluster().map(|cluster| (&*cluster.id, node));
+    let finalized = image.finalized_features();
+    Reply::now(apis::answer_api_versions_as(me, served, finalized, request))
 }
 
 #[cfg(test)]
