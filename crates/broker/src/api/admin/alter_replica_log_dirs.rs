@@ -65,7 +65,7 @@ pub(in crate::api) fn deny(
     let response = respond(request, |_, _, _| {
         Err(ErrorCode::ClusterAuthorizationFailed)
     });
-    context.header.encode_response(&response)
+    context.encode(&response)
 }
 
 /// `decide` is given a directory's path, a topic's name and a partition's index.
