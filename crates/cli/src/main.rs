@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 
+use commands::moving::{balance, brokers};
 use commands::{
     acls, can_i, can_stop, cluster, consume, demo, elect, events, explain, give_up, groups, health,
     produce, quotas, ready, set_aside, topics, transactions, upgrade, users,
@@ -63,6 +64,10 @@ enum Command {
     Health(health::Arguments),
     /// Check whether nodes can be stopped without blocking writes or losing the quorum
     CanStop(can_stop::Arguments),
+    /// List the brokers, or move everything off one and unregister it
+    Brokers(brokers::Arguments),
+    /// Even out replicas, leaders and bytes across brokers and racks
+    Balance(balance::Arguments),
     /// List consumer groups and their lag
     Groups(groups::Arguments),
     /// List, describe and abort transactions
@@ -105,6 +110,8 @@ fn main() -> ExitCode {
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
+        Command::Brokers(arguments) => block_on(brokers::run(arguments)),
+        Command::Balance(arguments) => block_on(balance::run(arguments)),
         Command::Explain(arguments) => block_on(explain::run(arguments)),
         Command::Events(arguments) => block_on(events::run(arguments)),
         Command::Health(arguments) => block_on(health::run(arguments)),

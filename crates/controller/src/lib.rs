@@ -5,6 +5,7 @@
 //! | `quorum` | commits changes, with openraft, and knows nothing of decisions |
 //! | `decide` | pure decisions: from the image and a request to records |
 //! | `sessions` | which brokers are alive |
+//! | `mover` | the next steps that empty a broker or balance the cluster |
 //! | `active` | the one task that decides and commits, and the probes for dead brokers |
 //! | `api` | the controller listener: the calls of brokers and of operators |
 //! | `monitor` | what metrics and health checks read |
@@ -17,6 +18,7 @@ mod config_size;
 mod decide;
 mod deprecated;
 mod monitor;
+mod mover;
 mod quorum;
 mod sessions;
 
@@ -37,6 +39,7 @@ use tokio::time::timeout;
 use tracing::info;
 
 use active::ControllerState;
+pub use decide::orders::{check_balance, check_decommission};
 pub use decide::{WhatIf, spread_over_racks};
 pub use monitor::Monitor;
 #[cfg(fuzzing)]

@@ -16,6 +16,7 @@
 //! | `hanging` | how a partition's leader finds a transaction that no coordinator will end |
 //! | `risks` | settings that promise less than they seem to |
 //! | `protection` | listeners that anyone can use, and certificates that run out |
+//! | `lopsided` | brokers that do much more than others |
 //! | `report` | all of those together |
 //! | `stopping` | what stopping some nodes would cost |
 
@@ -24,6 +25,7 @@ mod coordinators;
 mod disks;
 mod error;
 pub mod hanging;
+mod lopsided;
 mod nodes;
 mod partition;
 mod protection;

@@ -14,7 +14,7 @@ use crate::partition::Partition;
 use crate::protection::{self, Weakness};
 use crate::risks::{self, Risk};
 use crate::transactions::{self, Transaction};
-use crate::{DiagnosisError, ElectionRules, verdict};
+use crate::{DiagnosisError, ElectionRules, lopsided, verdict};
 
 /// How a cluster stands at one moment.
 #[derive(Serialize)]
@@ -27,6 +27,8 @@ pub struct Report {
     /// By topic name and index.
     pub partitions: Vec<Partition>,
     pub risks: Vec<Risk>,
+    /// Says so if some brokers do much more than others. A report on one topic never does.
+    pub lopsided: Option<String>,
     /// Of the nodes' listeners and certificates, worst first.
     pub weaknesses: Vec<Weakness>,
     /// Whether the cluster's feature level has transactions, and some broker told of them.
@@ -127,6 +129,7 @@ impl Report {
             brokers,
             partitions,
             risks,
+            lopsided: lopsided::describe(&image, server_option).filter(|_| topic.is_none()),
             weaknesses: protection::weaknesses(conditions),
             has_transactions,
             transactions,

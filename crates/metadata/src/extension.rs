@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
 use crate::link::{LinkRecord, Links};
-use crate::moves::{MoveRecord, Moves};
+use crate::move_state::{MoveRecord, Moves};
 use crate::scram::{ScramUser, ScramUsers};
 use crate::settings::{SettingsRecord, StoredSettings};
 

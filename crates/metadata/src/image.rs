@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::extension::Extensions;
 use crate::history::History;
 use crate::link::Links;
-use crate::moves::Moves;
+use crate::move_state::Moves;
 use crate::scram::ScramUsers;
 use crate::{
     Broker, Change, Configs, FeatureLevel, ImageVersion, PartitionState, Record, Snapshot, Topic,

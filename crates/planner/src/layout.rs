@@ -41,6 +41,7 @@ pub(crate) struct Partition {
     pub replicas: Vec<usize>,
     pub leader: Option<usize>,
     in_sync: usize,
+    /// By an operator. A move of the controller's own can be given a new target.
     pub is_reassigning: bool,
     /// Whether a balance must leave it alone.
     is_pinned: bool,
@@ -66,7 +67,8 @@ impl Layout {
                     replicas,
                     leader: state.leader.map(position),
                     in_sync: state.isr.len(),
-                    is_reassigning: state.is_reassigning(),
+                    is_reassigning: state.is_reassigning()
+                        && image.moves().running_on(id).is_none(),
                     is_pinned: state.is_reassigning()
                         || !state.damaged.is_empty()
                         || image.moves().is_spared(id),
@@ -166,7 +168,7 @@ impl Layout {
         let receiver = &mut self.brokers[to];
         add(&mut receiver.load, bytes, is_preferred);
         if !partition.original.contains(&to) {
-            receiver.room -= bytes;
+            receiver.room = receiver.room.saturating_sub(bytes);
         }
         for (broker, change) in [(from, -1), (to, 1)] {
             let key = (partition.topic, broker);

@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use highwater_metadata::Image;
+use highwater_metadata::history::count;
 use highwater_metadata::moves::{Move, Usages};
 use highwater_protocol::NodeId;
 
@@ -53,6 +54,18 @@ pub struct Plan {
     pub on_fewer_racks: u64,
 }
 
+impl Plan {
+    /// A sentence for each kind of stranded replica.
+    pub fn obstacles(&self) -> impl Iterator<Item = String> {
+        self.stranded.iter().map(|((id, cause), &replicas)| {
+            format!(
+                "{} cannot leave broker {id}: {cause}.",
+                count(replicas, "replica")
+            )
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Load {
@@ -76,7 +89,7 @@ impl fmt::Display for Stranded {
             Self::TooFewBrokers => "every other broker already has a replica; add a broker",
             Self::ReceiversDown => "the brokers that could take over are down",
             Self::NoRoom => "the brokers that could take over have too little free disk",
-            Self::Reassigning => "a reassignment has to finish first",
+            Self::Reassigning => "an operator's reassignment has to finish first",
         })
     }
 }

@@ -12,6 +12,7 @@ mod error_codes;
 mod failed_batches;
 mod groups;
 mod metering;
+mod moves;
 mod mutations;
 mod operators;
 mod peers;

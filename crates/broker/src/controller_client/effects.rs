@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use highwater_metadata::control::*;
+use highwater_metadata::moves::{Balance, GiveOrder, Order, OrderMoves};
 use highwater_metadata::quotas::{AlterQuotas, QuotaEdit};
 use highwater_metadata::scram::{AlterScramUsers, ScramChange};
 use highwater_metadata::settings::{
@@ -292,6 +293,25 @@ impl Effects for AlterAcls {
 
     fn effect(&self, change: &AclChange, step: Step) -> Option<()> {
         step.after.acls().shows(change).then_some(())
+    }
+}
+
+impl Effects for OrderMoves {
+    type Item = GiveOrder;
+    type Done = ();
+
+    fn items(&mut self) -> &mut Vec<GiveOrder> {
+        &mut self.0
+    }
+
+    fn effect(&self, given: &GiveOrder, step: Step) -> Option<()> {
+        let shows = |image: &Image| match given.order {
+            Order::Decommission(id) => image.moves().is_decommissioning(id),
+            Order::CancelDecommission(id) => image.moves().departure(id).is_none(),
+            Order::Balance => image.moves().is_balancing(),
+            Order::CancelBalance => image.moves().balance() == Balance::Cancelled,
+        };
+        (!shows(step.before) && shows(step.after)).then_some(())
     }
 }
 

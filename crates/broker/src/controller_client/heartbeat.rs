@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::control::{DesiredState, Heartbeat, Register, Registered};
+use highwater_metadata::moves::declare_release;
 use highwater_metadata::settings::keys;
 use highwater_metadata::upgrade::declare_support;
 use highwater_metadata::{Era, Registration};
@@ -27,6 +28,9 @@ const LEAVING_INTERVAL: Duration = Duration::from_millis(10);
 const DUPLICATE_INTERVAL: Duration = Duration::from_millis(200);
 
 const HEARTBEAT_TIMEOUT_MAX: Duration = Duration::from_secs(2);
+
+/// How often a broker that is decommissioned asks whether it may come back.
+const DECOMMISSIONED_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How long the controllers may be out of reach before it is logged, and logged again.
 const SILENCE_TO_WARN: Duration = Duration::from_secs(10);
@@ -53,6 +57,7 @@ pub(crate) async fn send_heartbeats(
         return broker.signals.fail(error);
     }
     declare_support(&mut registration.settings);
+    declare_release(&mut registration.settings);
     if let Some(rollback_ms) = rollback_guard.seen.lock().rollback_ms() {
         let settings = &mut registration.settings;
         settings.insert(ROLLBACK_SETTING.to_owned(), rollback_ms.to_string());
@@ -129,6 +134,7 @@ impl Heartbeater<'_> {
             cluster_id: self.broker.settings.cluster_id.clone(),
             intact_since: self.controller.membership.intact_since(),
         };
+        let mut is_decommissioned = false;
         let Registered { cluster, epoch } = loop {
             match self.channel.attempt(&call, DECISION_TIMEOUT).await {
                 Ok(registered) => break registered,
@@ -137,6 +143,16 @@ impl Heartbeater<'_> {
                 {
                     self.warn_if_overdue(&refusal);
                     sleep(DUPLICATE_INTERVAL).await;
+                }
+                // The process stays, since it may be a controller too.
+                Err(CallError::Refused(refusal))
+                    if refusal.is(ErrorCode::BrokerIdNotRegistered) =>
+                {
+                    if !std::mem::replace(&mut is_decommissioned, true) {
+                        warn!("{refusal}");
+                    }
+                    self.heard_at = Instant::now();
+                    sleep(DECOMMISSIONED_INTERVAL).await;
                 }
                 Err(CallError::Refused(refusal)) => return Err(FatalError::Refused(refusal)),
                 Err(_) if self.controller.link.is_foreign() => return Err(self.foreign_directory()),

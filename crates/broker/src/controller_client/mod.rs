@@ -13,6 +13,7 @@ mod membership;
 mod metadata;
 mod producer_ids;
 mod upgrade_status;
+mod usage_reports;
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -10,6 +10,7 @@ use super::slot::{Cold, PartitionAnswer, ReadParams};
 use super::{LogReader, Session};
 use crate::partition::{Found, Reader, Served};
 use crate::security::Permit;
+use crate::state::{Allowances, ThrottledBy};
 
 /// A waiting fetch holds what it has read, so it never waits for more than this.
 const MIN_BYTES_MAX: usize = 1 << 20;
@@ -41,8 +42,8 @@ struct PendingFetch<'a> {
     /// The slots that have been read, in order.
     touched: Vec<usize>,
     is_urgent: bool,
-    /// Whether the throttle kept the last pass from reading a slot.
-    is_held_back: bool,
+    /// The throttle that kept the last pass from reading a slot.
+    held_back_by: Option<ThrottledBy>,
 }
 
 impl LogReader {
@@ -62,7 +63,7 @@ impl LogReader {
             is_urgent: session.slots.is_empty(),
             session,
             rack: params.rack.as_deref(),
-            is_held_back: false,
+            held_back_by: None,
             lease: None,
             bytes_max: params.bytes_max,
             is_over_quota: params.is_over_quota,
@@ -79,8 +80,8 @@ impl LogReader {
                 return pending.finish().await;
             }
             pending.lease = None;
-            let wake_at = if pending.is_held_back {
-                params.deadline.min(self.quotas.leader.retry_at())
+            let wake_at = if let Some(by) = pending.held_back_by {
+                params.deadline.min(self.quotas.leader.of(by).retry_at())
             } else {
                 params.deadline
             };
@@ -102,9 +103,12 @@ impl PendingFetch<'_> {
     async fn pass(&mut self) {
         let image = self.log_reader.metadata.image();
         let reader = self.session.reader;
-        let (throttle, is_follower) = (&self.log_reader.quotas.leader, !reader.is_consumer());
-        let allowance = is_follower.then(|| throttle.allowance()).flatten();
-        self.is_held_back = false;
+        let is_follower = !reader.is_consumer();
+        let allowances = match is_follower {
+            true => self.log_reader.quotas.leader.allowances(&image),
+            false => Allowances::default(),
+        };
+        self.held_back_by = None;
         let mut cold: Vec<Cold> = Vec::new();
         let mut cold_bytes = 0;
         let mut marked = VecDeque::from(self.session.wakeups.take());
@@ -128,14 +132,14 @@ impl PendingFetch<'_> {
                 permit: self.permit,
                 reader,
                 rack: self.rack,
-                allowance,
+                allowances,
                 room,
                 at_least_one,
             };
             let read = slot.read(&self.log_reader.partitions, &image, read_params);
             self.is_urgent |= is_follower && slot.has_new_bounds(self.log_reader.reads_by_rack);
-            if slot.is_throttled() && allowance == Some(0) {
-                self.is_held_back = true;
+            if let Some(by) = slot.throttled_by().filter(|&by| allowances.is_used_up(by)) {
+                self.held_back_by = Some(by);
                 slot.mark();
             }
             match read {
@@ -208,8 +212,8 @@ impl PendingFetch<'_> {
             return;
         }
         let size = served.as_ref().map_or(0, |served| served.batches.size);
-        if slot.is_throttled() {
-            self.log_reader.quotas.leader.charge(size);
+        if let Some(by) = slot.throttled_by() {
+            self.log_reader.quotas.leader.of(by).charge(size);
         }
         self.bytes += size;
         self.is_urgent |= served.is_err();

@@ -15,6 +15,7 @@ use crate::partition::{
     Bounds, Denied, DiskRead, Found, Partition, PartitionTable, ReadRequest, Reader, Served, Watch,
 };
 use crate::security::Permit;
+use crate::state::{Allowances, ThrottledBy};
 
 pub(super) struct Slot {
     topic: TopicRef,
@@ -40,7 +41,7 @@ struct Share {
     until: Offset,
     bounds: Result<Bounds, ErrorCode>,
     denied: Option<Denied>,
-    is_throttled: bool,
+    throttled_by: Option<ThrottledBy>,
 }
 
 /// Who reads, and how much of the response is left for one slot.
@@ -49,7 +50,7 @@ pub(super) struct ReadParams<'a> {
     pub permit: &'a Permit,
     pub reader: Reader,
     pub rack: Option<&'a str>,
-    pub allowance: Option<usize>,
+    pub allowances: Allowances,
     pub room: usize,
     pub at_least_one: bool,
 }
@@ -100,12 +101,12 @@ impl Slot {
             until: self.offset,
             bounds: Err(ErrorCode::UnknownServerError),
             denied: None,
-            is_throttled: false,
+            throttled_by: None,
         });
         let request = ReadRequest {
             reader: read_params.reader,
             rack: read_params.rack,
-            allowance: read_params.allowance,
+            allowances: read_params.allowances,
             log_start: self.log_start,
             leader_epoch: self.leader_epoch,
             offset: self.offset,
@@ -132,7 +133,7 @@ impl Slot {
             .inspect_err(|&error| share.bounds = Err(error))
             .ok()?;
         share.bounds = Ok(outcome.bounds);
-        (share.until, share.is_throttled) = (outcome.until, outcome.is_throttled);
+        (share.until, share.throttled_by) = (outcome.until, outcome.throttled_by);
         self.is_progress &= outcome.read.is_err();
         outcome
             .read
@@ -163,8 +164,8 @@ impl Slot {
         (self.share.as_ref()).is_some_and(|share| !share.served.aborted.is_empty())
     }
 
-    pub fn is_throttled(&self) -> bool {
-        self.share.as_ref().is_some_and(|share| share.is_throttled)
+    pub fn throttled_by(&self) -> Option<ThrottledBy> {
+        self.share.as_ref()?.throttled_by
     }
 
     /// Call once for each time that the slot leaves the queue, before it is read. Any

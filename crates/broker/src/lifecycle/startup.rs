@@ -202,6 +202,7 @@ fn start_tasks(
         data.spawn(repairer.clone().run()),
         data.spawn(controller.clone().send_proposals(partitions.clone())),
         data.spawn(controller.clone().prefetch_producer_id_block()),
+        data.spawn(controller.clone().report_usage(partitions.clone())),
         data.spawn(controller.clone().auto_create_topics()),
         data.spawn(controller.clone().record_deletions()),
         data.spawn(

@@ -192,8 +192,8 @@ impl MetadataPublisher {
 
         let own = image.broker_configs(self.broker.id);
         let throttles = Throttles::resolve(own, image.configs(), &self.broker.settings.explicit);
-        self.quotas.leader.set_rate(throttles.leader);
-        self.quotas.follower.set_rate(throttles.follower);
+        self.quotas.leader.set_rates(throttles.leader, image);
+        self.quotas.follower.set_rates(throttles.follower, image);
         self.client_quotas.follow(&self.broker.settings, image);
         let shown = self.metadata.applied.send_replace(image.clone());
         self.coordinator.follow(image);

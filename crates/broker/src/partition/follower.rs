@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Partition, Replica, Role};
+use crate::state::{Allowances, ThrottledBy};
 
 /// How often a follower whose disk is full asks for its leader's start.
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
@@ -117,10 +118,15 @@ impl Partition {
         state.is_some_and(|state| state.isr.contains(&self.context.broker))
     }
 
-    /// Whether the followers' throttle applies to it.
-    pub fn is_throttled(&self, image: &Image) -> bool {
-        let throttled = &self.settings.read().follower_throttled;
-        throttled.contains(self.id.index, self.context.broker) && !self.is_in_isr(image)
+    /// The throttle that applies to its fetches, and how much that allows now.
+    pub fn allowance(&self, image: &Image, all: Allowances) -> Option<(ThrottledBy, usize)> {
+        let is_listed = || {
+            let throttled = &self.settings.read().follower_throttled;
+            throttled.contains(self.id.index, self.context.broker) && !self.is_in_isr(image)
+        };
+        all.for_replica(is_listed, || {
+            image.is_receiving(self.id, self.context.broker)
+        })
     }
 
     /// Where the log begins, if this is the leader of `epoch`.

@@ -9,6 +9,7 @@ use highwater_replication::{FollowerFetch, divergence};
 use highwater_storage::{Batches, ColdRead, Log, Read, Span};
 
 use super::{Bounds, Partition, Reader, Role, Watch};
+use crate::state::{Allowances, ThrottledBy};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReadRequest<'a> {
@@ -17,8 +18,8 @@ pub(crate) struct ReadRequest<'a> {
     pub rack: Option<&'a str>,
     /// Where a follower's log starts.
     pub log_start: Offset,
-    /// What a throttled follower may have now. `None` if there is no throttle.
-    pub allowance: Option<usize>,
+    /// What a throttled follower may have now.
+    pub allowances: Allowances,
     pub leader_epoch: Option<LeaderEpoch>,
     /// Where the reader's own log or position ends, and the epoch just before there.
     pub offset: Offset,
@@ -37,8 +38,7 @@ pub(crate) struct ReadOutcome {
     pub bounds: Bounds,
     /// How far this reader may read.
     pub until: Offset,
-    /// Whether the throttle applies to this read.
-    pub is_throttled: bool,
+    pub throttled_by: Option<ThrottledBy>,
     pub read: Result<Found, Denied>,
 }
 
@@ -111,7 +111,7 @@ impl ReadRequest<'_> {
         ReadOutcome {
             bounds,
             until,
-            is_throttled: false,
+            throttled_by: None,
             read: Ok(found),
         }
     }
@@ -173,7 +173,7 @@ impl Partition {
             return Ok(ReadOutcome {
                 bounds: Bounds::of(log, high_watermark),
                 until: log_start,
-                is_throttled: false,
+                throttled_by: None,
                 read: Err(denied),
             });
         }
@@ -181,7 +181,7 @@ impl Partition {
             return Err(ErrorCode::OffsetOutOfRange);
         }
 
-        let mut is_throttled = false;
+        let mut throttled_by = None;
         let mut until = request.reader.visible_end(log, rules.high_watermark());
         if let Reader::Follower(follower, broker_epoch) = request.reader {
             let fetch = FollowerFetch {
@@ -204,12 +204,14 @@ impl Partition {
             } else {
                 leader.follower_starts.remove(&follower);
             }
-            let allowance = request.allowance.filter(|_| {
+            let is_listed = || {
                 let throttled = &self.settings.read().leader_throttled;
                 throttled.contains(self.id.index, self.context.broker)
                     && !rules.isr().contains(&follower)
-            });
-            is_throttled = allowance.is_some();
+            };
+            let is_moved = || image.is_receiving(self.id, follower);
+            let allowance;
+            (throttled_by, allowance) = request.allowances.for_replica(is_listed, is_moved).unzip();
             request.bytes_max = request.bytes_max.min(allowance.unwrap_or(usize::MAX));
             if allowance == Some(0) || !request.wants_records {
                 until = request.from;
@@ -220,7 +222,7 @@ impl Partition {
         replica.publish_watermark();
         replica.publish_deletions(image, self.id);
         Ok(ReadOutcome {
-            is_throttled,
+            throttled_by,
             ..outcome
         })
     }

@@ -22,6 +22,7 @@ use tracing::{debug, error, warn};
 use super::FetcherContext;
 use super::truncation::DivergedLog;
 use crate::partition::{Partition, Position};
+use crate::state::ThrottledBy;
 
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -66,7 +67,7 @@ struct Followed {
     epoch: LeaderEpoch,
     /// What the leader's session holds for it.
     asked: Option<Position>,
-    is_throttled: bool,
+    throttled_by: Option<ThrottledBy>,
     failures: u32,
 }
 
@@ -125,7 +126,7 @@ impl<'a> Fetcher<'a> {
                     partition,
                     epoch,
                     asked: None,
-                    is_throttled: false,
+                    throttled_by: None,
                     failures: 0,
                 },
             ))
@@ -234,16 +235,16 @@ impl<'a> Fetcher<'a> {
 
     fn next_request(&mut self) -> FetchRequest {
         let mut request = self.template.clone();
-        let (image, throttle) = (self.context.metadata.image(), &self.context.quotas.follower);
-        let allowance = throttle.allowance();
+        let (image, throttles) = (self.context.metadata.image(), &self.context.quotas.follower);
+        let allowances = throttles.allowances(&image);
         for id in std::mem::take(&mut self.moved) {
             let Some(followed) = self.followed.get_mut(&id) else {
                 continue;
             };
-            let allowance = allowance.filter(|_| followed.partition.is_throttled(&image));
-            followed.is_throttled = allowance.is_some();
-            if allowance == Some(0) {
-                self.delay_until(id, throttle.retry_at());
+            let (by, allowance) = followed.partition.allowance(&image, allowances).unzip();
+            followed.throttled_by = by;
+            if let (Some(by), Some(0)) = (by, allowance) {
+                self.delay_until(id, throttles.of(by).retry_at());
                 continue;
             }
             let room = if self.is_disk_full {
@@ -318,8 +319,8 @@ impl<'a> Fetcher<'a> {
             return Some(diverged(Some(EpochEnd { epoch, end })));
         } else {
             let records = data.records.as_deref().unwrap_or_default();
-            if followed.is_throttled {
-                self.context.quotas.follower.charge(records.len());
+            if let Some(by) = followed.throttled_by {
+                self.context.quotas.follower.of(by).charge(records.len());
             }
             let (watermark, start) = (Offset(data.high_watermark), Offset(data.log_start_offset));
             match partition.copy(asked, records, watermark, start) {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use highwater_metadata::Image;
+use highwater_metadata::moves::MoveRate;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -14,9 +16,79 @@ const READS_PER_SECOND: u64 = 4;
 #[derive(Default)]
 pub(crate) struct ReplicationQuotas {
     /// For what the broker sends to replicas that are catching up.
-    pub leader: Throttle,
+    pub leader: Throttles,
     /// For what its own replicas fetch while they are catching up.
-    pub follower: Throttle,
+    pub follower: Throttles,
+}
+
+/// Whose throttle a replica is held to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ThrottledBy {
+    Operator,
+    /// The controller, for its own moves. It writes no setting, so none is overwritten or left over.
+    Controller,
+}
+
+#[derive(Default)]
+pub(crate) struct Throttles {
+    operator: Throttle,
+    controller: Throttle,
+}
+
+impl Throttles {
+    pub fn of(&self, by: ThrottledBy) -> &Throttle {
+        match by {
+            ThrottledBy::Operator => &self.operator,
+            ThrottledBy::Controller => &self.controller,
+        }
+    }
+
+    pub fn set_rates(&self, operator: Option<u64>, image: &Image) {
+        self.operator.set_rate(operator);
+        let rate = image.moves().rate();
+        self.controller
+            .set_rate(rate.map(MoveRate::bytes_per_second));
+    }
+
+    pub fn allowances(&self, image: &Image) -> Allowances {
+        let controller = image
+            .moves()
+            .rate()
+            .and_then(|_| self.controller.allowance());
+        Allowances {
+            operator: self.operator.allowance(),
+            controller,
+        }
+    }
+}
+
+/// How much each throttle lets a broker read of one partition now.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Allowances {
+    operator: Option<usize>,
+    controller: Option<usize>,
+}
+
+impl Allowances {
+    /// An operator's throttle takes the place of the controller's for the replicas that it lists.
+    pub fn for_replica(
+        self,
+        is_listed: impl FnOnce() -> bool,
+        is_moved: impl FnOnce() -> bool,
+    ) -> Option<(ThrottledBy, usize)> {
+        if let Some(bytes) = self.operator.filter(|_| is_listed()) {
+            return Some((ThrottledBy::Operator, bytes));
+        }
+        let bytes = self.controller.filter(|_| is_moved())?;
+        Some((ThrottledBy::Controller, bytes))
+    }
+
+    pub fn is_used_up(self, by: ThrottledBy) -> bool {
+        match by {
+            ThrottledBy::Operator => self.operator == Some(0),
+            ThrottledBy::Controller => self.controller == Some(0),
+        }
+    }
 }
 
 /// Bytes go first and are paid for after, so a batch of any size gets through.

@@ -53,6 +53,10 @@ pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
         return Ok(());
     }
     print(brokers(&report))?;
+    if let Some(lopsided) = &report.lopsided {
+        let title = paint(Tone::Doubtful, "LOPSIDED");
+        print(format_args!("\n{title}: {}", plain(lopsided)))?;
+    }
     for problem in report.disk_problems() {
         print(format_args!(
             "\n{}: {}",

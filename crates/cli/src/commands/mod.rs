@@ -12,6 +12,7 @@ pub mod explain;
 pub mod give_up;
 pub mod groups;
 pub mod health;
+pub mod moving;
 pub mod produce;
 pub mod quotas;
 pub mod ready;

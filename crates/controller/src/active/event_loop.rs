@@ -51,6 +51,7 @@ impl ControllerState {
         let term = *self.quorum.leadership().borrow();
         self.take_over().await?;
         let _search = self.host.spawn(probe::find_the_silent(self.clone(), now()));
+        let _mover = self.host.spawn(self.clone().make_moves());
 
         let mut last_turn = now();
         let mut waiting = VecDeque::new();

@@ -2,6 +2,7 @@
 
 mod event_loop;
 mod levels;
+mod moving;
 pub(crate) mod probe;
 mod state;
 

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::decide::Draft;
+use crate::mover::Findings;
 use crate::quorum::Quorum;
 use crate::sessions::Sessions;
 
@@ -41,6 +42,7 @@ pub(crate) struct ControllerState {
     pub(super) file: Arc<Configs>,
     /// Present while this controller is active.
     pub(super) sessions: Mutex<Option<Sessions>>,
+    pub(super) mover: Mutex<Findings>,
     jobs: mpsc::Sender<Job>,
     /// Notified when a session calls for a change.
     pub wakeup: Notify,
@@ -76,6 +78,7 @@ impl ControllerState {
             cluster_id: settings.cluster_id.clone(),
             file: Arc::new(settings.explicit.clone()),
             sessions: Mutex::new(None),
+            mover: Mutex::default(),
             jobs,
             wakeup: Notify::new(),
             too_old: Mutex::default(),

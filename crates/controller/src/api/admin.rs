@@ -6,6 +6,7 @@ use highwater_host::now;
 use highwater_metadata::control::*;
 use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
+use highwater_metadata::moves::OrderMoves;
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
 use highwater_metadata::settings::{AlterSettings, SettingsEdit, keys};
@@ -15,8 +16,8 @@ use highwater_security::acl::Requester;
 
 use crate::active::ControllerState;
 use crate::decide::{
-    Draft, acls, brokers, configs, elections, features, group_configs, links, quotas, reassignment,
-    reported, scram_users, topics,
+    Draft, acls, brokers, configs, elections, features, group_configs, links, orders, quotas,
+    reassignment, reported, scram_users, topics,
 };
 use crate::sessions::{Claim, Sessions};
 
@@ -165,6 +166,13 @@ pub(crate) async fn reassign(
             results.collect()
         })
         .await
+}
+
+pub(crate) async fn order_moves(
+    mandate: Mandate,
+    OrderMoves(given): OrderMoves,
+) -> Result<Decided<()>, ControlError> {
+    mandate.decide_each(given, orders::give).await
 }
 
 pub(crate) async fn unregister_brokers(

@@ -10,6 +10,7 @@ use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::control::*;
 use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
+use highwater_metadata::moves::{DescribeMoves, OrderMoves, ReportUsage};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::scram::AlterScramUsers;
 use highwater_metadata::settings::AlterSettings;
@@ -162,6 +163,15 @@ impl Service for Api {
             ElectLeaders::KEY => caller.change(request, silence, admin::elect_leaders),
             CreatePartitions::KEY => caller.change(request, silence, admin::create_partitions),
             Reassign::KEY => caller.change(request, silence, admin::reassign),
+            OrderMoves::KEY => caller.change(request, silence, admin::order_moves),
+            DescribeMoves::KEY => caller
+                .answer(request, |controller, _: DescribeMoves| async move {
+                    controller.moves_status().await
+                }),
+            ReportUsage::KEY => caller
+                .answer(request, |controller, report: ReportUsage| async move {
+                    controller.record_usage(report)
+                }),
             UnregisterBrokers::KEY => caller.change(request, silence, admin::unregister_brokers),
             AlterScramUsers::KEY => caller.change(request, silence, admin::alter_scram_users),
             AlterLinks::KEY => caller.change(request, silence, admin::alter_links),

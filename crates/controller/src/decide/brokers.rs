@@ -9,7 +9,7 @@ use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::history::describe::Causes;
 use super::rules::partition;
-use super::{Draft, Subject, cluster};
+use super::{Draft, Subject, cluster, orders};
 
 /// `has_session` says whether the process that last registered under this id may be alive.
 pub(crate) fn register(
@@ -61,6 +61,7 @@ pub(crate) fn register(
         _ => {}
     }
 
+    orders::admit(draft, registration)?;
     if let Some(era) = Era::asked_by(registration) {
         cluster::enter_era(draft, era);
     }
@@ -76,6 +77,7 @@ pub(crate) fn register(
     let Some(previous) = previous.map(|previous| previous.registration) else {
         draft.note(Subject::Cluster, format!("broker {id} registered"));
         cluster::seed_min_isr(draft, &registration.settings);
+        orders::welcome(draft, id);
         return Ok(Registered { cluster, epoch });
     };
     let lost_a_disk = previous

@@ -9,7 +9,7 @@ use highwater_protocol::{ErrorCode, PartitionId, Refusal};
 use super::history::describe::{Causes, describe_change};
 use super::history::event_builder::{EventBuilder, Subject};
 use super::rules::partition::{Revision, Rules};
-use super::rules::reassignment;
+use super::rules::{moves, reassignment};
 
 pub(crate) struct Draft {
     image: Image,
@@ -191,7 +191,10 @@ impl Draft {
         let Revision {
             mut state,
             election,
-        } = reassignment::complete_if_ready(revision, min_isr);
+        } = match moves::must_wait_for_rack(&self.image, id, &revision.state) {
+            true => revision,
+            false => reassignment::complete_if_ready(revision, min_isr),
+        };
         state.partition_epoch.0 += 1;
         let has_left = |id| !state.replicas.contains(id);
         if state.leader != before.leader || before.replicas.iter().any(has_left) {

@@ -8,7 +8,7 @@ use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 use super::Draft;
 use super::history::describe::Causes;
 use super::recovery::{Logs, most_complete};
-use super::rules::partition::{self, Rules};
+use super::rules::partition::{self, Revision, Rules};
 
 const BALANCED_AT_ONCE_MAX: usize = 1000;
 
@@ -75,18 +75,28 @@ pub(crate) fn balance_leaders(
 ) -> bool {
     let room = Cell::new(BALANCED_AT_ONCE_MAX);
     let balance = |state: &PartitionState, rules: &Rules| {
-        let preferred = state.replicas[0];
-        // Below the minimum, a new leader could not even tell the latest offset.
-        let is_due = state.leader != Some(preferred)
-            && state.isr.contains(&preferred)
-            && state.isr.len() >= rules.min_isr
-            && !state.damaged.contains(&preferred)
-            && is_fit(preferred, &state.isr);
-        room.set(room.get().checked_sub(1).filter(|_| is_due)?);
-        Some(partition::hand_over(state, preferred, |_| true, rules))
+        let left = room.get().checked_sub(1)?;
+        return_to_preferred(state, rules, &is_fit).inspect(|_| room.set(left))
     };
     draft.because(Causes::general("leaders are being balanced"), |draft| {
         draft.revise_all(balance)
     });
     room.get() == 0
+}
+
+/// A broker that is being emptied is given no leadership either.
+pub(super) fn return_to_preferred(
+    state: &PartitionState,
+    rules: &Rules,
+    is_fit: &impl Fn(NodeId, &[NodeId]) -> bool,
+) -> Option<Revision> {
+    let preferred = state.replicas[0];
+    // Below the minimum, a new leader could not even tell the latest offset.
+    let is_due = state.leader != Some(preferred)
+        && state.isr.contains(&preferred)
+        && state.isr.len() >= rules.min_isr
+        && !state.damaged.contains(&preferred)
+        && !rules.image.moves().is_leaving(preferred)
+        && is_fit(preferred, &state.isr);
+    is_due.then(|| partition::hand_over(state, preferred, |_| true, rules))
 }

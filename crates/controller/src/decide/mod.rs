@@ -12,6 +12,8 @@ pub(crate) mod group_configs;
 mod history;
 pub(crate) mod isr;
 pub(crate) mod links;
+pub(crate) mod moves;
+pub(crate) mod orders;
 pub(crate) mod quotas;
 pub(crate) mod reassignment;
 pub(crate) mod recovery;

@@ -12,7 +12,7 @@ use highwater_protocol::{ErrorCode, NodeId, Refusal, TopicId};
 
 use super::rules::config_limits::check_room;
 use super::rules::placement;
-use super::{Draft, Subject};
+use super::{Draft, Subject, orders};
 
 /// Kafka's tools ask for the metadata log by this name.
 const RESERVED_NAME: &str = "__cluster_metadata";
@@ -254,6 +254,7 @@ fn check_assignment(
 ) -> Result<(), Refusal> {
     assignment.iter().try_for_each(|replicas| {
         check_replicas(image, replicas)?;
+        orders::check_receivers(image, &[], replicas)?;
         if replicas.len() != replication_factor {
             let fault = format!("the first partition has {replication_factor} replica(s)");
             Err(invalid_assignment(replicas, &fault))

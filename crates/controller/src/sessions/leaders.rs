@@ -107,24 +107,37 @@ impl Sessions {
 
     /// A preferred replica gets its partition back only if it is well and its whole ISR
     /// reaches it. A fault that cost it the partition therefore keeps it away while it lasts.
-    pub(super) fn balance_leaders(&mut self, draft: &mut Draft, now: Instant) {
-        if self.balance_at.is_none_or(|due| now < due) {
-            return;
-        }
+    pub fn is_fit_to_lead(&self, leader: NodeId, isr: &[NodeId], now: Instant) -> bool {
         let steady = |id: &NodeId| {
             let session = self.sessions.get(id);
             session.filter(|session| {
                 session.wish.is_some() && now >= session.steady_since + STEADY_MIN
             })
         };
-        let is_fit = |leader: NodeId, isr: &[NodeId]| {
-            let reaches =
-                |id| steady(id).is_some_and(|session| !session.unreachable.contains_key(&leader));
-            steady(&leader).is_some_and(|session| session.wish == Some(DesiredState::Serve))
-                && isr.iter().all(reaches)
+        let reaches =
+            |id| steady(id).is_some_and(|session| !session.unreachable.contains_key(&leader));
+        steady(&leader).is_some_and(|session| session.wish == Some(DesiredState::Serve))
+            && isr.iter().all(reaches)
+    }
+
+    /// Gives every broker its partitions at each interval, and in between those that have recovered.
+    pub(super) fn balance_leaders(&mut self, draft: &mut Draft, now: Instant) {
+        let Some(balance_at) = self.balance_at else {
+            return;
         };
-        let has_more = elections::balance_leaders(draft, is_fit);
-        if !has_more {
+        let sessions = &self.sessions;
+        let is_serving = |id| {
+            (sessions.get(&id)).is_some_and(|session| session.wish == Some(DesiredState::Serve))
+        };
+        let recovered = self.probation.review(draft.image(), is_serving, now);
+        let is_periodic = now >= balance_at;
+        if !is_periodic && recovered.is_empty() {
+            return;
+        }
+        let has_more = elections::balance_leaders(draft, |leader, isr| {
+            (is_periodic || recovered.contains(&leader)) && self.is_fit_to_lead(leader, isr, now)
+        });
+        if is_periodic && !has_more {
             self.balance_at = next_balance(&self.file, now);
         }
     }

@@ -5,6 +5,7 @@ mod backoff;
 mod claims;
 mod leaders;
 mod observers;
+mod probation;
 mod recovery;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use highwater_protocol::{BrokerEpoch, NodeId, PartitionId};
 use crate::decide::{Draft, brokers, remedies};
 use backoff::Backoff;
 pub(crate) use claims::{Claim, Claims};
+use probation::Probation;
 use recovery::Recovery;
 
 /// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
@@ -29,6 +31,7 @@ pub(crate) struct Sessions {
     sessions: BTreeMap<NodeId, Session>,
     recoveries: BTreeMap<PartitionId, Recovery>,
     balance_at: Option<Instant>,
+    probation: Probation,
     backoff: Backoff,
     pub claims: Claims,
 }
@@ -76,6 +79,7 @@ impl Sessions {
             file,
             sessions: BTreeMap::new(),
             recoveries: BTreeMap::new(),
+            probation: Probation::default(),
             backoff: Backoff::default(),
             claims: Claims::default(),
         };
@@ -134,6 +138,10 @@ impl Sessions {
 
     pub fn close(&mut self, id: NodeId) {
         self.sessions.remove(&id);
+    }
+
+    pub fn close_unregistered(&mut self, image: &Image) {
+        self.sessions.retain(|id, _| image.broker(*id).is_some());
     }
 
     /// A broker that is given a replica again may still have its old, damaged one.

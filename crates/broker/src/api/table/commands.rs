@@ -1,6 +1,7 @@
 //! The calls that Highwater's own commands make.
 
 use highwater_metadata::groups::DescribeGroup;
+use highwater_metadata::moves::{DescribeMoves, GiveOrder, SurveyBrokers};
 use highwater_metadata::survey::{ReadHistory, TakeSurvey};
 use highwater_metadata::transactions::{AbortHanging, SurveyTransactions};
 use highwater_metadata::upgrade::DescribeUpgrade;
@@ -8,6 +9,7 @@ use highwater_metadata::upgrade::DescribeUpgrade;
 use super::Rows;
 use crate::api::bounds::proportional;
 use crate::api::groups::status;
+use crate::api::moves;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
 use crate::api::pipeline::{Row, call, command, reply_later};
@@ -47,6 +49,27 @@ pub(super) fn rows() -> Rows {
             bounds: proportional,
             access: OfCall(Describe),
             handler: reply_later(operators::describe_upgrade),
+        }),
+        Box::new(Row {
+            request: command::<SurveyBrokers>(),
+            senders: Clients(cost::unknown),
+            bounds: proportional,
+            access: OfCall(Describe),
+            handler: reply_later(moves::survey_brokers),
+        }),
+        Box::new(Row {
+            request: command::<DescribeMoves>(),
+            senders: Clients(cost::unknown),
+            bounds: proportional,
+            access: OfCall(Describe),
+            handler: reply_later(moves::describe_moves),
+        }),
+        Box::new(Row {
+            request: command::<GiveOrder>(),
+            senders: Clients(cost::unknown),
+            bounds: proportional,
+            access: OfCall(Alter),
+            handler: reply_later(moves::give_order),
         }),
         Box::new(Row {
             request: command::<ListSetAside>(),

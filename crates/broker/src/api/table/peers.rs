@@ -2,6 +2,7 @@
 
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::groups::InspectGroups;
+use highwater_metadata::moves::InspectUsage;
 use highwater_metadata::survey::Inspect;
 use highwater_metadata::transactions::{FindOwners, InspectTransactions};
 use highwater_protocol::Hello;
@@ -10,6 +11,7 @@ use highwater_protocol::messages::FetchRequest;
 use super::Rows;
 use crate::api::bounds::proportional;
 use crate::api::data::fetch;
+use crate::api::moves;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
 use crate::api::pipeline::{Row, call, close, direct, kafka, reply_later, reply_now};
@@ -85,6 +87,13 @@ pub(super) fn rows() -> Rows {
             bounds: proportional,
             access: OfCall(ClusterAction),
             handler: reply_later(peers::inspect),
+        }),
+        Box::new(Row {
+            request: call::<InspectUsage>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OfCall(ClusterAction),
+            handler: reply_later(moves::inspect_usage),
         }),
         Box::new(Row {
             request: call::<DescribeCondition>(),

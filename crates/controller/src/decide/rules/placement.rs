@@ -19,8 +19,12 @@ pub(crate) fn place(
         .collect();
     if replication_factor > ring.len() || leaders.is_empty() {
         let (registered, active) = (ring.len(), leaders.len());
+        let leaving = match image.brokers().count() - registered {
+            0 => String::new(),
+            count => format!(", not counting {count} being decommissioned"),
+        };
         let message = format!(
-            "Replication factor {replication_factor} cannot be reached: {registered} broker(s) are registered, and {active} active."
+            "Replication factor {replication_factor} cannot be reached: {registered} broker(s) are registered, and {active} active{leaving}."
         );
         return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
     }
@@ -72,11 +76,13 @@ pub fn spread_over_racks<Id: Copy, Rack: PartialEq, Cost: Ord>(
     chosen
 }
 
-/// The first broker of each rack, then the second of each, and so on.
+/// The first broker of each rack, then the second of each, and so on. Those that are being
+/// decommissioned are left out.
 fn alternate_racks(image: &Image) -> Vec<&Broker> {
     let mut seen = BTreeMap::new();
     let mut ring: Vec<_> = image
         .brokers()
+        .filter(|broker| !image.moves().is_decommissioning(broker.registration.id))
         .map(|broker| {
             let rack = &broker.registration.rack;
             (

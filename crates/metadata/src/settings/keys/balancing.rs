@@ -19,7 +19,7 @@ declare! {
          setting."
         .default("false")
         .cluster_wide();
-    REPLACE_GONE_AFTER: Duration = "auto.replace.gone.brokers.after.ms", Long(-1),
+    REPLACE_GONE_AFTER_MS: i64 = "auto.replace.gone.brokers.after.ms", Long(-1),
         "How long a broker may be fenced before the controller copies its partitions to other \
          brokers, or -1 for never. Not a Kafka setting."
         .default("-1")

@@ -3,15 +3,11 @@
 //! The metadata holds what is wanted and the moves that are under way. The plan is not stored:
 //! whichever controller is active makes it anew.
 
-mod calls;
-
 use highwater_protocol::{DirectoryId, NodeId, PartitionId};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-pub use calls::*;
-
-use crate::{Configs, Image, ImageVersion, Registration};
+use crate::{Configs, ImageVersion, Registration};
 
 /// The setting of a registration that holds the broker's release.
 const RELEASE_SETTING: &str = "highwater.release";
@@ -26,6 +22,16 @@ pub enum Departure {
     Gone,
     /// It was emptied and unregistered, and may not register again with these directories.
     Decommissioned(Vec<DirectoryId>),
+}
+
+impl Departure {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Decommissioning => "decommissioning",
+            Self::Gone => "gone",
+            Self::Decommissioned(_) => "decommissioned",
+        }
+    }
 }
 
 /// How the latest balance stands.
@@ -193,30 +199,9 @@ impl Moves {
         self.rate
     }
 
-    /// What the metadata alone tells.
-    pub fn status(&self) -> MovesStatus {
-        MovesStatus {
-            departures: self.departures().map(|(id, it)| (id, it.clone())).collect(),
-            balance: self.balance,
-            rate: self.rate,
-            moves_left: (!self.is_busy()).then_some(0),
-            ..MovesStatus::default()
-        }
-    }
-
     /// Whether anything is wanted or under way.
     pub fn is_busy(&self) -> bool {
         self.is_balancing() || !self.running.is_empty() || self.leaving().next().is_some()
-    }
-}
-
-impl Image {
-    /// Whether `broker` is copying the partition for one of the controller's own moves.
-    pub fn is_receiving(&self, partition: PartitionId, broker: NodeId) -> bool {
-        self.moves().running_on(partition).is_some()
-            && self
-                .partition(partition)
-                .is_some_and(|state| state.adding.contains(&broker) && !state.isr.contains(&broker))
     }
 }
 

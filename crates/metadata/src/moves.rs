@@ -6,8 +6,10 @@ use std::sync::Arc;
 use highwater_protocol::{Call, CallKey, NodeId, PartitionId, Refusal};
 use serde::{Deserialize, Serialize};
 
-use super::{Balance, Departure, Move, MoveRate, MoveRecord};
 use crate::control::{ControlCall, ControlError, Decided};
+pub use crate::move_state::{
+    Balance, Departure, Move, MoveRate, MoveRecord, Moves, declare_release,
+};
 use crate::survey::ClusterStatus;
 use crate::{Extension, Image, Record, ReplayError};
 
@@ -163,4 +165,27 @@ pub struct RunningMove {
     pub planned: Move,
     /// What its receivers have yet to copy, as of the brokers' last reports.
     pub bytes_left: u64,
+}
+
+impl Moves {
+    /// What the metadata alone tells.
+    pub fn status(&self) -> MovesStatus {
+        MovesStatus {
+            departures: self.departures().map(|(id, it)| (id, it.clone())).collect(),
+            balance: self.balance(),
+            rate: self.rate(),
+            moves_left: (!self.is_busy()).then_some(0),
+            ..MovesStatus::default()
+        }
+    }
+}
+
+impl Image {
+    /// Whether `broker` is copying the partition for one of the controller's own moves.
+    pub fn is_receiving(&self, partition: PartitionId, broker: NodeId) -> bool {
+        self.moves().running_on(partition).is_some()
+            && self
+                .partition(partition)
+                .is_some_and(|state| state.adding.contains(&broker) && !state.isr.contains(&broker))
+    }
 }
