@@ -17,6 +17,7 @@
 //! | `fetch` | the leader's end of Fetch |
 //! | `replication` | the follower's end of Fetch, truncation, and ISR checks |
 //! | `coordinator` | runs state machines on the internal topics, for consumer groups and transactions |
+//! | `link` | copies topics and groups' offsets from another cluster, and promotes them |
 //! | `metadata_publisher` | applies metadata to replicas, fetchers, the coordinator and quotas |
 //! | `observe` | what commands, the page and metrics read, and the search for hanging transactions |
 //! | `api` | one file for each request |
@@ -31,6 +32,7 @@ mod error;
 mod fetch;
 mod health;
 mod lifecycle;
+mod link;
 mod log_tasks;
 mod metadata_publisher;
 mod observe;
@@ -48,6 +50,7 @@ pub use deprecated::Surveyor;
 pub use error::Error;
 pub use highwater_storage::SetAside;
 pub use lifecycle::Broker;
+pub use link::{check_source, is_source_setting};
 pub use log_tasks::{FindLosses, GiveUp, Loss, Losses};
 pub use observe::StorageMetrics;
 pub use observe::console;

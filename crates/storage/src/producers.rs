@@ -102,10 +102,10 @@ impl Producers {
         as_inherited.producer = Some(Producer { id, ..batch });
         match self.check_as_named(&as_inherited, 0) {
             _ if own.is_ok() && is_known() => own,
-            // Every producer starts at 0, so only the time tells that it is the same batch.
-            Ok(Some(copy)) if batch.sequence > 0 || copy.max_timestamp == header.max_timestamp => {
-                Ok(Some(copy))
-            }
+            // Two producers can reach the same sequence number, but hardly in the same millisecond.
+            Ok(Some(copy)) if copy.max_timestamp == header.max_timestamp => Ok(Some(copy)),
+            Ok(Some(copy)) if batch.sequence > 0 && header.has_log_append_time() => Ok(Some(copy)),
+            Ok(Some(_)) => own,
             moved if batch.sequence > 0 && !is_known() => moved,
             _ => own,
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use highwater_metadata::control::*;
+use highwater_metadata::link::{AlterLinks, LinkEdit};
 use highwater_metadata::moves::{Balance, GiveOrder, Order, OrderMoves};
 use highwater_metadata::quotas::{AlterQuotas, QuotaEdit};
 use highwater_metadata::scram::{AlterScramUsers, ScramChange};
@@ -224,6 +225,28 @@ impl Effects for AlterScramUsers {
                 .all(|(mechanism, new)| stored.and_then(|it| it.get(mechanism)) == new.as_ref())
         };
         (!shows(step.before) && shows(step.after)).then_some(())
+    }
+}
+
+impl Effects for AlterLinks {
+    type Item = LinkEdit;
+    type Done = ();
+
+    fn items(&mut self) -> &mut Vec<LinkEdit> {
+        &mut self.0
+    }
+
+    fn effect(&self, edit: &LinkEdit, step: Step) -> Option<()> {
+        let (before, after) = (step.before.links(), step.after.links());
+        let is_shown = match edit {
+            LinkEdit::Create(link) => after.named(&link.name)?.id == link.id,
+            LinkEdit::Change(name, change) => {
+                let wanted = change.applied_to(before.named(name)?);
+                wanted.as_ref() == after.named(name).map(|link| &**link)
+            }
+            LinkEdit::Promote { topics, .. } => topics.iter().all(|&id| after.topic(id).is_none()),
+        };
+        is_shown.then_some(())
     }
 }
 

@@ -14,6 +14,7 @@ use crate::coordinator::Coordinator;
 use crate::error::{Error, FatalError};
 use crate::fetch::LogReader;
 use crate::health::Health;
+use crate::link::Links;
 use crate::log_tasks::{GiveUpHandler, Repairer};
 use crate::observe::{LocalStatus, TransactionWatch};
 use crate::partition::PartitionTable;
@@ -120,7 +121,14 @@ fn build_parts(broker: Arc<BrokerContext>, directories: Vec<Arc<LogDirectory>>) 
         peers.clone(),
         coordinator.clone(),
     ));
+    let links = Links::new(
+        peers.clone(),
+        partitions.clone(),
+        controller.clone(),
+        coordinator.clone(),
+    );
     let local_status = Arc::new(LocalStatus {
+        links: Arc::new(links),
         broker: broker.clone(),
         metadata: metadata.clone(),
         partitions: partitions.clone(),

@@ -224,6 +224,7 @@ fn start_tasks(
         data.spawn(cleaner.run()),
         data.spawn(checkpointer.run()),
         data.spawn(disk_probe.run()),
+        data.spawn(parts.local_status.links.clone().run()),
         data.spawn(parts.transaction_watch.clone().run()),
         data.spawn(sample_traffic(parts.local_status.clone())),
         data.spawn(mark_levels(

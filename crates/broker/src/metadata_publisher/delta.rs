@@ -25,7 +25,9 @@ pub(super) fn changed_partitions(
         .filter(|topic| image.topic(topic.id).is_none());
     let mut changed: BTreeSet<_> = deleted.flat_map(ids).collect();
     for topic in image.topics() {
-        match previous.topic(topic.id) {
+        let [was_linked, is_linked] =
+            [previous, image].map(|it| it.links().topic(topic.id).is_some());
+        match previous.topic(topic.id).filter(|_| was_linked == is_linked) {
             Some(before) if Arc::ptr_eq(before, topic) => {}
             Some(before) if before.configs == topic.configs => {
                 let differing = topic

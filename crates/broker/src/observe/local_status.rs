@@ -15,6 +15,7 @@ use super::console::ConsoleState;
 use super::{ANSWER_TIMEOUT, TransactionWatch};
 use crate::coordinator::Coordinator;
 use crate::health::Health;
+use crate::link::Links;
 use crate::partition::PartitionTable;
 use crate::state::{BrokerContext, MetadataCache};
 
@@ -29,6 +30,7 @@ pub(crate) struct LocalStatus {
     pub metadata: Arc<MetadataCache>,
     pub partitions: Arc<PartitionTable>,
     pub health: Arc<Health>,
+    pub links: Arc<Links>,
     pub coordinator: Arc<Coordinator>,
     pub transactions: Arc<TransactionWatch>,
     pub console: ConsoleState,

@@ -5,6 +5,7 @@ pub mod console;
 mod coordinated;
 mod figures;
 mod groups;
+mod links;
 mod local_status;
 mod monitor;
 pub(crate) mod set_aside;

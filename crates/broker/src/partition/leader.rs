@@ -152,6 +152,7 @@ impl Partition {
         if let Some(log) = &mut replica.log {
             log.sweep_tail();
         }
+        self.abort_orphaned_transactions(image, replica);
         if let Ok((log, leader)) = replica.as_leader(None) {
             self.check_isr_as_leader(image, log, leader, extra_stall_time);
             replica.publish_watermark();
@@ -209,6 +210,7 @@ impl Partition {
                 leader.rules.is_at_rest(log.end())
                     && leader.awaiting_deletion.is_empty()
                     && leader.guards.is_empty()
+                    && !replica.has_orphaned_transaction()
                     && !self.is_sync_due(log)
             }
             _ => true,

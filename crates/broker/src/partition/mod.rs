@@ -11,6 +11,7 @@ mod follower;
 mod follower_reads;
 mod guards;
 mod leader;
+mod linked;
 mod lookups;
 mod open_transactions;
 mod reader;
@@ -51,6 +52,7 @@ pub(crate) use browsing::Outcomes;
 pub(crate) use damage::DiskRead;
 pub(crate) use follower::Position;
 pub(crate) use guards::Guard;
+pub(crate) use linked::CopyPosition;
 pub(crate) use lookups::{Lookup, OffsetQuery};
 pub(crate) use open_transactions::OpenAt;
 pub(crate) use reader::{Bounds, Isolation, Reader};
@@ -99,6 +101,8 @@ struct Replica {
     high_watermark: Offset,
     /// Whether the metadata has ever placed the replica here.
     is_placed: bool,
+    /// Whether the log takes a link's batches, and no others.
+    is_linked: bool,
     /// The log's start as the manifest has it.
     listed_start: Offset,
     first_sync: FirstSync,
@@ -134,6 +138,7 @@ impl Partition {
             leader_epoch: LeaderEpoch::default(),
             high_watermark: found.high_watermark,
             is_placed: found.is_listed,
+            is_linked: false,
             first_sync: FirstSync::Unneeded,
             delayed_until: None,
             needs_isr_check: false,
@@ -184,6 +189,7 @@ impl Partition {
         });
         self.sync_if_due(log);
         replica.is_placed = true;
+        replica.is_linked = image.links().topic(self.id.topic).is_some();
         replica.partition_epoch = Some(state.partition_epoch);
         replica.leader_epoch = state.leader_epoch;
 

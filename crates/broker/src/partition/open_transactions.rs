@@ -3,7 +3,7 @@
 use highwater_diagnosis::hanging::Sighting;
 use highwater_metadata::Image;
 use highwater_metadata::transactions::Question;
-use highwater_protocol::batch::{Marker, TransactionResult};
+use highwater_protocol::batch::{Marker, Producer, TransactionResult};
 use highwater_protocol::{ErrorCode, Offset, Refusal};
 use highwater_storage::{Log, OpenTransaction, ProducerState};
 
@@ -51,7 +51,10 @@ impl Partition {
         let Some(log) = replica.led_log() else {
             return Some(Vec::new());
         };
-        let oldest = log.open_transactions().take(count);
+        // No coordinator here knows a source's transaction, and none of them can hang.
+        let ours =
+            (log.open_transactions()).filter(|it| !Producer::is_inherited_id(it.producer_id));
+        let oldest = ours.take(count);
         let sightings = oldest.map(|open| self.sighting(&replica, log, open));
         (log.outcomes_unknown_from().is_none()).then(|| sightings.collect())
     }
@@ -69,6 +72,11 @@ impl Partition {
         let replica = self.replica.lock();
         let log = replica.led_log().ok_or_else(|| self.not_leader())?;
         let refuse = |message| Refusal::new(ErrorCode::InvalidTxnState, message);
+        if replica.is_linked {
+            return Err(refuse(format!(
+                "{self} follows another cluster, and its transactions can only be ended there."
+            )));
+        }
         if log.outcomes_unknown_from().is_some() {
             return Err(refuse(format!(
                 "Damage in {self} may hide a transaction's marker. It has to be repaired or given up first."

@@ -67,9 +67,11 @@ impl Partition {
         };
         log.expire_producers(elapsed_ms, producer_idle_max_ms);
         let settings = self.settings();
+        // A copy starts where its source does.
+        let deletes = settings.deletes && !replica.is_linked;
         let retention = Retention {
-            age_ms: settings.retention_ms.filter(|_| settings.deletes),
-            bytes: settings.retention_bytes.filter(|_| settings.deletes),
+            age_ms: settings.retention_ms.filter(|_| deletes),
+            bytes: settings.retention_bytes.filter(|_| deletes),
         };
         let until = log.expired_until(retention, now_ms, replica.high_watermark);
         if self.advance_start(replica, until) {
@@ -89,7 +91,8 @@ impl Partition {
         let rules = &replica.as_leader(None)?.1.rules;
         let committed = rules.high_watermark();
         let settings = self.settings();
-        if settings.compacts && !settings.deletes {
+        if (settings.compacts && !settings.deletes) || image.links().topic(self.id.topic).is_some()
+        {
             return Err(ErrorCode::PolicyViolation);
         }
         let offset = match offset {

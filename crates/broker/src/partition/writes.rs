@@ -92,6 +92,10 @@ impl Partition {
     ) -> Result<Appended, Refusal> {
         let mut replica = self.replica.lock();
         self.schedule_isr_check(&mut replica);
+        if replica.is_linked {
+            // Its caller went by other metadata, and is told why when it tries again.
+            return Err(self.not_leader());
+        }
         let (log, leader) = (replica.as_leader(write.epoch)).map_err(|_| self.not_leader())?;
         let rules = &mut leader.rules;
         if write.awaits_isr && rules.is_below_min_isr() {

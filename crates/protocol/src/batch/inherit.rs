@@ -1,5 +1,6 @@
 //! Makes a batch of another cluster fit one of our logs. Its records stay as they are.
 
+use super::header::LOG_APPEND_TIME_BIT;
 use super::{Batch, BatchHeader, Producer};
 use crate::LeaderEpoch;
 
@@ -16,6 +17,13 @@ impl Producer {
     /// Whether the id is only found in copies, so that no coordinator here knows it.
     pub fn is_inherited_id(id: i64) -> bool {
         id >= INHERITED_IDS
+    }
+}
+
+impl BatchHeader {
+    /// Whether its time is a broker's, and so differs each time that it is sent.
+    pub fn has_log_append_time(&self) -> bool {
+        self.has(LOG_APPEND_TIME_BIT)
     }
 }
 

@@ -7,6 +7,7 @@ mod commands;
 mod console;
 mod data;
 mod groups;
+mod links;
 mod logins;
 mod peers;
 mod transactions;
@@ -28,6 +29,7 @@ static TABLE: LazyLock<Rows> = LazyLock::new(|| {
         peers::rows(),
         kafka_apis(),
         commands::rows(),
+        links::rows(),
         console::rows(),
         acls::command_rows(),
     ];

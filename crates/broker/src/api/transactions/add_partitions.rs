@@ -101,9 +101,11 @@ fn check(context: &Context, protocol: Protocol, name: &str, index: i32) -> Resul
         return Err(ErrorCode::TopicAuthorizationFailed);
     }
     context.permit.check_topic(name)?;
-    let state = image
-        .topic_named(name)
-        .and_then(|topic| topic.partition(index));
+    let topic = image.topic_named(name);
+    if topic.is_some_and(|topic| image.links().topic(topic.id).is_some()) {
+        return Err(ErrorCode::PolicyViolation);
+    }
+    let state = topic.and_then(|topic| topic.partition(index));
     state.map(drop).ok_or(ErrorCode::UnknownTopicOrPartition)
 }
 

@@ -153,7 +153,8 @@ impl Delivery<'_> {
         let (topic, index) = (image.topic_named(&self.partition.0)?, self.partition.1);
         let state = topic.partition(index)?.clone();
         let topic = topic.id;
-        Some((PartitionId { topic, index }, state))
+        // A linked topic joins no transaction, so it has only taken a deleted one's name.
+        (image.links().topic(topic).is_none()).then_some((PartitionId { topic, index }, state))
     }
 
     /// Also resolves when the partition is deleted.

@@ -114,7 +114,7 @@ impl TransactionCoordinator {
     /// elected by later metadata, and so knows it too.
     async fn names_of(&self, ids: &[PartitionId]) -> Option<Vec<(Arc<str>, i32)>> {
         let name_of = |image: &Image, id: &PartitionId| {
-            image.partition(*id)?;
+            (image.partition(*id)).filter(|_| image.links().topic(id.topic).is_none())?;
             Some((image.topic(id.topic)?.name.clone(), id.index))
         };
         let (mut images, mut names) = (self.metadata.applied.subscribe(), None);

@@ -120,6 +120,8 @@ impl Appending {
                 format!("Only the {} writes to this topic.", internal.coordinator),
             ));
         }
+        let links = self.context.view.image.links();
+        links.check_unlinked(partition.id.topic, &partition.topic)?;
         if self.context.version() < FIRST_VERSION_WITH_ZSTD
             && compression == Some(Compression::Zstd)
         {

@@ -1,0 +1,387 @@
+//! Reaches a link's source as an ordinary client, which only ever reads.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater_host::Host;
+use highwater_metadata::Configs;
+use highwater_metadata::link::SourceAccess;
+use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
+use highwater_protocol::messages::{
+    ApiVersionsRequest, FetchRequest, MetadataRequest, MetadataResponse, TopicName,
+};
+use highwater_protocol::{Endpoint, ErrorCode, KafkaRequest, LeaderEpoch, TopicId, text};
+use highwater_rpc::{ClientSecurity, Connection, Connector, RpcError};
+use highwater_security::ChannelSettings;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Trouble;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A broker that has failed is asked last for this long.
+const SHUN_TIME: Duration = Duration::from_secs(30);
+
+/// The first version with topic ids, which came with Kafka 2.8.
+const METADATA_VERSION: i16 = 10;
+pub(super) const FETCH_BY_NAME: i16 = 12;
+pub(super) const FETCH_BY_ID: i16 = 13;
+
+const PIPELINED_MAX: usize = 64;
+
+const SETTINGS: [&str; 15] = [
+    "security.protocol",
+    "sasl.mechanism",
+    "sasl.jaas.config",
+    "sasl.login.callback.handler.class",
+    "sasl.oauthbearer.token.endpoint.url",
+    "sasl.oauthbearer.client.credentials.client.id",
+    "sasl.oauthbearer.client.credentials.client.secret",
+    "sasl.oauthbearer.scope",
+    "sasl.oauthbearer.header.urlencode",
+    "ssl.keystore.key",
+    "ssl.keystore.certificate.chain",
+    "ssl.truststore.certificates",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.enabled.protocols",
+    "ssl.cipher.suites",
+];
+
+/// Whether a link stores this setting of a Java client. None of them names a file.
+pub fn is_source_setting(name: &str) -> bool {
+    SETTINGS.contains(&name)
+}
+
+/// Whoever makes a link must not get a broker to send its own files anywhere.
+fn check_names_no_file(client: &Configs) -> Result<(), Trouble> {
+    let has = |name: &str, part: &str| {
+        let value = client.get(name).map(|value| value.to_ascii_lowercase());
+        value.is_some_and(|value| value.replace('\\', "").contains(part))
+    };
+    let url = client.get("sasl.oauthbearer.token.endpoint.url");
+    if !client.keys().all(|name| is_source_setting(name))
+        || url.is_some_and(|url| !url.to_ascii_lowercase().starts_with("http"))
+        || has("sasl.jaas.config", "store.location")
+    {
+        return Err("the settings for a source cannot name a file on the brokers".to_owned());
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct SourceLeader {
+    pub address: Endpoint,
+    pub epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct TopicLayout {
+    pub id: Option<TopicId>,
+    pub is_internal: bool,
+    pub replication_factor: i16,
+    pub leaders: Vec<Option<SourceLeader>>,
+}
+
+impl TopicLayout {
+    /// False only if it is known to be another topic than the one that had `id`.
+    pub fn may_be(&self, id: Option<TopicId>) -> bool {
+        id.is_none() || self.id.is_none() || self.id == id
+    }
+}
+
+/// What one of the source's brokers says of its cluster.
+#[derive(Default)]
+pub(super) struct Layout {
+    pub cluster_id: String,
+    pub brokers: Vec<Endpoint>,
+    pub topics: BTreeMap<String, TopicLayout>,
+    errors: BTreeMap<String, i16>,
+}
+
+impl Layout {
+    fn of(response: MetadataResponse) -> Self {
+        let brokers = BTreeMap::from_iter(response.brokers.iter().filter_map(|broker| {
+            let (host, port) = (broker.host.to_string(), broker.port.try_into().ok()?);
+            Some((broker.node_id, Endpoint { host, port }))
+        }));
+        let mut layout = Self {
+            cluster_id: response.cluster_id.unwrap_or_default().to_string(),
+            brokers: brokers.values().cloned().collect(),
+            ..Self::default()
+        };
+        for mut topic in response.topics {
+            let name = topic.name.unwrap_or_default().to_string();
+            if topic.error_code != 0 || topic.partitions.is_empty() {
+                layout.errors.insert(name, topic.error_code);
+                continue;
+            }
+            topic.partitions.sort_by_key(|it| it.partition_index);
+            let leaders = topic.partitions.iter().map(|partition| {
+                Some(SourceLeader {
+                    address: brokers.get(&partition.leader_id)?.clone(),
+                    epoch: LeaderEpoch::from_wire(partition.leader_epoch)?,
+                })
+            });
+            // A partition that is being moved has more.
+            let replicas = topic.partitions.iter().map(|it| it.replica_nodes.len());
+            let found = TopicLayout {
+                id: Some(TopicId(topic.topic_id)).filter(|id| !id.0.is_nil()),
+                is_internal: topic.is_internal,
+                replication_factor: replicas.min().unwrap_or(1).try_into().unwrap_or(i16::MAX),
+                leaders: leaders.collect(),
+            };
+            layout.topics.insert(name, found);
+        }
+        layout
+    }
+
+    pub fn topic(&self, name: &str) -> Result<&TopicLayout, Trouble> {
+        let missing = ErrorCode::UnknownTopicOrPartition.code();
+        self.topics
+            .get(name)
+            .ok_or_else(|| match self.errors.get(name) {
+                Some(&code) if code != missing && code != 0 => answered(code),
+                _ => "the source does not have the topic".to_owned(),
+            })
+    }
+
+    pub fn leader(&self, name: &str, index: i32) -> Result<&SourceLeader, Trouble> {
+        let leader = self.topic(name)?.leaders.get(index as usize);
+        (leader.and_then(Option::as_ref))
+            .ok_or_else(|| "the partition has no leader on the source".to_owned())
+    }
+}
+
+pub(super) fn check_code(code: i16) -> Result<(), Trouble> {
+    (code == 0).then_some(()).ok_or_else(|| answered(code))
+}
+
+pub(super) fn answered(code: i16) -> Trouble {
+    match ErrorCode::try_from_code(code) {
+        Some(
+            error @ (ErrorCode::TopicAuthorizationFailed
+            | ErrorCode::GroupAuthorizationFailed
+            | ErrorCode::ClusterAuthorizationFailed),
+        ) => format!("the source denies the link's user a right that it needs ({error:?})"),
+        Some(error) => format!("the source answers {error:?}"),
+        None => format!("the source answers with error {code}"),
+    }
+}
+
+pub(super) fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
+    let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+    MetadataRequest::default()
+        .with_topics(topics.map(|names| names.iter().map(named).collect()))
+        .with_allow_auto_topic_creation(false)
+}
+
+/// A connection to a broker that is known to be of the source. Drop it after any error.
+pub(super) struct Session {
+    connection: Connection,
+    address: Endpoint,
+    pub fetch_version_max: i16,
+}
+
+impl Session {
+    fn failed(&self, cause: RpcError) -> Trouble {
+        format!("the source at {}: {cause}", self.address)
+    }
+
+    pub async fn ask<R: KafkaRequest>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, Trouble> {
+        let asking = self.connection.request(request, version, ANSWER_TIMEOUT);
+        asking.await.map_err(|cause| self.failed(cause))
+    }
+
+    async fn ask_each<R: KafkaRequest>(
+        &mut self,
+        requests: &[R],
+        version: i16,
+    ) -> Result<Vec<R::Response>, RpcError> {
+        let mut responses = Vec::new();
+        for some in requests.chunks(PIPELINED_MAX) {
+            for request in some {
+                self.connection.send(request, version)?;
+            }
+            for _ in 0..some.len() {
+                responses.push(self.connection.receive::<R>(ANSWER_TIMEOUT).await?);
+            }
+        }
+        Ok(responses)
+    }
+
+    pub async fn layout(&mut self, topics: &[&str]) -> Result<Layout, Trouble> {
+        let request = metadata_request(Some(topics));
+        self.ask(&request, METADATA_VERSION).await.map(Layout::of)
+    }
+}
+
+pub(super) struct Source {
+    pub access: SourceAccess,
+    connector: Connector,
+    /// Absent before the link is made.
+    cluster_id: Option<String>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    brokers: Vec<Endpoint>,
+    idle: BTreeMap<Endpoint, Session>,
+    failed_at: BTreeMap<Endpoint, Instant>,
+    turn: usize,
+}
+
+impl Source {
+    pub async fn open(
+        host: &Host,
+        access: SourceAccess,
+        cluster_id: Option<String>,
+    ) -> Result<Self, Trouble> {
+        check_names_no_file(access.client.expose())?;
+        let settings = ChannelSettings::of_client(access.client.expose().clone())?;
+        let builder = host.clone();
+        let security = host.blocking(move || ClientSecurity::build(&builder, &settings));
+        let security = security.await.map_err(|error| error.to_string())?;
+        Ok(Self {
+            access,
+            connector: Connector::secured(host.clone(), security),
+            cluster_id,
+            state: Mutex::default(),
+        })
+    }
+
+    /// An address can pass to another cluster, as when clients are moved by changing a name.
+    pub async fn connect(&self, address: &Endpoint) -> Result<Session, Trouble> {
+        let connected = self.connector.connect(address, CONNECT_TIMEOUT).await;
+        let mut session = Session {
+            connection: connected.map_err(|cause| format!("the source at {address}: {cause}"))?,
+            address: address.clone(),
+            fetch_version_max: 0,
+        };
+        let served = session.ask(&ApiVersionsRequest::default(), 0).await?;
+        let newest = |key| {
+            let api = served.api_keys.iter().find(|api| api.api_key == key);
+            api.map_or(0, |api| api.max_version)
+        };
+        session.fetch_version_max = newest(FetchRequest::KEY);
+        if newest(MetadataRequest::KEY) < METADATA_VERSION {
+            return Err(format!("{address} is no broker of Kafka 2.8 or later"));
+        }
+
+        let hint = |cause| format!("{cause}; does it ask for a login?");
+        let found = session.layout(&[]).await.map_err(hint)?.cluster_id;
+        match &self.cluster_id {
+            Some(meant) if *meant != found => Err(format!(
+                "{address} is now of cluster {found}, and the source is cluster {meant}"
+            )),
+            _ => Ok(session),
+        }
+    }
+
+    /// Gives a response for each request, in order.
+    pub async fn ask_each<R: KafkaRequest>(
+        &self,
+        address: &Endpoint,
+        requests: &[R],
+        version: i16,
+    ) -> Result<Vec<R::Response>, Trouble> {
+        let mut idle = self.state.lock().idle.remove(address);
+        loop {
+            let was_idle = idle.is_some();
+            let mut session = match idle.take() {
+                Some(session) => session,
+                None => self.connect(address).await?,
+            };
+            match session.ask_each(requests, version).await {
+                Ok(responses) => {
+                    self.state.lock().idle.insert(address.clone(), session);
+                    return Ok(responses);
+                }
+                // The broker may have closed it meanwhile.
+                Err(RpcError::Closed | RpcError::Io(_)) if was_idle => {}
+                Err(cause) => return Err(session.failed(cause)),
+            }
+        }
+    }
+
+    pub async fn ask<R: KafkaRequest>(
+        &self,
+        address: &Endpoint,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, Trouble> {
+        let requests = std::slice::from_ref(request);
+        Ok(self.ask_each(address, requests, version).await?.remove(0))
+    }
+
+    /// The brokers take turns, since one that is cut off from the rest goes on answering.
+    pub async fn ask_any<R: KafkaRequest>(
+        &self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, Trouble> {
+        let mut first_trouble = None;
+        for address in self.candidates() {
+            match self.ask(&address, request, version).await {
+                Ok(response) => return Ok(response),
+                Err(trouble) => drop(first_trouble.get_or_insert(trouble)),
+            }
+            self.state.lock().failed_at.insert(address, Instant::now());
+        }
+        Err(first_trouble.unwrap_or_else(|| "the source has no address".to_owned()))
+    }
+
+    fn candidates(&self) -> Vec<Endpoint> {
+        let state = &mut *self.state.lock();
+        state.failed_at.retain(|_, at| at.elapsed() < SHUN_TIME);
+        state.turn += 1;
+        let mut all = state.brokers.clone();
+        all.rotate_left(state.turn % state.brokers.len().max(1));
+        let bootstrap = self.access.bootstrap.iter();
+        all.extend(bootstrap.filter(|it| !state.brokers.contains(it)).cloned());
+        all.sort_by_key(|address| state.failed_at.get(address).copied());
+        all
+    }
+
+    /// Of these topics, or else of all.
+    pub async fn layout(&self, topics: Option<&[&str]>) -> Result<Layout, Trouble> {
+        let request = metadata_request(topics);
+        let layout = Layout::of(self.ask_any(&request, METADATA_VERSION).await?);
+        let mut state = self.state.lock();
+        state.brokers.clone_from(&layout.brokers);
+        (state.idle).retain(|address, _| layout.brokers.contains(address));
+        Ok(layout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_cannot_make_a_broker_read_a_file() {
+        let check = |name: &str, value: &str| {
+            check_names_no_file(&Configs::from([(name.into(), value.into())])).is_ok()
+        };
+        let url = "sasl.oauthbearer.token.endpoint.url";
+        assert!(check(url, "https://localhost/token"));
+        assert!(check("sasl.jaas.config", "Module required password=\"x\";"));
+        assert!(!check(url, "FILE:token"));
+        assert!(!check("ssl.keystore.location", "node.p12"));
+        assert!(!check("java.security.auth.login.config", "jaas.conf"));
+        assert!(!check(
+            "sasl.jaas.config",
+            "Module required ssl.keystore.location=\"a\";"
+        ));
+    }
+}
