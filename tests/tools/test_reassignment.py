@@ -10,6 +10,8 @@ from harness.cluster import Cluster
 from harness.codec import Message
 from harness.effects import (
     BATCH_BYTES,
+    SETTINGS,
+    ask,
     await_replicas,
     json_file,
     json_lines,
@@ -18,6 +20,7 @@ from harness.effects import (
     stored_bytes,
     write,
 )
+from harness.lab import Lab
 from harness.rdkafka import create_partition
 from harness.state import wait_for_partitions
 from harness.tools import StockTools
@@ -26,6 +29,7 @@ from harness.waiting import assert_stays, wait_for
 TOOL = "reassign-partitions"
 SLOW_BYTES_PER_S = 40_000
 FAST_BYTES_PER_S = 50_000_000
+REPLICA_NOT_AVAILABLE, INVALID_REPLICA_ASSIGNMENT, LOG_DIR_NOT_FOUND = 9, 39, 57
 
 
 def move(topic: str, replicas: list[int]) -> Message:
@@ -125,3 +129,44 @@ def test_a_running_move_is_described_and_takes_a_higher_throttle(
     await_replicas(cluster, "hurried", [1, 2])
     tools.run(TOOL, "--verify", *plan)
     wait_for("no throttle", lambda: throttles(cluster, "hurried"), lambda names: not names)
+
+
+@pytest.mark.slow
+def test_the_tools_own_rollback_plan_puts_the_replicas_back(lab: Lab, tmp_path: Path) -> None:
+    cluster = lab.start_cluster(brokers=3, controllers=1, settings=SETTINGS)
+    tools = lab.stock_tools(cluster)
+    create_partition(cluster, "returned", [1, 2])
+    write(cluster, "returned", numbered(10))
+    printed = tools.run(TOOL, "--execute", *plan_of(tmp_path, move("returned", [2, 3])))
+    [[rollback]] = (each["partitions"] for each in json_lines(printed))
+    await_replicas(cluster, "returned", [2, 3])
+
+    assert str(cluster.replica(2, "returned").parent) in rollback["log_dirs"]
+    plan = plan_of(tmp_path, rollback)
+    assert "Successfully started moving log directory" in tools.run(TOOL, "--execute", *plan)
+    await_replicas(cluster, "returned", [1, 2])
+    assert tools.run(TOOL, "--verify", *plan).count("completed") == 3
+
+
+@pytest.mark.only_on("highwater")
+def test_a_replica_is_created_in_the_directory_chosen_for_it_and_stays_there(
+    cluster: Cluster,
+) -> None:
+    def choose(topic: str, path: str) -> int:
+        dirs = [{"path": path, "topics": [{"name": topic, "partitions": [0]}]}]
+        [result] = ask(cluster, 2, "AlterReplicaLogDirs", 2, {"dirs": dirs})["results"]
+        return int(result["partitions"][0]["error_code"])
+
+    described = ask(cluster, 2, "DescribeLogDirs", 4, {"topics": []})["results"]
+    paths = [each["log_dir"] for each in described]
+    # Left to itself, the broker would take its directories in turn.
+    for number, (chosen, other) in enumerate([paths] * 3 + [paths[::-1]]):
+        topic = f"placed-{number}"
+        create_partition(cluster, topic, [1])
+        assert choose(topic, chosen) == REPLICA_NOT_AVAILABLE
+        topics = [{"name": topic, "partitions": [{"replicas": [1, 2]}]}]
+        ask(cluster, 1, "AlterPartitionReassignments", 0, {"topics": topics})
+        await_replicas(cluster, topic, [1, 2])
+        assert str(cluster.replica(2, topic).parent) == chosen
+        answers = [choose(topic, path) for path in (chosen, other, "/nowhere")]
+        assert answers == [0, INVALID_REPLICA_ASSIGNMENT, LOG_DIR_NOT_FOUND]

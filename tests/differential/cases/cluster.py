@@ -14,6 +14,16 @@ def negotiating(client: Client) -> None:
     if client.level >= 3:
         client.ask("bad software name", "ApiVersions", software | {"client_software_name": "a b"})
         client.ask("no software name", "ApiVersions", {})
+    if client.level >= 5:
+        cluster_id = client.call("DescribeCluster", {})["cluster_id"]
+        for label, meant in {
+            "ordinary, naming the node": {"cluster_id": cluster_id, "node_id": 1},
+            "other node": {"cluster_id": cluster_id, "node_id": 2},
+            "other cluster": {"cluster_id": "other", "node_id": 1},
+            "only a node": {"node_id": 1},
+            "only a cluster": {"cluster_id": cluster_id},
+        }.items():
+            client.ask(label, "ApiVersions", software | meant, who=label)
 
 
 @case()

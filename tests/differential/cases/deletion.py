@@ -126,6 +126,22 @@ def writing_to_a_cleaned_log(client: Client) -> None:
     client.ask("after deletion", "Produce", produce(topic, batch([keyed])))
 
 
+@case("AlterReplicaLogDirs")
+def choosing_log_dirs(client: Client) -> None:
+    topic = client.create()
+    home = str(client.cluster.replica(1, topic.name).parent)
+    for label, path, of, index in [
+        ("where it is", home, topic, 0),
+        ("unknown directory", "/nowhere", topic, 0),
+        ("relative directory", "data", topic, 0),
+        ("not a replica", home, client.topic(ELSEWHERE), 0),
+        ("no partition", home, topic, 9),
+        ("no topic", home, MISSING, 0),
+    ]:
+        dirs = [{"path": path, "topics": [{"name": of.name, "partitions": [index]}]}]
+        client.ask(label, "AlterReplicaLogDirs", {"dirs": dirs})
+
+
 @case("DescribeLogDirs")
 def describing_log_dirs(client: Client) -> None:
     topic = client.create([[1, 2], [1, 2], [2, 1]])

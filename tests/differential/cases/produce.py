@@ -1,6 +1,6 @@
 """Produce and InitProducerId."""
 
-from differential.client import MISSING, Client, at, fetch, produce
+from differential.client import MISSING, Client, Topic, at, fetch, produce
 from differential.script import ELSEWHERE, OFFSETS_TOPIC, Stage, case
 from harness.batches import (
     CODECS,
@@ -19,6 +19,24 @@ from harness.waiting import wait_for
 _TWO = [record(0, key=b"order"), record(1, value=None, headers=[(b"a", b"1"), (b"a", None)])]
 _NEXT_YEAR_MS = YESTERDAY_MS + 365 * 86_400_000
 _SEQUENCE_MAX = 2**31 - 1
+
+
+@case("Produce", since=12)
+def storing_in_a_topics_form(client: Client) -> None:
+    def send(label: str, topic: Topic, records: bytes) -> None:
+        client.ask(label, "Produce", produce(topic, records))
+
+    settings = {"compression.type": "uncompressed", "max.message.bytes": "1000"}
+    plain = client.create(configs=settings)
+    for codec in CODECS:
+        send(f"{codec} to uncompressed", plain, batch(_TWO, codec=codec))
+    send("too large once stored", plain, batch([record(value=bytes(1000))], codec="gzip"))
+    client.ask("stored uncompressed", "Fetch", fetch(plain, at(0)))
+
+    settings = {"max.decompressed.message.bytes": "100"}
+    capped = client.create(configs=settings, name=client.name("-capped"))
+    for codec, size in [("gzip", 93), ("gzip", 94), ("none", 200)]:
+        send(f"{codec} record of {size}", capped, batch([record(value=bytes(size))], codec=codec))
 
 
 @case("Produce")

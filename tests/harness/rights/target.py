@@ -155,7 +155,7 @@ class Target:
 
     def offsets(self, topics: list[Topic], offset: int) -> list[Message]:
         committed = {"committed_offset": offset, "committed_metadata": CONTENT}
-        return [{"name": topic.name, "partitions": [committed]} for topic in topics]
+        return [topic.holding(partitions=[committed]) for topic in topics]
 
     def join(self) -> Message:
         return {

@@ -1,5 +1,7 @@
 //! Power cuts of the whole cluster.
 
+use std::time::Duration;
+
 use highwater_metadata::Election;
 use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr};
 use tokio::time::sleep;
@@ -60,19 +62,35 @@ fn survivors(
     acks: Acks,
     count: usize,
 ) -> usize {
+    let setting = ("flush.messages", flush_messages);
+    survivors_after(Duration::ZERO, seed, setting, replicas, acks, count)
+}
+
+/// The same for any setting, with a pause between the last write and the power cut.
+fn survivors_after(
+    pause: Duration,
+    seed: u64,
+    setting: (&str, &str),
+    replicas: &[highwater_protocol::NodeId],
+    acks: Acks,
+    count: usize,
+) -> usize {
     let plan = Cluster::with_seed(seed)
         .controllers(3)
         .set("log.segment.bytes", 1024);
     plan.run(async |cluster| {
         let configs = [
             ("min.insync.replicas", "2"),
-            ("flush.messages", flush_messages),
+            setting,
         ];
         let orders = cluster
             .create_topic("orders", &[replicas.to_vec()], &configs)
             .await[0];
         for _ in 0..count {
             cluster.produce(orders, "paid", acks).await.unwrap();
+        }
+        if !pause.is_zero() {
+            sleep(pause).await;
         }
         for node in cluster.nodes() {
             cluster.cut_power_losing_all(node);
@@ -103,6 +121,17 @@ fn with_flush_messages_a_power_cut_of_all_nodes_loses_no_acknowledged_write() {
 #[test]
 fn without_it_the_same_power_cut_does() {
     assert_eq!(survivors(1, "1000000", &[A, B, C], Acks::All, 10), 0);
+}
+
+#[test]
+fn with_flush_ms_a_power_cut_loses_only_what_is_younger() {
+    let survivors = |flush_ms, pause_ms| {
+        let (pause, setting) = (Duration::from_millis(pause_ms), ("flush.ms", flush_ms));
+        survivors_after(pause, 1, setting, &[A, B, C], Acks::All, 10)
+    };
+    assert_eq!(survivors("1000", 1500), 10);
+    assert_eq!(survivors("0", 500), 10);
+    assert_eq!(survivors("60000", 1500), 0);
 }
 
 #[test]

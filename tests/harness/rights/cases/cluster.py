@@ -7,6 +7,7 @@ from harness.rights.grants import Operation, acls_of
 from harness.rights.target import PATIENCE_MS, Target
 
 _ILLEGAL_SASL_STATE, _ELECTION_NOT_NEEDED, _BROKER_ID_NOT_REGISTERED = 34, 84, 102
+_LOG_DIR_NOT_FOUND = 57
 _TOPIC, _EXACT = 2, 0
 
 _DESCRIBE, _ALTER = on_cluster(Operation.DESCRIBE), on_cluster(Operation.ALTER)
@@ -93,6 +94,12 @@ def all_settings(target: Target) -> Message:
 def all_replicas(target: Target) -> Message:
     assert target.topic
     return {"topics": None}
+
+
+@case("AlterReplicaLogDirs", _ALTER, allowed=_LOG_DIR_NOT_FOUND)
+def choose_directory(target: Target) -> Message:
+    topics = [{"name": target.topic.name, "partitions": [0]}]
+    return {"dirs": [{"path": "/nowhere", "topics": topics}]}
 
 
 @case("DescribeQuorum", _DESCRIBE, is_local=True)

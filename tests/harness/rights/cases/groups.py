@@ -88,7 +88,7 @@ def _offsets(target: Target, topics: list[Message] | None) -> Message:
 
 @case("OffsetFetch", _DESCRIBE, on_topic(Operation.DESCRIBE), shows=lambda _: CONTENT)
 def offsets(target: Target) -> Message:
-    return _offsets(target, [{"name": it.name, "partition_indexes": [0]} for it in target.topics])
+    return _offsets(target, [it.holding(partition_indexes=[0]) for it in target.topics])
 
 
 @case(
@@ -97,7 +97,16 @@ def offsets(target: Target) -> Message:
     on_topic(Operation.DESCRIBE).else_(0),
     label="all topics",
     since=2,
+    until=9,
     shows=lambda target: target.topic.name,
+)
+@case(
+    "OffsetFetch",
+    _DESCRIBE,
+    on_topic(Operation.DESCRIBE).else_(0),
+    label="all topics by id",
+    since=10,
+    shows=lambda _: CONTENT,
 )
 def all_offsets(target: Target) -> Message:
     return _offsets(target, None)
