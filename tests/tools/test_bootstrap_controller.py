@@ -18,8 +18,8 @@ from harness.waiting import wait_for
 pytestmark = pytest.mark.only_on("highwater")
 
 BROKERS, CONTROLLERS = 1, 2
-TOPIC, BROKER = 2, 4
-MISMATCHED_ENDPOINT_TYPE, UNSUPPORTED_ENDPOINT_TYPE = 114, 115
+TOPIC, BROKER, LOGGERS = 2, 4, 8
+BROKER_ID_NOT_REGISTERED, MISMATCHED_ENDPOINT_TYPE, UNSUPPORTED_ENDPOINT_TYPE = 102, 114, 115
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +73,19 @@ def test_any_controller_takes_a_change_and_then_shows_it(cluster: Cluster) -> No
     for node in cluster.controllers:
         assert set_one(cluster, node, TOPIC, "orders", "flush.ms", str(node)) == 0
         assert overrides(cluster, node, "topic", "orders")["flush.ms"] == str(node)
+
+
+def test_a_controller_changes_its_own_log_level_and_no_unknown_broker(cluster: Cluster) -> None:
+    def level(node: int) -> str:
+        resource = {"resource_type": LOGGERS, "resource_name": str(node)}
+        asked = {"resources": [resource | {"configuration_keys": ["root"]}]}
+        [result] = ask(cluster, node, "DescribeConfigs", 4, asked)["results"]
+        return str(result["configs"][0]["value"])
+
+    assert set_one(cluster, 102, LOGGERS, "102", "root", "WARN") == 0
+    assert (level(101), level(102)) == ("INFO", "WARN")
+    rate = "leader.replication.throttled.rate"
+    assert set_one(cluster, 101, BROKER, "7", rate, "1") == BROKER_ID_NOT_REGISTERED
 
 
 def test_kafka_metadata_quorum_needs_no_broker(cluster: Cluster) -> None:

@@ -20,6 +20,7 @@ from harness.rdkafka import Writer, client_settings, create_partition
 from harness.waiting import PATIENCE_S, wait_for
 
 MESSAGE_TOO_LARGE, INVALID_TIMESTAMP, INVALID_CONFIG, INVALID_RECORD = 10, 32, 40, 87
+UNSUPPORTED_COMPRESSION_TYPE = 76
 TOPIC = 2
 
 
@@ -110,6 +111,19 @@ def test_max_message_bytes_holds_before_and_after_recompression(cluster: Cluster
         settings = {"compression.type": stored, "max.message.bytes": "1000"}
         create_partition(cluster, topic, [1], settings)
         assert send(cluster, topic, batch(large, codec=sent))["error_code"] == error
+
+
+@pytest.mark.only_on("highwater")
+def test_a_consumer_from_before_zstd_is_told_that_it_cannot_read_such_a_topic(
+    cluster: Cluster,
+) -> None:
+    create_partition(cluster, "modern", [1], {"compression.type": "zstd"})
+    send(cluster, "modern", batch())
+    topics = [{"topic": "modern", "partitions": [{"partition_max_bytes": 1000}]}]
+    for version, expected in [(9, (UNSUPPORTED_COMPRESSION_TYPE, False)), (10, (0, True))]:
+        answer = ask(cluster, 1, "Fetch", version, {"topics": topics})
+        [found] = answer["responses"][0]["partitions"]
+        assert (found["error_code"], bool(found["records"])) == expected
 
 
 def test_a_level_applies_from_the_next_batch_on(cluster: Cluster) -> None:

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use highwater_host::{BoxFuture, Task};
+use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use highwater_protocol::messages::{ApiKey, DescribeClusterRequest, DescribeClusterResponse};
@@ -82,6 +83,9 @@ pub trait LocalController: Send + Sync + 'static {
 
     /// Where refused requests are counted.
     fn denials(&self) -> Arc<Denials>;
+
+    /// The levels of the process's log, if they can change.
+    fn loggers(&self) -> Option<&'static dyn Loggers>;
 }
 
 /// The service for the clients of a controller's listeners.

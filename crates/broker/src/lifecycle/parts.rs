@@ -73,6 +73,9 @@ impl ControllerAdmin {
         let context = BrokerContext::for_controller(host.on(Lane::Data), settings);
         let mut context = context.map_err(FatalError::from)?;
         context.denials = controller.denials();
+        if let Some(loggers) = controller.loggers() {
+            context.loggers = loggers.into();
+        }
         let parts = build_parts(Arc::new(context), Vec::new());
         Ok(Self::new(parts, controller, budget))
     }

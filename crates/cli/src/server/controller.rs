@@ -7,6 +7,7 @@ use highwater_broker::{ControllerAdmin, LocalController};
 use highwater_controller::{Controller, Error, Monitor};
 use highwater_host::{BoxFuture, Host};
 use highwater_metadata::settings::Settings;
+use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{Endpoint, FoundingId, NodeId};
 use highwater_security::acl::Denials;
@@ -47,5 +48,9 @@ impl LocalController for Monitored {
 
     fn denials(&self) -> Arc<Denials> {
         self.0.denial_counter()
+    }
+
+    fn loggers(&self) -> Option<&'static dyn Loggers> {
+        super::logging::loggers()
     }
 }

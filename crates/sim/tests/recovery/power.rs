@@ -79,10 +79,7 @@ fn survivors_after(
         .controllers(3)
         .set("log.segment.bytes", 1024);
     plan.run(async |cluster| {
-        let configs = [
-            ("min.insync.replicas", "2"),
-            setting,
-        ];
+        let configs = [("min.insync.replicas", "2"), setting];
         let orders = cluster
             .create_topic("orders", &[replicas.to_vec()], &configs)
             .await[0];

@@ -185,6 +185,9 @@ async fn prepare(
             )));
         }
         BROKER if name.is_empty() => ConfigResource::Cluster,
+        BROKER if context.parts.broker.is_for_controller => {
+            live_configs::broker_named(context, name, &edits(resource)?, replaces_all)?
+        }
         BROKER | BROKER_LOGGER if name.parse() != Ok(me.0) => {
             return Err(invalid(format!("This is broker {me}, not {name:?}.")));
         }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use highwater_metadata::Configs;
-use highwater_metadata::control::ConfigEdit;
+use highwater_metadata::control::{ConfigEdit, ConfigResource};
 use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::settings::{
     AlterSettings, SettingsEdit, check_broker_setting, group, is_of_listener, listener_of,
 };
-use highwater_protocol::{ErrorCode, Refusal};
+use highwater_protocol::{ErrorCode, NodeId, Refusal};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -67,6 +67,29 @@ pub(super) async fn check_listeners(
             format!("{cause}; the old stores stay in use."),
         )
     })
+}
+
+/// A controller changes the settings of any broker, even a stopped one. It cannot open that broker's
+/// stores to check them, so it leaves the listeners' settings alone.
+pub(super) fn broker_named(
+    context: &Context,
+    name: &str,
+    edits: &Edits,
+    replaces_all: bool,
+) -> Result<ConfigResource, Refusal> {
+    let (image, id) = (&context.view.image, name.parse().ok().map(NodeId));
+    let id = id.filter(|&id| image.broker(id).is_some()).ok_or_else(|| {
+        let message = format!("No broker {name:?} is registered.");
+        Refusal::new(ErrorCode::BrokerIdNotRegistered, message)
+    })?;
+    if edits.iter().any(|(name, _)| is_of_listener(name))
+        || (replaces_all && !image.listener_configs(id).is_empty())
+    {
+        return Err(invalid(format!(
+            "Only broker {id} can change its listeners' settings: use --bootstrap-server."
+        )));
+    }
+    Ok(ConfigResource::Broker(id))
 }
 
 pub(super) fn check_group(

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use highwater_protocol::batch::Compression;
 use highwater_protocol::fetch::Fetched;
 use highwater_protocol::messages::FetchRequest;
 use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, WireError};
@@ -14,6 +15,7 @@ use crate::fetch::{FetchParams, Session};
 use crate::partition::{Isolation, Reader};
 
 const FIRST_VERSION_WITH_STORAGE_ERRORS: i16 = 6;
+const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 
 pub(in crate::api) fn handle(
     mut context: Context,
@@ -78,6 +80,9 @@ pub(in crate::api) fn handle(
         if session.outlives_request() {
             *kept.lock() = Some(session);
         }
+        if context.version() < FIRST_VERSION_WITH_ZSTD {
+            withhold_zstd(&context, &mut fetched);
+        }
         if fetched
             .partitions
             .iter()
@@ -105,6 +110,22 @@ fn reader(client: &Client, request: &FetchRequest) -> Result<Reader, WireError> 
         (Some(id), _) => Err(WireError::new(format!(
             "it fetched as replica {id}, which only this cluster's brokers may do, on the inter-broker listener"
         ))),
+    }
+}
+
+/// As in Kafka, it is the topic's codec that counts, and no batch is looked at.
+fn withhold_zstd(context: &Context, fetched: &mut Fetched) {
+    for answer in fetched
+        .partitions
+        .iter_mut()
+        .filter(|it| it.error.is_none())
+    {
+        let partition = context.partition(&answer.topic, answer.index).ok();
+        let codec = partition.and_then(|partition| partition.write_settings().form.codec);
+        if codec.is_some_and(|codec| codec.compression() == Compression::Zstd) {
+            answer.error = Some(ErrorCode::UnsupportedCompressionType);
+            answer.records.clear();
+        }
     }
 }
 
