@@ -10,7 +10,7 @@ use highwater_security::quota::{Entity, Quotas, Rates};
 use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
-use crate::link::{LinkRecord, Links};
+use crate::link_state::{LinkRecord, Links};
 use crate::move_state::{MoveRecord, Moves};
 use crate::scram::{ScramUser, ScramUsers};
 use crate::settings::{SettingsRecord, StoredSettings};

@@ -12,7 +12,7 @@ use imbl::OrdMap;
 use crate::cluster::Cluster;
 use crate::extension::Extensions;
 use crate::history::History;
-use crate::link::Links;
+use crate::link_state::Links;
 use crate::move_state::Moves;
 use crate::scram::ScramUsers;
 use crate::{

@@ -16,6 +16,7 @@ pub mod groups;
 pub mod history;
 mod image;
 pub mod link;
+mod link_state;
 mod move_state;
 pub mod moves;
 mod partition;

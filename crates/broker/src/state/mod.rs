@@ -15,4 +15,5 @@ pub(crate) use internal_topics::InternalTopic;
 pub(crate) use metadata_cache::{MetadataCache, resolve};
 pub(crate) use signals::{Signals, WorkSet};
 pub(crate) use slow_reads::SlowReads;
+pub(crate) use throttle::Throttle;
 pub(crate) use throttle::{Allowances, ReplicationQuotas, ThrottledBy};

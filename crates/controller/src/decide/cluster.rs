@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use highwater_metadata::link::{Link, LinkRecord};
 use highwater_metadata::settings::keys;
-use highwater_metadata::{Cluster, Configs, Era, FeatureLevel, PartitionState, Record};
+use highwater_metadata::{Cluster, Configs, Era, Extension, FeatureLevel, PartitionState, Record};
 use highwater_protocol::FoundingId;
 
 use super::rules::partition;
@@ -61,7 +62,7 @@ pub(super) fn enter_era(draft: &mut Draft, era: Era) {
         );
         draft.note(Subject::Cluster, text);
         draft.push(Record::NextProducerId(producer_id));
-        super::links::pause_all(draft);
+        pause_links(draft);
     }
     draft.revise_all(|state, _| {
         (state.leader_epoch < leader_epoch).then(|| Revision {
@@ -72,6 +73,25 @@ pub(super) fn enter_era(draft: &mut Draft, era: Era) {
             election: None,
         })
     });
+}
+
+/// Restored metadata may have forgotten a promotion, and the source's records must not follow
+/// those that were written here since.
+fn pause_links(draft: &mut Draft) {
+    let links = draft.image().links().clone();
+    for link in links.iter().filter(|link| !link.is_paused) {
+        let text = format!(
+            "paused link {}, whose promotions may be forgotten",
+            link.name
+        );
+        draft.note(Subject::Cluster, text);
+        let paused = Link {
+            is_paused: true,
+            ..Link::clone(link)
+        };
+        let record = LinkRecord::Link(paused.into());
+        draft.push(Record::Extension(Extension::Link(record)));
+    }
 }
 
 pub(crate) fn allocate_producer_ids(draft: &mut Draft) -> Range<i64> {

@@ -108,14 +108,6 @@ fn promote(draft: &mut Draft, link: &Arc<str>, id: TopicId, is_forced: bool) {
     push(draft, LinkRecord::Promoted { link, topic });
 }
 
-/// Restored metadata may have forgotten a promotion, and the source's records must not follow
-/// those that were written here since.
-pub(super) fn pause_all(draft: &mut Draft) {
-    for link in Vec::from_iter(draft.image().links().iter().cloned()) {
-        let _ = change(draft, &link.name, &LinkChange::Pause);
-    }
-}
-
 /// `broker` is the node that calls, if this controller has an authorizer.
 pub(crate) fn follow(
     draft: &mut Draft,

@@ -2,16 +2,15 @@
 
 mod commands;
 mod control;
-mod model;
 mod status;
 
+pub use crate::link_state::{
+    Checkpoint, Link, LinkRecord, LinkedTopic, Links, Progress, SourceAccess, Stop, check_link_name,
+};
 pub use commands::{
     ChangeLink, CheckSource, CreateLink, Finding, PromoteTopics, Promoted, Promotion, SourceCheck,
 };
 pub use control::{AlterLinks, FollowSource, LinkChange, LinkEdit, SourceTopic, SourceUpdate};
-pub use model::{
-    Checkpoint, Link, LinkRecord, LinkedTopic, Links, Progress, SourceAccess, Stop, check_link_name,
-};
 pub use status::{
     CopyState, DescribeLinks, LinkStatus, PartitionStatus, SkippedTopic, TopicStatus,
 };
