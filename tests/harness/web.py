@@ -11,14 +11,18 @@ from harness.waiting import PATIENCE_S
 
 
 def request(
-    url: str, path: str, method: str = "GET", tls: ssl.SSLContext | None = None
+    url: str,
+    path: str,
+    method: str = "GET",
+    tls: ssl.SSLContext | None = None,
+    headers: dict[str, str] | None = None,
 ) -> tuple[int, str]:
     address = urlsplit(url).netloc
     connection = HTTPConnection(address, timeout=PATIENCE_S)
     if tls:
         connection = HTTPSConnection(address, timeout=PATIENCE_S, context=tls)
     with closing(connection):
-        connection.request(method, path)
+        connection.request(method, path, headers=headers or {})
         response = connection.getresponse()
         return response.status, response.read().decode()
 

@@ -42,7 +42,7 @@ def chromium(profile: Path) -> Iterator[Chrome]:
 @contextmanager
 def phone(browser: Chrome) -> Iterator[None]:
     """Narrower than Chromium lets its window be."""
-    screen = {"width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": False}
+    screen = {"width": 360, "height": 780, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     try:
         yield
@@ -64,3 +64,21 @@ def sees(browser: Chrome, selector: str, *phrases: str) -> None:
         lambda: " ".join(texts(browser, selector)),
         lambda shown: all(phrase in shown for phrase in phrases),
     )
+
+
+def click(browser: Chrome, selector: str, text: str = "") -> None:
+    """On the first such element that has the text, once there is one."""
+    script = """const found = [...document.querySelectorAll(arguments[0])]
+        .find((each) => each.textContent.includes(arguments[1]));
+        found?.click();
+        return found != null"""
+    wait_for(f"{selector} with {text!r}", lambda: browser.execute_script(script, selector, text))
+
+
+def overflowing(browser: Chrome) -> list[str]:
+    """The text of whatever reaches past the window's edge, or is wider than its box."""
+    script = """return [...document.querySelectorAll("html, .card, .tools, .figures, td, nav")]
+        .filter((each) => each.scrollWidth > each.clientWidth + 1
+            || each.getBoundingClientRect().right > innerWidth)
+        .map((each) => each.innerText.slice(0, 200))"""
+    return list(browser.execute_script(script))

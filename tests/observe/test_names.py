@@ -46,4 +46,10 @@ def test_names_are_shown_short_harmless_and_distinct(lab: Lab, browser: Chrome) 
 
     browser.get(url)
     sees(browser, "#brokers", r"rack left\u202e")
-    assert len(texts(browser, "#brokers")[0]) < 120
+    assert "r" * 70 not in texts(browser, "#brokers")[0]
+
+    names = [row["name"] for row in watched.view(1, "groups")["groups"]["rows"]]
+    assert len(set(names)) == len(GROUPS)
+    assert not DISRUPTIVE.search("".join(names))
+    for name in names:
+        assert watched.view(1, "group", name=name)["summary"]["name"] == name

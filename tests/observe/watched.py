@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlencode
 
 from harness import web
 from harness.cluster import Settings
 from harness.command import Argument, Highwater
 from harness.lab import Lab
+from harness.link import Link
 from harness.processes import ProcessCluster
 from harness.waiting import wait_for
 
@@ -64,6 +67,20 @@ class Watched:
         status, body = web.request(self.cluster.urls[node], f"/page.json?{query}")
         assert status == 200, body
         return json.loads(body)
+
+    def view(self, node: int, view: str, /, **query: str | int) -> Any:
+        """What one view of the node's console is drawn from."""
+        path = f"/console/{view}.json?{urlencode(query)}"
+        status, body = web.request(self.cluster.urls[node], path)
+        assert status == 200, body
+        return json.loads(body)
+
+    def append(self, topic: str, records: bytes, *, partition: int = 0, leader: int = 1) -> None:
+        """Writes one batch just as it is."""
+        data = [{"name": topic, "partition_data": [{"index": partition, "records": records}]}]
+        with closing(Link(self.cluster.nodes[leader].address, "watched")) as link:
+            answer = link.ask("Produce", 9, acks=-1, timeout_ms=30_000, topic_data=data)
+        assert answer["responses"][0]["partition_responses"][0]["error_code"] == 0, answer
 
     def events(self, *topic: str) -> list[Any]:
         return [json.loads(line) for line in self.text("events", *topic, "--json").splitlines()]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 
 import pytest
 
@@ -56,7 +57,12 @@ def all_that_is_shown(guarded: Guarded, user: str) -> str:
     commands = [("explain",), ("events",), ("health",), ("can-stop", "1"), ("groups",)]
     results = [command.run(*words, "--json") for words in commands]
     assert [result.stderr for result in results] == [b""] * len(commands)
-    pages = [guarded.web(user, it, node) for it in ("/page.json", "/metrics") for node in (1, 101)]
+    views = ["cluster", "topics", "groups", "transactions", "moves", "links"]
+    paths = ["/page.json", "/metrics", *(f"/console/{view}.json" for view in views)]
+    paths += [f"/console/group.json?name={group}" for group in ("farmers", "bankers")]
+    for topic, tab in product(("weather", "merger"), ("", "settings", "groups", "events")):
+        paths.append(f"/console/topic.json?name={topic}&tab={tab}")
+    pages = [guarded.web(user, path, node) for path in paths for node in (1, 101)]
     assert {status for status, _ in pages} == {200}
     return "".join([result.stdout.decode() for result in results] + [text for _, text in pages])
 
@@ -96,9 +102,40 @@ def test_a_tenant_can_describe_its_topic_with_no_right_on_the_cluster(guarded: G
 def test_only_the_health_checks_are_open_to_all(guarded: Guarded) -> None:
     user = guarded.new_user()
     for node in (1, 101):
-        for path in ("/", "/page.json", "/metrics"):
+        for path in ("/", "/page.json", "/metrics", "/console/verdict.json", "/login"):
             assert [guarded.web(it, path, node)[0] for it in (None, user)] == [401, 403]
         assert [guarded.web(None, it, node)[0] for it in ("/healthz", "/readyz")] == [200, 200]
+
+
+@pytest.mark.parametrize("node", [1, 101])
+def test_the_console_shows_records_only_with_read_on_the_topic(guarded: Guarded, node: int) -> None:
+    def read(topic: str) -> tuple[int, str]:
+        return guarded.web(user, f"/console/records.json?name={topic}", node)
+
+    user = guarded.new_user()
+    with guarded.link(ADMIN) as link:
+        assert produce(link, "weather") == 0
+    guarded.add(acl(user, DESCRIBE, CLUSTER), acl(user, DESCRIBE, TOPIC, "weather"))
+    refusal = (403, "They need Read on the topic.\n")
+    assert [read(topic) for topic in ("weather", "merger", "absent")] == [refusal] * 3
+
+    guarded.add(acl(user, READ, TOPIC, "weather"))
+    assert json.loads(read("weather")[1])["records"][0]["value"]["text"] == "paid"
+    assert read("merger") == refusal
+    guarded.remove(principal_filter=f"User:{user}", operation=READ)
+    assert read("weather") == refusal
+
+
+def test_rights_of_the_anonymous_user_show_no_records_until_a_login(guarded: Guarded) -> None:
+    guarded.add(acl("ANONYMOUS", DESCRIBE, CLUSTER), acl("ANONYMOUS", READ, TOPIC, "weather"))
+    try:
+        status, text = guarded.web(None, "/console/records.json?name=weather")
+        assert (status, text.startswith("They need a login")) == (403, True)
+        view = json.loads(guarded.web(None, "/console/topic.json?name=weather&tab=records")[1])
+        assert view["head"]["may_log_in"]
+        assert [guarded.web(user, "/login?view=topics")[0] for user in (None, ADMIN)] == [401, 303]
+    finally:
+        guarded.remove(principal_filter="User:ANONYMOUS")
 
 
 def test_a_flood_of_denials_is_counted_whole_and_logged_in_part(guarded: Guarded) -> None:

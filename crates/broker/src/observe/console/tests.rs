@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use highwater_metadata::transactions::TransactionName;
 use highwater_protocol::{Offset, TopicId};
 
 use super::*;
+use crate::peer::shapes::{PARTITION, assert_bytes, partition};
 
 fn call(is_newest_first: bool, count: u32) -> ReadRecords {
     ReadRecords {
@@ -89,4 +91,57 @@ fn throughput_ignores_deleted_topics_and_spreads_over_a_pause() {
         records_in: 3,
     };
     assert_eq!(history.samples(), [expected]);
+}
+
+#[test]
+fn the_calls_keep_their_bytes() {
+    let logs = BrokerLogs {
+        led: vec![LedLog {
+            partition: partition(),
+            start: Offset(1),
+            high_watermark: Offset(2),
+            bytes: 3,
+        }],
+        bytes: 4,
+        disk: Some((6, 5)),
+        throughput: vec![Throughput {
+            step: 7,
+            bytes_in: 8,
+            bytes_out: 9,
+            records_in: 10,
+        }],
+        topic_defaults: [("a".to_owned(), (Some("b".to_owned()), 5))].into(),
+    };
+    let reply = format!("01{PARTITION}020403 04 010605 010e08090a 01016101016205");
+    assert_bytes(10_410, (InspectLogs, ""), (logs, &reply));
+
+    let mut read = call(true, 50);
+    read.partitions = vec![(0, Start::Edge), (1, Start::Before(Offset(2))), (2, Start::Time(3))];
+    read.containing = "a".to_owned();
+    let mut page = rest(1, &[4], Offset(0), false);
+    page.records[0].value = Some(Field::new(b"bc", 1));
+    page.records[0].headers = vec![(Field::new(b"d", 1), None)];
+    page.records[0].outcome = Outcome::HeldBack;
+    let topic = &PARTITION[..PARTITION.len() - 2];
+    assert_bytes(
+        10_411,
+        (read, &format!("{topic} 03 0000 020104 040206 01 32 0161")),
+        (page, "01 02 00 08 00 01016202 0101640100 00 02 01020200 00"),
+    );
+
+    let ids = CoordinatedIds {
+        open: vec![OpenTransaction {
+            name: TransactionName::new("a"),
+            producer_id: 1,
+            state: "b".to_owned(),
+            age_ms: 2,
+            timeout_ms: 3,
+            partitions: 4,
+            topics: vec!["c".into()],
+        }],
+        open_count: 5,
+        shards: 6,
+    };
+    let reply = "01 016101 02 0162 02 06 04 010163 05 06";
+    assert_bytes(10_412, (ListOpenTransactions, ""), (ids, reply));
 }
