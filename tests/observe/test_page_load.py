@@ -18,7 +18,13 @@ pytestmark = pytest.mark.slow
 
 TABS = 100
 WATCHING_S = 10
-PLACES = ["cluster.json", "topics.json", "groups.json", "topic.json?name=hay0", "group.json?name=g7"]
+PLACES = [
+    "cluster.json",
+    "topics.json",
+    "groups.json",
+    "topic.json?name=hay0",
+    "group.json?name=g7",
+]
 
 
 @pytest.fixture(scope="module")

@@ -125,7 +125,9 @@ def test_a_search_through_large_records_is_bounded_and_goes_on(watched: Watched)
         assert [each["offset"] for page in found for each in page["records"]] == [0]
         assert sum(page["examined"] for page in found) == 41
 
-    (value,) = (each["value"] for each in watched.view(1, "records", name="large", only=1)["records"])
+    (value,) = (
+        each["value"] for each in watched.view(1, "records", name="large", only=1)["records"]
+    )
     assert (value["bytes"], value["is_cut"], set(value["text"])) == (900_000, True, {"€"})
 
 

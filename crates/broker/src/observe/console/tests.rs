@@ -116,7 +116,11 @@ fn the_calls_keep_their_bytes() {
     assert_bytes(10_410, (InspectLogs, ""), (logs, &reply));
 
     let mut read = call(true, 50);
-    read.partitions = vec![(0, Start::Edge), (1, Start::Before(Offset(2))), (2, Start::Time(3))];
+    read.partitions = vec![
+        (0, Start::Edge),
+        (1, Start::Before(Offset(2))),
+        (2, Start::Time(3)),
+    ];
     read.containing = "a".to_owned();
     let mut page = rest(1, &[4], Offset(0), false);
     page.records[0].value = Some(Field::new(b"bc", 1));

@@ -72,6 +72,7 @@ impl Page {
             "group" => asked.group().await,
             "transactions" => asked.transactions().await,
             "moves" => asked.moves().await,
+            "links" => asked.links().await,
             _ => return Err((StatusCode::NOT_FOUND, "there is no such view".to_owned())),
         };
         view["head"] = asked.head();

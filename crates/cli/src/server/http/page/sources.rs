@@ -10,6 +10,7 @@ use highwater_broker::StatusCollector;
 use highwater_broker::console::CoordinatedIds;
 use highwater_host::Host;
 use highwater_metadata::groups::{GroupListing, GroupStatus, Position};
+use highwater_metadata::link::LinkStatus;
 use highwater_metadata::moves::{MovesStatus, Usages};
 use highwater_metadata::redaction::Viewer;
 use highwater_protocol::NodeId;
@@ -46,6 +47,7 @@ pub(super) struct Sources {
     group_turns: Arc<Semaphore>,
     transactions: Shared<BTreeMap<NodeId, CoordinatedIds>>,
     moves: Shared<(Option<MovesStatus>, Usages)>,
+    links: Shared<Vec<LinkStatus>>,
 }
 
 pub(super) struct Groups {
@@ -94,6 +96,7 @@ impl Sources {
             group_turns: Arc::new(Semaphore::new(GROUPS_AT_ONCE_MAX)),
             transactions: Shared::default(),
             moves: Shared::default(),
+            links: Shared::default(),
         })
     }
 
@@ -184,5 +187,11 @@ impl Sources {
             }
         };
         self.moves.recent(self.detail_life(), take).await
+    }
+
+    pub async fn links(&self) -> Arc<Vec<LinkStatus>> {
+        let (collector, image) = (self.collector.clone(), self.monitors.image());
+        let take = |_| async move { collector.links(&image).await };
+        self.links.recent(self.detail_life(), take).await
     }
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod groups;
+mod links;
 mod moves;
 mod records;
 mod topics;
