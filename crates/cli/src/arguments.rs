@@ -1,6 +1,6 @@
 //! Reads the arguments that several commands take.
 
-use highwater_protocol::messages::TopicName;
+use highwater_protocol::messages::{GroupId, TopicName};
 use highwater_protocol::{Endpoint, text};
 use highwater_security::SecurityProtocol;
 
@@ -26,4 +26,11 @@ pub fn parse_address(written: &str) -> Result<Endpoint, String> {
 pub fn parse_topic(written: &str) -> Result<TopicName, String> {
     highwater_metadata::check_topic_name(written).map_err(|refusal| refusal.to_string())?;
     Ok(TopicName(text(written)))
+}
+
+pub fn parse_group(written: &str) -> Result<GroupId, &'static str> {
+    match written.len() {
+        1..=0x7fff => Ok(GroupId(text(written))),
+        _ => Err("a group's id has between 1 and 32,767 bytes"),
+    }
 }

@@ -5,7 +5,9 @@ mod arguments;
 mod client;
 mod commands;
 mod local_cluster;
+mod places;
 mod problems;
+mod record_json;
 mod server;
 mod signals;
 mod terminal;
@@ -68,7 +70,7 @@ enum Command {
     Brokers(brokers::Arguments),
     /// Even out replicas, leaders and bytes across brokers and racks
     Balance(balance::Arguments),
-    /// List consumer groups and their lag
+    /// Show consumer groups, their lag and their rebalances, reset their offsets, and delete them
     Groups(groups::Arguments),
     /// List, describe and abort transactions
     Transactions(transactions::Arguments),

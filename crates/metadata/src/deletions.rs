@@ -7,7 +7,6 @@ use highwater_protocol::{NodeId, Offset};
 use serde::{Deserialize, Serialize};
 
 use crate::history::{count, with_commas};
-use crate::redaction::HIDDEN;
 
 /// An event names this much, and counts the rest.
 const TOPICS_MAX: usize = 20;
@@ -139,14 +138,14 @@ impl DeletionSummary {
     }
 }
 
-/// An event's text without the groups that may not be seen. `None` if it names none.
-pub(crate) fn hide_groups(text: &str, sees: impl Fn(&str) -> bool) -> Option<String> {
+/// An event's text with `mask` for each group that may not be seen. `None` if it names none.
+pub(crate) fn hide_groups(text: &str, mask: &str, sees: impl Fn(&str) -> bool) -> Option<String> {
     let names_groups = text.starts_with(OF_GROUPS) || text.starts_with(OF_OFFSETS);
     names_groups.then(|| {
         let pieces = text.split('"').enumerate();
         let shown = pieces.map(
             |(position, piece)| match position % 2 == 1 && !sees(piece) {
-                true => HIDDEN,
+                true => mask,
                 false => piece,
             },
         );
@@ -194,7 +193,7 @@ mod tests {
         ];
         let text = event_of(ids.map(Deletion::Group)).text;
         assert_eq!(
-            hide_groups(&text, |id| id == "open").unwrap(),
+            hide_groups(&text, "(hidden)", |id| id == "open").unwrap(),
             r#"deleted the groups "open", "(hidden)", "(hidden)" (on broker 1, whose log names 2 deletions more)"#
         );
     }

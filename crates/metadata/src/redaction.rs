@@ -95,7 +95,7 @@ impl Viewer {
 
     /// The event keeps its number and its time, so that a reader can tell where it is.
     pub fn redact_event(&self, event: &mut Arc<Event>) {
-        if let Some(text) = hide_groups(&event.text, |id| self.sees_group(id)) {
+        if let Some(text) = hide_groups(&event.text, HIDDEN, |id| self.sees_group(id)) {
             Arc::make_mut(event).text = text;
         }
         if event.text.starts_with(QUOTA_EVENT) && !self.sees_cluster_settings() {

@@ -29,7 +29,7 @@ macro_rules! versions {
     )*};
 }
 
-// Kafka serves all of these from 3.0 on, except the last, which came with 3.8.
+// Kafka serves all of these from 3.0 on, except the last few, which came with 3.6 to 4.0.
 versions! {
     MetadataRequest 9,
     ProduceRequest 9,
@@ -54,10 +54,14 @@ versions! {
     AlterClientQuotasRequest 1,
     ListGroupsRequest 4,
     OffsetFetchRequest 7,
+    OffsetDeleteRequest 0,
+    DeleteGroupsRequest 2,
     FindCoordinatorRequest 3,
     DescribeTransactionsRequest 0,
     ListTransactionsRequest 0,
+    OffsetCommitRequest 9,
     DescribeTopicPartitionsRequest 0,
+    ConsumerGroupHeartbeatRequest 1,
 }
 
 /// After any error, drop it.

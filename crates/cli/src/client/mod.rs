@@ -2,9 +2,11 @@
 
 mod bootstrap;
 mod channel;
+mod coordinator;
 mod identify;
 mod link;
 mod missing_login;
+pub mod offsets;
 mod rejection;
 
 use std::collections::BTreeMap;
@@ -24,6 +26,7 @@ use tokio::time::{Instant, sleep};
 use bootstrap::open_any;
 pub use bootstrap::{Bootstrap, Query};
 pub use channel::{CommandConfig, load_command_config, note_command_config, use_file};
+pub use coordinator::Coordinator;
 pub use identify::identify;
 pub use link::{Link, Versioned};
 pub use rejection::{Rejection, error_name};
@@ -232,6 +235,23 @@ impl Client {
             }
         }
         brokers
+    }
+}
+
+/// Whether asking again could help, as it does while a leader or a coordinator moves.
+pub fn may_pass(error: &anyhow::Error) -> bool {
+    let rejection = error.downcast_ref::<Rejection>();
+    !is_rejection(error) && rejection.is_none_or(|it| it.code.is_retriable())
+}
+
+/// Repeats what is safe to repeat, for as long as an outage may last.
+async fn persistently<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + OUTAGE_MAX;
+    loop {
+        match attempt().await {
+            Err(error) if may_pass(&error) && Instant::now() < deadline => sleep(BACKOFF).await,
+            outcome => return outcome,
+        }
     }
 }
 

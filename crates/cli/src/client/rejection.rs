@@ -24,6 +24,13 @@ impl Rejection {
     }
 }
 
+impl From<ErrorCode> for Rejection {
+    fn from(code: ErrorCode) -> Self {
+        let message = None;
+        Self { code, message }
+    }
+}
+
 /// As Kafka spells it, such as `NOT_ENOUGH_REPLICAS`.
 pub fn error_name(code: ErrorCode) -> String {
     let mut name = String::new();

@@ -1,42 +1,45 @@
-//! `highwater consume`: prints a topic's records, without joining a group.
-//!
-//! Each leader has one request outstanding, so a quiet broker never delays a busy one.
+//! `highwater consume`: prints a topic's records, alone or as a member of a group.
 
 mod aborted;
+mod format;
+mod member;
 mod poll;
 mod printer;
+mod reader;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use highwater_protocol::messages::TopicName;
-use highwater_protocol::{Endpoint, ErrorCode, Offset};
-use tokio::time::{Instant, sleep_until};
+use highwater_protocol::messages::{GroupId, TopicName};
+use tokio::time::sleep_until;
 
-use crate::arguments::parse_topic;
-use crate::client::{BACKOFF, Bootstrap, Client, Leaders, Link, narrow};
+use crate::arguments::{parse_group, parse_topic};
+use crate::client::offsets::{Isolation, Place};
+use crate::client::{Bootstrap, Client, narrow};
+use crate::places::{parse_offset, parse_time};
+use crate::signals::StopSignals;
 use crate::terminal;
-use poll::{Answer, Isolation, Polled, Position, Wanted};
+use format::Format;
+use member::Member;
+use poll::Position;
 use printer::Printer;
+use reader::Reader;
 
-/// Finds new partitions, and leaders that were replaced without knowing it.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+const EXAMPLES: &str = r"The command runs until you press Ctrl-C, or until --max-messages, --to-end or --until says
+otherwise. Records are in order within each partition, but not across partitions.
 
-/// How long a partition is unreadable before the user is told.
-const SILENCE_MAX: Duration = Duration::from_secs(5);
+A TIME is 2026-03-01T09:30:00Z, a span such as 15m or 2d for that long ago, or milliseconds since 1970.
 
-const EXAMPLES: &str = "\
-The command runs until you press Ctrl-C or it has printed --max-messages records. Records
-are in order within each partition, but not across partitions.
+In --format, %t is the topic, %p the partition, %o the offset, %T the timestamp, %d the same as a
+time, %k the key, %v or %s the value, and %h the headers. End it with \n for a line per record.
 
 Examples:
   highwater consume orders
   highwater consume orders --from-beginning --max-messages 10
-  highwater consume orders --partition 0 --key-separator :
-  highwater consume orders --isolation read_committed";
+  highwater consume orders --partition 0 --offset -5 --verbose
+  highwater consume orders --since 1h --until 30m --format '%o:%k\n'
+  highwater consume orders --to-end --json > orders.json
+  highwater consume orders --group billing --isolation read_committed";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -44,217 +47,127 @@ pub struct Arguments {
     /// The topic to read
     #[arg(value_parser = parse_topic)]
     topic: TopicName,
-    /// Start at the oldest record, instead of waiting for new ones
-    #[arg(long)]
+    /// Start at the oldest record, instead of waiting for new ones. A group's offsets come first
+    #[arg(long, group = "start")]
     from_beginning: bool,
+    /// Start at this offset or the nearest, or with -N at N before the end
+    #[arg(long, group = "start", allow_negative_numbers = true, value_parser = parse_offset)]
+    offset: Option<Place>,
+    /// Start at the first record of this time or later
+    #[arg(long, group = "start", value_name = "TIME", value_parser = parse_time)]
+    since: Option<Place>,
+    /// Exit where the partitions end now. Without another start, it starts at the oldest record
+    #[arg(long)]
+    to_end: bool,
+    /// As --to-end, but stop before the first record of this time or later
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<Place>,
     /// Exit after this many records
     #[arg(long, value_name = "N")]
     max_messages: Option<u64>,
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
+    /// Share the partitions with this group's members, and commit what has been printed
+    #[arg(long, value_parser = parse_group, conflicts_with_all = ["partition", "offset", "since"])]
+    group: Option<GroupId>,
     /// Which records of transactions to print
     #[arg(long, value_name = "LEVEL", default_value = "read_uncommitted")]
     isolation: Isolation,
     /// Print each record as its key, then TEXT, then its value
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(long, group = "form", value_name = "TEXT", allow_hyphen_values = true)]
     key_separator: Option<String>,
+    /// Print each record's partition, offset, time, key, value and headers
+    #[arg(long, short, group = "form")]
+    verbose: bool,
+    /// Print each record by this pattern
+    #[arg(long, group = "form", allow_hyphen_values = true, value_parser = Format::parse)]
+    format: Option<Format>,
+    /// Print each record as a line of JSON, which `highwater produce --json` takes
+    #[arg(long, group = "form")]
+    json: bool,
     #[command(flatten)]
     bootstrap: Bootstrap,
 }
 
-struct Partition {
-    position: Position,
-    /// Set while a request covers it.
-    is_asked: bool,
-    /// Set after a failure, until the leaders have been looked up again.
-    awaits_refresh: bool,
-    answered_at: Instant,
-    was_reported: bool,
-}
-
-struct Consumer {
-    topic: TopicName,
-    leaders: Leaders,
-    partitions: BTreeMap<i32, Partition>,
-    idle_links: BTreeMap<Endpoint, Link>,
-    busy: BTreeSet<Endpoint>,
-    refresh_at: Instant,
-    printer: Printer,
+impl Arguments {
+    fn chosen_format(&self) -> Format {
+        match &self.format {
+            Some(format) => format.clone(),
+            None if self.json => Format::Json,
+            None if self.verbose => Format::Verbose,
+            None => Format::plain(self.key_separator.clone()),
+        }
+    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments {
-        topic,
-        from_beginning,
-        max_messages,
-        partition,
-        isolation,
-        key_separator,
-        bootstrap,
-    } = arguments;
-    let mut client = Client::connect(bootstrap).await?;
-    let mut look_up = async || narrow(client.leaders(&topic, false).await?, &topic, partition);
-    let mut consumer = Consumer {
-        topic: topic.clone(),
-        leaders: Leaders::new(),
-        partitions: BTreeMap::new(),
-        idle_links: BTreeMap::new(),
-        busy: BTreeSet::new(),
-        refresh_at: Instant::now(),
-        printer: Printer::new(key_separator, max_messages),
-    };
-    let start = if from_beginning {
-        Position::Oldest
-    } else {
-        Position::Next
-    };
-    consumer.follow(look_up().await?, start);
+    let client = &mut Client::connect(arguments.bootstrap.clone()).await?;
+    let (topic, only) = (&arguments.topic, arguments.partition);
+    let leaders = narrow(client.leaders(topic, false).await?, topic, only)?;
+    let indexes = Vec::from_iter(leaders.keys().copied());
+    let printer = Printer::new(arguments.chosen_format(), arguments.max_messages);
+    let mut reader = Reader::new(topic.clone(), arguments.isolation, printer);
+    reader.follow(leaders);
 
-    let mut reader_gone = std::pin::pin!(terminal::reader_gone());
-    let mut polls = FuturesUnordered::new();
-    while !consumer.printer.is_done() {
-        for (address, wanted) in consumer.plan() {
-            let link = consumer.idle_links.remove(&address);
-            polls.push(poll::poll(topic.clone(), isolation, address, link, wanted));
+    if let Some(end) = arguments.until.or(arguments.to_end.then_some(Place::End)) {
+        reader.ends = Some(reader.logs(&indexes).locate(client, end).await?);
+    }
+    let fallback = match arguments.from_beginning || reader.ends.is_some() {
+        true => Position::Oldest,
+        false => Position::Next,
+    };
+
+    if let Some(group) = arguments.group {
+        let (mut stop, mut member) = (StopSignals::install()?, Member::new(group, fallback));
+        let outcome = tokio::select! {
+            biased;
+            () = stop.received() => Ok(()),
+            outcome = read(client, &mut reader, only, Some(&mut member)) => outcome,
+        };
+        return outcome.and(member.leave(client, &reader).await);
+    }
+
+    if let Some(start) = arguments.offset.or(arguments.since) {
+        for (index, offset) in reader.logs(&indexes).locate(client, start).await? {
+            reader.add(index, Position::At(offset));
         }
+    }
+    indexes.iter().for_each(|&it| reader.add(it, fallback));
+    read(client, &mut reader, only, None).await
+}
+
+async fn read(
+    client: &mut Client,
+    reader: &mut Reader,
+    only: Option<i32>,
+    mut member: Option<&mut Member>,
+) -> Result<()> {
+    let mut reader_gone = std::pin::pin!(terminal::reader_gone());
+    let (topic, mut polls) = (reader.topic.clone(), FuturesUnordered::new());
+    loop {
+        let is_at_end = (member.as_ref()).map_or_else(|| reader.is_at_end(), |it| it.is_done);
+        if is_at_end || reader.has_printed_enough() {
+            return Ok(());
+        }
+        polls.extend(reader.polls());
+        let turn_at = member.as_ref().map(|member| member.due(reader));
         tokio::select! {
             biased;
-            () = &mut reader_gone => break,
-            () = sleep_until(consumer.refresh_at) => consumer.follow(look_up().await?, Position::Oldest),
-            Some(polled) = polls.next() => consumer.take(polled)?,
-        }
-    }
-    Ok(())
-}
-
-impl Consumer {
-    /// Partitions that are seen for the first time start at `position`.
-    fn follow(&mut self, leaders: Leaders, position: Position) {
-        let now = Instant::now();
-        self.refresh_at = now + REFRESH_INTERVAL;
-        for (&index, leader) in &leaders {
-            let fresh = Partition {
-                position,
-                is_asked: false,
-                awaits_refresh: false,
-                answered_at: now,
-                was_reported: false,
-            };
-            let partition = self.partitions.entry(index).or_insert(fresh);
-            partition.awaits_refresh = false;
-            if leader.is_none() {
-                partition.fail(&self.topic, index, "it has no leader");
-                self.refresh_at = now + BACKOFF;
+            () = &mut reader_gone => return Ok(()),
+            () = sleep_until(reader.refresh_at) => {
+                let leaders = narrow(client.leaders(&topic, false).await?, &topic, only)?;
+                if member.is_none() {
+                    leaders.keys().for_each(|&new| reader.add(new, Position::Oldest));
+                }
+                reader.follow(leaders);
             }
-        }
-        self.leaders = leaders;
-    }
-
-    /// What to ask of each leader that is not being asked already.
-    fn plan(&mut self) -> BTreeMap<Endpoint, Vec<Wanted>> {
-        let mut plan = BTreeMap::<_, Vec<_>>::new();
-        for (&index, partition) in &mut self.partitions {
-            if let Some(Some(leader)) = self.leaders.get(&index)
-                && !(partition.is_asked
-                    || partition.awaits_refresh
-                    || self.busy.contains(&leader.address))
-            {
-                partition.is_asked = true;
-                let wanted = Wanted {
-                    index,
-                    leader_epoch: leader.epoch,
-                    position: partition.position,
-                };
-                plan.entry(leader.address.clone()).or_default().push(wanted);
-            }
-        }
-        self.busy.extend(plan.keys().cloned());
-        plan
-    }
-
-    fn take(
-        &mut self,
-        Polled {
-            address,
-            wanted,
-            outcome,
-        }: Polled,
-    ) -> Result<()> {
-        self.busy.remove(&address);
-        let (mut answers, lost) = match outcome {
-            Ok((link, answers)) => {
-                self.idle_links.insert(address, link);
-                (answers, None)
-            }
-            Err(error) => (BTreeMap::new(), Some(format!("{error:#}"))),
-        };
-
-        for Wanted { index, .. } in wanted {
-            let Some(partition) = self.partitions.get_mut(&index) else {
-                continue;
-            };
-            let name = || format!("{}-{index}", self.topic.as_str());
-            partition.is_asked = false;
-            match (answers.remove(&index), partition.position) {
-                (Some(Ok(Answer::Records(records, aborted))), Position::At(offset)) => {
-                    let next = self
-                        .printer
-                        .print(&records, aborted, offset)
-                        .with_context(|| format!("cannot print {}", name()))?;
-                    partition.advance(Position::At(next));
-                }
-                (Some(Ok(Answer::Offset(found))), position) => {
-                    partition.advance(resume_at(position, found))
-                }
-                (Some(Err(rejection)), Position::At(offset))
-                    if rejection.code == ErrorCode::OffsetOutOfRange =>
-                {
-                    terminal::warn(format_args!(
-                        "{} no longer has offset {offset}; going on from the nearest",
-                        name()
-                    ));
-                    partition.advance(Position::Lost(offset));
-                }
-                (Some(Err(rejection)), _) if rejection.code.is_retriable() => {
-                    partition.fail(&self.topic, index, &rejection.to_string())
-                }
-                (Some(Err(rejection)), _) => bail!("cannot read {}: {rejection}", name()),
-                _ => {
-                    if let Some(cause) = &lost {
-                        partition.fail(&self.topic, index, cause);
-                    }
+            () = sleep_until(turn_at.unwrap_or(reader.refresh_at)) => {
+                if let Some(member) = &mut member {
+                    member.take_turn(client, reader).await?;
                 }
             }
-            if partition.awaits_refresh {
-                self.refresh_at = self.refresh_at.min(Instant::now() + BACKOFF);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Where to go on from, now that the lookup for `position` has found an offset.
-fn resume_at(position: Position, found: Offset) -> Position {
-    match position {
-        // The log's start has not passed it, so its end was cut.
-        Position::Lost(offset) if found <= offset => Position::Next,
-        _ => Position::At(found),
-    }
-}
-
-impl Partition {
-    fn advance(&mut self, position: Position) {
-        self.position = position;
-        self.answered_at = Instant::now();
-        self.was_reported = false;
-    }
-
-    fn fail(&mut self, topic: &str, index: i32, cause: &str) {
-        self.awaits_refresh = true;
-        if !self.was_reported && self.answered_at.elapsed() > SILENCE_MAX {
-            self.was_reported = true;
-            terminal::warn(format_args!("waiting for {topic}-{index}: {cause}"));
+            Some(polled) = polls.next() => reader.take(polled)?,
         }
     }
 }

@@ -6,33 +6,20 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use highwater_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use highwater_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use highwater_protocol::messages::{BrokerId, FetchRequest, ListOffsetsRequest, TopicName};
+use highwater_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use highwater_protocol::messages::{FetchRequest, TopicName};
 use highwater_protocol::{Endpoint, Offset};
 
 use super::aborted::Aborted;
+use crate::client::offsets::{Isolation, TIMESTAMP_EARLIEST, TIMESTAMP_LATEST, list_request};
 use crate::client::{ANSWER_TIMEOUT, Link, Rejection};
 
 const FETCH_WAIT: Duration = Duration::from_millis(500);
 const FETCH_BYTES_MAX: i32 = 16 << 20;
 const PARTITION_BYTES_MAX: i32 = 1 << 20;
 
-const CONSUMER: BrokerId = BrokerId(-1);
-const TIMESTAMP_LATEST: i64 = -1;
-const TIMESTAMP_EARLIEST: i64 = -2;
-
-/// By the protocol's own numbers.
-#[derive(Clone, Copy, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-pub enum Isolation {
-    /// All of them, even if the transaction is open or was aborted
-    ReadUncommitted = 0,
-    /// Only the committed ones. An open transaction also holds back all that follows it
-    ReadCommitted = 1,
-}
-
 /// Where a partition is read from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Position {
     Oldest,
     /// The next record to become visible, which may be the first of an open transaction.
@@ -125,13 +112,7 @@ async fn list_offsets(
     isolation: Isolation,
     lookups: Vec<ListOffsetsPartition>,
 ) -> Result<Answers> {
-    let topic = ListOffsetsTopic::default()
-        .with_name(topic)
-        .with_partitions(lookups);
-    let request = ListOffsetsRequest::default()
-        .with_replica_id(CONSUMER)
-        .with_isolation_level(isolation as i8)
-        .with_topics(vec![topic]);
+    let request = list_request(topic, isolation, lookups);
     let response = link.ask(&request, ANSWER_TIMEOUT).await?;
 
     let partitions = response

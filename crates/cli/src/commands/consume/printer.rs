@@ -1,30 +1,29 @@
-//! Writes fetched records to standard output, byte for byte.
+//! Writes fetched records to standard output.
 
 use std::io::{self, BufWriter, Stdout, Write};
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use highwater_protocol::Offset;
-use highwater_protocol::batch::{BatchError, INFLATED_BYTES_MAX, Record, batches};
+use highwater_protocol::batch::{BatchError, INFLATED_BYTES_MAX, batches};
 
 use super::aborted::Aborted;
+use super::format::{Consumed, Format};
 use crate::terminal::forgive_closed_pipe;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// What Kafka's console consumer prints for an absent key or value.
-const NULL: &[u8] = b"null";
-
 pub struct Printer {
     output: BufWriter<Stdout>,
-    key_separator: Option<String>,
+    format: Format,
     records_left: u64,
 }
 
 impl Printer {
-    pub fn new(key_separator: Option<String>, records_max: Option<u64>) -> Self {
+    pub fn new(format: Format, records_max: Option<u64>) -> Self {
         Self {
             output: BufWriter::with_capacity(BUFFER_BYTES, io::stdout()),
-            key_separator,
+            format,
             records_left: records_max.unwrap_or(u64::MAX),
         }
     }
@@ -33,51 +32,57 @@ impl Printer {
         self.records_left == 0
     }
 
-    /// Prints the records from `next` on, and returns the offset to fetch after them.
+    /// Prints the records that are `wanted`, and returns the offset to go on from. A group commits
+    /// that offset, so it never passes a record that has not been written out.
     pub fn print(
         &mut self,
+        (topic, partition): (&str, i32),
         fetched: &[u8],
         mut aborted: Aborted,
-        mut next: Offset,
+        wanted: Range<Offset>,
     ) -> Result<Offset> {
-        for batch in batches(fetched) {
+        let mut next = wanted.start;
+        'batches: for batch in batches(fetched) {
             // Kafka cuts an answer off at the size asked for, even within a batch.
-            if self.is_done() || matches!(batch, Err(BatchError::CutShort)) {
+            if self.is_done() || next >= wanted.end || matches!(batch, Err(BatchError::CutShort)) {
                 break;
             }
-            let at = || format!("at offset {next}");
+            let at = move || format!("at offset {next}");
             let batch = batch.with_context(at)?;
             batch.verify().with_context(at)?;
             if !aborted.hides(&batch.header) {
-                for record in batch.records(INFLATED_BYTES_MAX).with_context(at)?.iter() {
-                    let record = record.with_context(at)?;
-                    if record.offset >= next && !self.is_done() {
-                        self.records_left -= 1;
-                        let written = self.write(&record);
-                        self.check(written)?;
+                let records = batch.records(INFLATED_BYTES_MAX).with_context(at)?;
+                for found in records.with_headers() {
+                    let (record, headers) = found.with_context(at)?;
+                    if !(next..wanted.end).contains(&record.offset) {
+                        continue;
                     }
+                    if self.is_done() {
+                        next = record.offset;
+                        break 'batches;
+                    }
+                    let consumed = Consumed {
+                        topic,
+                        partition,
+                        record,
+                        headers,
+                    };
+                    if let Err(error) = self.format.write(&mut self.output, &consumed) {
+                        return self.give_up(error).map(|()| wanted.start);
+                    }
+                    self.records_left -= 1;
                 }
             }
-            next = next.max(batch.header.end_offset());
+            next = next.max(batch.header.end_offset().min(wanted.end));
         }
-        let flushed = self.output.flush();
-        self.check(flushed)?;
-        Ok(next)
+        match self.output.flush() {
+            Ok(()) => Ok(next),
+            Err(error) => self.give_up(error).map(|()| wanted.start),
+        }
     }
 
-    fn write(&mut self, record: &Record) -> io::Result<()> {
-        if let Some(separator) = &self.key_separator {
-            self.output.write_all(record.key.unwrap_or(NULL))?;
-            self.output.write_all(separator.as_bytes())?;
-        }
-        self.output.write_all(record.value.unwrap_or(NULL))?;
-        self.output.write_all(b"\n")
-    }
-
-    fn check(&mut self, written: io::Result<()>) -> Result<()> {
-        if written.is_err() {
-            self.records_left = 0;
-        }
-        forgive_closed_pipe(written)
+    fn give_up(&mut self, error: io::Error) -> Result<()> {
+        self.records_left = 0;
+        forgive_closed_pipe(Err(error))
     }
 }

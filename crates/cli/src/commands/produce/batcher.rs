@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use highwater_protocol::batch::{BatchBuilder, HEADER_BYTES};
 
 use super::input::Line;
+use super::syntax::Syntax;
 use crate::client::Leaders;
+use crate::record_json::Data;
 
 const BATCH_BYTES: usize = 256 << 10;
 
-/// The most that a record adds to its key and value.
-const RECORD_OVERHEAD_MAX: usize = 32;
+/// The most that a record adds to its key and value, and a header to its name and value.
+const RECORD_OVERHEAD_MAX: usize = 36;
+const HEADER_OVERHEAD_MAX: usize = 10;
 
 /// Records for one partition, in the order of their lines.
 pub struct PendingBatch {
@@ -43,6 +46,14 @@ impl Partitioner {
             available,
             bytes_this_turn: 0,
         }
+    }
+
+    fn check(&self, partition: i32) -> Result<i32> {
+        ensure!(
+            self.all.binary_search(&partition).is_ok(),
+            "the topic has no partition {partition}; --repartition places records by their keys"
+        );
+        Ok(partition)
     }
 
     /// Records without a key stay together for a batch's worth, so a few typed lines keep
@@ -83,21 +94,17 @@ fn murmur2(key: &[u8]) -> u32 {
 
 pub struct Batcher {
     partitioner: Partitioner,
-    key_separator: Option<String>,
+    syntax: Syntax,
     batch_bytes_max: usize,
     open: BTreeMap<i32, PendingBatch>,
     full: Vec<PendingBatch>,
 }
 
 impl Batcher {
-    pub fn new(
-        partitioner: Partitioner,
-        key_separator: Option<String>,
-        batch_bytes_max: usize,
-    ) -> Self {
+    pub fn new(partitioner: Partitioner, syntax: Syntax, batch_bytes_max: usize) -> Self {
         Self {
             partitioner,
-            key_separator,
+            syntax,
             batch_bytes_max,
             open: BTreeMap::new(),
             full: Vec::new(),
@@ -106,8 +113,7 @@ impl Batcher {
 
     /// No longer line could be written.
     pub fn line_bytes_max(&self) -> usize {
-        self.batch_bytes_max.saturating_sub(HEADER_BYTES)
-            + self.key_separator.as_ref().map_or(0, String::len)
+        (self.syntax).line_bytes_max(self.batch_bytes_max.saturating_sub(HEADER_BYTES))
     }
 
     /// An error says why this one line cannot be written.
@@ -115,19 +121,32 @@ impl Batcher {
         let limit = self.batch_bytes_max;
         let too_long = || anyhow!("it does not fit in the topic's max.message.bytes ({limit})");
         let bytes = line.bytes.as_deref().ok_or_else(too_long)?;
-        let (key, value) = self.split(bytes)?;
-        let size = bytes.len() + RECORD_OVERHEAD_MAX;
-        let partition = self.partitioner.choose(key, size);
+        let Some(record) = self.syntax.read(bytes)? else {
+            return Ok(());
+        };
+        let (key, value) = (bytes_of(&record.key), bytes_of(&record.value));
+        let headers = record.headers.iter();
+        let headers = Vec::from_iter(headers.map(|it| (&*it.key.0, bytes_of(&it.value))));
+        let timestamp = record.timestamp.unwrap_or(now_ms);
+
+        let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        let of_headers =
+            (headers.iter()).map(|&(name, value)| name.len() + length(value) + HEADER_OVERHEAD_MAX);
+        let size = length(key) + length(value) + of_headers.sum::<usize>() + RECORD_OVERHEAD_MAX;
+        let partition = match record.partition {
+            Some(partition) => self.partitioner.check(partition)?,
+            None => self.partitioner.choose(key, size),
+        };
 
         let has_room =
             |draft: &&mut PendingBatch| draft.records.size() + size <= BATCH_BYTES.min(limit);
         if let Some(draft) = self.open.get_mut(&partition).filter(has_room) {
-            draft.records.push(key, Some(value));
+            draft.records.push_record(timestamp, key, value, &headers);
             return Ok(());
         }
 
-        let mut records = BatchBuilder::new(now_ms);
-        records.push(key, Some(value));
+        let mut records = BatchBuilder::new(timestamp);
+        records.push_record(timestamp, key, value, &headers);
         if records.size() > limit {
             return Err(too_long());
         }
@@ -146,17 +165,10 @@ impl Batcher {
             .extend(std::mem::take(&mut self.open).into_values());
         std::mem::take(&mut self.full)
     }
+}
 
-    fn split<'a>(&self, line: &'a [u8]) -> Result<(Option<&'a [u8]>, &'a [u8])> {
-        let Some(separator) = &self.key_separator else {
-            return Ok((None, line));
-        };
-        let at = line
-            .windows(separator.len())
-            .position(|window| window == separator.as_bytes());
-        let at = at.with_context(|| format!("it has no key separator {separator:?}"))?;
-        Ok((Some(&line[..at]), &line[at + separator.len()..]))
-    }
+fn bytes_of<'a>(data: &'a Option<Data<'_>>) -> Option<&'a [u8]> {
+    data.as_ref().map(|data| &*data.0)
 }
 
 #[cfg(test)]
@@ -166,7 +178,7 @@ mod tests {
     #[test]
     fn no_batch_exceeds_the_limit_and_lines_stay_in_order() {
         let partitioner = Partitioner::new(&Leaders::from([(0, None)]), 0);
-        let mut batcher = Batcher::new(partitioner, None, 200);
+        let mut batcher = Batcher::new(partitioner, Syntax::default(), 200);
         let fits = |number: &u64| {
             let bytes = Some(vec![b'x'; *number as usize]);
             batcher

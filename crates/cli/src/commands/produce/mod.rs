@@ -6,6 +6,7 @@
 mod batcher;
 mod delivery;
 mod input;
+mod syntax;
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
@@ -15,24 +16,29 @@ use highwater_metadata::settings::keys;
 use highwater_protocol::ErrorCode;
 use highwater_protocol::messages::TopicName;
 
-use crate::arguments::parse_topic;
+use crate::arguments::{parse_setting, parse_topic};
 use crate::client::{Bootstrap, Client, Rejection, narrow};
 use crate::terminal;
 use batcher::{Batcher, Partitioner};
 use delivery::{Acks, Delivery};
+use syntax::Syntax;
 
 /// The most reads of the input that make up one round.
 const CHUNKS_PER_ROUND: usize = 64;
 
-const EXAMPLES: &str = "\
-Each line is one record, byte for byte, without its LF or CRLF. The exit code is 0 only
+const EXAMPLES: &str = r#"Each line is one record, byte for byte, without its LF or CRLF. The exit code is 0 only
 if every line was written.
+
+With --json a line is {"key": "alice", "value": "paid", "headers": [{"key": "id", "value": "7"}]},
+and may have a "partition" and a "timestamp" in milliseconds. Only "value" is required. In place of
+any string there may be {"base64": "..."}, and a key or a value may be null.
 
 Examples:
   echo hello | highwater produce orders
   highwater produce orders --bootstrap-server kafka1:9092 < orders.txt
   echo alice:paid | highwater produce orders --key-separator :
-  highwater produce orders --partition 0 --acks 1";
+  highwater produce orders --partition 0 --acks 1 --header source=import
+  highwater produce orders --json < orders.json"#;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -49,6 +55,15 @@ pub struct Arguments {
     /// Split each line at the first TEXT into a key and a value
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
+    /// Read each line as JSON, in the form that `highwater consume --json` prints
+    #[arg(long, conflicts_with = "key_separator")]
+    json: bool,
+    /// Place the records by their keys, whatever partitions their JSON names
+    #[arg(long, requires = "json", conflicts_with = "partition")]
+    repartition: bool,
+    /// Give every record this header. It can be repeated
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    headers: Vec<(String, String)>,
     #[command(flatten)]
     bootstrap: Bootstrap,
 }
@@ -59,6 +74,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         acks,
         partition,
         key_separator,
+        json,
+        repartition,
+        headers,
         bootstrap,
     } = arguments;
     let host = Host::on_current_runtime();
@@ -67,7 +85,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let batch_bytes_max = batch_bytes_max(&mut client, &topic).await?;
 
     let partitioner = Partitioner::new(&leaders, host.random() as usize);
-    let mut batcher = Batcher::new(partitioner, key_separator, batch_bytes_max);
+    let syntax = Syntax {
+        is_json: json,
+        keeps_partitions: partition.is_none() && !repartition,
+        key_separator,
+        headers,
+    };
+    let mut batcher = Batcher::new(partitioner, syntax, batch_bytes_max);
     let mut delivery = Delivery::start(client, topic, acks, leaders).await?;
     let mut input = input::read_ahead(batcher.line_bytes_max(), CHUNKS_PER_ROUND)?;
 

@@ -13,11 +13,13 @@ use crate::untrusted;
 /// The labels whose values users choose.
 const UNBOUNDED_LABELS: [&str; 2] = ["topic", "group"];
 
+type Labels = Vec<(&'static str, String)>;
+
 /// A value for each set of labels. A gauge whose value is unknown reads NaN.
 #[derive(Debug)]
 struct Series {
     kind: MetricType,
-    values: Vec<(Vec<(&'static str, String)>, Option<i64>)>,
+    values: Vec<(Labels, Option<i64>)>,
 }
 
 impl EncodeMetric for Series {
