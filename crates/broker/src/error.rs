@@ -11,6 +11,13 @@ use highwater_storage::StorageError;
 #[error(transparent)]
 pub struct Error(#[from] FatalError);
 
+impl Error {
+    /// Whether the broker, once it is shut down, only needs to be started again.
+    pub fn calls_for_restart(&self) -> bool {
+        matches!(self.0, FatalError::Recovered)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FatalError {
     #[error("cannot listen on {endpoint}: {cause}")]
@@ -22,7 +29,9 @@ pub(crate) enum FatalError {
     Security(#[from] highwater_rpc::SecurityError),
     #[error(transparent)]
     Storage(#[from] StorageError),
-    #[error("{0:?} belongs to another cluster than the controllers do")]
+    #[error(
+        "{0:?} belongs to another cluster than the controllers do; if they have lost their disks, stop them and run `highwater recover`"
+    )]
     ForeignDirectory(PathBuf),
     #[error("{0:?} and {1:?} belong to different clusters")]
     MixedDirectories(PathBuf, PathBuf),
@@ -36,6 +45,8 @@ pub(crate) enum FatalError {
         "the controllers' metadata is older than what this broker has seen, as if they were restored from a copy; put their latest files back if you can, and start the broker again"
     )]
     MetadataWentBack,
+    #[error("the quorum has been recovered, and the broker must start again to join it")]
+    Recovered,
     #[error("the broker stopped after a disk failure, so its next start will recover its logs")]
     NotFlushed,
 }

@@ -12,6 +12,7 @@
 //! | `rollback_guard` | notices metadata that has gone back, and proves that a replica may be deleted |
 //! | `peer` | the client for other brokers, and the calls between brokers |
 //! | `health` | notices a hung disk and unreachable peers |
+//! | `metadata_copy` | the copy of the metadata that a quorum can be rebuilt from |
 //! | `controller_client` | everything said to the controller |
 //! | `log_tasks` | syncs, compaction, scrub, repair, retention, checkpoints and disk probes |
 //! | `fetch` | the leader's end of Fetch |
@@ -34,6 +35,7 @@ mod health;
 mod lifecycle;
 mod link;
 mod log_tasks;
+mod metadata_copy;
 mod metadata_publisher;
 mod observe;
 mod partition;
@@ -52,6 +54,7 @@ pub use highwater_storage::SetAside;
 pub use lifecycle::Broker;
 pub use link::{check_source, is_source_setting};
 pub use log_tasks::{FindLosses, GiveUp, Loss, Losses};
+pub use metadata_copy::StoppedBroker;
 pub use observe::StorageMetrics;
 pub use observe::console;
 pub use observe::set_aside::ListSetAside;

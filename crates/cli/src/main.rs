@@ -21,8 +21,9 @@ use clap_complete::Shell;
 
 use commands::moving::{balance, brokers};
 use commands::{
-    acls, can_i, can_stop, cluster, consume, demo, elect, events, explain, give_up, groups, health,
-    produce, quotas, ready, set_aside, topics, transactions, upgrade, users,
+    acls, backup, can_i, can_stop, cluster, consume, controllers, demo, elect, events, explain,
+    give_up, groups, health, produce, quotas, ready, recover, set_aside, topics, transactions,
+    upgrade, users,
 };
 
 /// The system's allocator gives each large message fresh pages, which the kernel must zero.
@@ -88,6 +89,12 @@ enum Command {
     Elect(elect::Arguments),
     /// Give up damaged records that no replica has intact, after showing what is lost
     GiveUp(give_up::Arguments),
+    /// List the controllers, and add and remove them
+    Controllers(controllers::Arguments),
+    /// Save the cluster's metadata in a file
+    Backup(backup::Arguments),
+    /// Rebuild the quorum after most controllers have lost their disks
+    Recover(recover::Arguments),
     /// Show which feature levels the nodes support, and raise the cluster's after an upgrade
     Upgrade(upgrade::Arguments),
     /// Check whether one node is ready, and exit with 0 if it is
@@ -129,6 +136,9 @@ fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
         Command::Elect(arguments) => block_on(elect::run(arguments)),
         Command::GiveUp(arguments) => block_on(give_up::run(arguments)),
+        Command::Controllers(arguments) => block_on(controllers::run(arguments)),
+        Command::Backup(arguments) => block_on(backup::run(arguments)),
+        Command::Recover(arguments) => block_on(recover::run(arguments)),
         Command::Upgrade(arguments) => block_on(upgrade::run(arguments)),
         Command::Ready(arguments) => block_on(ready::run(arguments)),
     };

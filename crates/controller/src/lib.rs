@@ -9,6 +9,7 @@
 //! | `active` | the one task that decides and commits, and the probes for dead brokers |
 //! | `api` | the controller listener: the calls of brokers and of operators |
 //! | `monitor` | what metrics and health checks read |
+//! | `rebuild` | writes a new quorum in place of one that is lost |
 //!
 //! Each imports only from those above it.
 
@@ -20,6 +21,7 @@ mod deprecated;
 mod monitor;
 mod mover;
 mod quorum;
+mod rebuild;
 mod sessions;
 
 use std::io;
@@ -45,12 +47,10 @@ pub use monitor::Monitor;
 #[cfg(fuzzing)]
 pub use quorum::fuzzing;
 use quorum::{Quorum, QuorumConfig, QuorumError};
+pub use rebuild::{Findings, Leads, Rebuild, RebuildError, Source, take_inventory};
 
 #[allow(deprecated)]
 pub use deprecated::Foresight;
-
-/// The controller's own directory, inside `metadata.log.dir`.
-const DIRECTORY: &str = "__cluster_metadata";
 
 /// The longest that a stop waits for cancelled tasks. The quorum has by then waited for its disk.
 const TASKS_TIMEOUT: Duration = Duration::from_millis(250);
@@ -59,6 +59,13 @@ const TASKS_TIMEOUT: Duration = Duration::from_millis(250);
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(#[from] FatalError);
+
+impl Error {
+    /// Whether the controller, once it is shut down, only needs to be started again.
+    pub fn calls_for_restart(&self) -> bool {
+        matches!(self.0, FatalError::Quorum(QuorumError::Superseded { .. }))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 enum FatalError {
@@ -82,11 +89,15 @@ enum FatalError {
 }
 
 fn quorum_config(settings: &Settings, incarnation: IncarnationId) -> QuorumConfig {
+    let mut bootstrap_servers = settings.bootstrap_servers();
+    bootstrap_servers.retain(|server| settings.voters.values().all(|voter| voter != server));
     QuorumConfig {
+        bootstrap_servers,
+        may_found: true,
         node: settings.node_id,
         incarnation,
         voters: settings.voters.clone(),
-        directory: settings.metadata_dir.join(DIRECTORY),
+        directory: quorum::directory_of(settings),
         election_timeout: settings.get(&keys::ELECTION_TIMEOUT),
         snapshot_entries: settings.get(&keys::SNAPSHOT_ENTRIES),
     }
@@ -119,18 +130,29 @@ impl Controller {
         }
     }
 
+    /// The founding ids that the directory's cluster had before it was recovered. It blocks.
+    pub fn ancestors(host: &Host, settings: &Settings) -> Result<Vec<FoundingId>, Error> {
+        let config = quorum_config(settings, IncarnationId::from_random(host.random()));
+        let inspected = quorum::inspect(&**host.disk(), &config).map_err(FatalError::from)?;
+        Ok(inspected.ancestors)
+    }
+
     /// Binds the ports and opens the directory. It does not wait for the other voters.
     pub async fn start(host: Host, settings: Settings) -> Result<Self, Error> {
-        Self::launch(host, settings, |_, _| Ok(None::<api::service::Api>)).await
+        Self::launch(host, settings, true, |_, _| Ok(None::<api::service::Api>)).await
     }
 
     /// The same, and the service that `clients` makes answers Kafka's requests on its listeners.
+    ///
+    /// Without `may_found`, a blank controller waits for the cluster that its node is known to
+    /// belong to, and never helps to found another.
     pub async fn start_with_clients<S: Service + Clone, E: ToString + 'static>(
         host: Host,
         settings: Settings,
+        may_found: bool,
         clients: impl FnOnce(&Host, Monitor) -> Result<S, E> + Send + 'static,
     ) -> Result<Self, Error> {
-        Self::launch(host, settings, |host, monitor| {
+        Self::launch(host, settings, may_found, |host, monitor| {
             let made = clients(host, monitor).map(Some);
             made.map_err(|cause| FatalError::Clients(cause.to_string()))
         })
@@ -140,17 +162,19 @@ impl Controller {
     async fn launch<S: Service + Clone>(
         host: Host,
         settings: Settings,
+        may_found: bool,
         clients: impl FnOnce(&Host, Monitor) -> Result<Option<S>, FatalError> + Send + 'static,
     ) -> Result<Self, Error> {
         let tasks = TaskGroup::default();
         let host = tasks.host(&host.on(Lane::Control));
-        let starting = Self::start_on(host.clone(), settings, tasks, clients);
+        let starting = Self::start_on(host.clone(), settings, may_found, tasks, clients);
         Ok(host.spawn(starting).await?)
     }
 
     async fn start_on<S: Service + Clone>(
         host: Host,
         settings: Settings,
+        may_found: bool,
         tasks: TaskGroup,
         clients: impl FnOnce(&Host, Monitor) -> Result<Option<S>, FatalError>,
     ) -> Result<Self, FatalError> {
@@ -165,7 +189,10 @@ impl Controller {
             }
         }
         let incarnation = IncarnationId::from_random(host.random());
-        let config = quorum_config(&settings, incarnation);
+        let config = QuorumConfig {
+            may_found,
+            ..quorum_config(&settings, incarnation)
+        };
         let security = ClientSecurity::build(&host, &settings.channel_to_controllers())?;
         let quorum = Quorum::start(host.clone(), config, security).await?;
         let (state, jobs) = ControllerState::new(host.clone(), &settings, incarnation, quorum);
@@ -254,13 +281,14 @@ impl Controller {
         drop((self.deciding, self.watching_levels));
         self.state.retire();
         let state = self.state.clone();
-        self.state
+        let stopped = self
+            .state
             .host
             .spawn(async move { state.quorum.shutdown().await })
             .await;
         // A write that outlasts this keeps the directory locked, and nobody hears of its end.
         let _ = timeout(TASKS_TIMEOUT, self.tasks.stop()).await;
         info!("controller {} stopped", self.state.id);
-        Ok(())
+        Ok(stopped.map_err(FatalError::from)?)
     }
 }

@@ -35,7 +35,7 @@ impl Monitor {
 
     /// Where each voter listens.
     pub fn voter_endpoints(&self) -> BTreeMap<NodeId, Endpoint> {
-        self.0.voters.clone()
+        self.0.quorum.controller_addresses()
     }
 
     /// The controller that this one takes to be active.
@@ -66,6 +66,11 @@ impl Monitor {
     /// Of its listeners and its connections. The process may add its other ones.
     pub fn certificates(&self) -> &highwater_rpc::Certificates {
         &self.0.certificates
+    }
+
+    /// How many controllers the cluster is to have, as far as this one knows.
+    pub fn controller_count(&self) -> usize {
+        self.0.quorum.controller_ids().len()
     }
 
     pub fn term(&self) -> u64 {

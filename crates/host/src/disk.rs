@@ -29,6 +29,11 @@ pub trait Disk: Send + Sync {
     /// Creates an empty file, or empties an existing one.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
+    /// The same for a file with secrets, which only its owner may read.
+    fn create_private(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        self.create(path)
+    }
+
     /// Creates one directory, whose parent must exist.
     fn create_directory(&self, path: &Path) -> io::Result<()>;
 
@@ -87,8 +92,23 @@ impl dyn Disk {
 
     /// Durably replaces a file. A crash leaves the old content or the new, whole.
     pub fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        self.replace_with(Self::create, path, content)
+    }
+
+    /// The same for a file with secrets. A failure leaves no part of it behind.
+    pub fn replace_privately(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let replaced = self.replace_with(Self::create_private, path, content);
+        replaced.inspect_err(|_| drop(self.remove_file(&path.with_added_extension("tmp"))))
+    }
+
+    fn replace_with(
+        &self,
+        create: fn(&Self, &Path) -> io::Result<Arc<dyn File>>,
+        path: &Path,
+        content: &[u8],
+    ) -> io::Result<()> {
         let temporary = path.with_added_extension("tmp");
-        let file = self.create(&temporary)?;
+        let file = create(self, &temporary)?;
         file.write_at(0, content)?;
         file.sync()?;
         self.rename(&temporary, path)?;

@@ -3,6 +3,8 @@
 //! Its records and its state are kept apart from the rest, and the snapshot that clients get is
 //! built without them. So nothing here can break an earlier command, or leak to a client.
 
+use std::sync::Arc;
+
 use highwater_protocol::FeatureLevel;
 use highwater_security::Secret;
 use highwater_security::acl::{AclChange, Acls};
@@ -10,8 +12,10 @@ use highwater_security::quota::{Entity, Quotas, Rates};
 use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
+use crate::controllers::{QuorumRecord, Roster};
 use crate::link_state::{LinkRecord, Links};
 use crate::move_state::{MoveRecord, Moves};
+use crate::recovery::Recovery;
 use crate::scram::{ScramUser, ScramUsers};
 use crate::settings::{SettingsRecord, StoredSettings};
 
@@ -34,6 +38,7 @@ pub enum Extension {
     Moves(MoveRecord),
     Link(LinkRecord),
     Settings(SettingsRecord),
+    Quorum(QuorumRecord),
 }
 
 impl Extension {
@@ -42,6 +47,7 @@ impl Extension {
         match self {
             Self::FeatureLevel { level, .. } => *level,
             Self::Link(_) => FeatureLevel::TRANSACTIONS,
+            Self::Quorum(_) => FeatureLevel::TRANSACTIONS,
             Self::Acl(_) => FeatureLevel::TRANSACTIONS,
             Self::ScramUser(_) | Self::ScramDecoyKey(_) => FeatureLevel::TRANSACTIONS,
             Self::Moves(_) => FeatureLevel::TRANSACTIONS,
@@ -56,6 +62,8 @@ impl Extension {
 pub(crate) struct Extensions {
     pub level: FeatureLevel,
     pub level_since: ImageVersion,
+    pub roster: Option<Arc<Roster>>,
+    pub recovery: Option<Arc<Recovery>>,
     pub acls: Acls,
     pub links: Links,
     pub scram_users: ScramUsers,
@@ -69,6 +77,12 @@ impl Extensions {
         match *record {
             Extension::FeatureLevel { level, since } => {
                 (self.level, self.level_since) = (level, since);
+            }
+            Extension::Quorum(QuorumRecord::Roster(ref roster)) => {
+                self.roster = Some(Arc::new(roster.clone()));
+            }
+            Extension::Quorum(QuorumRecord::Recovery(ref recovery)) => {
+                self.recovery = Some(Arc::new(recovery.clone()));
             }
             Extension::Acl(ref change) => self.acls.apply(change),
             Extension::Link(ref record) => self.links.replay(record),
@@ -86,6 +100,9 @@ impl Extensions {
         let mut records = Vec::from_iter(
             (level > FeatureLevel::FIRST).then_some(Extension::FeatureLevel { level, since }),
         );
+        let roster = self.roster.as_deref().cloned().map(QuorumRecord::Roster);
+        let recovery = (self.recovery.as_deref().cloned()).map(QuorumRecord::Recovery);
+        records.extend(roster.into_iter().chain(recovery).map(Extension::Quorum));
         let acls = self.acls.iter().cloned();
         records.extend(acls.map(AclChange::Add).map(Extension::Acl));
         records.extend(self.links.records().into_iter().map(Extension::Link));

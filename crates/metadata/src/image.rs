@@ -10,10 +10,12 @@ use highwater_security::quota::Quotas;
 use imbl::OrdMap;
 
 use crate::cluster::Cluster;
+use crate::controllers::Roster;
 use crate::extension::Extensions;
 use crate::history::History;
 use crate::link_state::Links;
 use crate::move_state::Moves;
+use crate::recovery::Recovery;
 use crate::scram::ScramUsers;
 use crate::{
     Broker, Change, Configs, FeatureLevel, ImageVersion, PartitionState, Record, Snapshot, Topic,
@@ -188,6 +190,16 @@ impl Image {
     /// An image that was restored from a client's snapshot has none.
     pub fn links(&self) -> &Links {
         &self.extensions.links
+    }
+
+    /// Absent until the controllers first change, and in a client's snapshot.
+    pub fn roster(&self) -> Option<&Roster> {
+        self.extensions.roster.as_deref()
+    }
+
+    /// Absent unless the quorum has been rebuilt, and in a client's snapshot.
+    pub fn recovery(&self) -> Option<&Recovery> {
+        self.extensions.recovery.as_deref()
     }
 
     /// What ApiVersions says of the features.

@@ -109,6 +109,15 @@ call_keys! {
     OrderMoves = 10_351, level 1;
     ReportUsage = 10_352, level 1;
 
+    // For changing the controllers, and for recovering from their loss.
+    ListControllers = 10_360, level 1;
+    TakeInventory = 10_361, level 1;
+    DescribeControllers = 10_370, level 1;
+    ChangeControllers = 10_371, level 1;
+    ReadCommitted = 10_372, level 1;
+    FindControllers = 10_380, level 1;
+    Invite = 10_381, level 1;
+
     // Between controllers.
     Discover = 10_200, level 0;
     Append = 10_201, level 0;

@@ -135,6 +135,11 @@ random_id! {
     FoundingId
 }
 
+impl DirectoryId {
+    /// Tells a `meta.properties` that Highwater wrote, for Kafka's tools, from one of Kafka's.
+    pub const PROPERTIES_HEADER: &str = "# Written by Highwater for kafka-metadata-quorum.";
+}
+
 /// One partition of one topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {

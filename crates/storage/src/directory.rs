@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use highwater_host::DiskLock;
+use highwater_host::{Disk, DiskLock};
 use highwater_protocol::sealed::{Sealed, UnsealError, seal, unseal};
 use highwater_protocol::{
     DirectoryId, FeatureLevel, FoundingId, IncarnationId, NodeId, Offset, PartitionId, TopicId,
@@ -131,12 +131,7 @@ impl LogDirectory {
 
         match Identity::load(disk, path, node)? {
             Some(found) => *directory.identity.lock() = found,
-            None if storage
-                .files
-                .file(path.join(KAFKA_IDENTITY_FILE))
-                .size()?
-                .is_some() =>
-            {
+            None if is_kafkas(disk, path)? => {
                 return Err(unusable("it belongs to an Apache Kafka cluster"));
             }
             None => directory.change_identity(|_| ())?,
@@ -266,19 +261,7 @@ impl LogDirectory {
     }
 
     fn identify(&self, replica: &Path) -> Result<Option<PartitionId>, StorageError> {
-        let path = replica.join(PARTITION_METADATA_FILE);
-        let content = self
-            .storage
-            .disk()
-            .read(&path)
-            .at("read", &path)?
-            .unwrap_or_default();
-        let content = String::from_utf8_lossy(&content);
-        let topic: Option<TopicId> = content
-            .lines()
-            .find_map(|line| line.strip_prefix("topic_id: ")?.parse().ok());
-        let name = topic.zip(parse_replica_name(replica));
-        Ok(name.map(|(topic, (_, index))| PartitionId { topic, index }))
+        identify(self.storage.disk(), replica)
     }
 
     pub fn create(&self, name: ReplicaName) -> Result<Log, StorageError> {
@@ -388,8 +371,35 @@ impl LogDirectory {
     }
 }
 
+/// Whether the directory has a `meta.properties` that no controller of ours wrote.
+pub(crate) fn is_kafkas(disk: &(dyn Disk + 'static), path: &Path) -> Result<bool, StorageError> {
+    let (file, header) = (
+        path.join(KAFKA_IDENTITY_FILE),
+        DirectoryId::PROPERTIES_HEADER,
+    );
+    match disk.read_up_to(&file, header.len()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        start => Ok(start.at("read", &file)? != header.as_bytes()),
+    }
+}
+
+/// Which partition a replica's directory holds, if it says.
+pub(crate) fn identify(
+    disk: &(dyn Disk + 'static),
+    replica: &Path,
+) -> Result<Option<PartitionId>, StorageError> {
+    let path = replica.join(PARTITION_METADATA_FILE);
+    let content = disk.read(&path).at("read", &path)?.unwrap_or_default();
+    let content = String::from_utf8_lossy(&content);
+    let topic: Option<TopicId> = content
+        .lines()
+        .find_map(|line| line.strip_prefix("topic_id: ")?.parse().ok());
+    let name = topic.zip(parse_replica_name(replica));
+    Ok(name.map(|(topic, (_, index))| PartitionId { topic, index }))
+}
+
 /// The topic and the partition that a replica's directory is named for.
-fn parse_replica_name(replica: &Path) -> Option<(&str, i32)> {
+pub(crate) fn parse_replica_name(replica: &Path) -> Option<(&str, i32)> {
     let (topic, index) = replica.file_name()?.to_str()?.rsplit_once('-')?;
     Some((topic, index.parse().ok()?))
 }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use highwater_host::{Disk, DiskLock, Entry};
 use highwater_protocol::sealed::{Sealed, UnsealError, unseal};
-use highwater_protocol::{FoundingId, NodeId};
+use highwater_protocol::{FoundingId, NodeId, PartitionId};
 
 use crate::StorageError;
 use crate::directory::{
     CLEAN_STOP_FILE, CleanStop, IDENTITY_FILE, Identity, KAFKA_IDENTITY_FILE, LOCK_FILE,
-    MANIFEST_FILE, Manifest,
+    MANIFEST_FILE, Manifest, identify, is_kafkas, parse_replica_name,
 };
 use crate::error::At;
 use crate::log::PARTITION_METADATA_FILE;
@@ -21,7 +21,8 @@ type AnyDisk = dyn Disk + 'static;
 /// Fails if `path` is a directory of Apache Kafka's, in which nothing may be written.
 pub fn refuse_kafkas_directory(disk: &AnyDisk, path: &Path) -> Result<(), StorageError> {
     let entries = list(disk, path)?;
-    if has(&entries, KAFKA_IDENTITY_FILE) && !has(&entries, IDENTITY_FILE) {
+    if has(&entries, KAFKA_IDENTITY_FILE) && !has(&entries, IDENTITY_FILE) && is_kafkas(disk, path)?
+    {
         let cause = "it belongs to an Apache Kafka cluster";
         return Err(StorageError::unusable(path, cause));
     }
@@ -35,6 +36,16 @@ pub fn inspect_log_directories<'a>(
     paths: &'a [PathBuf],
     node: NodeId,
 ) -> Result<Option<(FoundingId, &'a Path)>, StorageError> {
+    inspect_recovered_directories(disk, paths, node, |founding| founding)
+}
+
+/// The same, where `heir` gives the founding id that a recovery has put in place of another.
+pub fn inspect_recovered_directories<'a>(
+    disk: &AnyDisk,
+    paths: &'a [PathBuf],
+    node: NodeId,
+    heir: impl Fn(FoundingId) -> FoundingId,
+) -> Result<Option<(FoundingId, &'a Path)>, StorageError> {
     let (mut cluster, mut locks, mut replicas) = (None, Vec::new(), BTreeMap::new());
     for path in paths {
         refuse_kafkas_directory(disk, path)?;
@@ -44,7 +55,7 @@ pub fn inspect_log_directories<'a>(
             locks.push(lock(disk, path)?);
         }
         let identity = Identity::load(disk, path, node)?;
-        if let Some(founding) = identity.and_then(|identity| identity.founding) {
+        if let Some(founding) = identity.and_then(|it| it.founding).map(&heir) {
             let (first, other) = *cluster.get_or_insert((founding, path.as_path()));
             if first != founding {
                 let cause = format!("it and {other:?} belong to different clusters");
@@ -69,6 +80,21 @@ pub fn inspect_log_directories<'a>(
         }
     }
     Ok(cluster)
+}
+
+/// The replicas in a log directory, each with its topic's name.
+pub fn list_replicas(
+    disk: &AnyDisk,
+    path: &Path,
+) -> Result<Vec<(String, PartitionId)>, StorageError> {
+    let mut replicas = Vec::new();
+    for entry in list(disk, path)?.iter().filter(|entry| entry.is_directory) {
+        let replica = path.join(&entry.name);
+        if let Some((topic, _)) = parse_replica_name(&replica) {
+            replicas.extend(identify(disk, &replica)?.map(|id| (topic.to_owned(), id)));
+        }
+    }
+    Ok(replicas)
 }
 
 fn lock(disk: &AnyDisk, path: &Path) -> Result<DiskLock, StorageError> {

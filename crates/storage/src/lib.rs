@@ -34,7 +34,9 @@ use highwater_host::Disk;
 
 pub use directory::{LogDirectory, ManifestEntry, Opened, OpenedReplica, ReplicaName, SetAside};
 pub use error::StorageError;
-pub use inspection::{inspect_log_directories, refuse_kafkas_directory};
+pub use inspection::{
+    inspect_log_directories, inspect_recovered_directories, list_replicas, refuse_kafkas_directory,
+};
 pub use log::{
     ColdRead, Compacted, Compaction, CompactionRules, CopyError, DamagedSegment, DataSync, Expired,
     Flush, Hole, Log, LogStartState, ProducerState, Read, RebuildStep, Replacement, Retention,

@@ -104,7 +104,9 @@ impl ControllerAdmin {
     pub(crate) fn new(parts: Parts, controller: Arc<dyn LocalController>, budget: usize) -> Self {
         let parts = Arc::new(parts);
         let (follower, followed) = (parts.clone(), controller.clone());
+        let locating = (parts.broker.host).spawn(parts.controller.link.locator.clone().run());
         let following = parts.broker.host.spawn(async move {
+            let _locating = locating;
             loop {
                 followed.passed(catch_up(&follower, &*followed)).await;
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use highwater_metadata::control::{DesiredState, Heartbeat, Register, Registered};
 use highwater_metadata::moves::declare_release;
+use highwater_metadata::recovery::declare_ahead;
 use highwater_metadata::settings::keys;
 use highwater_metadata::upgrade::declare_support;
 use highwater_metadata::{Era, Registration};
@@ -53,7 +54,7 @@ pub(crate) async fn send_heartbeats(
         channel: controller.link.channel(),
         heard_at: Instant::now(),
     };
-    if let Err(error) = heartbeater.check_metadata().await {
+    if let Err(error) = heartbeater.check_metadata(&mut registration).await {
         return broker.signals.fail(error);
     }
     declare_support(&mut registration.settings);
@@ -87,7 +88,7 @@ struct Heartbeater<'a> {
 
 impl Heartbeater<'_> {
     /// Finds out whether the metadata has gone back while the broker was down.
-    async fn check_metadata(&mut self) -> Result<(), FatalError> {
+    async fn check_metadata(&mut self, registration: &mut Registration) -> Result<(), FatalError> {
         let seen = &self.rollback_guard.seen;
         let Some(version) = seen.lock().bookmark().map(|bookmark| bookmark.version) else {
             return Ok(());
@@ -100,14 +101,25 @@ impl Heartbeater<'_> {
                 Err(error) => self.warn_if_overdue(&error),
             }
         };
-        if seen.lock().is_continued_by(&image, self.broker.id) {
+        let is_continued = seen.lock().is_continued_by(&image, self.broker.id);
+        let is_newly_recovered = (image.recovery()).is_some_and(|it| version < it.resumed_at());
+        // After a crash, the broker may have acted on more metadata than it remembers.
+        let intact_since = self.controller.membership.intact_since();
+        let me = image.broker(self.broker.id);
+        let is_intact = me.is_some_and(|me| intact_since.contains(&me.registration.incarnation));
+        if is_continued && (is_intact || !is_newly_recovered) {
             return Ok(());
         }
 
-        error!(
-            "the controllers' metadata is older than what this broker has seen, as if they were restored from a copy: their version {} does not continue version {version}; replicas that it lacks or would cut are set aside, and `highwater set-aside` lists them",
-            image.version()
-        );
+        if !is_continued {
+            error!(
+                "the controllers' metadata is older than what this broker has seen, as if they were restored from a copy: their version {} does not continue version {version}; replicas that it lacks or would cut are set aside, and `highwater set-aside` lists them",
+                image.version()
+            );
+            if is_newly_recovered {
+                declare_ahead(&mut registration.settings);
+            }
+        }
         let held: Vec<_> = self.partitions.ids();
         let now_ms = self.broker.host.wall_clock_ms();
         seen.lock().go_back(&image, self.broker.id, &held, now_ms);

@@ -1,37 +1,40 @@
 //! Finds the active controller and calls it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use highwater_metadata::control::{ActFor, ClaimChange, ConfirmVersion, ControlCall, ControlError};
 use highwater_metadata::upgrade::VoterLevels;
-use highwater_protocol::{Endpoint, ErrorCode, Hello, NodeId, Refusal};
+use highwater_protocol::{ErrorCode, Hello, NodeId, Refusal};
 use highwater_rpc::{ConnectError, Connection, RpcError};
 use highwater_security::Principal;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::state::BrokerContext;
+use super::locator::Locator;
+use crate::state::{BrokerContext, MetadataCache};
+
+/// The target until some controller is known.
+const NOBODY: NodeId = NodeId(-1);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(750);
 
 /// The pause after every voter has been tried.
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
 
+/// An election takes fewer rounds. After this many, the controllers may have changed.
+const ROUNDS_BEFORE_SEARCH: u32 = 20;
+
 /// For a call that waits for a commit.
 pub(super) const DECISION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct ControllerLink {
     broker: Arc<BrokerContext>,
-    voters: BTreeMap<NodeId, Endpoint>,
-
+    pub locator: Arc<Locator>,
     /// The last controller to answer with authority.
     active: watch::Sender<Option<NodeId>>,
-    /// The voters that turned out to be of another cluster.
-    foreign: Mutex<BTreeSet<NodeId>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,24 +48,23 @@ pub(crate) enum CallError {
 }
 
 impl ControllerLink {
-    pub fn new(broker: Arc<BrokerContext>) -> Self {
+    pub fn new(broker: Arc<BrokerContext>, metadata: Arc<MetadataCache>) -> Self {
         Self {
-            voters: broker.settings.voters.clone(),
+            locator: Arc::new(Locator::new(broker.clone(), metadata)),
             broker,
             active: watch::Sender::new(None),
-            foreign: Mutex::default(),
         }
     }
 
     /// Whether most voters are of another cluster than this broker.
     pub fn is_foreign(&self) -> bool {
-        self.foreign.lock().len() > self.voters.len() / 2
+        self.locator.is_foreign()
     }
 
     pub fn channel(&self) -> Channel<'_> {
         let mut active = self.active.subscribe();
         let known = *active.borrow_and_update();
-        let target = known.unwrap_or_else(|| self.voter_after(NodeId(-1)));
+        let target = known.unwrap_or_else(|| self.voter_after(NOBODY));
         Channel {
             link: self,
             active,
@@ -71,6 +73,7 @@ impl ControllerLink {
             claim: None,
             author: None,
             tried: BTreeSet::new(),
+            failed_rounds: 0,
         }
     }
 
@@ -114,19 +117,18 @@ impl ControllerLink {
             node: Some(voter),
             founding: self.broker.founding(),
         };
+        let Some(endpoint) = self.locator.candidates().remove(&voter) else {
+            self.locator.search_soon();
+            return Err(std::io::Error::other("its address is not known").into());
+        };
         let greeted = self
             .broker
             .controller_connector
-            .greet(&self.voters[&voter], hello, CONNECT_TIMEOUT)
+            .greet(&endpoint, hello, CONNECT_TIMEOUT)
             .await;
-        match &greeted {
-            Err(ConnectError::WrongPeer(refusal))
-                if refusal.is(ErrorCode::InconsistentClusterId) =>
-            {
-                self.foreign.lock().insert(voter)
-            }
-            _ => self.foreign.lock().remove(&voter),
-        };
+        if let Err(ConnectError::WrongPeer(_)) = &greeted {
+            self.locator.search_soon();
+        }
         let (connection, _) = greeted?;
         // This comes first, since the metadata of such a cluster may not even decode.
         let cluster_level = connection.peer_levels().unwrap_or_default().cluster;
@@ -138,7 +140,7 @@ impl ControllerLink {
     }
 
     pub(super) async fn voter_levels(&self) -> VoterLevels {
-        let ask = |&voter| async move {
+        let ask = |voter| async move {
             let levels = self
                 .connect(voter)
                 .await
@@ -146,15 +148,16 @@ impl ControllerLink {
                 .and_then(|it| it.peer_levels());
             (voter, levels.map(|levels| levels.newest))
         };
-        join_all(self.voters.keys().map(ask))
+        join_all(self.locator.controllers().into_keys().map(ask))
             .await
             .into_iter()
             .collect()
     }
 
     fn voter_after(&self, id: NodeId) -> NodeId {
-        let later = self.voters.keys().find(|&&voter| voter > id);
-        later.or(self.voters.keys().next()).copied().unwrap_or(id)
+        let voters = self.locator.candidates();
+        let later = voters.keys().find(|&&voter| voter > id);
+        later.or(voters.keys().next()).copied().unwrap_or(id)
     }
 }
 
@@ -175,6 +178,7 @@ pub(crate) struct Channel<'a> {
     author: Option<Principal>,
     /// The voters that have failed in this round.
     tried: BTreeSet<NodeId>,
+    failed_rounds: u32,
 }
 
 impl Channel<'_> {
@@ -199,7 +203,11 @@ impl Channel<'_> {
         call: &C,
         limit: Duration,
     ) -> Result<C::Output, CallError> {
-        if self.tried.len() >= self.link.voters.len() {
+        if !self.tried.is_empty() && self.tried.len() >= self.link.locator.candidates().len() {
+            self.failed_rounds += 1;
+            if self.failed_rounds.is_multiple_of(ROUNDS_BEFORE_SEARCH) {
+                self.link.locator.search_soon();
+            }
             sleep(ROUND_PAUSE).await;
             self.tried.clear();
         }
@@ -240,11 +248,15 @@ impl Channel<'_> {
             }
             Err(error) => {
                 self.move_on(None);
-                return Err(CallError::Unanswered(target, error));
+                return Err(match target == NOBODY {
+                    true => CallError::NoActiveController,
+                    false => CallError::Unanswered(target, error),
+                });
             }
         };
         self.connection = Some(connection);
         self.tried.clear();
+        self.failed_rounds = 0;
         link.active
             .send_if_modified(|active| active.replace(target) != Some(target));
         answer
@@ -252,13 +264,13 @@ impl Channel<'_> {
 
     fn move_on(&mut self, hint: Option<NodeId>) {
         self.tried.insert(self.target);
-        let is_untried =
-            |id: &NodeId| self.link.voters.contains_key(id) && !self.tried.contains(id);
-        let untried = hint
-            .into_iter()
-            .chain(self.link.voters.keys().copied())
-            .find(is_untried);
-        let hint = hint.filter(|id| self.link.voters.contains_key(id));
+        let voters = self.link.locator.candidates();
+        if hint.is_some_and(|id| !voters.contains_key(&id)) {
+            self.link.locator.search_soon();
+        }
+        let hint = hint.filter(|id| voters.contains_key(id));
+        let mut ids = hint.into_iter().chain(voters.keys().copied());
+        let untried = ids.find(|id| !self.tried.contains(id));
         self.target = untried
             .or(hint)
             .unwrap_or_else(|| self.link.voter_after(self.target));

@@ -9,6 +9,7 @@ mod effects;
 mod heartbeat;
 mod level_restorer;
 mod link;
+mod locator;
 mod membership;
 mod metadata;
 mod producer_ids;
@@ -28,6 +29,7 @@ use producer_ids::ProducerIds;
 
 pub(crate) use effects::Effects;
 pub(crate) use heartbeat::send_heartbeats;
+pub(crate) use locator::Found;
 
 pub(crate) struct ControllerClient {
     pub link: ControllerLink,
@@ -43,7 +45,7 @@ pub(crate) struct ControllerClient {
 impl ControllerClient {
     pub fn new(broker: Arc<BrokerContext>, metadata: Arc<MetadataCache>) -> Self {
         Self {
-            link: ControllerLink::new(broker.clone()),
+            link: ControllerLink::new(broker.clone(), metadata.clone()),
             membership: Membership::default(),
             producer_ids: ProducerIds::default(),
             deletions: Deletions::default(),

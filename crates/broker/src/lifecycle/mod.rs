@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use crate::api::{Api, Parts};
 use crate::error::{Error, FatalError};
+use crate::metadata_copy;
 use crate::observe::Monitor;
 use startup::{join_cluster, registration};
 use stop::close;
@@ -116,7 +117,12 @@ impl Broker {
 
     /// Resolves if the broker cannot go on.
     pub async fn failed(&self) -> Error {
-        self.parts.broker.signals.failed().await.into()
+        let signals = &self.parts.broker.signals;
+        tokio::select! {
+            biased;
+            error = signals.failed() => error.into(),
+            () = signals.recovered.cancelled() => FatalError::Recovered.into(),
+        }
     }
 
     /// Hands over the partitions, flushes the logs and marks the stop as clean.
@@ -125,7 +131,8 @@ impl Broker {
         let _running = self.startup.await;
         let hands_over = parts.broker.settings.get(&keys::CONTROLLED_SHUTDOWN)
             && parts.broker.is_ready()
-            && !parts.broker.signals.has_failed();
+            && !parts.broker.signals.has_failed()
+            && !parts.broker.signals.recovered.is_cancelled();
         if hands_over {
             let released = parts.controller.membership.leave();
             parts.broker.signals.heartbeat.notify_one();
@@ -141,6 +148,8 @@ impl Broker {
         parts.partitions.close().await;
         parts.coordinator.resign();
         close(parts).await?;
+        // Without it, the copy is only a little older.
+        let _ = metadata_copy::save(&parts.broker, &parts.metadata).await;
         info!("broker {} stopped cleanly", parts.broker.id);
         Ok(())
     }

@@ -16,6 +16,7 @@ use crate::fetch::LogReader;
 use crate::health::Health;
 use crate::link::Links;
 use crate::log_tasks::{GiveUpHandler, Repairer};
+use crate::metadata_copy;
 use crate::observe::{LocalStatus, TransactionWatch};
 use crate::partition::PartitionTable;
 use crate::peer::PeerClient;
@@ -44,6 +45,22 @@ pub(crate) async fn lock_directories(host: Host, settings: Settings) -> Result<P
         directories.push(Arc::new(locked.await?));
     }
 
+    let (disk, paths, locked) = (
+        host.disk().clone(),
+        settings.log_dirs.clone(),
+        directories.clone(),
+    );
+    let loading = host.blocking(move || {
+        let copy = metadata_copy::load(&*disk, &paths);
+        for directory in locked {
+            if let Some(founding) = directory.founding() {
+                directory.join(metadata_copy::heir_of(founding, copy.as_ref()))?;
+            }
+        }
+        Ok::<_, FatalError>(copy)
+    });
+    let copy = loading.await?;
+
     let mut joined = directories
         .iter()
         .filter(|directory| directory.founding().is_some());
@@ -59,7 +76,10 @@ pub(crate) async fn lock_directories(host: Host, settings: Settings) -> Result<P
     }
 
     let broker = BrokerContext::new(host, settings, founding)?;
-    Ok(build_parts(Arc::new(broker), directories))
+    let parts = build_parts(Arc::new(broker), directories);
+    let copy = copy.filter(|image| image.cluster().map(|cluster| cluster.founding) == founding);
+    (parts.metadata.stored).send_replace(Arc::new(copy.unwrap_or_default()));
+    Ok(parts)
 }
 
 impl ControllerAdmin {

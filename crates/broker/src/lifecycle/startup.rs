@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use highwater_host::{Lane, Task};
 use highwater_metadata::settings::{TopicSettings, keys};
@@ -17,6 +18,7 @@ use crate::health::{DiskWatchdog, PeerWatchdog};
 use crate::log_tasks::{
     Checkpointer, Cleaner, DiskProbe, Flusher, expire_logs, mark_levels, scrub_logs,
 };
+use crate::metadata_copy::keep_copies;
 use crate::metadata_publisher::{LocalReplicas, MetadataPublisher};
 use crate::observe::console::sample_traffic;
 use crate::observe::set_aside;
@@ -95,6 +97,7 @@ pub(super) async fn join_cluster(
         return Vec::new();
     }
 
+    broker.has_opened_logs.store(true, Ordering::Release);
     let directories = parts.partitions.directories.iter();
     registration
         .directories
@@ -195,6 +198,8 @@ fn start_tasks(
     vec![
         control.spawn(heartbeats),
         control.spawn(controller.clone().receive_metadata()),
+        control.spawn(controller.link.locator.clone().run()),
+        data.spawn(keep_copies(broker.clone(), metadata.clone())),
         control.spawn(disk_watchdog.run()),
         control.spawn(peer_watchdog.run()),
         data.spawn(flusher.run()),

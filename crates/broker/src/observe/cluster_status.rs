@@ -20,6 +20,7 @@ use highwater_security::SecurityProtocol;
 use tokio::time::timeout;
 
 use super::{ANSWER_TIMEOUT, LocalStatus};
+use crate::controller_client::Found;
 
 /// A fenced broker is most often gone, and every survey would wait for it.
 const FENCED_ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
@@ -30,7 +31,8 @@ pub struct StatusCollector {
     pub(super) controller_connector: Connector,
     /// The listener that `connector` suits. Without one, each broker's own choice is used.
     listener: Option<String>,
-    pub(super) voters: BTreeMap<NodeId, Endpoint>,
+    voters: BTreeMap<NodeId, Endpoint>,
+    bootstrap_servers: Vec<Endpoint>,
     /// A broker may be unable to reach its own advertised address.
     pub(super) local: Option<Arc<LocalStatus>>,
 }
@@ -42,6 +44,7 @@ impl StatusCollector {
             controller_connector: Connector::new(host),
             listener: None,
             voters,
+            bootstrap_servers: Vec::new(),
             local: None,
         }
     }
@@ -59,6 +62,7 @@ impl StatusCollector {
             controller_connector: connector(settings.channel_to_controllers())?,
             listener: is_protected.then(|| settings.inter_broker_listener.clone()),
             voters: settings.voters.clone(),
+            bootstrap_servers: settings.bootstrap_servers(),
             local: None,
         })
     }
@@ -69,14 +73,26 @@ impl StatusCollector {
             connector: local.broker.connector.clone(),
             controller_connector: local.broker.controller_connector.clone(),
             listener: Some(local.broker.settings.inter_broker_listener.clone()),
+            bootstrap_servers: local.broker.settings.bootstrap_servers(),
             ..Self::new(host, local.broker.settings.voters.clone())
         }
     }
 
+    /// The controllers that the cluster is to have.
+    pub(super) async fn voters(&self, image: &Image) -> BTreeMap<NodeId, Endpoint> {
+        let servers = match self.voters.is_empty() {
+            true => &self.bootstrap_servers[..],
+            false => &[],
+        };
+        let ours = image.cluster().map(|cluster| cluster.founding);
+        let found = Found::at(&self.controller_connector, servers, ours).await;
+        found.controllers(image, &self.voters)
+    }
+
     /// `known` is the latest metadata at hand. Ends within seconds, whoever is silent.
     pub async fn survey(&self, known: &Image, topic: Option<&str>) -> ClusterStatus {
-        let asked = self
-            .voters
+        let voters = self.voters(known).await;
+        let asked = voters
             .iter()
             .map(|(&id, endpoint)| self.ask_controller(known, id, endpoint));
         let (answered, said): (Vec<_>, Vec<_>) = join_all(asked).await.into_iter().unzip();
@@ -97,7 +113,7 @@ impl StatusCollector {
         ClusterStatus {
             replicas: self.inspect(image, brokers, topics).await,
             metadata: image.snapshot_for_clients(),
-            controllers: self.voters.keys().copied().zip(answered).collect(),
+            controllers: voters.keys().copied().zip(answered).collect(),
             active,
         }
     }
@@ -121,8 +137,10 @@ impl StatusCollector {
             async move { Some((id, asking.await.ok()??)) }
         };
         let (mut conditions, mut transactions) = (Conditions::new(), ClusterTransactions::new());
-        let voters = self.voters.iter();
-        let voters = voters.map(|(&id, endpoint)| self.ask_voters_condition(image, id, endpoint));
+        let voters = self.voters(image).await;
+        let voters = voters
+            .iter()
+            .map(|(&id, endpoint)| self.ask_voters_condition(image, id, endpoint));
         let (answers, of_voters) = join(join_all(image.brokers().map(ask)), join_all(voters)).await;
         for (id, (condition, told)) in answers.into_iter().flatten() {
             conditions.insert(id, condition);

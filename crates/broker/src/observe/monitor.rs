@@ -49,6 +49,11 @@ impl Monitor {
         self.metadata.received.borrow().clone()
     }
 
+    /// How many controllers the cluster is to have, as far as this broker knows.
+    pub fn controller_count(&self) -> usize {
+        self.controller.link.locator.controllers().len()
+    }
+
     /// Of its listeners and its connections. The process may add its other ones.
     pub fn certificates(&self) -> &highwater_rpc::Certificates {
         &self.broker.certificates

@@ -38,7 +38,7 @@ impl StatusCollector {
         if !image.moves().is_busy() {
             return Some(image.moves().status());
         }
-        let voters = self.voters.clone().into_iter();
+        let voters = self.voters(image).await.into_iter();
         let asked = voters.map(|(id, endpoint)| self.ask_moves(image, id, endpoint));
         join_all(asked).await.into_iter().flatten().next()
     }

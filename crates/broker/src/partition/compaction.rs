@@ -43,7 +43,8 @@ impl Partition {
         let me = &self.context.broker;
         let is_needed = [&state.isr, &state.elr, &state.last_known_elr]
             .iter()
-            .any(|list| list.contains(me));
+            .any(|list| list.contains(me))
+            || (state.needs_recovery() && state.last_known_elr.is_empty());
         // Leaving and returning are two changes, of which the first raises the leader epoch.
         let replica = self.replica.lock();
         let has_missed_changes = replica.partition_epoch.is_none_or(|seen| {

@@ -42,7 +42,9 @@ impl Bookmark {
     pub fn is_continued_by(&self, image: &Image, me: NodeId) -> bool {
         let later = Self::of(image, me);
         let mut counts = counts(self.totals).into_iter().zip(counts(later.totals));
+        let is_lost = (image.recovery()).is_some_and(|it| it.has_skipped(self.version));
         let has_only_grown = later.version >= self.version
+            && !is_lost
             && later.next_producer_id >= self.next_producer_id
             && (later.broker_epoch.is_none() || later.broker_epoch >= self.broker_epoch)
             && counts.all(|(before, after)| after >= before);

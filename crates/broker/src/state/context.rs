@@ -31,6 +31,7 @@ pub(crate) struct BrokerContext {
     pub errors: ErrorCounts,
     pub connections: ConnectionCounts,
     pub denials: Arc<Denials>,
+    pub has_opened_logs: AtomicBool,
     /// Set once the controller has first let the broker serve.
     pub is_ready: AtomicBool,
     /// Whether it is no broker, and only answers the clients of a controller's listener.
@@ -93,6 +94,7 @@ impl BrokerContext {
             errors: ErrorCounts::default(),
             connections: ConnectionCounts::default(),
             denials: Arc::default(),
+            has_opened_logs: false.into(),
             is_ready: false.into(),
             is_for_controller,
             founding: founding.map_or_else(OnceLock::new, OnceLock::from),

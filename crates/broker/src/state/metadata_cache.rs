@@ -13,11 +13,22 @@ pub(crate) struct MetadataCache {
     pub received: watch::Sender<Arc<Image>>,
     /// The metadata that the local replicas have caught up with. Clients see this one.
     pub applied: watch::Sender<Arc<Image>>,
+    /// The copy in the log directories.
+    pub stored: watch::Sender<Arc<Image>>,
+    /// That of a quorum which was rebuilt in place of the one that this broker follows.
+    pub inherited: watch::Sender<Option<Arc<Image>>>,
     /// Changes whenever `applied` has lost a topic.
     pub topic_deletions: watch::Sender<()>,
 }
 
 impl MetadataCache {
+    /// The latest at hand, even before a controller has answered. Nothing is served from it.
+    pub fn latest(&self) -> Arc<Image> {
+        let stored = self.stored.borrow().clone();
+        let received = self.received.borrow().clone();
+        std::cmp::max_by_key(stored, received, |image| image.version())
+    }
+
     pub fn image(&self) -> Arc<Image> {
         self.applied.borrow().clone()
     }

@@ -68,6 +68,8 @@ pub(crate) struct Signals {
     pub displaced: WorkSet<PartitionId>,
     /// The replicas with damaged files, or with none because they cannot be created.
     pub damaged: watch::Sender<BTreeSet<PartitionId>>,
+    /// The broker has stored the metadata of a rebuilt quorum, and must start again to join it.
+    pub recovered: CancellationToken,
     /// Brings the next heartbeat forward.
     pub heartbeat: Notify,
     /// Brings the next checkpoint forward.

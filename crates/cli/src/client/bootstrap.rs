@@ -71,7 +71,7 @@ impl Bootstrap {
     }
 
     /// Those of `--bootstrap-server`, or else of the client's file, or else the default ones.
-    pub(super) fn addresses(&self) -> &[Endpoint] {
+    pub fn addresses(&self) -> &[Endpoint] {
         channel::servers().unwrap_or(&self.addresses)
     }
 

@@ -127,7 +127,11 @@ impl Channel {
     }
 }
 
-pub(super) fn connector() -> Connector {
+pub fn has_command_config() -> bool {
+    CHANNEL.get().is_some()
+}
+
+pub fn connector() -> Connector {
     match CHANNEL.get() {
         Some(channel) => channel.connector.clone(),
         None => Connector::new(Host::on_current_runtime()),

@@ -48,6 +48,8 @@ versions! {
     ElectLeadersRequest 2,
     AlterPartitionReassignmentsRequest 0,
     UpdateFeaturesRequest 0,
+    AddRaftVoterRequest 0,
+    RemoveRaftVoterRequest 0,
     DescribeUserScramCredentialsRequest 0,
     AlterUserScramCredentialsRequest 0,
     DescribeClientQuotasRequest 1,

@@ -25,7 +25,10 @@ use tokio::time::{Instant, sleep};
 
 use bootstrap::open_any;
 pub use bootstrap::{Bootstrap, Query};
-pub use channel::{CommandConfig, load_command_config, note_command_config, use_file};
+pub use channel::{
+    CommandConfig, connector, has_command_config, load_command_config, note_command_config,
+    use_file,
+};
 pub use coordinator::Coordinator;
 pub use identify::identify;
 pub use link::{Link, Versioned};

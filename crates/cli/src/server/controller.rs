@@ -12,8 +12,12 @@ use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{Endpoint, FoundingId, NodeId};
 use highwater_security::acl::Denials;
 
-pub(super) async fn start(host: Host, settings: Settings) -> Result<Controller, Error> {
-    Controller::start_with_clients(host, settings.clone(), |host, monitor| {
+pub(super) async fn start(
+    host: Host,
+    settings: Settings,
+    may_found: bool,
+) -> Result<Controller, Error> {
+    Controller::start_with_clients(host, settings.clone(), may_found, |host, monitor| {
         ControllerAdmin::start(host, settings, Arc::new(Monitored(monitor)))
     })
     .await

@@ -6,6 +6,7 @@ mod http;
 mod logging;
 mod memory;
 mod preflight;
+mod restart;
 mod systemd;
 
 use std::fs::File;
@@ -56,6 +57,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     // Writing the error directly would wait for a reader that may never come.
     match &outcome {
         Ok(()) => logging::finish(),
+        Err(error) if restart::is_called_for(error) => restart::now(error),
         Err(error) => logging::finish_with_error("", format_args!("{error:#}")),
     }
     outcome.map_err(|_| anyhow!(terminal::AnsweredNo))
@@ -117,6 +119,9 @@ async fn serve(
             never = announce::run(&monitors, remark.as_deref()) => match never {},
         },
     };
+    if outcome.as_ref().is_err_and(restart::is_called_for) {
+        return roles.shut_down().await.and(outcome);
+    }
     systemd::notify("STOPPING=1\nSTATUS=Stopping");
     let stopped = roles.shut_down().await;
     outcome
@@ -126,13 +131,10 @@ async fn serve(
 
 impl Roles {
     async fn start(&mut self, host: Host, settings: Settings) -> Result<http::Monitors> {
-        preflight::check(&host, &settings).await?;
+        let has_cluster = preflight::check(&host, &settings).await?;
         if settings.is_controller {
-            self.controller = Some(
-                controller::start(host.clone(), settings.clone())
-                    .await
-                    .map_err(one_line)?,
-            );
+            let started = controller::start(host.clone(), settings.clone(), !has_cluster).await;
+            self.controller = Some(started.map_err(one_line)?);
         }
         if settings.is_broker {
             self.broker = Some(
@@ -159,8 +161,12 @@ impl Roles {
     async fn failed(&self) -> Error {
         tokio::select! {
             biased;
-            Some(error) = async { Some(self.controller.as_ref()?.failed().await) } => one_line(error),
-            Some(error) = async { Some(self.broker.as_ref()?.failed().await) } => one_line(error),
+            Some(error) = async { Some(self.controller.as_ref()?.failed().await) } => {
+                restart::if_called_for(error.calls_for_restart(), one_line(error))
+            }
+            Some(error) = async { Some(self.broker.as_ref()?.failed().await) } => {
+                restart::if_called_for(error.calls_for_restart(), one_line(error))
+            }
         }
     }
 
@@ -182,7 +188,7 @@ fn one_line(error: impl std::fmt::Display) -> Error {
     anyhow!("{error}")
 }
 
-fn load(path: Option<&Path>) -> Result<Loaded> {
+pub fn load(path: Option<&Path>) -> Result<Loaded> {
     let file = path.map(read_file).transpose()?;
     let environment: Vec<_> = std::env::vars_os()
         .map(|(name, value)| {

@@ -5,15 +5,17 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use highwater_broker::StoppedBroker;
 use highwater_controller::Controller;
 use highwater_host::Host;
 use highwater_metadata::settings::Settings;
 use highwater_rpc::{Acceptor, SecurityError};
 use highwater_security::Purpose;
-use highwater_storage::{inspect_log_directories, refuse_kafkas_directory};
+use highwater_storage::refuse_kafkas_directory;
 use rustix::fs::{Access, access};
 
-pub async fn check(host: &Host, settings: &Settings) -> Result<()> {
+/// Returns whether the node's broker belongs to a cluster already.
+pub async fn check(host: &Host, settings: &Settings) -> Result<bool> {
     check_ports(host, settings).await?;
     let (machine, settings) = (host.clone(), settings.clone());
     let checked = host.blocking(move || {
@@ -52,7 +54,7 @@ fn check_stores(host: &Host, settings: &Settings) -> Result<(), SecurityError> {
         )
         .chain(settings.is_broker.then(|| settings.channel_to_brokers()))
         .chain([settings.channel_to_controllers()]);
-    let has_fellow_voters = settings.is_controller && settings.voters.len() > 1;
+    let has_fellow_voters = settings.has_fellow_controllers();
     channels.try_for_each(|channel| {
         SecurityError::check_stores(host, &channel)?;
         let needs_no_metadata = has_fellow_voters && channel.purpose() == Purpose::ToControllers;
@@ -60,31 +62,35 @@ fn check_stores(host: &Host, settings: &Settings) -> Result<(), SecurityError> {
     })
 }
 
-fn check_directories(host: &Host, settings: &Settings) -> Result<()> {
+fn check_directories(host: &Host, settings: &Settings) -> Result<bool> {
     let disk = &**host.disk();
-    let log_dirs = if settings.is_broker {
-        &settings.log_dirs[..]
-    } else {
-        &[]
-    };
-    log_dirs.iter().try_for_each(|path| check_writable(path))?;
-    let of_broker = inspect_log_directories(disk, log_dirs, settings.node_id)?;
+    let mut broker = None;
+    if settings.is_broker {
+        (settings.log_dirs.iter()).try_for_each(|path| check_writable(path))?;
+        broker = Some(StoppedBroker::inspect(disk, settings).map_err(|error| anyhow!("{error}"))?);
+    }
+    let of_broker = broker.as_ref().and_then(StoppedBroker::cluster);
     if !settings.is_controller {
-        return Ok(());
+        return Ok(of_broker.is_some());
     }
 
     check_writable(&settings.metadata_dir)?;
     refuse_kafkas_directory(disk, &settings.metadata_dir)?;
     let of_controller = Controller::inspect(host, settings).map_err(|error| anyhow!("{error}"))?;
-    if let Some((founding, path)) = of_broker {
-        // A blank controller rejoins the other voters, but founds a new cluster if it is alone.
-        let may_rejoin = of_controller.is_none() && settings.voters.len() > 1;
-        ensure!(
-            may_rejoin || of_controller == Some(founding),
-            "{path:?} belongs to another cluster than the controllers do"
-        );
-    }
-    Ok(())
+    let Some((broker, (founding, path))) = broker.as_ref().zip(of_broker) else {
+        return Ok(false);
+    };
+    // After a recovery, either role may be the first to have moved to the new quorum.
+    let is_of_one_cluster = match of_controller {
+        Some(own) if own == founding || broker.ancestors().contains(&own) => true,
+        Some(_) => Controller::ancestors(host, settings).is_ok_and(|it| it.contains(&founding)),
+        None => settings.has_fellow_controllers() || broker.knows_other_controllers(),
+    };
+    ensure!(
+        is_of_one_cluster,
+        "{path:?} belongs to another cluster than the controllers do; if they have lost their disks, run `highwater recover`"
+    );
+    Ok(true)
 }
 
 /// Fails unless the directory can be written in, or else created.

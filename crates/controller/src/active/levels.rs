@@ -8,7 +8,7 @@ use highwater_host::now;
 use highwater_metadata::FeatureLevel;
 use highwater_metadata::settings::keys;
 use highwater_metadata::upgrade::VoterLevels;
-use highwater_protocol::{Endpoint, Hello, Levels, NodeId, TooOld};
+use highwater_protocol::{Hello, Levels, NodeId, TooOld};
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -35,14 +35,15 @@ impl ControllerState {
     }
 
     async fn ask_voters(&self) -> Vec<(NodeId, Option<Levels>)> {
-        let ask = async |(&id, endpoint)| (id, self.ask_voter(id, endpoint).await);
-        join_all(self.voters.iter().map(ask)).await
+        let ask = async |id| (id, self.ask_voter(id).await);
+        join_all(self.quorum.controller_ids().into_iter().map(ask)).await
     }
 
-    async fn ask_voter(&self, id: NodeId, endpoint: &Endpoint) -> Option<Levels> {
+    async fn ask_voter(&self, id: NodeId) -> Option<Levels> {
         if id == self.id {
             return Some(self.levels());
         }
+        let endpoint = self.quorum.address_of(id)?;
         let hello = Hello {
             node: Some(id),
             founding: self.quorum.founding(),
@@ -50,7 +51,7 @@ impl ControllerState {
         let greeting = self
             .quorum
             .connector()
-            .greet(endpoint, hello, ANSWER_TIMEOUT);
+            .greet(&endpoint, hello, ANSWER_TIMEOUT);
         greeting.await.ok()?.0.peer_levels()
     }
 
@@ -59,12 +60,12 @@ impl ControllerState {
         let configured = keys::INITIAL_FEATURE_LEVEL.find(&self.file);
         let configured = configured.and_then(|level| level.parse().ok());
         let mut level = configured.map_or(FeatureLevel::NEWEST, FeatureLevel);
-        let mut unheard = Vec::from_iter(self.voters.keys().copied());
+        let mut unheard = self.quorum.controller_ids();
         let deadline = now() + FOUNDING_PATIENCE;
         loop {
             let voters = self.voter_levels().await;
             level = voters.values().flatten().copied().fold(level, Ord::min);
-            unheard.retain(|id| voters[id].is_none());
+            unheard.retain(|id| voters.get(id).is_some_and(Option::is_none));
             if unheard.is_empty() || level == FeatureLevel::FIRST {
                 return level;
             }

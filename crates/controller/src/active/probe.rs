@@ -84,13 +84,15 @@ fn end(controller: &ControllerState, broker: &Broker, since: Instant) {
 /// Whether the broker shares a process with a controller that does not answer. Unlike a
 /// broker's, a controller's address is known to be within reach.
 async fn has_lost_its_controller(controller: &ControllerState, broker: &Broker) -> bool {
-    let Some(endpoint) = controller.voters.get(&broker.registration.id) else {
+    let (quorum, id) = (&controller.quorum, broker.registration.id);
+    let Some(endpoint) = (quorum.address_of(id)).filter(|_| quorum.controller_ids().contains(&id))
+    else {
         return false;
     };
     controller
         .quorum
         .connector()
-        .greet(endpoint, Hello::default(), PROBE_TIMEOUT)
+        .greet(&endpoint, Hello::default(), PROBE_TIMEOUT)
         .await
         .is_err_and(|error| !error.is_rejection())
 }

@@ -1,16 +1,17 @@
 //! What the deciding task shares with the connections, and how they hand it a request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use highwater_host::Host;
 use highwater_metadata::condition::Condition;
 use highwater_metadata::control::{ControlError, QuorumStatus};
+use highwater_metadata::controllers::Controllers;
 use highwater_metadata::protection::{Protection, ignores_acls};
 use highwater_metadata::settings::Settings;
 use highwater_metadata::{Configs, Image, ImageVersion};
-use highwater_protocol::{Endpoint, Identity, IncarnationId, NodeId, Refusal};
+use highwater_protocol::{Identity, IncarnationId, NodeId, Refusal};
 use highwater_rpc::Certificates;
 use highwater_security::acl::{Acls, Denials, Policy};
 use parking_lot::Mutex;
@@ -34,7 +35,6 @@ pub(crate) struct ControllerState {
     pub incarnation: IncarnationId,
     pub host: Host,
     pub quorum: Quorum,
-    pub voters: BTreeMap<NodeId, Endpoint>,
     pub certificates: Certificates,
     /// What the settings show of it.
     protection: Protection,
@@ -72,7 +72,6 @@ impl ControllerState {
             incarnation,
             host,
             quorum,
-            voters: settings.voters.clone(),
             certificates,
             protection: Protection::of_settings(settings),
             cluster_id: settings.cluster_id.clone(),
@@ -122,12 +121,19 @@ impl ControllerState {
     /// Describes the quorum, if this node leads it. A voter that is too old answers heartbeats
     /// but stores no change, so it is shown as one that does not answer.
     pub fn quorum_status(&self) -> Result<QuorumStatus, ControlError> {
-        let mut status = self.quorum.status().ok_or_else(|| self.not_controller())?;
+        Ok(self.describe_controllers()?.quorum)
+    }
+
+    pub fn describe_controllers(&self) -> Result<Controllers, ControlError> {
+        let mut controllers = self
+            .quorum
+            .describe()
+            .ok_or_else(|| self.not_controller())?;
         let too_old = self.too_old.lock();
-        for member in &mut status.members {
+        for member in &mut controllers.quorum.members {
             member.silent_ms.take_if(|_| too_old.contains(&member.id));
         }
-        Ok(status)
+        Ok(controllers)
     }
 
     pub fn not_controller(&self) -> ControlError {

@@ -265,8 +265,8 @@ pub(crate) async fn describe_quorum(
 ) -> Result<QuorumStatus, ControlError> {
     let latest = controller.image().version();
     let mut observers = controller.with_sessions(|sessions| sessions.observers(latest, now()))?;
-    observers.retain(|observer| !controller.voters.contains_key(&observer.id));
     let status = controller.quorum_status()?;
+    observers.retain(|observer| status.members.iter().all(|member| member.id != observer.id));
     Ok(QuorumStatus {
         observers,
         ..status

@@ -3,4 +3,5 @@
 mod access;
 mod admin;
 pub(super) mod clients;
+mod controllers;
 pub(super) mod service;

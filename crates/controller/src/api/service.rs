@@ -8,10 +8,12 @@ use highwater_host::{Task, now};
 use highwater_metadata::Broker;
 use highwater_metadata::condition::DescribeCondition;
 use highwater_metadata::control::*;
+use highwater_metadata::controllers::{ChangeControllers, DescribeControllers};
 use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
 use highwater_metadata::moves::{DescribeMoves, OrderMoves, ReportUsage};
 use highwater_metadata::quotas::AlterQuotas;
+use highwater_metadata::recovery::ReadCommitted;
 use highwater_metadata::scram::AlterScramUsers;
 use highwater_metadata::settings::AlterSettings;
 use highwater_protocol::messages::ApiKey;
@@ -25,6 +27,7 @@ use tokio::time::timeout;
 use super::access::{check_node, is_node};
 use super::admin;
 use super::admin::Mandate;
+use super::controllers;
 use crate::active::{ControllerState, probe};
 use crate::decide::{brokers, cluster, isr};
 use crate::quorum::{Quorum, QuorumSession};
@@ -181,6 +184,15 @@ impl Service for Api {
             RaiseLevel::KEY => caller.answer(request, |controller, call| {
                 admin::raise_level(controller, call, caller.author.clone())
             }),
+            ChangeControllers::KEY => caller.answer(request, |controller, call| {
+                controllers::change(controller, call, caller.author.clone())
+            }),
+            DescribeControllers::KEY => caller.answer(request, controllers::describe),
+            ReadCommitted::KEY => {
+                caller.admit::<ReadCommitted>(request)?;
+                let snapshot = controller.image().snapshot();
+                Ok(Reply::now(header.encode_reply::<ReadCommitted>(&snapshot)))
+            }
             ConfirmVersion::KEY => caller.answer(request, admin::confirm_version),
             SurveyQuorum::KEY => caller.answer(request, admin::survey_quorum),
             DescribeQuorum::KEY => caller.answer(request, admin::describe_quorum),

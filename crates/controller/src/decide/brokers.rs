@@ -9,7 +9,7 @@ use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::history::describe::Causes;
 use super::rules::partition;
-use super::{Draft, Subject, cluster, orders};
+use super::{Draft, Subject, cluster, comparison, orders};
 
 /// `has_session` says whether the process that last registered under this id may be alive.
 pub(crate) fn register(
@@ -76,6 +76,7 @@ pub(crate) fn register(
 
     let Some(previous) = previous.map(|previous| previous.registration) else {
         draft.note(Subject::Cluster, format!("broker {id} registered"));
+        comparison::note_return(draft, registration, false);
         cluster::seed_min_isr(draft, &registration.settings);
         orders::welcome(draft, id);
         return Ok(Registered { cluster, epoch });
@@ -84,7 +85,9 @@ pub(crate) fn register(
         .directories
         .iter()
         .any(|directory| !registration.directories.contains(directory));
-    if !lost_a_disk && request.intact_since.contains(&previous.incarnation) {
+    let is_intact = !lost_a_disk && request.intact_since.contains(&previous.incarnation);
+    comparison::note_return(draft, registration, is_intact);
+    if is_intact {
         draft.note(
             Subject::Cluster,
             format!("broker {id} registered after a clean stop"),

@@ -4,7 +4,9 @@
 pub(crate) mod acls;
 pub(crate) mod brokers;
 pub(crate) mod cluster;
+pub(crate) mod comparison;
 pub(crate) mod configs;
+pub(crate) mod controllers;
 mod draft;
 pub(crate) mod elections;
 pub(crate) mod features;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use highwater_metadata::settings::Settings;
 use highwater_protocol::{Endpoint, IncarnationId, NodeId};
 use openraft::SnapshotPolicy;
 
@@ -13,11 +14,21 @@ use super::types::BootstrapRecord;
 const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(20);
 const QUEUED_MESSAGES_MAX: u64 = 4096;
 
+/// The controller's own directory, inside `metadata.log.dir`.
+pub fn directory_of(settings: &Settings) -> PathBuf {
+    settings.metadata_dir.join("__cluster_metadata")
+}
+
 #[derive(Clone, Debug)]
 pub struct QuorumConfig {
     pub node: NodeId,
     pub incarnation: IncarnationId,
+    /// Empty if the settings give addresses alone.
     pub voters: BTreeMap<NodeId, Endpoint>,
+    /// The addresses that are not those of `voters`.
+    pub bootstrap_servers: Vec<Endpoint>,
+    /// False if the node is known to belong to a cluster, even with a blank directory.
+    pub may_found: bool,
     /// The quorum's own directory, which is created if it is missing.
     pub directory: PathBuf,
     /// A follower that hears nothing stands after 1 to 1.5 times this.
@@ -29,14 +40,6 @@ pub struct QuorumConfig {
 impl QuorumConfig {
     pub(crate) fn voter_ids(&self) -> Vec<NodeId> {
         self.voters.keys().copied().collect()
-    }
-
-    pub(crate) fn peers(&self) -> impl Iterator<Item = NodeId> {
-        self.voters.keys().copied().filter(|&id| id != self.node)
-    }
-
-    pub(crate) fn majority(&self) -> usize {
-        self.voters.len() / 2 + 1
     }
 
     pub(crate) fn heartbeat_interval(&self) -> Duration {
@@ -58,6 +61,12 @@ impl QuorumConfig {
         self.election_timeout / 20
     }
 
+    /// How long a controller that is alone in its settings waits for an invitation, before it
+    /// founds a cluster.
+    pub(crate) fn invitation_wait(&self) -> Duration {
+        (self.short_pause() * 3).min(Duration::from_secs(1))
+    }
+
     /// The least room that the journal holds for a full disk: about that of the entries
     /// between two snapshots.
     pub(crate) fn spare_bytes(&self) -> u64 {
@@ -65,12 +74,13 @@ impl QuorumConfig {
         (self.snapshot_entries.saturating_mul(ENTRY_BYTES)).clamp(64 << 10, 1 << 20)
     }
 
+    /// The settings may name more voters than founded the cluster, since those can be added.
     pub(crate) fn check_voters(
         &self,
         bootstrap_record: &BootstrapRecord,
     ) -> Result<(), QuorumError> {
         let (founded, configured) = (bootstrap_record.voter_ids(), self.voter_ids());
-        if founded == configured {
+        if configured.is_empty() || founded.iter().all(|id| configured.contains(id)) {
             return Ok(());
         }
         Err(QuorumError::OtherVoters {
@@ -80,7 +90,7 @@ impl QuorumConfig {
     }
 
     pub(crate) fn for_raft(&self) -> Result<openraft::Config, QuorumError> {
-        if !self.voters.contains_key(&self.node) {
+        if !self.voters.is_empty() && !self.voters.contains_key(&self.node) {
             let cause = format!("node {} is not among its voters", self.node);
             return Err(QuorumError::Config(cause));
         }

@@ -12,6 +12,8 @@ pub(crate) struct Enrolment {
 #[derive(Default)]
 pub(crate) struct EnrolmentState {
     pub is_joining: bool,
+    /// It belongs to a cluster that exists, and so takes no part in founding one.
+    pub is_claimed: bool,
     /// How many times a would-be founder has been told that this controller is blank.
     pub blank_answers: u64,
 }
@@ -19,6 +21,16 @@ pub(crate) struct EnrolmentState {
 impl Enrolment {
     pub fn blank_answers(&self) -> u64 {
         self.state.lock().blank_answers
+    }
+
+    pub fn claim(&self) {
+        if !std::mem::replace(&mut self.state.lock().is_claimed, true) {
+            self.news.notify_one();
+        }
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.state.lock().is_claimed
     }
 
     /// Stops being blank, unless a founder was told otherwise since `blank_answers`.

@@ -26,7 +26,7 @@ pub enum QuorumError {
         node: NodeId,
     },
     #[error(
-        "the cluster was founded with the voters {founded:?}, which cannot change, but {configured:?} are configured"
+        "the cluster has the voters {founded:?}, but {configured:?} are configured; list them all, and change them with `highwater controllers`"
     )]
     OtherVoters {
         founded: Vec<NodeId>,
@@ -42,7 +42,12 @@ pub enum QuorumError {
         theirs: FoundingId,
     },
     #[error(
-        "the metadata log in {} is damaged ({cause}); if a majority of the controllers are intact, wipe that directory, and this one rejoins as blank",
+        "the quorum with founding id {by} has taken the place of this controller's; the log in {} is set aside, and the controller starts again as blank",
+        directory.display()
+    )]
+    Superseded { directory: PathBuf, by: FoundingId },
+    #[error(
+        "the metadata log in {} is damaged ({cause}); if a majority of the controllers are intact, wipe that directory, and this one rejoins as blank; if not, run `highwater recover`",
         directory.display()
     )]
     Damaged { directory: PathBuf, cause: String },
@@ -86,6 +91,10 @@ impl Failure {
         self.0.send_modify(|first| {
             first.get_or_insert(error);
         });
+    }
+
+    pub fn get(&self) -> Option<QuorumError> {
+        self.0.borrow().clone()
     }
 
     pub async fn wait(&self) -> QuorumError {

@@ -8,6 +8,7 @@
 //! - Nothing is acknowledged before it is synced, and a failed sync ends the quorum.
 //! - Timers and probes only start elections. Terms make them safe.
 
+mod addresses;
 mod config;
 mod enrolment;
 mod error;
@@ -19,6 +20,7 @@ mod node;
 mod published;
 mod runtime;
 mod service;
+mod status;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -28,27 +30,32 @@ mod types;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::join3;
 use highwater_host::{Host, Task};
 use highwater_metadata::Change;
-use highwater_metadata::control::{QuorumMember, QuorumStatus};
-use highwater_protocol::{Endpoint, FoundingId, NodeId, Request, WireError};
-use highwater_rpc::{ClientSecurity, Connector, Reply};
+use highwater_metadata::control::QuorumStatus;
+use highwater_metadata::controllers::{Addresses, Controllers};
+use highwater_protocol::{DirectoryId, Endpoint, FoundingId, NodeId, Request, WireError};
+use highwater_rpc::{ClientSecurity, Connection, Connector, Reply};
 use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-pub use config::QuorumConfig;
+use addresses::AddressBook;
+pub use config::{QuorumConfig, directory_of};
 use error::Failure;
 pub use error::{NotLeader, QuorumError};
-use node::{QuorumNode, Raft, leads, log_end, silence};
+use node::{QuorumNode, Raft};
 pub use published::Published;
 pub use service::QuorumSession;
 pub use storage::inspection::inspect;
+pub use storage::replacement::{Survivor, install, read_survivor};
+use storage::replacement::{has_retired_log, retire};
 use storage::store::{OpenDirectory, Store};
+use transport::calls::Discover;
 use transport::network::Network;
-use types::{Proposal, ReplicaKey, Verdict};
+use types::{Proposal, Verdict};
 
 /// How long a stop waits for a disk that may be hung.
 const CLOSE_MAX: Duration = Duration::from_secs(2);
@@ -91,6 +98,7 @@ impl Quorum {
                 host: host.clone(),
                 connector: Connector::secured(host.clone(), security),
                 config: config.clone(),
+                addresses: Arc::new(AddressBook::new(config.clone(), store.clone())),
                 sightings: watch::Sender::default(),
             },
             config,
@@ -108,6 +116,12 @@ impl Quorum {
         });
         if let Some(bootstrap_record) = bootstrap_record {
             node.start_raft(bootstrap_record).await?;
+        } else {
+            let (disk, path) = (host.disk().clone(), node.config.directory.clone());
+            let has_retired = host.blocking(move || has_retired_log(&*disk, &path));
+            if has_retired.await? || !node.config.may_found {
+                node.enrolment.claim();
+            }
         }
         let duties = host.spawn(run(node.clone()));
         let running = Mutex::new(Some(Running { duties, directory }));
@@ -116,10 +130,40 @@ impl Quorum {
 
     /// Absent while this controller is blank.
     pub fn founding(&self) -> Option<FoundingId> {
-        self.node
-            .joined
-            .get()
-            .map(|joined| joined.bootstrap_record.founding)
+        self.node.founding()
+    }
+
+    /// The controllers that the cluster is to have, as far as this one knows.
+    pub fn controller_ids(&self) -> Vec<NodeId> {
+        self.node.controller_ids()
+    }
+
+    /// The addresses of those, and of one that may still be leaving.
+    pub fn controller_addresses(&self) -> Addresses {
+        self.node.controller_addresses()
+    }
+
+    pub fn address_of(&self, node: NodeId) -> Option<Endpoint> {
+        self.node.network.addresses.of(node)
+    }
+
+    /// The address that this node's list of voters gives, which outranks any other.
+    pub fn configured_address(&self, node: NodeId) -> Option<Endpoint> {
+        self.node.config.voters.get(&node).cloned()
+    }
+
+    /// That of the controller at the other end, if it is one.
+    pub async fn directory_behind(
+        &self,
+        connection: &mut Connection,
+        limit: Duration,
+    ) -> Option<DirectoryId> {
+        let discover = Discover {
+            may_found: false,
+            is_news: true,
+        };
+        let report = connection.call(&discover, limit).await.ok()?;
+        Some(report.member.directory)
     }
 
     /// What this controller reaches other controllers with.
@@ -192,40 +236,17 @@ impl Quorum {
 
     /// Describes the quorum, if this node leads it.
     pub fn status(&self) -> Option<QuorumStatus> {
-        let metrics = Some(self.node.joined.get()?.metrics()).filter(leads)?;
-        let membership = metrics.membership_config.membership();
-        let describe = |(&id, endpoint): (&NodeId, &Endpoint)| {
-            // While a node has two members, the learner or incoming voter is the live one.
-            let voters = membership.get_joint_config().last()?.iter().copied();
-            let is_this = |member: &ReplicaKey| member.node == id;
-            let learner = membership.non_write_voter_ids().find(is_this);
-            let member = learner.into_iter().chain(voters).find(is_this)?;
-            Some(QuorumMember {
-                id,
-                endpoint: endpoint.clone(),
-                is_voter: learner.is_none(),
-                log_end: log_end(&metrics, member),
-                silent_ms: silence(&metrics, member).map(|age| age.as_millis() as u64),
-            })
-        };
-        Some(QuorumStatus {
-            leader: self.node.config.node,
-            term: metrics.current_term,
-            committed: metrics.local_committed.map_or(0, |id| id.index() + 1),
-            members: self
-                .node
-                .config
-                .voters
-                .iter()
-                .filter_map(describe)
-                .collect(),
-            observers: Vec::new(),
-        })
+        Some(self.describe()?.quorum)
+    }
+
+    /// The same, with what a change of the controllers needs to know.
+    pub fn describe(&self) -> Option<Controllers> {
+        self.node.describe()
     }
 
     /// Whether requests with this key are for [`Quorum::handle`].
     pub fn handles(key: i16) -> bool {
-        transport::calls::KEYS.contains(&key)
+        (transport::calls::KEYS.iter()).any(|keys| keys.contains(&key))
     }
 
     pub fn connect(&self) -> QuorumSession {
@@ -247,9 +268,10 @@ impl Quorum {
 
     /// Hands leadership over if this node has it, stops, and releases the directory.
     /// Requests must be served until it returns, since the successor needs this vote.
-    pub async fn shutdown(&self) {
+    /// A log that another quorum has superseded is set aside.
+    pub async fn shutdown(&self) -> Result<(), QuorumError> {
         let Some(running) = self.running.lock().take() else {
-            return;
+            return Ok(());
         };
         if let Some(joined) = self.node.joined.get() {
             self.node.hand_over(joined).await;
@@ -260,6 +282,14 @@ impl Quorum {
         // Raft may be waiting for a full disk, and then stops only once the log is closed.
         let _ = timeout(self.node.config.probe_timeout(), self.node.stop_raft()).await;
         let _ = timeout(CLOSE_MAX, running.directory.close()).await;
+
+        if let Some(QuorumError::Superseded { directory, by }) = self.node.failure.get() {
+            let host = &self.node.network.host;
+            let disk = host.disk().clone();
+            host.blocking(move || retire(&*disk, &directory, by))
+                .await?;
+        }
+        Ok(())
     }
 }
 
@@ -283,7 +313,8 @@ async fn perform_duties(node: &QuorumNode) -> QuorumError {
             Err(error) => return error,
         },
     };
-    let elections = join(
+    let others = join3(
+        node.offer_to_join(),
         node.hasten_first_election(joined),
         node.replace_lost_leaders(joined),
     );
@@ -291,7 +322,8 @@ async fn perform_duties(node: &QuorumNode) -> QuorumError {
         biased;
         error = node.follow_leadership(joined) => error,
         error = node.find_self_astray(joined) => error,
-        never = node.readmit_wiped_controllers(joined) => match never {},
-        ((), never) = elections => match never {},
+        never = node.keep_voters_as_wanted(joined) => match never {},
+        never = node.invite_the_absent(joined) => match never {},
+        ((), (), never) = others => match never {},
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use highwater_host::now;
+use highwater_protocol::FoundingId;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
 use parking_lot::Mutex;
@@ -79,6 +80,10 @@ impl QuorumNode {
         let _ = done.await;
     }
 
+    pub fn founding(&self) -> Option<FoundingId> {
+        Some(self.joined.get()?.bootstrap_record.founding)
+    }
+
     pub fn has_lease(&self) -> bool {
         self.joined.get().is_some_and(|joined| {
             let metrics = joined.raft.metrics();
@@ -86,7 +91,7 @@ impl QuorumNode {
             let confirmed = metrics.last_quorum_acked.as_ref();
             let is_confirmed = confirmed.is_some_and(|at| self.is_recent(at.elapsed()));
             // A lone voter is its own majority, and has nobody to hear from.
-            leads(&metrics) && (is_confirmed || self.config.voters.len() == 1)
+            leads(&metrics) && (is_confirmed || votes_alone(&metrics))
         })
     }
 
@@ -152,6 +157,10 @@ impl Joined {
 /// An isolated leader says so too: this alone gives no authority.
 pub(crate) fn leads(metrics: &RaftMetrics) -> bool {
     metrics.running_state.is_ok() && metrics.state == ServerState::Leader
+}
+
+pub(crate) fn votes_alone(metrics: &RaftMetrics) -> bool {
+    metrics.membership_config.voter_ids().eq([metrics.id])
 }
 
 /// How many entries the leader knows `member` to hold.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use highwater_host::now;
+use highwater_metadata::controllers::FindControllers;
 use highwater_protocol::{Call, Header, Request, WireError};
 use highwater_rpc::Reply;
 use openraft::raft::{AppendEntriesRequest, AppendError, VoteRequest};
@@ -11,8 +12,8 @@ use tokio::sync::watch;
 use super::format::{LogId, Vote};
 use super::node::{Joined, QuorumNode};
 use super::transport::calls::{
-    Addressed, Append, Appended, Ballot, Discover, InstallSnapshot, Message, RequestVote, Suspect,
-    TransferLeader, Undelivered,
+    Addressed, Append, Appended, Ballot, Discover, InstallSnapshot, Invite, Message, RequestVote,
+    Suspect, TransferLeader, Undelivered,
 };
 use super::types::RaftSnapshot;
 
@@ -54,6 +55,13 @@ impl QuorumNode {
             Discover::KEY => {
                 let report = self.answer_discover(request.decode_call()?);
                 Reply::now(header.encode_reply::<Discover>(&report))
+            }
+            FindControllers::KEY => {
+                Reply::now(header.encode_reply::<FindControllers>(&self.whereabouts()))
+            }
+            Invite::KEY => {
+                let member = self.answer_invite(request.decode_call()?);
+                Reply::now(header.encode_reply::<Invite>(&member))
             }
             Append::KEY => {
                 let call: Addressed<Append> = request.decode_call()?;

@@ -54,7 +54,7 @@ pub(crate) struct BootstrapRecord {
 }
 
 impl BootstrapRecord {
-    /// Directories are replaced over time, but these ids stay.
+    /// Directories are replaced over time. These ids stay until the metadata has a roster.
     pub fn voter_ids(&self) -> Vec<NodeId> {
         self.initial_voters
             .iter()

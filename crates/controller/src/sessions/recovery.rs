@@ -8,10 +8,12 @@ use highwater_protocol::{NodeId, PartitionId};
 
 use super::Sessions;
 use crate::decide::recovery::{self, Logs};
-use crate::decide::{Draft, Subject};
+use crate::decide::{Draft, Subject, comparison};
 
 /// How long a recovery that could go ahead waits for the remaining replicas.
 const RECOVERY_GRACE: Duration = Duration::from_secs(5);
+
+const DIVERGED: &str = "the logs have diverged, and the recovered metadata is too old to tell which is right; `highwater elect` takes the latest";
 
 #[derive(PartialEq)]
 pub(super) enum Recovery {
@@ -63,16 +65,24 @@ impl Sessions {
             };
             let logs = self.logs(image, id);
 
+            let is_first = image.awaits_comparison(&state);
             let awaited = recovery::awaited(&state, &logs);
+            let must_wait = match is_first {
+                true => comparison::choose(image, id, &logs).is_none(),
+                false => !awaited.is_empty(),
+            };
             let recovery = match earlier.remove(&id) {
-                before if !awaited.is_empty() => {
+                before if must_wait => {
                     let recovery = Recovery::Awaiting(awaited.clone());
                     if before.as_ref() != Some(&recovery)
                         && let Some(topic) = image.topic(id.topic).cloned()
                     {
-                        let text = format!(
-                            "no replica is known to be complete; waiting for brokers {awaited:?} to compare logs"
-                        );
+                        let text = match awaited.is_empty() {
+                            true => DIVERGED.to_owned(),
+                            false => format!(
+                                "no replica is known to be complete; waiting for brokers {awaited:?} to compare logs"
+                            ),
+                        };
                         draft.note(Subject::Partition(&topic.name, id.index), text);
                     }
                     recovery
@@ -84,7 +94,10 @@ impl Sessions {
                 Recovery::PossibleSince(since)
                     if logs.len() == state.replicas.len() || now >= since + RECOVERY_GRACE =>
                 {
-                    recovery::elect(draft, id, &logs);
+                    match is_first {
+                        true => comparison::elect(draft, id, &logs),
+                        false => recovery::elect(draft, id, &logs),
+                    }
                 }
                 _ => drop(ongoing.insert(id, recovery)),
             }

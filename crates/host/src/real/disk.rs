@@ -37,6 +37,15 @@ impl Disk for RealDisk {
         )))
     }
 
+    fn create_private(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        use std::os::unix::fs::OpenOptionsExt;
+
+        // A file that is already there would keep its mode, and its readers.
+        let _ = fs::remove_file(path);
+        let file = read_write().create_new(true).mode(0o600).open(path)?;
+        Ok(Arc::new(RealFile(file)))
+    }
+
     fn create_directory(&self, path: &Path) -> io::Result<()> {
         fs::create_dir(path)
     }

@@ -8,7 +8,9 @@ use highwater_protocol::{Endpoint, NodeId};
 use highwater_security::acl::Policy;
 
 use super::error::InvalidSetting;
-use super::listeners::{HTTPS_PREFIX, Listener, Listeners, is_wildcard, read_endpoint};
+use super::listeners::{
+    HTTPS_PREFIX, Listener, Listeners, controller_names, is_wildcard, read_endpoint, read_named,
+};
 use super::{Key, Value, authorizer, keys};
 use crate::Configs;
 
@@ -19,6 +21,7 @@ pub struct Settings {
     pub is_broker: bool,
     pub is_controller: bool,
     pub cluster_id: Option<String>,
+    /// Empty if the node has only [`Self::bootstrap_servers`] to find the controllers by.
     pub voters: BTreeMap<NodeId, Endpoint>,
     pub broker_listeners: Vec<Listener>,
     pub inter_broker_listener: String,
@@ -44,6 +47,27 @@ impl Settings {
         authorizer::policy(&self.explicit)
     }
 
+    /// Addresses at which controllers can be asked who they are, beside [`Self::voters`].
+    pub fn bootstrap_servers(&self) -> Vec<Endpoint> {
+        read_bootstrap_servers(&self.explicit).unwrap_or_default()
+    }
+
+    /// Whether this is a controller whose settings name another.
+    pub fn has_fellow_controllers(&self) -> bool {
+        self.is_controller && self.voters.len() != 1
+    }
+
+    /// Where the other nodes reach this controller, if the settings say.
+    pub fn controller_address(&self) -> Option<Endpoint> {
+        let names = controller_names(&self.explicit);
+        let named = [&keys::ADVERTISED_LISTENERS, &keys::LISTENERS].into_iter();
+        let named = named.flat_map(|key| read_named(&self.explicit, key).unwrap_or_default());
+        let own = named.filter(|(name, _)| names.first() == Some(name));
+        let mut addresses = (self.voters.get(&self.node_id).cloned().into_iter())
+            .chain(own.map(|(_, endpoint)| endpoint));
+        addresses.find(|endpoint| !is_wildcard(&endpoint.host))
+    }
+
     pub(super) fn build(
         mut explicit: Configs,
         host_name: &str,
@@ -59,12 +83,23 @@ impl Settings {
 
         let node_id = read_node_id(&explicit)?;
         let listeners = Listeners::read(&explicit, is_broker, is_controller, host_name)?;
+        let servers = read_bootstrap_servers(&explicit)?;
         let voters = match (keys::VOTERS.find(&explicit), listeners.controller.first()) {
             (Some(voters), _) => read_voters(&voters)?,
             (None, Some(own)) if is_standalone => [(node_id, own.advertised.clone())].into(),
-            (None, own) => [(node_id, read_sole_voter(&explicit, own, host_name)?)].into(),
+            (None, _) if servers.is_empty() => {
+                return Err(keys::VOTERS.fault(
+                    "must list every controller as ID@HOST:PORT, unless controller.quorum.bootstrap.servers is set",
+                ));
+            }
+            (None, _) => match &servers[..] {
+                [only] if is_own_address(only, &listeners, host_name) => {
+                    [(node_id, only.clone())].into()
+                }
+                _ => BTreeMap::new(),
+            },
         };
-        if is_controller && !voters.contains_key(&node_id) {
+        if is_controller && !voters.is_empty() && !voters.contains_key(&node_id) {
             return Err(keys::VOTERS.fault(format!(
                 "must list this controller, whose node.id is {node_id}"
             )));
@@ -75,7 +110,7 @@ impl Settings {
             )));
         }
 
-        authorizer::check(&explicit, is_controller && voters.len() > 1)?;
+        authorizer::check(&explicit, is_controller && voters.len() != 1)?;
         let log_dirs = read_log_dirs(&explicit)?;
         let metadata_dir = keys::METADATA_DIR
             .find(&explicit)
@@ -167,45 +202,35 @@ fn read_voters(written: &[String]) -> Result<BTreeMap<NodeId, Endpoint>, Invalid
     Ok(voters)
 }
 
-/// Kafka's own files give addresses without ids. That is enough only when the one address
-/// is this node's: any other controller that counted itself alone would found a second
-/// cluster.
-fn read_sole_voter(
-    configs: &Configs,
-    own: Option<&Listener>,
-    host_name: &str,
-) -> Result<Endpoint, InvalidSetting> {
-    let Some(servers) = keys::BOOTSTRAP_SERVERS.find(configs) else {
-        return Err(keys::VOTERS.fault("must list every controller as ID@HOST:PORT"));
-    };
-
-    if let ([server], Some(own)) = (&servers[..], own) {
-        let server = read_endpoint(server)
-            .map_err(|cause| keys::BOOTSTRAP_SERVERS.fault(format!("is wrong: {cause}")))?;
-        let own_hosts = [
-            "localhost",
-            "127.0.0.1",
-            "::1",
-            host_name,
-            &own.bind.host,
-            &own.advertised.host,
-        ];
-        if server.port == own.bind.port
-            && own_hosts.contains(&&*server.host)
-            && !is_wildcard(&server.host)
-        {
-            return Ok(server);
+fn read_bootstrap_servers(configs: &Configs) -> Result<Vec<Endpoint>, InvalidSetting> {
+    let key = &keys::BOOTSTRAP_SERVERS;
+    let mut servers = Vec::new();
+    for server in key.find(configs).unwrap_or_default() {
+        let fault = |cause: &str| key.fault(format!("has {server:?}: {cause}"));
+        if server.contains('@') {
+            return Err(fault("write HOST:PORT, without an id"));
+        }
+        let address = server.split_once("://").map_or(&*server, |(_, rest)| rest);
+        let endpoint = read_endpoint(address.trim()).map_err(|cause| fault(&cause))?;
+        if is_wildcard(&endpoint.host) {
+            return Err(fault("write a host at which the controller can be reached"));
+        }
+        if !servers.contains(&endpoint) {
+            servers.push(endpoint);
         }
     }
+    Ok(servers)
+}
 
-    let example: Vec<_> = servers
-        .iter()
-        .map(|server| format!("ID@{server}"))
-        .collect();
-    Err(keys::BOOTSTRAP_SERVERS.fault(format!(
-        "is enough only on a cluster's only controller; set controller.quorum.voters={} with each controller's node.id",
-        example.join(",")
-    )))
+/// Whether the settings themselves show that `server` is this controller. That it answers there
+/// would prove nothing: behind a name that all controllers share, each could reach itself and
+/// found a cluster of its own.
+fn is_own_address(server: &Endpoint, listeners: &Listeners, host_name: &str) -> bool {
+    let all = listeners.controller.iter().chain(&listeners.broker);
+    let hosts = all.flat_map(|listener| [&*listener.bind.host, &*listener.advertised.host]);
+    let mut hosts = hosts.chain(["localhost", "127.0.0.1", "::1", host_name]);
+    let own = listeners.controller.first();
+    own.is_some_and(|own| own.bind.port == server.port) && hosts.any(|host| host == server.host)
 }
 
 fn read_http_listener(configs: &Configs) -> Result<Option<Endpoint>, InvalidSetting> {

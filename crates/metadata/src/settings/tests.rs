@@ -140,7 +140,7 @@ fn an_error_names_the_line_that_an_editor_shows() {
 }
 
 #[test]
-fn files_in_the_shape_of_kafkas_own_load_or_say_what_to_add() {
+fn files_in_the_shape_of_kafkas_own_load() {
     let load_as = |role: &str, listeners: &str| {
         let file = format!(
             "controller.quorum.bootstrap.servers=localhost:9093\n\
@@ -157,9 +157,9 @@ fn files_in_the_shape_of_kafkas_own_load_or_say_what_to_add() {
     ] {
         assert!(load_as(role, listeners).unwrap().warnings.is_empty());
     }
-    let error = load_as("broker", "PLAINTEXT://:9092").unwrap_err();
-    let error = error.to_string();
-    assert!(error.contains("line 1: ") && error.contains("voters=ID@localhost:9093"));
+    let broker = load_as("broker", "PLAINTEXT://:9092").unwrap().settings;
+    assert!(broker.voters.is_empty());
+    assert_eq!(broker.bootstrap_servers()[0].to_string(), "localhost:9093");
 }
 
 #[test]
@@ -218,11 +218,15 @@ fn a_bootstrap_address_stands_for_the_voters_only_when_it_is_this_controller() {
         "localhost:9093"
     );
     for servers in ["elsewhere:9093", "localhost:9094", "box:9093,other:9093"] {
+        let settings = with(servers).unwrap().settings;
+        assert!(settings.voters.is_empty() && settings.has_fellow_controllers());
+        let found = settings.bootstrap_servers();
+        let found = Vec::from_iter(found.iter().map(ToString::to_string));
+        assert_eq!(found.join(","), servers);
+    }
+    for (servers, cause) in [("1@box:9093", "without an id"), (":9093", "write a host")] {
         let error = with(servers).unwrap_err().to_string();
-        assert!(
-            error.contains("line 9") && error.contains("controller.quorum.voters=ID@"),
-            "{error}"
-        );
+        assert!(error.contains("line 9") && error.contains(cause), "{error}");
     }
 }
 

@@ -1,11 +1,12 @@
 //! DescribeQuorum, relayed to the active controller.
 
 use highwater_metadata::control::{DescribeQuorum, QuorumStatus};
+use highwater_metadata::controllers::DescribeControllers;
 use highwater_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use highwater_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
-use highwater_protocol::{ErrorCode, Frame, NodeId, WireError, text};
+use highwater_protocol::{ErrorCode, FeatureLevel, Frame, NodeId, WireError, text};
 
 use super::forward;
 use crate::api::Context;
@@ -37,7 +38,10 @@ pub(in crate::api) async fn answer(
         }
     };
 
-    let log = describe_log(&status, context.parts.broker.host.wall_clock_ms());
+    let mut log = describe_log(&status, context.parts.broker.host.wall_clock_ms());
+    if context.version() >= FIRST_VERSION_WITH_NODES {
+        name_directories(&context, &mut log).await;
+    }
     let topic = TopicData::default()
         .with_topic_name(text(METADATA_TOPIC).into())
         .with_partitions(vec![log]);
@@ -57,6 +61,22 @@ pub(in crate::api) async fn answer(
     response
         .with_topics(vec![topic])
         .with_nodes(nodes.collect())
+}
+
+/// Kafka's tool needs a voter's directory id to remove it, which level 0 does not allow anyway.
+async fn name_directories(context: &Context, log: &mut PartitionData) {
+    if context.view.image.feature_level() == FeatureLevel::FIRST {
+        return;
+    }
+    let link = &context.parts.controller.link;
+    let Ok(controllers) = link.ask(&DescribeControllers, forward::deadline(0)).await else {
+        return;
+    };
+    for replica in log.current_voters.iter_mut().chain(&mut log.observers) {
+        if let Some(directory) = controllers.directories.get(&NodeId(replica.replica_id.0)) {
+            replica.replica_directory_id = directory.0;
+        }
+    }
 }
 
 fn names_the_metadata_log(request: &DescribeQuorumRequest) -> bool {

@@ -14,6 +14,7 @@ pub(super) mod elect_leaders;
 pub(super) mod forward;
 pub(super) mod list_config_resources;
 mod live_configs;
+pub(super) mod raft_voters;
 pub(super) mod reassignments;
 pub(super) mod scram_users;
 pub(super) mod unregister_broker;

@@ -5,6 +5,7 @@ mod admin;
 mod cluster;
 mod commands;
 mod console;
+mod controllers;
 mod data;
 mod groups;
 mod links;
@@ -32,6 +33,7 @@ static TABLE: LazyLock<Rows> = LazyLock::new(|| {
         links::rows(),
         console::rows(),
         acls::command_rows(),
+        controllers::call_rows(),
     ];
     parts.into_iter().flatten().collect()
 });
@@ -46,6 +48,7 @@ fn kafka_apis() -> Rows {
         transactions::rows(),
         admin::rows(),
         acls::rows(),
+        controllers::rows(),
     ];
     let mut rows = Rows::from_iter(areas.into_iter().flatten());
     rows.sort_by_key(|row| row.advertised().map(|api| api.key));

@@ -68,6 +68,7 @@ pub(crate) fn with_isr(
     } else if let Some(leader) = first_active(&state.elr) {
         elect_alone(state, leader, Election::FromElr, rules)
     } else if rules.allows_unclean
+        && !rules.image.awaits_comparison(&state)
         && let Some(leader) = first_active(&state.last_known_elr)
             .or_else(|| first_active(&select(&state, |id| !state.adding.contains(&id))))
             .or_else(|| first_active(&state.adding))

@@ -1,4 +1,4 @@
-//! How a blank controller comes to belong to a cluster, and a stray one finds out.
+//! How a blank controller comes to belong to a cluster.
 //!
 //! The voter with the lowest id founds a cluster when every voter is blank. It stores a
 //! bootstrap record that names their directories. A blank controller adopts a peer's bootstrap
@@ -12,18 +12,21 @@
 //! - A controller that answers "blank" in the second round disregards the answers to
 //!   the `Discover` calls that it has already sent, so no older bootstrap record is adopted
 //!   afterwards.
+//!
+//! With bootstrap servers in place of voters, the voters are whoever answers at those addresses.
+//! A controller that is not one of them never founds a cluster. Nor does one that is claimed: by
+//! an invitation, by its broker's directories or by a log that it has retired.
 
 use std::collections::BTreeSet;
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use highwater_host::now;
-use highwater_protocol::FoundingId;
+use highwater_protocol::{FoundingId, NodeId};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use crate::quorum::QuorumError;
-use crate::quorum::node::{Joined, QuorumNode};
+use crate::quorum::node::{Joined, QuorumNode, votes_alone};
 use crate::quorum::transport::calls::{BootstrapState, Discover, DiscoverReply};
 use crate::quorum::types::{BootstrapRecord, ReplicaKey};
 
@@ -44,7 +47,7 @@ impl QuorumNode {
             let mut state = self.enrolment.state.lock();
             match self.joined.get() {
                 Some(joined) => BootstrapState::Joined(joined.bootstrap_record.clone()),
-                None if state.is_joining => BootstrapState::Joining,
+                None if state.is_joining || state.is_claimed => BootstrapState::Joining,
                 None => {
                     state.blank_answers += u64::from(discover.may_found);
                     BootstrapState::Blank
@@ -56,7 +59,7 @@ impl QuorumNode {
         }
         DiscoverReply {
             member: self.member,
-            voter_ids: self.config.voter_ids(),
+            voter_ids: self.network.addresses.founders(),
             bootstrap_state,
             has_lease: self.has_lease(),
         }
@@ -77,14 +80,10 @@ impl QuorumNode {
             info!("controllers {voters:?} founded a cluster, with founding id {founding}");
         } else {
             info!(
-                "this controller is blank, and rejoins the cluster with founding id {founding}: it votes once it has caught up"
+                "this controller is blank, and rejoins the cluster with founding id {founding}: it votes once it is one of its controllers and has caught up"
             );
         }
         self.start_raft(bootstrap_record).await
-    }
-
-    fn may_found(&self) -> bool {
-        self.config.voters.keys().next() == Some(&self.config.node)
     }
 
     async fn find_bootstrap_record(&self) -> Result<BootstrapRecord, QuorumError> {
@@ -93,16 +92,28 @@ impl QuorumNode {
             may_found: false,
             is_news: true,
         };
+        // The cluster that it founded before it was wiped may have grown since.
+        if self.config.voters.len() == 1 {
+            sleep(self.config.invitation_wait()).await;
+        }
         let mut earlier = BTreeSet::new();
         loop {
+            self.identify_servers().await;
+            let founders = self.network.addresses.founders();
             let blank_answers = self.enrolment.blank_answers();
-            let blank = match self.look_around(discover, blank_answers).await? {
+            let blank = match self.look_around(discover, &founders, blank_answers).await? {
                 Finding::Adopted(bootstrap_record) => return Ok(bootstrap_record),
                 Finding::Blank(blank) => blank,
             };
             discover.is_news = false;
 
-            if discover.may_found && blank == earlier && self.enrolment.begin_joining(blank_answers)
+            let may_found = founders.first() == Some(&self.config.node)
+                && blank.len() == founders.len()
+                && !self.enrolment.is_claimed();
+            if may_found
+                && discover.may_found
+                && blank == earlier
+                && self.enrolment.begin_joining(blank_answers)
             {
                 return Ok(BootstrapRecord {
                     founding: FoundingId::from_random(self.network.host.random()),
@@ -110,67 +121,90 @@ impl QuorumNode {
                 });
             }
             // Saying so in every round could keep a peer from ever adopting a bootstrap record.
-            discover.may_found = self.may_found() && blank.len() == self.config.voters.len();
-            if discover.may_found {
+            discover.may_found = may_found;
+            if may_found {
                 earlier = blank;
                 continue;
             }
 
             if explain_at.take_if(|at| *at <= now()).is_some() {
-                let mut others = self.config.voter_ids();
-                others.retain(|&id| blank.iter().all(|member| member.node != id));
-                info!(
-                    "this controller is blank, and waits for controllers {others:?}: to found a cluster, every voter must be up, blank and configured with the same voters; to rejoin one, a majority must be intact"
-                );
+                self.explain_wait(founders, &blank);
             }
             let pause = self.config.heartbeat_interval();
             let _ = timeout(pause, self.enrolment.news.notified()).await;
         }
     }
 
+    fn explain_wait(&self, mut founders: Vec<NodeId>, blank: &BTreeSet<ReplicaKey>) {
+        let servers = self.config.bootstrap_servers.iter();
+        let servers = Vec::from_iter(servers.map(ToString::to_string)).join(",");
+        if self.enrolment.is_claimed() {
+            info!(
+                "this controller is blank, and waits to rejoin its cluster, which takes a majority of the controllers; if most have lost their disks, run `highwater recover`"
+            );
+        } else if founders.is_empty() {
+            info!(
+                "this controller is blank, and looks for a cluster at {servers}: to found one, all of those must be up and blank, and one must be this controller; if this is to be the only controller, set controller.quorum.voters={}@HOST:PORT",
+                self.config.node
+            );
+        } else {
+            founders.retain(|&id| id != self.config.node && blank.iter().all(|it| it.node != id));
+            info!(
+                "this controller is blank, and waits for controllers {founders:?}: to found a cluster, every voter must be up, blank and configured with the same voters; to rejoin one, a majority must be intact"
+            );
+        }
+    }
+
     async fn look_around(
         &self,
         discover: Discover,
+        founders: &[NodeId],
         blank_answers: u64,
     ) -> Result<Finding, QuorumError> {
-        let mut blank = BTreeSet::from([self.member]);
+        let (mut blank, mut followers) = (BTreeSet::from([self.member]), Vec::new());
         let mut reports = self.discover(discover);
         while let Some(report) = reports.next().await {
+            let node = report.member.node;
             match report.bootstrap_state {
-                BootstrapState::Blank if report.voter_ids == self.config.voter_ids() => {
+                BootstrapState::Blank
+                    if report.voter_ids == founders && founders.contains(&node) =>
+                {
                     blank.insert(report.member);
                 }
-                BootstrapState::Joined(bootstrap_record)
-                    if report.has_lease
-                        || bootstrap_record.initial_voters.contains(&self.member) =>
-                {
-                    self.config.check_voters(&bootstrap_record)?;
-                    if self.enrolment.begin_joining(blank_answers) {
+                BootstrapState::Joined(bootstrap_record) => {
+                    let is_founder = bootstrap_record.initial_voters.contains(&self.member);
+                    if is_founder {
+                        self.config.check_voters(&bootstrap_record)?;
+                    }
+                    if (is_founder || report.has_lease)
+                        && self.enrolment.begin_joining(blank_answers)
+                    {
                         return Ok(Finding::Adopted(bootstrap_record));
                     }
+                    followers.push(node);
                 }
-                BootstrapState::Blank | BootstrapState::Joining | BootstrapState::Joined(_) => {}
+                BootstrapState::Blank | BootstrapState::Joining => {}
             }
+        }
+
+        // The leader may be a controller that the settings do not name.
+        for &node in &followers {
+            let whereabouts = self.ask_whereabouts(node).await.unwrap_or_default();
+            self.network.addresses.note_hearsay(whereabouts.controllers);
+        }
+        // A cluster exists, even if none of the would-be founders is in it.
+        if !followers.is_empty() {
+            blank.clear();
         }
         Ok(Finding::Blank(blank))
     }
 
-    /// The reports of the peers that answer, as they arrive.
-    fn discover(&self, discover: Discover) -> impl Stream<Item = DiscoverReply> + Unpin {
-        let ask = move |node| async move {
-            let limit = self.config.election_timeout;
-            let report = self.network.call(node, &mut None, &discover, limit).await;
-            report.ok().filter(|report| report.member.node == node)
-        };
-        let asked: FuturesUnordered<_> = self.config.peers().map(ask).collect();
-        asked.filter_map(std::future::ready)
-    }
-
     /// Spares a new cluster, or a lone voter, the wait for an election timeout.
     pub(crate) async fn hasten_first_election(&self, joined: &Joined) {
+        let is_first_founder = joined.bootstrap_record.initial_voters.first() == Some(&self.member);
         for attempt in 0..FIRST_ELECTION_TRIES {
-            let is_new = self.may_found() && joined.metrics().current_term == 0;
-            let is_alone = self.config.voters.len() == 1 && attempt == 0;
+            let is_new = is_first_founder && joined.metrics().current_term == 0;
+            let is_alone = attempt == 0 && self.is_only_voter(joined);
             if !(is_new || is_alone) || joined.raft.trigger().elect(true).await.is_err() {
                 return;
             }
@@ -178,37 +212,8 @@ impl QuorumNode {
         }
     }
 
-    /// Returns once a majority of the voters belong to another cluster.
-    pub(crate) async fn find_self_astray(&self, joined: &Joined) -> QuorumError {
-        let ours = joined.bootstrap_record.founding;
-        let mut discover = Discover {
-            may_found: false,
-            is_news: true,
-        };
-        loop {
-            if discover.is_news || !self.is_in_touch() {
-                let (mut reports, mut strangers) = (self.discover(discover), 0);
-                while let Some(report) = reports.next().await {
-                    let theirs = match report.bootstrap_state {
-                        BootstrapState::Joined(bootstrap_record)
-                            if bootstrap_record.founding != ours =>
-                        {
-                            bootstrap_record.founding
-                        }
-                        _ => continue,
-                    };
-                    strangers += 1;
-                    if strangers >= self.config.majority() {
-                        return QuorumError::OtherCluster {
-                            directory: self.config.directory.clone(),
-                            ours,
-                            theirs,
-                        };
-                    }
-                }
-            }
-            discover.is_news = false;
-            sleep(self.config.election_timeout).await;
-        }
+    /// The metrics may not show the membership yet.
+    fn is_only_voter(&self, joined: &Joined) -> bool {
+        self.controller_ids() == [self.config.node] || votes_alone(&joined.metrics())
     }
 }

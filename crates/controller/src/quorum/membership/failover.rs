@@ -67,7 +67,10 @@ impl QuorumNode {
             (_, Some(Suspicion::NotShared) | None) => None,
         });
         let agreed: Vec<_> = agreed.collect();
-        let has_majority = agreed.len() >= self.config.majority();
+        let has_majority = membership.get_joint_config().iter().all(|voters| {
+            let among = agreed.iter().filter(|(_, voter)| voters.contains(&voter.0));
+            among.count() > voters.len() / 2
+        });
         let Some(&(_, Reverse(successor))) = agreed.iter().max().filter(|_| has_majority) else {
             return;
         };
@@ -93,7 +96,7 @@ impl QuorumNode {
     /// Sees for itself whether the suspect is this node's leader, and gone.
     pub(crate) async fn examine(&self, joined: &Joined, suspect: Suspect) -> Suspicion {
         let node = suspect.vote.candidate.node;
-        let endpoint = self.config.voters.get(&node);
+        let endpoint = self.network.addresses.of(node);
         let Some(endpoint) = endpoint.filter(|_| self.follows(joined, suspect.vote)) else {
             return Suspicion::NotShared;
         };
@@ -104,7 +107,7 @@ impl QuorumNode {
         let limit = self.config.probe_timeout();
         let connector = &self.network.connector;
         match connector
-            .probe(endpoint, hello, suspect.incarnation, limit)
+            .probe(&endpoint, hello, suspect.incarnation, limit)
             .await
         {
             Ok(()) => Suspicion::NotShared,

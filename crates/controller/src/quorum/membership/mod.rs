@@ -1,5 +1,7 @@
-//! Who belongs to the quorum and who leads it: the first start, a rejoin and a failover.
+//! Who belongs to the quorum and who leads it: the first start, a change of voters and a failover.
 
 mod bootstrap;
+mod discovery;
 mod failover;
-mod rejoin;
+mod invitations;
+mod voters;

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use highwater_metadata::controllers::{Addresses, QuorumRecord};
+use highwater_metadata::{Extension, Record};
+
 use super::journal::JournalRecord;
-use crate::quorum::format::{Entry, LogId, Vote};
+use crate::quorum::format::{Entry, LogId, Payload, Vote};
 use crate::quorum::types::{BootstrapRecord, RaftSnapshot, ReplicaKey};
 
 pub(crate) struct Contents {
@@ -16,6 +19,9 @@ pub(crate) struct Contents {
     pub purged: Option<LogId>,
     pub entries: BTreeMap<u64, Entry>,
     pub committed: Option<LogId>,
+    /// Of every roster in the log, since an election may need them before they are known to be
+    /// committed. Empty if the controllers have never changed.
+    pub addresses: Addresses,
 }
 
 impl Contents {
@@ -32,6 +38,7 @@ impl Contents {
             purged: None,
             entries: BTreeMap::new(),
             committed: None,
+            addresses: Addresses::new(),
         };
         for record in records {
             contents.replay(record)?;
@@ -58,8 +65,12 @@ impl Contents {
             JournalRecord::Checkpoint(checkpoint) => {
                 let snapshot = RaftSnapshot::try_from(checkpoint);
                 self.snapshot = Some(snapshot.map_err(|error| error.to_string())?);
+                self.gather_addresses();
             }
-            JournalRecord::Entry(entry) => drop(self.entries.insert(entry.id.index, entry)),
+            JournalRecord::Entry(entry) => {
+                self.addresses.extend(addresses_in(&entry));
+                self.entries.insert(entry.id.index, entry);
+            }
             JournalRecord::Truncate(index) => drop(self.entries.split_off(&index)),
             JournalRecord::Committed(id) => self.committed = id,
         }
@@ -84,7 +95,18 @@ impl Contents {
     pub fn keep_if_latest(&mut self, snapshot: RaftSnapshot) {
         if snapshot.meta.last_log_id.map(Into::into) >= self.snapshot_end() {
             self.snapshot = Some(snapshot);
+            self.gather_addresses();
         }
+    }
+
+    fn gather_addresses(&mut self) {
+        let roster = self.snapshot.as_ref().and_then(|it| it.snapshot.roster());
+        let mut addresses = roster.map(|roster| roster.addresses()).unwrap_or_default();
+        let later = self
+            .entries
+            .range(LogId::index_after(self.snapshot_end())..);
+        addresses.extend(later.flat_map(|(_, entry)| addresses_in(entry)));
+        self.addresses = addresses;
     }
 
     pub fn purge(&mut self, last: Option<LogId>) {
@@ -100,4 +122,15 @@ impl Contents {
         let last = self.entries.values().next_back();
         last.map(|entry| entry.id).or(self.purged)
     }
+}
+
+fn addresses_in(entry: &Entry) -> Addresses {
+    let Payload::Change(change) = &entry.payload else {
+        return Addresses::new();
+    };
+    let rosters = change.records.iter().filter_map(|record| match record {
+        Record::Extension(Extension::Quorum(QuorumRecord::Roster(roster))) => Some(roster),
+        _ => None,
+    });
+    rosters.flat_map(|roster| roster.addresses()).collect()
 }

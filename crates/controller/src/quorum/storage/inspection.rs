@@ -15,6 +15,8 @@ use crate::quorum::{QuorumConfig, QuorumError};
 pub struct Inspected {
     pub founding: Option<FoundingId>,
     pub cluster_id: Option<String>,
+    /// Its founding ids before it was recovered.
+    pub ancestors: Vec<FoundingId>,
 }
 
 /// Fails where [`crate::quorum::Quorum::start`] would refuse the directory. It blocks.
@@ -33,6 +35,8 @@ pub fn inspect(
             .as_ref()
             .map(|bootstrap_record| bootstrap_record.founding),
         cluster_id: cluster_id(&contents),
+        ancestors: (contents.snapshot.as_ref())
+            .map_or_else(Vec::new, |it| it.snapshot.ancestors().to_vec()),
     })
 }
 

@@ -238,7 +238,7 @@ fn spare_after(end: u64, spare_min: u64) -> u64 {
     }
 }
 
-fn lock(disk: &dyn Disk, directory: &Path) -> Result<DiskLock, QuorumError> {
+pub(super) fn lock(disk: &dyn Disk, directory: &Path) -> Result<DiskLock, QuorumError> {
     disk.lock(&directory.join(LOCK_NAME)).map_err(|error| {
         if error.kind() == io::ErrorKind::WouldBlock {
             return QuorumError::Locked(directory.to_owned());
@@ -248,7 +248,7 @@ fn lock(disk: &dyn Disk, directory: &Path) -> Result<DiskLock, QuorumError> {
 }
 
 /// The new file takes the old one's place only together with its spare room.
-fn write_file(
+pub(super) fn write_file(
     disk: &dyn Disk,
     directory: &Path,
     records: &[JournalRecord],

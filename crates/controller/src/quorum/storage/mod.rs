@@ -3,6 +3,7 @@
 pub(super) mod contents;
 pub(super) mod inspection;
 pub(super) mod journal;
+pub(super) mod replacement;
 pub(super) mod state_machine;
 pub(super) mod store;
 mod writer;

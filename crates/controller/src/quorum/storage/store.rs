@@ -62,7 +62,11 @@ pub(crate) fn recover(
             node,
         });
     }
-    if let Some(bootstrap_record) = &contents.bootstrap_record {
+    // Only a founder is sure to have any roster that there is.
+    if let Some(bootstrap_record) = &contents.bootstrap_record
+        && bootstrap_record.initial_voters.contains(&contents.owner)
+        && contents.addresses.is_empty()
+    {
         config.check_voters(bootstrap_record)?;
     }
     Ok(contents)

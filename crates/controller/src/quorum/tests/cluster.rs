@@ -115,6 +115,8 @@ impl Cluster {
             node: NodeId(id),
             incarnation: IncarnationId::from_random(rand::random()),
             voters: self.voters.clone(),
+            bootstrap_servers: Vec::new(),
+            may_found: true,
             directory: self.directory(id),
             election_timeout: self.election_timeout,
             snapshot_entries: self.snapshot_entries,

@@ -137,7 +137,7 @@ async fn a_directory_from_another_cluster_is_shut_out_and_told_so() {
     let mut foreign = Cluster::new(3).started().await;
     foreign.commit(5).await;
     foreign.converge(5).await;
-    foreign.quorum(3).shutdown().await;
+    foreign.quorum(3).shutdown().await.unwrap();
     foreign.kill(3).await;
     let mut cluster = Cluster::new(3).started().await;
     cluster.wipe(3).await;
@@ -172,7 +172,7 @@ async fn a_start_that_cannot_work_is_refused_with_its_cause() {
     assert_refused(config, "belongs to node 1, and this is node 2").await;
     let mut config = cluster.config(1);
     config.voters.remove(&NodeId(3));
-    assert_refused(config, "[1, 2, 3], which cannot change, but [1, 2]").await;
+    assert_refused(config, "[1, 2, 3], but [1, 2] are configured").await;
     assert_refused(cluster.config(4), "node 4 is not among its voters").await;
     let mut config = cluster.config(1);
     config.directory = cluster.directory(1).join(FILE_NAME).join("below");

@@ -48,7 +48,7 @@ async fn a_restart_publishes_what_was_committed_before_any_peer_answers() {
     cluster.commit(20).await;
     cluster.converge(20).await;
     for id in cluster.ids() {
-        cluster.quorum(id).shutdown().await;
+        cluster.quorum(id).shutdown().await.unwrap();
         cluster.kill(id).await;
     }
 
@@ -95,7 +95,7 @@ async fn a_leader_hands_over_and_unlocks_before_its_shutdown_returns() {
     cluster.election_timeout = Duration::from_secs(2);
     let cluster = cluster.started().await;
     let leader = cluster.leader().await;
-    cluster.quorum(leader).shutdown().await;
+    cluster.quorum(leader).shutdown().await.unwrap();
 
     let leads = |&id: &i32| cluster.quorum(id).leadership().borrow().leader == Some(NodeId(id));
     assert!(cluster.others(leader).iter().any(leads));
@@ -118,7 +118,7 @@ async fn a_follower_behind_the_purged_log_installs_a_snapshot_and_keeps_it() {
 
     cluster.start(follower).await;
     cluster.converge(30).await;
-    cluster.quorum(follower).shutdown().await;
+    cluster.quorum(follower).shutdown().await.unwrap();
     cluster.kill(follower).await;
     cluster.start(follower).await;
     assert_eq!(cluster.version(follower), 30);

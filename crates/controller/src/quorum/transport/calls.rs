@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use highwater_metadata::controllers::Addresses;
 use highwater_protocol::{Call, CallKey, FoundingId, IncarnationId, NodeId, WireError};
 use openraft::raft::{AppendError, AppendResult};
 use serde::de::DeserializeOwned;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::quorum::format::{Checkpoint, Entry, LogId, Vote};
 use crate::quorum::types::{BootstrapRecord, ReplicaKey, Types};
 
-pub(crate) const KEYS: Range<i16> = 10_200..10_300;
+pub(crate) const KEYS: [Range<i16>; 2] = [10_200..10_300, 10_380..10_390];
 
 /// Asks any controller, of any cluster or none, where it stands.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -37,9 +38,25 @@ pub(crate) struct DiscoverReply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum BootstrapState {
     Blank,
-    /// It is storing a bootstrap record.
+    /// It is storing a bootstrap record, or waits for that of a cluster which it knows to exist.
     Joining,
     Joined(BootstrapRecord),
+}
+
+/// Tells a controller that a cluster's roster lists it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Invite {
+    pub to: NodeId,
+    pub founding: FoundingId,
+    /// The founding ids of the quorums that this one replaces.
+    pub ancestors: Vec<FoundingId>,
+    pub controllers: Addresses,
+}
+
+impl Call for Invite {
+    const KEY: i16 = CallKey::Invite as i16;
+    /// The member that answers, once it has joined that cluster.
+    type Reply = Option<ReplicaKey>;
 }
 
 /// A message that only one member of one cluster may act on.

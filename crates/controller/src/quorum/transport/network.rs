@@ -22,12 +22,14 @@ use super::calls::{
     Addressed, Append, InstallSnapshot, Message, RequestVote, TransferLeader, Undelivered,
 };
 use crate::quorum::QuorumConfig;
+use crate::quorum::addresses::AddressBook;
 use crate::quorum::types::{RaftSnapshot, RaftVote, ReplicaKey, Types};
 
 /// Lets a snapshot of many partitions cross a slow link.
 const TRANSFER_TIME_PER_PARTITION: Duration = Duration::from_micros(200);
 
-/// Who was last found answering for a node in place of the member that was meant.
+/// Who was last found answering for a node in place of the member that was meant, or in
+/// answer to an invitation.
 pub(crate) type Sightings = BTreeMap<NodeId, ReplicaKey>;
 
 #[derive(Clone)]
@@ -35,6 +37,7 @@ pub(crate) struct Network {
     pub host: Host,
     pub connector: Connector,
     pub config: Arc<QuorumConfig>,
+    pub addresses: Arc<AddressBook>,
     pub sightings: watch::Sender<Sightings>,
 }
 
@@ -51,10 +54,10 @@ impl Network {
             let mut open = match connection.take() {
                 Some(open) => open,
                 None => {
-                    let unknown = || std::io::Error::other(format!("node {node} is not a voter"));
-                    let endpoint = self.config.voters.get(&node).ok_or_else(unknown)?;
+                    let unknown = || std::io::Error::other(format!("node {node} has no address"));
+                    let endpoint = self.addresses.of(node).ok_or_else(unknown)?;
                     let limit = limit.min(self.config.election_timeout);
-                    self.connector.connect(endpoint, limit).await?
+                    self.connector.connect(&endpoint, limit).await?
                 }
             };
             let reply = open.call(call, limit).await?;

@@ -16,10 +16,12 @@ declare! {
         "The feature level at which controllers found a new cluster. Without it, that is the \
          newest level that all of them support. Not a Kafka setting.";
     VOTERS: Vec<String> = "controller.quorum.voters", List,
-        "Every controller, as ID@HOST:PORT. The list must be the same on all nodes.";
+        "Every controller, as ID@HOST:PORT. To found a cluster, the list must be the same on all \
+         of them. Once a controller has been added or removed, it only gives addresses.";
     BOOTSTRAP_SERVERS: Vec<String> = "controller.quorum.bootstrap.servers", List,
-        "Can replace controller.quorum.voters only on a cluster's sole controller, where it names \
-         that node itself.";
+        "Controllers, as HOST:PORT, through which the node finds the others. It can replace \
+         controller.quorum.voters. New controllers found a cluster only if the list names all of \
+         them and no other.";
     LISTENERS: Vec<String> = "listeners", List,
         "Where the node listens, as NAME://HOST:PORT. An empty host means all interfaces."
         .default("PLAINTEXT://:9092");

@@ -234,11 +234,11 @@ impl Metrics {
             "1 while this node hears from an active controller, or is one",
             is_in_touch.into(),
         );
-        self.gauge(
-            "quorum_voters",
-            "Configured controllers",
-            monitors.settings.voters.len() as i64,
-        );
+        let voters = match (&monitors.controller, &monitors.broker) {
+            (Some(controller), _) => controller.controller_count(),
+            (None, broker) => broker.as_ref().map_or(0, |it| it.controller_count()),
+        };
+        self.gauge("quorum_voters", "Configured controllers", voters as i64);
         let Some(controller) = &monitors.controller else {
             return;
         };

@@ -1,0 +1,137 @@
+//! How a controller finds its peers, and finds out that it does not belong among them.
+
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{Stream, StreamExt};
+use highwater_metadata::controllers::{FindControllers, Whereabouts};
+use highwater_protocol::{Endpoint, FoundingId, Hello, NodeId};
+use tokio::time::sleep;
+
+use crate::quorum::QuorumError;
+use crate::quorum::node::{Joined, QuorumNode};
+use crate::quorum::transport::calls::{BootstrapState, Discover, DiscoverReply};
+
+impl QuorumNode {
+    pub(crate) fn whereabouts(&self) -> Whereabouts {
+        let ancestors = self.published.borrow().image.ancestors().to_vec();
+        Whereabouts {
+            ancestors,
+            is_leading: self.has_lease(),
+            controllers: self.controller_addresses(),
+        }
+    }
+
+    /// Finds out who answers at each bootstrap server.
+    pub(crate) async fn identify_servers(&self) {
+        let servers = self.config.bootstrap_servers.iter();
+        join_all(servers.map(|endpoint| self.identify_server(endpoint))).await;
+    }
+
+    async fn identify_server(&self, endpoint: &Endpoint) {
+        let hello = Hello {
+            node: None,
+            founding: self.founding(),
+        };
+        let limit = self.config.election_timeout;
+        let Ok((_, found)) = self.network.connector.greet(endpoint, hello, limit).await else {
+            return;
+        };
+        // Another process with this node's id is neither a peer nor this node.
+        if found.node != self.config.node || found.incarnation == self.config.incarnation {
+            (self.network.addresses).note_server(endpoint.clone(), found.node);
+        }
+    }
+
+    /// A peer of the first release does not answer.
+    pub(crate) async fn ask_whereabouts(&self, node: NodeId) -> Option<Whereabouts> {
+        let (endpoint, limit) = (
+            self.network.addresses.of(node)?,
+            self.config.election_timeout,
+        );
+        let greeted = (self.network.connector).greet(&endpoint, Hello::default(), limit);
+        let (mut connection, _) = greeted.await.ok()?;
+        connection.may_call::<FindControllers>().then_some(())?;
+        connection.call(&FindControllers, limit).await.ok()
+    }
+
+    /// The reports of the peers that answer, as they arrive.
+    pub(crate) fn discover(&self, discover: Discover) -> impl Stream<Item = DiscoverReply> + Unpin {
+        let ask = move |node| async move {
+            let limit = self.config.election_timeout;
+            let report = self.network.call(node, &mut None, &discover, limit).await;
+            report.ok().filter(|report| report.member.node == node)
+        };
+        let peers = self.network.addresses.peers().into_iter();
+        let asked: FuturesUnordered<_> = peers.map(ask).collect();
+        asked.filter_map(std::future::ready)
+    }
+
+    /// Keeps the peers' addresses known. Returns once a majority of the voters belong to another
+    /// cluster, or a peer belongs to a quorum that has replaced this one.
+    pub(crate) async fn find_self_astray(&self, joined: &Joined) -> QuorumError {
+        let mut discover = Discover {
+            may_found: false,
+            is_news: true,
+        };
+        loop {
+            let known = self.network.addresses.all();
+            let lacks_an_address = (self.controller_ids().iter()).any(|id| !known.contains_key(id));
+            if discover.is_news || lacks_an_address || !self.is_in_touch() {
+                self.identify_servers().await;
+                let ours = joined.bootstrap_record.founding;
+                if let Err(astray) = self.check_peers(ours, discover, lacks_an_address).await {
+                    return astray;
+                }
+            }
+            discover.is_news = false;
+            sleep(self.config.election_timeout).await;
+        }
+    }
+
+    async fn check_peers(
+        &self,
+        ours: FoundingId,
+        discover: Discover,
+        lacks_an_address: bool,
+    ) -> Result<(), QuorumError> {
+        let reports: Vec<_> = self.discover(discover).collect().await;
+        let (ids, mut strangers) = (self.controller_ids(), Vec::new());
+        for report in reports {
+            let BootstrapState::Joined(theirs) = report.bootstrap_state else {
+                continue;
+            };
+            let (node, theirs) = (report.member.node, theirs.founding);
+            if theirs == ours && !lacks_an_address {
+                continue;
+            }
+            let whereabouts = self.ask_whereabouts(node).await.unwrap_or_default();
+            if theirs == ours {
+                self.network.addresses.note_hearsay(whereabouts.controllers);
+            } else if whereabouts.ancestors.contains(&ours) {
+                return Err(self.superseded(theirs));
+            } else if ids.contains(&node) {
+                strangers.push(theirs);
+            }
+        }
+
+        // A recovered quorum expects strangers, and invites them to give their logs up.
+        let is_recovered = self.published.borrow().image.recovery().is_some();
+        match strangers.last() {
+            Some(&theirs) if strangers.len() > ids.len() / 2 && !is_recovered => {
+                Err(QuorumError::OtherCluster {
+                    directory: self.config.directory.clone(),
+                    ours,
+                    theirs,
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn superseded(&self, by: FoundingId) -> QuorumError {
+        QuorumError::Superseded {
+            directory: self.config.directory.clone(),
+            by,
+        }
+    }
+}

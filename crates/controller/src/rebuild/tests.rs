@@ -1,0 +1,1 @@
+//! Rebuilding a quorum, from the evidence to the first leaders.
