@@ -57,6 +57,7 @@ pub fn pin(pins: &mut Pins) {
     pin_quotas(pins);
     crate::groups::pin(pins);
     crate::settings::pin(pins);
+    crate::moves::pin(pins);
 }
 
 fn pin_quotas(pins: &mut Pins) {

@@ -7,6 +7,7 @@ mod cleanup;
 mod committed;
 mod election;
 mod ledger;
+mod moves;
 mod replica;
 mod transactions;
 mod walk;
@@ -205,6 +206,7 @@ impl Checker {
 
         self.collect_losses();
         let earlier = std::mem::replace(&mut self.image, image.clone());
+        moves::check(&earlier, &image)?;
         self.ledgers.retain(|id, _| image.partition(*id).is_some());
         for broker in image.brokers().map(|broker| &broker.registration) {
             if let Some(&process) = self.processes.get(&broker.incarnation) {

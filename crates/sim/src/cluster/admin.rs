@@ -1,5 +1,6 @@
 //! Topics and settings, through whichever broker can get it done.
 
+mod moves;
 mod operations;
 
 use std::time::Duration;

@@ -18,6 +18,7 @@ pub struct Plan {
     brokers: i32,
     controllers: i32,
     is_combined: bool,
+    racks: Option<i32>,
     pub(super) settings: Configs,
 }
 
@@ -28,6 +29,7 @@ impl Plan {
             brokers: 3,
             controllers: 1,
             is_combined: false,
+            racks: None,
             // Records carry a time long past.
             settings: Configs::from([("log.retention.ms".to_owned(), "-1".to_owned())]),
         }
@@ -48,6 +50,12 @@ impl Plan {
     /// Numbers the controllers from 1, so that they share the first brokers' processes.
     pub fn combined(mut self) -> Self {
         self.is_combined = true;
+        self
+    }
+
+    /// The brokers take this many racks in turn.
+    pub fn racks(mut self, count: usize) -> Self {
+        self.racks = Some(count as i32);
         self
     }
 
@@ -142,6 +150,8 @@ impl Plan {
             ("log.dirs", DATA_DIRECTORY.to_owned()),
         ];
         let mut configs = Configs::from(identity.map(|(name, value)| (name.to_owned(), value)));
+        let rack = self.racks.map(|count| format!("rack-{}", node.0 % count));
+        configs.extend(rack.map(|rack| ("broker.rack".to_owned(), rack)));
         configs.extend(self.settings.clone());
         configs
     }

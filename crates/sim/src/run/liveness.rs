@@ -7,6 +7,7 @@ use std::time::Duration;
 use highwater_metadata::{FeatureLevel, Image, PartitionState};
 use highwater_protocol::{NodeId, PartitionId};
 
+use super::moves::finish_moves;
 use super::nemesis::Nemesis;
 use super::settlement::{read_every_replica, resume_transactions, settle_transactions};
 use super::waiting::{keeping_up, until};
@@ -114,6 +115,7 @@ pub(super) async fn recover_fully(nemesis: &mut Nemesis, workload: &mut Workload
     resume_transactions(&cluster, workload).await;
 
     workload.stop_writing();
+    finish_moves(&cluster).await;
     let moved = until(async || are_replicas_in_place(&cluster));
     keeping_up(&cluster, &nodes, "every reassignment to complete", moved).await;
     let freed = until(async || is_deleted_data_gone(&cluster));

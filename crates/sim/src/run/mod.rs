@@ -2,6 +2,7 @@
 
 mod faults;
 mod liveness;
+mod moves;
 mod nemesis;
 mod settlement;
 mod shape;

@@ -51,6 +51,13 @@ pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
     } else {
         plan
     };
+    let plan = match chance.within(0..=5) {
+        0 => plan.racks(2),
+        1 => plan.racks(3),
+        2 => (plan.set("auto.replace.gone.brokers.after.ms", 3000))
+            .set("auto.balance.new.brokers.enable", true),
+        _ => plan,
+    };
     plan.set("min.insync.replicas", chance.pick(&[1, 2, 2, 2]))
         .set(
             "log.segment.bytes",

@@ -1,6 +1,7 @@
 //! The clients of a seeded run. Each is a task that retries as a real client does.
 
 mod admin;
+mod balancer;
 mod consumer;
 mod deleter;
 mod group;
@@ -158,6 +159,9 @@ impl Workload {
         }
         if chance.one_in(3) {
             writers.push(host.spawn(actor(2000).administer_through_lost_replies()));
+        }
+        if chance.one_in(3) {
+            writers.push(host.spawn(actor(4000).balance_and_decommission()));
         }
         writers.push(host.spawn(actor(12_000).upgrade()));
         for broker in cluster.brokers() {

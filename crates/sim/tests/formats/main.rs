@@ -5,6 +5,7 @@
 //!
 //!     NEW_FIXTURE=level-N cargo test -p highwater-sim --test formats
 
+mod moves;
 mod security;
 mod transactions;
 
@@ -257,6 +258,7 @@ fn what_each_release_stored_opens_whole() {
     let fixtures: Vec<_> = fs::read_dir(stored())
         .unwrap()
         .map(|entry| entry.unwrap().path())
+        .filter(|path| !path.ends_with(moves::FIXTURE))
         .filter(|path| !path.ends_with(transactions::FIXTURE) && !path.ends_with(security::FIXTURE))
         .collect();
     assert!(!fixtures.is_empty());

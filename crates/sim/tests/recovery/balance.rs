@@ -10,19 +10,38 @@ const INTERVAL: &str = "leader.imbalance.check.interval.seconds";
 #[test]
 fn a_restarted_broker_leads_again_unless_balancing_is_off() {
     for (is_on, leader) in [(true, A), (false, B)] {
-        let plan = Cluster::with_seed(1).set(INTERVAL, 20);
+        let plan = Cluster::with_seed(1);
         plan.set("auto.leader.rebalance.enable", is_on)
             .run(async |cluster| {
                 let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
                 cluster.stop(A).await;
                 cluster.start(A);
                 cluster.wait_for_isr(orders, [A, B, C]).await;
-                sleep(seconds(5.0)).await;
+                sleep(seconds(4.5)).await;
                 assert_eq!(cluster.state(orders).leader, Some(B));
-                sleep(seconds(20.0)).await;
+                sleep(seconds(2.0)).await;
                 assert_eq!(cluster.state(orders).leader, Some(leader));
             });
     }
+}
+
+#[test]
+fn a_broker_that_keeps_failing_waits_longer_than_it_stays_up() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        let mut has_led = Vec::new();
+        for _ in 0..5 {
+            sleep(seconds(12.0)).await;
+            has_led.push(cluster.state(orders).leader == Some(A));
+            cluster.kill(A);
+            cluster.wait_until_fenced(A).await;
+            cluster.start(A);
+            cluster.wait_for_isr(orders, [A, B, C]).await;
+        }
+        assert_eq!(has_led, [true, true, false, false, false]);
+        sleep(seconds(22.0)).await;
+        assert_eq!(cluster.state(orders).leader, Some(A));
+    });
 }
 
 /// The fault costs A its partition once, and A has it back only after the remedy.

@@ -10,6 +10,7 @@ mod full_quorum;
 mod give_up;
 mod late_calls;
 mod lost_replies;
+mod moves;
 mod overload;
 mod power;
 mod reassignment;

@@ -2,6 +2,7 @@
 
 mod access;
 mod creating;
+mod decommissioning;
 mod diagnosis;
 mod failover;
 mod feature_levels;
