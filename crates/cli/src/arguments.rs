@@ -13,6 +13,26 @@ pub fn parse_setting(written: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
+/// Reads a number of bytes, which may end in K, M or G for a power of 1024.
+pub fn parse_bytes(written: &str) -> Result<u64, &'static str> {
+    let written = written.trim().to_ascii_uppercase();
+    let (digits, unit) = written.split_at(
+        written
+            .find(|it: char| !it.is_ascii_digit())
+            .unwrap_or(written.len()),
+    );
+    let scale = match unit.trim_start() {
+        "" | "B" => Some(1),
+        "K" | "KIB" => Some(1 << 10),
+        "M" | "MIB" => Some(1 << 20),
+        "G" | "GIB" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = scale.and_then(|scale| digits.parse::<u64>().ok()?.checked_mul(scale));
+    (bytes.filter(|&bytes| bytes > 0))
+        .ok_or("write a whole number above 0, such as 500K, 20M or 1G")
+}
+
 /// Reads a broker's address. As in Kafka, a protocol in front of it has no effect.
 pub fn parse_address(written: &str) -> Result<Endpoint, String> {
     let written = written.trim();

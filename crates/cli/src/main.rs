@@ -22,8 +22,8 @@ use clap_complete::Shell;
 use commands::moving::{balance, brokers};
 use commands::{
     acls, backup, can_i, can_stop, cluster, consume, controllers, demo, elect, events, explain,
-    give_up, groups, health, produce, quotas, ready, recover, set_aside, topics, transactions,
-    upgrade, users,
+    give_up, groups, health, link, produce, quotas, ready, recover, set_aside, topics,
+    transactions, upgrade, users,
 };
 
 /// The system's allocator gives each large message fresh pages, which the kernel must zero.
@@ -81,6 +81,8 @@ enum Command {
     CanI(can_i::Arguments),
     /// List, create and delete SCRAM users, and change their passwords
     Users(users::Arguments),
+    /// Copy the topics of a Kafka or of another cluster, with every offset kept, and take them over
+    Link(link::Arguments),
     /// List, set and explain the quotas of users, client ids and addresses
     Quotas(quotas::Arguments),
     /// List the replicas that brokers have set aside, and why
@@ -130,6 +132,7 @@ fn main() -> ExitCode {
         Command::Acls(arguments) => block_on(acls::run(arguments)),
         Command::CanI(arguments) => block_on(can_i::run(arguments)),
         Command::Users(arguments) => block_on(users::run(arguments)),
+        Command::Link(arguments) => block_on(link::run(arguments)),
         Command::Quotas(arguments) => block_on(quotas::run(arguments)),
         Command::SetAside(arguments) => block_on(set_aside::run(arguments)),
         Command::Demo(arguments) => block_on(demo::run(arguments)),

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use highwater_controller::WhatIf;
 use highwater_diagnosis::Report;
+use highwater_metadata::link::{DescribeLinks, LinkStatus};
 use highwater_metadata::survey::TakeSurvey;
 use highwater_metadata::transactions::SurveyTransactions;
 use highwater_metadata::upgrade::{DescribeUpgrade, UpgradeStatus};
@@ -105,6 +106,16 @@ impl Bootstrap {
         let mut answers =
             FuturesUnordered::from_iter(asked).filter_map(|answer| ready(answer.ok()));
         Ok(answers.next().await)
+    }
+
+    /// One link or all. A broker of the first release has none.
+    pub async fn links(&self, name: Option<&str>) -> Result<Vec<LinkStatus>> {
+        let name = name.map(str::to_owned);
+        let mut link = open_any(self.addresses()).await?;
+        match link.may_call::<DescribeLinks>().await? {
+            true => link.call(&DescribeLinks { name }, SURVEY_TIMEOUT).await,
+            false => Ok(Vec::new()),
+        }
     }
 
     /// How the cluster stands, with the partitions of `topic` or else with all.

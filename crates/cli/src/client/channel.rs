@@ -76,7 +76,7 @@ pub fn load_command_config() -> Result<()> {
 /// Protects every later connection as a Java client's properties say.
 pub fn use_file(path: &Path, takes_servers: bool) -> Result<()> {
     let (host, name) = (Host::on_current_runtime(), path.display().to_string());
-    let values = read(&host, path, &name)?;
+    let values = read_client_settings(path)?;
     // These are refused with a better message.
     if !OF_LIBRDKAFKA.iter().any(|it| values.contains_key(*it)) {
         for warning in unknown_client_settings(&values) {
@@ -91,7 +91,9 @@ pub fn use_file(path: &Path, takes_servers: bool) -> Result<()> {
     Ok(())
 }
 
-fn read(host: &Host, path: &Path, name: &str) -> Result<Configs> {
+/// Reads a Java client's properties.
+pub fn read_client_settings(path: &Path) -> Result<Configs> {
+    let (host, name) = (Host::on_current_runtime(), &path.display().to_string());
     let files = |path: &Path, bytes_max| host.disk().read_up_to(path, bytes_max);
     let bytes = files(path, FILE_BYTES_MAX + 1).with_context(|| format!("cannot read {name}"))?;
     ensure!(
@@ -101,17 +103,18 @@ fn read(host: &Host, path: &Path, name: &str) -> Result<Configs> {
     let text = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
     let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
     let environment = Vec::from_iter(environment);
-    Ok(read_client_file(name, &bytes, &environment, &files)?)
+    let values = read_client_file(name, &bytes, &environment, &files)?;
+    for setting in OF_LIBRDKAFKA {
+        ensure!(
+            !values.contains_key(setting),
+            "{name}: {setting} is a setting of librdkafka, and this file takes those of Kafka's Java client"
+        );
+    }
+    Ok(values)
 }
 
 impl Channel {
     fn new(host: Host, values: Configs, takes_servers: bool) -> Result<Self> {
-        for name in OF_LIBRDKAFKA {
-            ensure!(
-                !values.contains_key(name),
-                "{name} is a setting of librdkafka, and --command-config takes those of Kafka's Java client"
-            );
-        }
         let servers = values.get("bootstrap.servers").filter(|_| takes_servers);
         let servers = servers.map(|all| all.split(',').map(parse_address).collect());
         let servers: Result<_, String> = servers.transpose();

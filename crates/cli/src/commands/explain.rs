@@ -10,6 +10,7 @@ use highwater_diagnosis::{
 use highwater_metadata::history::name_partitions;
 use highwater_protocol::messages::TopicName;
 
+use super::link;
 use crate::arguments::parse_topic;
 use crate::client::Query;
 use crate::terminal::{Tone, count, paint, plain, print, print_json, table};
@@ -39,13 +40,30 @@ pub struct Arguments {
     query: Query,
 }
 
+#[derive(serde::Serialize)]
+struct WithLinks {
+    #[serde(flatten)]
+    report: Report,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    links: Vec<serde_json::Value>,
+}
+
 pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
     let report = query
         .bootstrap
         .report(topic.as_ref().map(|name| name.as_str()))
         .await?;
+    let mut links = query.bootstrap.links(None).await?;
+    if let Some(name) = &topic {
+        for link in &mut links {
+            link.topics.retain(|it| it.name == name.as_str());
+            link.skipped.clear();
+        }
+        links.retain(|link| !link.topics.is_empty());
+    }
     if query.json {
-        return print_json(&report);
+        let links = links.iter().map(link::status::as_json).collect();
+        return print_json(&WithLinks { report, links });
     }
 
     print(&report.quorum.verdict)?;
@@ -99,6 +117,9 @@ pub async fn run(Arguments { topic, query }: Arguments) -> Result<()> {
                 count((partitions.len() - shown) as u64, "more partition")
             ))?;
         }
+    }
+    for each in &links {
+        print(format_args!("\n{}", link::status::verdict(each)))?;
     }
     for weakness in &report.weaknesses {
         let title = paint(Tone::Doubtful, "RISK");

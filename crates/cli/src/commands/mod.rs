@@ -14,6 +14,7 @@ pub mod explain;
 pub mod give_up;
 pub mod groups;
 pub mod health;
+pub mod link;
 pub mod moving;
 pub mod produce;
 pub mod quotas;

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use highwater_metadata::Image;
 use highwater_metadata::moves::{BrokerSurvey, GiveOrder, Order, SurveyBrokers};
 
+use crate::arguments::parse_bytes;
 use crate::client::{Bootstrap, Client};
 
 /// A broker gives the controllers 10 s to take an order, and a survey takes less.
@@ -24,26 +25,6 @@ struct Throttle {
     /// default the controller chooses
     #[arg(long = "throttle", value_name = "BYTES", value_parser = parse_bytes)]
     bytes_per_second: Option<u64>,
-}
-
-/// Reads a number of bytes, which may end in K, M or G for a power of 1024.
-fn parse_bytes(written: &str) -> Result<u64, &'static str> {
-    let written = written.trim().to_ascii_uppercase();
-    let (digits, unit) = written.split_at(
-        written
-            .find(|it: char| !it.is_ascii_digit())
-            .unwrap_or(written.len()),
-    );
-    let scale = match unit.trim_start() {
-        "" | "B" => Some(1),
-        "K" | "KIB" => Some(1 << 10),
-        "M" | "MIB" => Some(1 << 20),
-        "G" | "GIB" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = scale.and_then(|scale| digits.parse::<u64>().ok()?.checked_mul(scale));
-    (bytes.filter(|&bytes| bytes > 0))
-        .ok_or("write a whole number above 0, such as 500K, 20M or 1G")
 }
 
 /// Learns of the other brokers first, since the one that is asked may be the one that goes.

@@ -2,6 +2,7 @@
 
 mod access;
 mod broker;
+mod links;
 mod process;
 mod quotas;
 mod series;
@@ -80,12 +81,14 @@ pub(super) async fn render(
                 broker.group_lags(Host::on_current_runtime())
             )
         };
-        let (storage, rebalances, lags, transactions) = tokio::join!(
+        let (links, storage, rebalances, lags, transactions) = tokio::join!(
+            timeout(LAG_TIMEOUT, broker.led_links()),
             timeout(LAG_TIMEOUT, broker.storage_metrics()),
             timeout(LAG_TIMEOUT, broker.rebalances_by_group()),
             timeout(LAG_TIMEOUT, lags),
             timeout(LAG_TIMEOUT, broker.transaction_metrics())
         );
+        metrics.links(&links.unwrap_or_default());
         if let Ok(storage) = storage {
             metrics.storage(&storage);
         }
