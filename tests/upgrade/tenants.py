@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException, Message, Producer, TopicPartition
 from harness import probe, segments
 from harness.cluster import Cluster
 from harness.command import Highwater
+from harness.live_settings import LiveSettings, Resource
 from harness.processes import ProcessCluster
 from harness.rdkafka import (
     Member,
@@ -222,3 +223,27 @@ class Security:
 
     def _on(self, broker: int) -> Highwater:
         return Highwater(Path(), ("--bootstrap-server", self._cluster.nodes[broker].address))
+
+
+class OwnSettings:
+    """Gives a group and a listener settings of their own."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        address = cluster.nodes[1].address
+        listener = "listener.name.plaintext.max.connections"
+        self._changes = [
+            (LiveSettings(address, Resource.GROUP, "own"), "consumer.session.timeout.ms", "50000"),
+            (LiveSettings(address, Resource.BROKER, 1), listener, "5000"),
+        ]
+
+    def assert_refused(self) -> None:
+        for settings, name, value in self._changes:
+            assert "highwater upgrade" in settings.refusal({name: value})
+
+    def begin(self) -> None:
+        for settings, name, value in self._changes:
+            settings.change({name: value})
+
+    def assert_kept(self) -> None:
+        for settings, name, value in self._changes:
+            assert settings.value(name) == value

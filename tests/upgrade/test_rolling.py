@@ -26,7 +26,7 @@ from upgrade.releases import (
     request_level,
     start_as,
 )
-from upgrade.tenants import Churn, Payments, Security, Table, transactional_producer
+from upgrade.tenants import Churn, OwnSettings, Payments, Security, Table, transactional_producer
 
 INVALID_UPDATE_VERSION = 95
 
@@ -191,6 +191,7 @@ def test_an_upgrade_and_its_rollback_lose_nothing(cluster: ProcessCluster, tmp_p
         operator.assert_old_commands_work()
         assert_transactions_are_refused(cluster)
         security.assert_refused()
+        OwnSettings(cluster).assert_refused()
         operator.roll(operator.old, operator.controllers_first(), killed=[1, 102])
         operator.roll(operator.new, operator.brokers_first(), killed=[3, 101, 103])
 
@@ -201,9 +202,11 @@ def test_an_upgrade_and_its_rollback_lose_nothing(cluster: ProcessCluster, tmp_p
 
         operator.payments = Payments(cluster)
         security.begin()
+        OwnSettings(cluster).begin()
         operator.roll(operator.new, operator.controllers_first(), killed=[2])
         operator.payments.assert_only_commits_are_read()
         security.assert_in_force()
+        OwnSettings(cluster).assert_kept()
         operator.assert_old_commands_work()
         table.assert_compacted_and_whole()
         operator.churn.assert_deleted_topics_are_gone()

@@ -63,6 +63,9 @@ pub fn check_cluster_setting(name: &str, value: &str) -> Result<String, Refusal>
             let message = format!("{name} cannot change while the cluster runs: {advice}.");
             Err(Refusal::new(ErrorCode::InvalidRequest, message))
         }
+        None if name.starts_with("config.providers") => refuse(format!(
+            "{name} cannot change while the cluster runs: providers apply only to a node's file."
+        )),
         None if foreign::is_known(name) => refuse(format!(
             "{name} cannot change while the cluster runs, and has no effect on Highwater."
         )),

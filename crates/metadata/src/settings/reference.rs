@@ -6,6 +6,7 @@ use std::path::Path;
 use super::catalogue::{Kind, Scope, Setting, Shortfall};
 use super::foreign::{LACKING, WITHOUT_EFFECT};
 use super::keys::catalogue;
+use super::{group, idle};
 
 const REGENERATE: &str = "UPDATE_DOCS=1 cargo test -p highwater-metadata reference";
 
@@ -88,12 +89,22 @@ fn tables() -> Result<String, std::fmt::Error> {
         writeln!(lacking, "| {} | {} |", code(names), consequence(*shortfall))?;
     }
 
+    let mut groups = String::new();
+    for it in &group::OVERRIDES {
+        let bounds = code(&it.bounds.each_ref().map(|key| key.name()));
+        writeln!(groups, "| `{}` | `{}` | {bounds} |", it.name, it.of_broker.name())?;
+    }
+    let idle = code(&Vec::from_iter(idle::SETTINGS.iter().map(|it| it.name)));
+
     Ok(format!(
         "\n\n## Node settings\n\n\
          | Name | Values | Default | Meaning |\n|---|---|---|---|\n{node}\n\
          ## Live broker settings\n\n\
          You can also set these while the cluster runs, for one broker or as the cluster-wide default.\n\n\
          | Name | Values | Default | Meaning |\n|---|---|---|---|\n{live}\n\
+         These are stored and described, and have no effect: {idle}.\n\n\
+         ## Group settings\n\n\
+         | On a group | Takes the place of | Bounds |\n|---|---|---|\n{groups}\n\
          ## Topic settings\n\n\
          | On a topic | On a node or the cluster | Values | Default | Meaning |\n\
          |---|---|---|---|---|\n{topic}\n\

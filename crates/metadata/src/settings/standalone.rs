@@ -37,9 +37,22 @@ const OF_A_CLUSTER: [&str; 3] = [
     keys::BOOTSTRAP_SERVERS.name(),
 ];
 
-pub(super) fn defaults() -> Vec<Entry> {
+/// A container's published port cannot reach its localhost.
+const IN_A_CONTAINER: &[(&str, &str)] = &[
+    (keys::LISTENERS.name(), "PLAINTEXT://:9092,CONTROLLER://localhost:9093"),
+    (keys::ADVERTISED_LISTENERS.name(), "PLAINTEXT://localhost:9092"),
+];
+
+pub(super) fn defaults(is_in_container: bool, variables: &[Entry]) -> Vec<Entry> {
+    // Whoever asks for protection must not get an open port on every interface in its place.
+    let is_of_listeners = |entry: &Entry| {
+        let signs = ["listeners", "listener.", "ssl.", "sasl.", "authorizer.", "java.security."];
+        signs.iter().any(|sign| entry.name.starts_with(sign))
+    };
+    let is_published = is_in_container && !variables.iter().any(is_of_listeners);
+    let more = IN_A_CONTAINER.iter().filter(|_| is_published);
     let entry = |(name, value): &(&str, &str)| Entry::new((*name).to_owned(), value, None);
-    DEFAULTS.iter().map(entry).collect()
+    DEFAULTS.iter().chain(more).map(entry).collect()
 }
 
 /// Several nodes that each fell back would be several clusters, with the clients' data split

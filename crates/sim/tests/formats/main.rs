@@ -7,6 +7,7 @@
 
 mod moves;
 mod security;
+mod settings;
 mod transactions;
 
 use std::fs;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use highwater_security::sasl::Files;
 
 use super::bitnami;
-use super::written::{Written, fault, is_absence, read_bounded};
+use super::written::{Written, fault, is_absence, read_bounded, variable};
 use crate::settings::source::Entry;
 use crate::settings::{SettingsError, keys};
 
@@ -25,6 +25,10 @@ const DATA: [(&[&str], &str); 2] = [
         "/var/lib/kafka/data",
     ),
 ];
+
+pub(in crate::settings) fn is_in_own_image(environment: &[(String, String)]) -> bool {
+    variable(environment, "KAFKA_LOG_DIRS") == Some(OWN_DATA)
+}
 
 /// The name and contents of a mounted `server.properties`, for a node that was given no file.
 pub(in crate::settings) fn find_settings_file(
