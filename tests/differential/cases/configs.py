@@ -161,6 +161,20 @@ def throttling(client: Client) -> None:
     _describe(client, "not throttled", _BROKER, "1", [_RATE])
 
 
+@case()
+def settings_of_groups(client: Client) -> None:
+    session, heartbeat = "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"
+    resources = {
+        "a group's timeout": _resource(_GROUP, "timed", (session, _SET, "50000")),
+        "a group's long timeout": _resource(_GROUP, "timed", (session, _SET, "70000")),
+        "a group's unknown setting": _resource(_GROUP, "timed", ("colour", _SET, "red")),
+        "no group": _resource(_GROUP, "", (session, _SET, "50000")),
+    }
+    for label, resource in resources.items():
+        _alter(client, label, resource, validate_only=True)
+    _describe(client, "a group's times", _GROUP, "timed", [session, heartbeat])
+
+
 @case("AlterConfigs")
 def replacing_settings(client: Client) -> None:
     def replace(label: str, *resources: Message, **fields: Any) -> None:

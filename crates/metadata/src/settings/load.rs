@@ -60,7 +60,9 @@ impl Settings {
 
         let mut entries = match file {
             Some((name, bytes)) => read_file(name, bytes)?,
-            None if is_standalone => standalone::defaults(images::is_in_own_image(environment), &variables),
+            None if is_standalone => {
+                standalone::defaults(images::is_in_own_image(environment), &variables)
+            }
             None => Vec::new(),
         };
         if found.is_some() {

@@ -92,7 +92,12 @@ fn tables() -> Result<String, std::fmt::Error> {
     let mut groups = String::new();
     for it in &group::OVERRIDES {
         let bounds = code(&it.bounds.each_ref().map(|key| key.name()));
-        writeln!(groups, "| `{}` | `{}` | {bounds} |", it.name, it.of_broker.name())?;
+        writeln!(
+            groups,
+            "| `{}` | `{}` | {bounds} |",
+            it.name,
+            it.of_broker.name()
+        )?;
     }
     let idle = code(&Vec::from_iter(idle::SETTINGS.iter().map(|it| it.name)));
 

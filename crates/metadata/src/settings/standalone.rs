@@ -39,14 +39,27 @@ const OF_A_CLUSTER: [&str; 3] = [
 
 /// A container's published port cannot reach its localhost.
 const IN_A_CONTAINER: &[(&str, &str)] = &[
-    (keys::LISTENERS.name(), "PLAINTEXT://:9092,CONTROLLER://localhost:9093"),
-    (keys::ADVERTISED_LISTENERS.name(), "PLAINTEXT://localhost:9092"),
+    (
+        keys::LISTENERS.name(),
+        "PLAINTEXT://:9092,CONTROLLER://localhost:9093",
+    ),
+    (
+        keys::ADVERTISED_LISTENERS.name(),
+        "PLAINTEXT://localhost:9092",
+    ),
 ];
 
 pub(super) fn defaults(is_in_container: bool, variables: &[Entry]) -> Vec<Entry> {
     // Whoever asks for protection must not get an open port on every interface in its place.
     let is_of_listeners = |entry: &Entry| {
-        let signs = ["listeners", "listener.", "ssl.", "sasl.", "authorizer.", "java.security."];
+        let signs = [
+            "listeners",
+            "listener.",
+            "ssl.",
+            "sasl.",
+            "authorizer.",
+            "java.security.",
+        ];
         signs.iter().any(|sign| entry.name.starts_with(sign))
     };
     let is_published = is_in_container && !variables.iter().any(is_of_listeners);

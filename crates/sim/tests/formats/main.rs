@@ -261,6 +261,7 @@ fn what_each_release_stored_opens_whole() {
         .map(|entry| entry.unwrap().path())
         .filter(|path| !path.ends_with(moves::FIXTURE))
         .filter(|path| !path.ends_with(transactions::FIXTURE) && !path.ends_with(security::FIXTURE))
+        .filter(|path| !path.ends_with(settings::FIXTURE))
         .collect();
     assert!(!fixtures.is_empty());
     fixtures.iter().for_each(|fixture| assert_opens(fixture));

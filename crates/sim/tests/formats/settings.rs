@@ -18,7 +18,9 @@ const OF_GROUP: (&str, &str) = ("consumer.session.timeout.ms", "50000");
 const OF_LISTENER: (&str, &str) = ("listener.name.plaintext.max.connections", "500");
 
 fn resource(kind: i8, owner: &str, (name, value): (&str, &str)) -> AlterConfigsResource {
-    let config = AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)));
+    let config = AlterableConfig::default()
+        .with_name(text(name))
+        .with_value(Some(text(value)));
     AlterConfigsResource::default()
         .with_resource_type(kind)
         .with_resource_name(text(owner))
@@ -32,7 +34,10 @@ fn write() {
             resource(BROKER, &A.to_string(), OF_LISTENER),
         ]);
         let response = cluster.request(A, &request).await.unwrap();
-        assert!(response.responses.iter().all(|it| it.error_code == 0), "{response:?}");
+        assert!(
+            response.responses.iter().all(|it| it.error_code == 0),
+            "{response:?}"
+        );
         save(&cluster, &stored().join(FIXTURE)).await;
     });
 }

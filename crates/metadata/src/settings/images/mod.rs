@@ -20,7 +20,7 @@ use super::SettingsError;
 use super::source::Entry;
 use written::Written;
 
-pub(super) use mounts::{is_in_own_image, find_settings_file, yield_to_file};
+pub(super) use mounts::{find_settings_file, is_in_own_image, yield_to_file};
 pub(super) use variables::read_environment;
 
 /// Adds what the images' own variables ask for. Returns the entries, and warnings.

@@ -253,13 +253,20 @@ fn data_goes_to_the_mounted_volume_unless_there_is_some_already() {
 #[test]
 fn a_cluster_of_one_listens_on_all_interfaces_only_in_the_image_and_unless_protection_was_meant() {
     let hosts = |variables: &str| {
-        let listener = load(variables, &[]).unwrap().settings.broker_listeners.remove(0);
+        let listener = load(variables, &[])
+            .unwrap()
+            .settings
+            .broker_listeners
+            .remove(0);
         [listener.bind.host, listener.advertised.host]
     };
     let image = "KAFKA_LOG_DIRS=/var/lib/highwater";
     assert_eq!(hosts(image), ["", "localhost"]);
     assert_eq!(hosts(""), ["localhost"; 2]);
-    assert_eq!(hosts(&format!("{image} KAFKA_SSL_CLIENT_AUTH=required")), ["localhost"; 2]);
+    assert_eq!(
+        hosts(&format!("{image} KAFKA_SSL_CLIENT_AUTH=required")),
+        ["localhost"; 2]
+    );
 }
 
 #[test]
