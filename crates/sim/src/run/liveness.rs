@@ -171,6 +171,10 @@ async fn has_recovered(
     let Some(leader) = state.leader else {
         return must_wait_for_outsider(state, core);
     };
+    // Such a leader is kept although it cannot work, and nobody can catch up with it.
+    if (state.isr.iter().chain(&state.elr)).all(|id| !core.contains(id)) {
+        return true;
+    }
     if !state
         .isr
         .iter()

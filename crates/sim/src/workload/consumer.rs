@@ -97,7 +97,9 @@ impl Actor {
                 if let Err(error @ ClientError::NoAnswer(_)) = earliest {
                     return Err(error);
                 }
-                let offset = self.starting_offset(id).max(earliest.unwrap_or_default());
+                let earliest = earliest.unwrap_or_default();
+                self.skip_deleted(id, earliest);
+                let offset = self.starting_offset(id).max(earliest);
                 wanted.insert(id, (route.epoch, offset));
             }
         }
@@ -130,6 +132,15 @@ impl Actor {
         }
         tokio::time::sleep_until(refresh_at).await;
         Ok(())
+    }
+
+    /// What is deleted counts as read. A session says nothing of a log that has been emptied,
+    /// and a reader at a follower cannot ask where the log starts.
+    fn skip_deleted(&self, partition: PartitionId, earliest: Offset) {
+        let mut consumed = self.progress.consumed.lock();
+        if consumed.get(&partition).copied().unwrap_or_default() < earliest {
+            consumed.insert(partition, earliest);
+        }
     }
 
     /// Now and then it goes back, to read from the disk and not from memory.
