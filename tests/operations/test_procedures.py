@@ -1,6 +1,7 @@
 """Every procedure of docs/operations.md, on one cluster under the chaos run's checked workload."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -51,12 +52,22 @@ class Procedures:
         assert all(state.isr == {1, 2, 3} for state in self._partitions(TOPIC))
 
     def grow(self) -> None:
-        assert self._cluster.nodes[4].address.split(":")[1] in self.page.run("Add a broker")
+        assert self.page.run("List the brokers").count(" active ") == 3
+        self.page.run("Add a broker")
+        partitions = self._partitions(TOPIC, OFFSETS_TOPIC)
+        held = Counter(broker for state in partitions for broker in state.replicas)
+        assert sorted(held.values()) == [5, 5, 5, 6]
+        assert self.page.run("Balance the cluster").count("The cluster is balanced.") == 2
+
+    def move_by_hand(self) -> None:
         self.page.run("Move replicas")
         assert self._partitions(TOPIC)[0].replicas == [4, 2, 3]
         wait_for("no throttle", lambda: overrides(self._cluster, 4, "broker", "4") == {})
 
     def cancel_a_move(self) -> None:
+        before = {"name": TOPIC, "partitions": [{"partition_index": 1, "replicas": [2, 3, 1]}]}
+        ask(self._cluster, 1, "AlterPartitionReassignments", 0, {"topics": [before]})
+        wait_for("the move to end", lambda: self._partitions(TOPIC)[1].replicas == [2, 3, 1])
         move = {"topic": TOPIC, "partition": 1, "replicas": [2, 3, 4]}
         plan = json_file(self._directory / "plan.json", {"version": 1, "partitions": [move]})
         stuck = ("--reassignment-json-file", plan, "--throttle", "1")
@@ -70,7 +81,7 @@ class Procedures:
         )
 
     def remove_a_broker(self) -> None:
-        assert all(1 in state.replicas for state in self._partitions(OFFSETS_TOPIC))
+        assert any(1 in state.replicas for state in self._partitions(TOPIC))
         self.page.run("Remove a broker")
         assert all(state.isr == {2, 3, 4} for state in self._partitions(TOPIC, OFFSETS_TOPIC))
         everyone = {"include_fenced_brokers": True}
@@ -101,8 +112,9 @@ class Procedures:
         self.page.run("Restart every node")
         assert before.isdisjoint(self._cluster.processes[node].child.pid for node in nodes)
 
-        # Broker 4 came back last, and the generated plan prefers it for some partition.
-        assert any(state.leader != state.replicas[0] for state in self._partitions(TOPIC))
+        # Broker 4 came back last, and some partition prefers it.
+        partitions = self._partitions(TOPIC, OFFSETS_TOPIC)
+        assert any(state.leader != state.replicas[0] for state in partitions)
         self.page.run("Give leadership back")
         wait_for_partitions(
             self._cluster, TOPIC, "its preferred leaders", lambda s: s.leader == s.replicas[0]
@@ -121,7 +133,7 @@ class Procedures:
         self._cluster.stop(2)
         self._cluster.start(3)
 
-        assert "Leader: none" in self.page.run("Force a leader on an offline partition")
+        assert "OFFLINE" in self.page.run("Force a leader on an offline partition")
         wait_for_partitions(self._cluster, "metrics", "leader 3", lambda state: state.leader == 3)
         self._cluster.start(2)
         assert await_identical_replicas(self._cluster, "metrics") == [0]
@@ -149,7 +161,7 @@ def test_procedures_lose_and_duplicate_nothing(
     do = Procedures(lab.stock_tools(cluster), cluster, tmp_path)
     steps = [do.change_the_factor, do.grow, do.remove_a_broker, do.replace_disks]
     if extent == "all":
-        steps.insert(steps.index(do.remove_a_broker), do.cancel_a_move)
+        steps[2:2] = [do.move_by_hand, do.cancel_a_move]
         steps += [do.restart, do.change_settings, do.force_a_leader, do.end_a_transaction]
 
     with checked_workload(cluster, tmp_path / "history.jsonl") as workload:

@@ -51,6 +51,12 @@ OF_COMMANDS = {
         DESCRIBE, lambda it: SOME + sized("other") + NONE + b"\1\0" + sized(it.topic.name)
     ),
     "DescribeGroup": Command(Right(Operation.DESCRIBE, Kind.GROUP), lambda it: sized(it.group)),
+    "SurveyBrokers": Command(DESCRIBE, lambda _: b""),
+    "DescribeMoves": Command(DESCRIBE, lambda _: b""),
+    # To decommission a broker that does not exist.
+    "GiveOrder": Command(
+        Right(Operation.ALTER, Kind.CLUSTER), lambda _: bytes(1) + signed(9) + NONE
+    ),
     "FindLosses": Command(Right(Operation.DESCRIBE, Kind.TOPIC), by_name),
     "GiveUp": Command(Right(Operation.DELETE, Kind.TOPIC), lambda it: by_name(it) + bytes(2)),
     "AbortHanging": Command(
@@ -67,6 +73,7 @@ BETWEEN_BROKERS: dict[str, Body] = {
     "DescribeCondition": lambda _: b"",
     "InspectTransactions": lambda _: NONE,
     "InspectGroups": lambda _: NONE,
+    "InspectUsage": lambda _: b"",
     "FindOwners": lambda _: bytes(1),
     "InspectLogs": lambda _: b"",
     # The oldest record of partition 0.
@@ -157,7 +164,9 @@ def test_a_commands_call_needs_its_right_and_no_other(target: Target, name: str)
     assert_hides(target, reply)
 
 
-@pytest.mark.parametrize("name", ["TakeSurvey", "SurveyTransactions", "ReadHistory"])
+@pytest.mark.parametrize(
+    "name", ["TakeSurvey", "SurveyBrokers", "SurveyTransactions", "ReadHistory"]
+)
 def test_a_status_call_shows_only_the_names_that_its_user_may_describe(
     target: Target, name: str
 ) -> None:
