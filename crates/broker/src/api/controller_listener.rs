@@ -12,7 +12,6 @@ use std::time::Instant;
 
 use highwater_host::{BoxFuture, Task};
 use highwater_metadata::settings::loggers::Loggers;
-use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use highwater_protocol::messages::{ApiKey, DescribeClusterRequest, DescribeClusterResponse};
@@ -85,11 +84,6 @@ pub trait LocalController: Send + Sync + 'static {
     /// Where refused requests are counted.
     fn denials(&self) -> Arc<Denials>;
 
-    /// The levels of this process's log, if admins can change them.
-    fn loggers(&self) -> Option<&'static dyn Loggers> {
-        None
-    }
-
     /// The levels of the process's log, if they can change.
     fn loggers(&self) -> Option<&'static dyn Loggers>;
 }
@@ -109,9 +103,6 @@ pub struct AdminSession(Arc<Client>);
 impl ControllerAdmin {
     pub(crate) fn new(parts: Parts, controller: Arc<dyn LocalController>, budget: usize) -> Self {
         let parts = Arc::new(parts);
-        if let Some(loggers) = controller.loggers() {
-            let _ = parts.broker.loggers.set(loggers);
-        }
         let (follower, followed) = (parts.clone(), controller.clone());
         let locating = (parts.broker.host).spawn(parts.controller.link.locator.clone().run());
         let following = parts.broker.host.spawn(async move {

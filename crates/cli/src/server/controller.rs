@@ -8,7 +8,6 @@ use highwater_controller::{Controller, Error, Monitor};
 use highwater_host::{BoxFuture, Host};
 use highwater_metadata::settings::Settings;
 use highwater_metadata::settings::loggers::Loggers;
-use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{Endpoint, FoundingId, NodeId};
 use highwater_security::acl::Denials;
@@ -49,10 +48,6 @@ impl LocalController for Monitored {
 
     fn active(&self) -> Option<NodeId> {
         self.0.leader()
-    }
-
-    fn loggers(&self) -> Option<&'static dyn Loggers> {
-        super::logging::loggers()
     }
 
     fn denials(&self) -> Arc<Denials> {

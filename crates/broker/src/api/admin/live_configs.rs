@@ -37,10 +37,6 @@ pub(super) async fn check_listeners(
     if edits.is_empty() && (before.is_empty() || !replaces_all) {
         return Ok(());
     }
-    if broker.is_for_controller {
-        let message = "Only a broker can check its listeners' settings: use --bootstrap-server.";
-        return Err(Refusal::new(ErrorCode::InvalidRequest, message));
-    }
     let after = edited(before, &edits, replaces_all, check_broker_setting)?;
     for (name, _) in edits.iter().filter(|(name, _)| after.contains_key(name)) {
         let mut own = broker.settings.broker_listeners.iter().map(|it| &it.name);
