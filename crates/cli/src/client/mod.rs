@@ -27,7 +27,7 @@ use bootstrap::open_any;
 pub use bootstrap::{Bootstrap, Query};
 pub use channel::{
     CommandConfig, connector, has_command_config, load_command_config, note_command_config,
-    use_file,
+    read_client_settings, use_file,
 };
 pub use coordinator::Coordinator;
 pub use identify::identify;
