@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "A disk of {{ $labels.instance }} is full. Enlarge it, delete a topic or lower a retention."
 
+      - alert: WritesFailing
+        expr: rate(highwater_failed_writes_total[2m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Writes to {{ $labels.instance }} keep failing. `highwater explain` says why, and highwater_request_errors_total with what."
+
       - alert: CoordinatorBlocked
         expr: highwater_blocked_coordinator_partitions > 0
         for: 1m
@@ -69,6 +76,23 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The certificate {{ $labels.subject }} of {{ $labels.instance }} has expired, so new connections fail."
+
+      - alert: DiskNearlyFull
+        expr: highwater_log_directory_free_bytes / highwater_log_directory_size_bytes < 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of {{ $labels.directory }} on {{ $labels.instance }} is free. highwater_topic_size_bytes shows what takes the room."
+
+      # A new disk fills quickly until retention sets in, hence the second condition.
+      - alert: DiskFillingUp
+        expr: >
+          predict_linear(highwater_log_directory_free_bytes[1h], 6 * 3600) < 0
+          and highwater_log_directory_free_bytes / highwater_log_directory_size_bytes < 0.4
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate {{ $labels.directory }} on {{ $labels.instance }} is full within 6 hours. Enlarge it, add a broker or lower a retention."
 
       - alert: CertificateExpiresSoon
         expr: highwater_certificate_expires_soon == 1
@@ -122,6 +146,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Replicas keep leaving the ISR. `highwater events` gives the causes."
+
+      - alert: GroupKeepsRebalancing
+        expr: sum by (group) (increase(highwater_group_rebalances_total[15m])) > 2
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} has kept rebalancing for half an hour. `highwater groups GROUP` says why."
 
       - alert: ConsumerFallsBehind
         expr: max by (group, topic) (highwater_consumer_lag_records) > 100000

@@ -29,6 +29,8 @@ def test_requests_bytes_and_elections_are_counted(lab: Lab) -> None:
     assert 50_000 < (leader.get("request_bytes_total", api="Produce") or 0) < 51_000
     assert (leader.get("response_bytes_total", api="Fetch", caller="broker") or 0) > 100_000
 
+    watched.text("consume", "orders", "--group", "billing", "--to-end")
+    watched.text("topics", "create", "orders", code=1)
     exported = {name for url in urls.values() for name in web.Metrics(url).names}
     for file in ("config/alerts.yml", "docs/observing.md"):
         # Only a node with TLS has the ones left out, and the security suite checks them.

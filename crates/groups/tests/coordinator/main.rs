@@ -3,6 +3,7 @@
 mod any_order;
 mod assignors;
 mod bounds;
+mod causes;
 mod compacted;
 mod consumer;
 mod consumer_groups;

@@ -62,11 +62,12 @@ impl Bound {
 
     /// Keeps the highest values, which are those that an alert looks for.
     fn apply<L: Ord>(&mut self, name: &str, series: &mut Vec<(L, Option<i64>)>) {
-        if let Some(excess @ 1..) = series.len().checked_sub(self.series_max) {
+        let excess = series.len().saturating_sub(self.series_max);
+        (self.omitted).push(([format!("highwater_{name}")], excess as i64));
+        if excess > 0 {
             series.sort_by_key(|(_, value)| Reverse(*value));
             series.truncate(self.series_max);
             series.sort();
-            (self.omitted).push(([format!("highwater_{name}")], excess as i64));
         }
     }
 }
