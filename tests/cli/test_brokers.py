@@ -49,7 +49,8 @@ def test_a_lopsided_cluster_is_shown_and_balanced_once_the_operator_agrees(highw
     first = ask(highwater, "brokers")["brokers"][0]
     version = highwater.succeeds("--version").split()[1].decode()
     assert (first["rack"], first["state"], first["version"]) == ("a", "active", version)
-    assert first["bytes"] > 100_000 and first["disk_bytes"] > first["disk_free_bytes"] > 0
+    assert first["bytes"] > 100_000
+    assert first["disk_bytes"] > first["disk_free_bytes"] > 0
     rows = highwater.succeeds("brokers").decode().splitlines()
     assert rows[3].split()[:8] == ["3", "b", "active", version, "0", "0", "0", "B"]
     assert "LOPSIDED: Broker 2 holds 8 replicas, and broker 3 holds 0." in (

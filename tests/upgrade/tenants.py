@@ -247,3 +247,26 @@ class OwnSettings:
     def assert_kept(self) -> None:
         for settings, name, value in self._changes:
             assert settings.value(name) == value
+
+
+class Balancer:
+    """Has the controller balance the cluster while the nodes restart."""
+
+    _TOPIC = "lopsided"
+    _APPLY = ("balance", "--apply", "--yes")
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._highwater = Highwater(Path(), ("--bootstrap-server", cluster.bootstrap))
+
+    def assert_refused(self) -> None:
+        for number in range(len(self._cluster.brokers)):
+            create_partition(self._cluster, f"{self._TOPIC}{number}", self._cluster.brokers)
+        assert "highwater upgrade" in self._highwater.fails(*self._APPLY)
+
+    def begin(self) -> None:
+        self._highwater.succeeds(*self._APPLY)
+
+    def assert_finished(self) -> None:
+        self._highwater.succeeds("balance", "--wait")
+        assert b"the balance is finished" in self._highwater.succeeds("events")

@@ -26,7 +26,15 @@ from upgrade.releases import (
     request_level,
     start_as,
 )
-from upgrade.tenants import Churn, OwnSettings, Payments, Security, Table, transactional_producer
+from upgrade.tenants import (
+    Balancer,
+    Churn,
+    OwnSettings,
+    Payments,
+    Security,
+    Table,
+    transactional_producer,
+)
 
 INVALID_UPDATE_VERSION = 95
 
@@ -191,6 +199,7 @@ def test_an_upgrade_and_its_rollback_lose_nothing(cluster: ProcessCluster, tmp_p
         operator.assert_old_commands_work()
         assert_transactions_are_refused(cluster)
         security.assert_refused()
+        Balancer(cluster).assert_refused()
         OwnSettings(cluster).assert_refused()
         operator.roll(operator.old, operator.controllers_first(), killed=[1, 102])
         operator.roll(operator.new, operator.brokers_first(), killed=[3, 101, 103])
@@ -202,10 +211,12 @@ def test_an_upgrade_and_its_rollback_lose_nothing(cluster: ProcessCluster, tmp_p
 
         operator.payments = Payments(cluster)
         security.begin()
+        Balancer(cluster).begin()
         OwnSettings(cluster).begin()
         operator.roll(operator.new, operator.controllers_first(), killed=[2])
         operator.payments.assert_only_commits_are_read()
         security.assert_in_force()
+        Balancer(cluster).assert_finished()
         OwnSettings(cluster).assert_kept()
         operator.assert_old_commands_work()
         table.assert_compacted_and_whole()

@@ -3,13 +3,14 @@
 use highwater_metadata::moves::{GiveOrder, Move, Order};
 
 use super::*;
+use crate::decide::features::set_level;
 use crate::decide::moves::Step;
 
 impl Story {
     /// Brokers 1 to 5 at the newest feature level, with one partition on the first three.
     fn with_spare_brokers() -> Self {
         let mut story = Self::with_racks(&[""; 5]);
-        features::set_level(&mut story.draft, FeatureLevel::NEWEST);
+        set_level(&mut story.draft, FeatureLevel::NEWEST);
         let layout = Layout::Assigned(vec![ids(&[1, 2, 3])]);
         story.create("orders", layout).unwrap();
         story
