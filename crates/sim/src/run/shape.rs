@@ -26,8 +26,12 @@ const CLEANUPS: &[&[(&str, &str)]] = &[
 /// The last seed of each so many runs with logins, ACLs and quotas.
 const SECURED_ONE_IN: u64 = 5;
 
+/// The last seed of each so many syncs its logs by time.
+const TIMED_SYNCS_ONE_IN: u64 = 7;
+
 pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
     let is_secured = options.seed % SECURED_ONE_IN == SECURED_ONE_IN - 1;
+    let syncs_by_time = options.seed % TIMED_SYNCS_ONE_IN == TIMED_SYNCS_ONE_IN - 1;
     let brokers = chance.pick(&[3, 3, 4, 5]);
     let plan = Plan::new(options)
         .brokers(brokers)
@@ -57,6 +61,11 @@ pub(super) fn draw_plan(options: Options, chance: &mut Chance) -> Plan {
         2 => (plan.set("auto.replace.gone.brokers.after.ms", 3000))
             .set("auto.balance.new.brokers.enable", true),
         _ => plan,
+    };
+    let plan = if syncs_by_time {
+        plan.set("log.flush.interval.ms", 200)
+    } else {
+        plan
     };
     plan.set("min.insync.replicas", chance.pick(&[1, 2, 2, 2]))
         .set(
