@@ -11,9 +11,9 @@ use crate::{fill, seconds};
 const BROKER_RESOURCE: i8 = 4;
 
 async fn write_kilobytes(cluster: &Cluster, partition: PartitionId, count: usize) {
+    let value = "x".repeat(1000);
     for _ in 0..count {
-        let written = cluster.produce(partition, &"x".repeat(1000), Acks::All);
-        written.await.unwrap();
+        cluster.produce(partition, &value, Acks::All).await.unwrap();
     }
 }
 
