@@ -142,7 +142,13 @@ impl Controller {
         Self::launch(host, settings, true, |_, _| Ok(None::<api::service::Api>)).await
     }
 
-    /// The same, and the service that `clients` makes answers Kafka's requests on its listeners.
+    /// The same for a node that is known to belong to a cluster. If its directory is blank, it
+    /// waits for that cluster, and never helps to found another.
+    pub async fn rejoin(host: Host, settings: Settings) -> Result<Self, Error> {
+        Self::launch(host, settings, false, |_, _| Ok(None::<api::service::Api>)).await
+    }
+
+    /// As [`Self::start`], and the service that `clients` makes answers Kafka's requests on its listeners.
     ///
     /// Without `may_found`, a blank controller waits for the cluster that its node is known to
     /// belong to, and never helps to found another.

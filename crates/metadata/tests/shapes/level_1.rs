@@ -58,6 +58,7 @@ pub fn pin(pins: &mut Pins) {
     crate::groups::pin(pins);
     crate::settings::pin(pins);
     crate::moves::pin(pins);
+    crate::quorum::pin(pins);
 }
 
 fn pin_quotas(pins: &mut Pins) {

@@ -11,6 +11,7 @@ mod level_1;
 mod logins;
 mod moves;
 mod pins;
+mod quorum;
 mod settings;
 mod transactions;
 

@@ -49,7 +49,10 @@ impl Step<'_> {
             return Ok(());
         }
 
-        self.check_departure(&ledger.name, &before)?;
+        // A recovery may forget a move. The replicas that stay must still bear out every claim.
+        if self.earlier.cluster() == self.image.cluster() {
+            self.check_departure(&ledger.name, &before)?;
+        }
         // Damage that no broker has noticed yet can be anywhere, even on the last copy.
         for (_, mut replica) in ledger
             .replicas

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use highwater_metadata::Image;
 use highwater_metadata::control::{ControlCall, DescribeQuorum, QuorumStatus};
-use highwater_protocol::{Endpoint, Hello, KafkaRequest, NodeId, PartitionId};
+use highwater_protocol::{Hello, KafkaRequest, NodeId, PartitionId};
 
-use super::{CONTROLLER_PORT, Cluster, requests};
+use super::{Cluster, requests};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -92,10 +92,7 @@ impl Cluster {
 
     /// Makes a broker's call to one controller. `None` if that does not answer.
     pub async fn call<C: ControlCall>(&self, controller: NodeId, call: &C) -> Option<C::Reply> {
-        let endpoint = Endpoint {
-            host: self.machine(controller).name().to_owned(),
-            port: CONTROLLER_PORT,
-        };
+        let endpoint = self.controller_endpoint(controller);
         let hello = Hello {
             node: Some(controller),
             founding: None,

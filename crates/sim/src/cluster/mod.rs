@@ -21,6 +21,7 @@ mod client;
 mod faults;
 mod node;
 mod plan;
+mod quorum;
 mod records;
 pub mod requests;
 pub mod security;
@@ -45,6 +46,7 @@ pub use admin::MinIsr;
 pub use backup::Backup;
 pub use client::{Client, ClientError};
 pub use plan::Plan;
+pub use quorum::Recover;
 pub use requests::{Acks, READ_COMMITTED};
 pub use transactions::{
     Answered, Session, TransactionVersion, TransactionalProducer, visible_entries,

@@ -25,6 +25,8 @@ pub(super) struct State {
     pub configs: Configs,
     pub stop: Option<oneshot::Sender<()>>,
     pub may_exit: bool,
+    /// Its controller must not found a cluster.
+    pub has_cluster: bool,
     /// Why the latest process gave up, if it did.
     pub exit: Option<String>,
     controller: Weak<Controller>,
@@ -58,30 +60,37 @@ struct Roles {
 impl Cluster {
     /// Starts the node's process, which must not be running. It does not wait.
     pub fn start(&self, id: NodeId) {
-        let (stop, stopped) = oneshot::channel();
+        let (stop, mut stopped) = oneshot::channel();
         let configs = {
             let mut state = self.node(id).state.lock();
             (state.stop, state.exit) = (Some(stop), None);
             state.configs.clone()
         };
         let settings = Settings::from_configs(configs).expect("the settings are valid");
-        let process = self.checker().boots(id);
+        let mut process = self.checker().boots(id);
         let (cluster, host) = (self.clone(), self.machine(id).boot());
         let main = host.clone().spawn(async move {
-            let mut roles = Roles::default();
-            let outcome = match cluster
-                .start_roles(&mut roles, &host, settings, process)
-                .await
-            {
-                Err(error) => Err(error),
-                Ok(()) => tokio::select! {
-                    biased;
-                    error = roles.failed() => Err(error),
-                    Ok(()) = stopped => Ok(()),
-                },
-            };
-            let stopped = roles.shut_down().await;
-            cluster.exit(id, outcome.and(stopped));
+            loop {
+                let (mut roles, mut restarts) = (Roles::default(), false);
+                let starting = cluster.start_roles(&mut roles, &host, settings.clone(), process);
+                let outcome = match starting.await {
+                    Err(error) => Err(error),
+                    Ok(()) => tokio::select! {
+                        biased;
+                        error = roles.failed() => {
+                            restarts = error.is_none();
+                            error.map_or(Ok(()), Err)
+                        }
+                        Ok(()) = &mut stopped => Ok(()),
+                    },
+                };
+                let outcome = outcome.and(roles.shut_down().await);
+                if !restarts || outcome.is_err() {
+                    return cluster.exit(id, outcome);
+                }
+                cluster.world().note(format!("node {id} restarts itself"));
+                process = cluster.checker().boots(id);
+            }
         });
         main.detach();
     }
@@ -95,7 +104,11 @@ impl Cluster {
     ) -> Result<(), String> {
         let id = settings.node_id;
         if settings.is_controller {
-            let started = Controller::start(host.clone(), settings.clone()).await;
+            let has_cluster = self.node(id).state.lock().has_cluster;
+            let started = match has_cluster {
+                true => Controller::rejoin(host.clone(), settings.clone()).await,
+                false => Controller::start(host.clone(), settings.clone()).await,
+            };
             let controller = Arc::new(started.map_err(|error| error.to_string())?);
             self.node(id).state.lock().controller = Arc::downgrade(&controller);
             roles.controller = Some(controller);
@@ -141,11 +154,16 @@ impl Cluster {
 }
 
 impl Roles {
-    async fn failed(&self) -> String {
+    /// Without a cause if the node only has to start again.
+    async fn failed(&self) -> Option<String> {
         tokio::select! {
             biased;
-            Some(error) = async { Some(self.controller.as_ref()?.failed().await) } => error.to_string(),
-            Some(error) = async { Some(self.broker.as_ref()?.failed().await) } => error.to_string(),
+            Some(error) = async { Some(self.controller.as_ref()?.failed().await) } => {
+                (!error.calls_for_restart()).then(|| error.to_string())
+            }
+            Some(error) = async { Some(self.broker.as_ref()?.failed().await) } => {
+                (!error.calls_for_restart()).then(|| error.to_string())
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod faults;
 mod liveness;
 mod moves;
 mod nemesis;
+mod quorum;
 mod settlement;
 mod shape;
 mod tally;
@@ -15,15 +16,17 @@ use crate::cluster::Cluster;
 use crate::workload::{Workload, check_for_intrusion};
 use crate::world::{Chance, Options, Outcome};
 use nemesis::Nemesis;
+use quorum::Fate;
 
 pub fn simulate(options: Options) -> Outcome<Tally> {
     // The world draws from the seed itself, so this stream must start elsewhere.
     let mut chance = Chance::new(!options.seed);
+    let seed = options.seed;
     let plan = shape::draw_plan(options, &mut chance);
     let description = plan.to_string();
     let mut outcome = plan.try_run_unstarted(async |cluster| {
         cluster.world().note(description);
-        drive(cluster, chance).await
+        drive(cluster, seed, chance).await
     });
     if let Ok(tally) = &mut outcome.result {
         tally.count_lines(&outcome.trace);
@@ -31,7 +34,7 @@ pub fn simulate(options: Options) -> Outcome<Tally> {
     outcome
 }
 
-async fn drive(cluster: Cluster, mut chance: Chance) -> Tally {
+async fn drive(cluster: Cluster, seed: u64, mut chance: Chance) -> Tally {
     let (mut nemesis, nodes) = (
         Nemesis::new(cluster.clone(), chance.fork(), faults::FAULTS),
         cluster.nodes(),
@@ -55,16 +58,19 @@ async fn drive(cluster: Cluster, mut chance: Chance) -> Tally {
 
     // Faults come in storms, with calm between them for the cluster to get some work done.
     let mut workload = Workload::start(&cluster, &nemesis.targets, &mut chance);
+    let mut fate = Fate::draw(seed, &mut nemesis, &workload);
     for _ in 0..chance.within(2..=3) {
         nemesis.tend_for(chance.millis(500..=5000)).await;
         nemesis
             .rage(chance.within(3..=9), chance.pick(&[500, 1500, 3000]))
             .await;
+        fate.strike(&mut nemesis).await;
     }
     nemesis.tend_for(chance.millis(0..=2000)).await;
-    if chance.one_in(3) {
+    if chance.one_in(3) && fate.is_spared() {
         liveness::recover_with_core(&mut nemesis).await;
     }
+    fate.undo(&mut nemesis).await;
     liveness::recover_fully(&mut nemesis, &mut workload).await;
     if cluster.is_secured() {
         check_for_intrusion(&cluster, &nemesis.targets);

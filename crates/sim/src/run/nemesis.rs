@@ -27,6 +27,8 @@ pub(super) struct Nemesis {
     /// The partitions at which faults are aimed. The first gets most of them.
     pub targets: Vec<PartitionId>,
     pub struck: BTreeMap<&'static str, u64>,
+    /// False where the run takes voters away by other means.
+    pub may_wipe_voters: bool,
     /// This run's faults, each as often as its weight. Leaving some kinds out lets the
     /// others reach states that a mix of all would always cut short.
     menu: Vec<&'static Fault>,
@@ -51,6 +53,7 @@ impl Nemesis {
             menu,
             targets: Vec::new(),
             struck: BTreeMap::new(),
+            may_wipe_voters: true,
             remedies: Vec::new(),
             down_until: BTreeMap::new(),
             wiped: None,
@@ -198,7 +201,8 @@ impl Nemesis {
         let controllers = self.cluster.controllers();
         if controllers.contains(&node) {
             let is_founded = !self.targets.is_empty();
-            if controllers.len() == 1 || !is_founded || self.lost_voter().is_some() {
+            let has_spare = controllers.len() > 1 && self.may_wipe_voters;
+            if !has_spare || !is_founded || self.lost_voter().is_some() {
                 return None;
             }
             self.wiped = Some((node, self.cluster.world().elapsed()));

@@ -11,6 +11,7 @@ mod operator;
 mod producers;
 mod routes;
 mod transactions;
+mod voters;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

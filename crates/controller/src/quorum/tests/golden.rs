@@ -19,7 +19,7 @@ use crate::quorum::format::{Checkpoint, Entry, LogId, Membership, Payload, Vote}
 use crate::quorum::storage::journal::{FILE_NAME, Journal, JournalRecord};
 use crate::quorum::transport::calls::{
     Addressed, Append, Appended, Ballot, BootstrapState, Discover, DiscoverReply, InstallSnapshot,
-    RequestVote, Suspect, Suspicion, TransferLeader, Undelivered,
+    Invite, RequestVote, Suspect, Suspicion, TransferLeader, Undelivered,
 };
 use crate::quorum::types::{BootstrapRecord, RaftEntry};
 
@@ -193,6 +193,19 @@ fn discovery_keeps_its_bytes() {
         };
         assert_reply::<Discover>(reply, &format!("TWO 02 02 04 {state} 01"));
     }
+}
+
+#[test]
+fn an_invitation_keeps_its_bytes() {
+    let founding = bootstrap_record().founding;
+    let invite = Invite {
+        to: NodeId(2),
+        founding,
+        ancestors: vec![founding],
+        controllers: [(NodeId(1), "c:7".parse().unwrap())].into(),
+    };
+    assert_call(invite, 10_381, "04 FOUNDING 01 FOUNDING 01 02 01 63 07");
+    assert_reply::<Invite>(Some(member(2, 0xa2)), "01 TWO");
 }
 
 #[test]
