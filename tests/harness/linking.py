@@ -1,0 +1,131 @@
+"""Links two clusters, and compares what they hold."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from harness import probe
+from harness.cluster import Cluster, Settings
+from harness.command import Argument, Highwater
+from harness.rdkafka import client_settings
+from harness.state import wait_for_full_isr
+from harness.waiting import PATIENCE_S, wait_for
+
+Status = dict[str, Any]
+
+
+class Record(NamedTuple):
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: object
+    timestamp: tuple[int, int]
+
+
+class ClusterLink:
+    """The link `name` on `target`, as an operator sees it."""
+
+    def __init__(self, highwater: Highwater, target: Cluster, name: str) -> None:
+        self.name = name
+        self._highwater = highwater
+        self._target = target
+
+    @property
+    def command(self) -> Highwater:
+        options = (*self._highwater.options, "--bootstrap-server", self._target.bootstrap)
+        return replace(self._highwater, options=options)
+
+    def run(self, action: str, *arguments: Argument) -> str:
+        return self.command.succeeds("link", action, self.name, *arguments).decode()
+
+    def refusal(self, action: str, *arguments: Argument) -> str:
+        result = self.command.run("link", action, self.name, *arguments)
+        assert result.returncode == 1, result
+        return result.stderr.decode()
+
+    def create(self, source: Cluster, *options: Argument) -> "ClusterLink":
+        self.run("create", "--from", source.bootstrap, *options)
+        return self
+
+    def status(self) -> Status:
+        status: Status = json.loads(self.run("status", "--json"))
+        return status
+
+    def promote(self, *arguments: Argument) -> Status:
+        outcome: Status = json.loads(self.run("promote", "--yes", "--json", *arguments))
+        return outcome
+
+    def partitions(self, topic: str) -> list[Status]:
+        found = (each for each in self.status()["topics"] if each["name"] == topic)
+        return [partition for each in found for partition in each["partitions"]]
+
+    def await_partitions(self, topic: str, accept: Callable[[Status], bool]) -> list[Status]:
+        return wait_for(
+            f"the partitions of {topic} to be as expected",
+            lambda: self.partitions(topic),
+            lambda seen: bool(seen) and all(map(accept, seen)),
+        )
+
+    def await_copied(self, topic: str, end: int) -> None:
+        self.await_partitions(
+            topic, lambda it: (it["state"], it["copied_offset"]) == ("caught_up", end)
+        )
+
+    def await_stop(self, topic: str) -> str:
+        (stopped,) = self.await_partitions(topic, lambda it: it["state"] == "stopped")
+        return str(stopped["reason"])
+
+
+def admin(cluster: Cluster) -> AdminClient:
+    return AdminClient(client_settings(cluster, {"log_level": 0}))
+
+
+def new_topic(
+    cluster: Cluster, name: str, partitions: int = 1, configs: Settings | None = None
+) -> None:
+    """With as many replicas as the cluster's default."""
+    client = admin(cluster)
+    config = {setting: str(value) for setting, value in (configs or {}).items()}
+    client.create_topics([NewTopic(name, partitions, config=config)])[name].result(PATIENCE_S)
+    wait_for_full_isr(cluster, name)
+
+
+def records(cluster: Cluster, topic: str, isolation: str = "read_committed") -> list[Record]:
+    """All that a consumer can read now, by partition and offset."""
+    settings = {
+        "group.id": "unused",
+        "enable.auto.commit": "false",
+        "enable.partition.eof": "true",
+        "check.crcs": "true",
+        "isolation.level": isolation,
+        "fetch.wait.max.ms": "10",
+    }
+    unread = set(range(len(probe.partitions(cluster.live_addresses[0], topic))))
+    assert unread, f"there is no topic {topic}"
+    found = []
+    with closing(Consumer(client_settings(cluster, settings))) as consumer:
+        consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in unread])
+        while unread:
+            message = consumer.poll(PATIENCE_S)
+            assert message is not None, f"partitions {unread} of {topic} have no end"
+            partition, offset, error = message.partition(), message.offset(), message.error()
+            assert partition is not None
+            if error:
+                assert error.code() == KafkaError._PARTITION_EOF, error
+                unread.discard(partition)
+            else:
+                assert offset is not None
+                content = (message.key(), message.value(), message.headers(), message.timestamp())
+                found.append(Record(partition, offset, *content))
+    return sorted(found, key=lambda record: record[:2])
+
+
+def values(cluster: Cluster, topic: str) -> list[str]:
+    return [(record.value or b"").decode() for record in records(cluster, topic)]

@@ -1,0 +1,157 @@
+"""Moves a real Kafka under load, while brokers die on both sides."""
+
+import threading
+from collections import Counter
+from itertools import count
+
+import pytest
+from confluent_kafka import KafkaException, Producer
+
+from harness import segments
+from harness.cluster import Cluster
+from harness.effects import numbered, write
+from harness.linking import ClusterLink, new_topic, records
+from harness.rdkafka import Member, client_settings, delete_records
+from harness.state import wait_for_full_isr, wait_for_live_leaders
+from harness.stuck import transactional
+from harness.systems import Kafka
+from harness.transactions import await_none_open
+from harness.waiting import PATIENCE_S, wait_for
+from link.clusters import OlderKafka, start
+
+pytestmark = [pytest.mark.only_on("highwater"), pytest.mark.slow, pytest.mark.timeout(1200)]
+
+SMALL_JVM = {
+    "KAFKA_HEAP_OPTS": "-Xmx384M",
+    "KAFKA_JVM_PERFORMANCE_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+}
+# 3.0 is the last that cannot fetch by topic id, as 2.8 cannot.
+SOURCES = {
+    "4.4": (Kafka(variables=SMALL_JVM), 3),
+    "3.9": (OlderKafka(variables=SMALL_JVM, version="3.9.1"), 1),
+    "3.0": (OlderKafka(variables=SMALL_JVM, version="3.0.2"), 1),
+}
+TOPICS = ("plain", "compacted", "ledger", "trimmed")
+COMPACTED = {"cleanup.policy": "compact", "segment.ms": 500, "min.cleanable.dirty.ratio": 0.01}
+
+
+class Load(threading.Thread):
+    """Writes to every topic, and commits two of each three transactions."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(daemon=True)
+        self.turns = 0
+        self._done = threading.Event()
+        settings = {"enable.idempotence": "true", "compression.type": "lz4", "log_level": "0"}
+        self._producer = Producer(client_settings(cluster, settings))
+        self._transactor = transactional(cluster, "ledger")
+
+    def run(self) -> None:
+        numbers = count()
+        while not self._done.wait(0.05):
+            for number in (next(numbers) for _ in range(10)):
+                # Some keys are never written again, so that batches keep some of their records.
+                key = str(number if number % 17 == 0 else number % 5)
+                for topic in ("plain", "compacted", "trimmed"):
+                    headers = [("number", str(number).encode())]
+                    self._producer.produce(topic, str(number), key, headers=headers)  # type: ignore[arg-type]
+            self._transact(commits=self.turns % 3 > 0)
+            self.turns += 1
+
+    def _transact(self, *, commits: bool) -> None:
+        self._transactor.begin_transaction()
+        try:
+            for partition in range(2):
+                value = f"{'committed' if commits else 'aborted'} {self.turns}"
+                self._transactor.produce("ledger", value, partition=partition)
+            self._transactor.flush()
+            if commits:
+                return self._transactor.commit_transaction()
+        except KafkaException as failure:
+            if not failure.args[0].txn_requires_abort():
+                raise
+        return self._transactor.abort_transaction()
+
+    def go_on_for(self, turns: int) -> None:
+        goal = self.turns + turns
+        wait_for("the load to go on", lambda: self.turns >= goal, within_s=3 * PATIENCE_S)
+
+    def finish(self) -> None:
+        self._done.set()
+        self.join(PATIENCE_S)
+        assert (self.is_alive(), self._producer.flush(PATIENCE_S)) == (False, 0)
+
+
+def kill_a_leader_and_restart_it(cluster: Cluster, topic: str, load: Load) -> None:
+    leader = wait_for_live_leaders(cluster, topic)[0].leader
+    assert leader is not None
+    cluster.kill(leader)
+    if cluster.live_brokers:
+        load.go_on_for(10)
+    cluster.start(leader)
+    for each in TOPICS:
+        wait_for_full_isr(cluster, each)
+    load.go_on_for(10)
+
+
+def read_in_java(lab, cluster: Cluster, number: int) -> list[str]:
+    consumer = lab.stock_tools(cluster).consumer(
+        "plain", "--group", "java", "--max-messages", str(number)
+    )
+    assert consumer.child.wait(3 * PATIENCE_S) == 0, consumer.child.stderr.read_text()
+    return list(consumer.lines())
+
+
+@pytest.mark.parametrize("version", SOURCES)
+def test_a_kafka_moves_over_with_every_record_and_every_group(lab, highwater, version):
+    system, brokers = SOURCES[version]
+    kafka = start(lab, {"log.cleaner.dedupe.buffer.size": 4 << 20}, system=system, brokers=brokers)
+    target = start(lab, brokers=3)
+    new_topic(kafka, "plain", 3)
+    new_topic(kafka, "ledger", 2)
+    new_topic(kafka, "trimmed")
+    new_topic(kafka, "compacted", configs=COMPACTED)
+    write(kafka, "trimmed", numbered(500))
+    delete_records(kafka, "trimmed", 123)
+    load = Load(kafka)
+    load.start()
+    load.go_on_for(40)
+
+    def has_gaps() -> bool:
+        offsets = [record.offset for record in records(kafka, "compacted")]
+        return len(offsets) < offsets[-1] / 2
+
+    wait_for("Kafka to compact", has_gaps, within_s=3 * PATIENCE_S)
+    link = ClusterLink(highwater, target, "old").create(kafka)
+    read_before = read_in_java(lab, kafka, 150)
+    with Member(kafka, "plain", "librdkafka") as member:
+        rdkafka_before = member.read(100)
+        member.commit()
+
+    kill_a_leader_and_restart_it(target, "ledger", load)
+    kill_a_leader_and_restart_it(kafka, "ledger", load)
+    kill_a_leader_and_restart_it(target, "compacted", load)
+    assert "still being written to" in link.refusal("promote", "--yes")
+    load.finish()
+    await_none_open(kafka, "ledger")
+    outcome = link.promote()
+    assert (outcome["promoted"], outcome["groups"]) == (sorted(TOPICS), 2)
+
+    for topic in ("plain", "ledger", "trimmed"):
+        for isolation in ("read_committed", "read_uncommitted"):
+            assert records(target, topic, isolation) == records(kafka, topic, isolation)
+    assert records(target, "trimmed")[0].offset == 123
+    assert {(it.value or b"").split()[0] for it in records(target, "ledger")} == {b"committed"}
+    # Each side compacts in its own time.
+    ours, theirs = records(target, "compacted"), records(kafka, "compacted")
+    assert {it.key: it for it in ours} == {it.key: it for it in theirs}
+    assert all(it.value == str(it.offset).encode() for it in ours)
+    assert segments.record_count(target.replica(1, "compacted")) < ours[-1].offset
+
+    everything = Counter((it.value or b"").decode() for it in records(kafka, "plain"))
+    kafka.kill(*kafka.nodes)
+    read_after = read_in_java(lab, target, everything.total() - len(read_before))
+    assert Counter(read_before + read_after) == everything
+    with Member(target, "plain", "librdkafka") as member:
+        rdkafka_after = member.read(everything.total() - len(rdkafka_before))
+    assert Counter(rdkafka_before + rdkafka_after) == everything
