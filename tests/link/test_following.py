@@ -99,7 +99,9 @@ def test_topics_partitions_settings_and_offsets_follow(source, target, link):
     write(source, "b.first", ["added"], partition=1)
 
     link.await_copied("b.second", 0)
-    await_overrides(target, "topic", "b.first", {"retention.bytes": "5000000", "retention.ms": "-1"})
+    await_overrides(
+        target, "topic", "b.first", {"retention.bytes": "5000000", "retention.ms": "-1"}
+    )
     wait_for("the new partition", lambda: values(target, "b.first")[-1] == "added")
     wait_for("the offset", lambda: committed_offset(target, "b.idle", "b.first") == 7)
     assert [it["name"] for it in link.status()["skipped"]] == ["b.ours"]
@@ -140,7 +142,9 @@ def test_a_linked_topic_is_read_only_and_shows_how_it_stands(source, target, lin
     link.run("delete", "--yes")
     write(target, "c", ["ours"])
     assert values(target, "c") == [*numbered(5), "ours"]
-    assert f"promoted topic c of link {link.name} by force" in link.command.succeeds("events").decode()
+    assert (
+        f"promoted topic c of link {link.name} by force" in link.command.succeeds("events").decode()
+    )
 
 
 def test_a_partition_stops_if_the_source_drops_records_or_makes_the_topic_anew(

@@ -19,6 +19,7 @@ mod admin;
 mod backup;
 mod client;
 mod faults;
+mod links;
 mod node;
 mod plan;
 mod quorum;
@@ -109,7 +110,7 @@ impl Cluster {
             .into_iter()
             .map(|id| (id, nodes[&id].machine.disk().clone()));
         let checker = Mutex::new(Checker::new(plan.settings.clone(), disks));
-        let clients = world.machine(CLIENTS_MACHINE).boot();
+        let clients = world.machine(&plan.at_site(CLIENTS_MACHINE)).boot();
         let cluster = Self(Arc::new(Shared {
             checker,
             as_app: plan.connector(&clients, security::APP_USER, None),
@@ -121,20 +122,7 @@ impl Cluster {
             nodes,
         }));
 
-        // A change is decided on the image before it, in a later step than the one that
-        // published that image. So looking after every step misses no version.
-        let (observer, controllers) = (cluster.clone(), cluster.controllers());
-        cluster.world().after_each_step(move |machine| {
-            let id = controllers
-                .iter()
-                .find(|&&id| observer.machine(id).name() == machine);
-            if let Some((&id, image)) =
-                id.and_then(|id| Some((id, observer.node(*id).new_image()?)))
-            {
-                observer.check(|checker| checker.committed(id, image));
-                observer.0.metadata_changed.send_replace(());
-            }
-        });
+        cluster.world().after_each_step(cluster.observer());
         let sweeper = cluster.clone();
         let sweep = cluster.host().spawn(async move {
             loop {
@@ -144,6 +132,36 @@ impl Cluster {
         });
         sweep.detach();
         cluster
+    }
+
+    /// A change is decided on the image before it, in a later step than the one that
+    /// published that image. So looking after every step misses no version.
+    fn observer(&self) -> impl Fn(&str) + Send + use<> {
+        let (observer, controllers) = (self.clone(), self.controllers());
+        move |machine: &str| {
+            let id = controllers
+                .iter()
+                .find(|&&id| observer.machine(id).name() == machine);
+            if let Some((&id, image)) =
+                id.and_then(|id| Some((id, observer.node(*id).new_image()?)))
+            {
+                observer.check(|checker| checker.committed(id, image));
+                observer.0.metadata_changed.send_replace(());
+            }
+        }
+    }
+
+    /// Starts a second cluster in this one's world. Its machines' names begin with `site`.
+    pub fn beside(&self, site: &'static str, mut plan: Plan) -> Self {
+        plan.site = Some(site);
+        let other = Self::assemble(self.world().clone(), plan);
+        let (ours, theirs) = (self.observer(), other.observer());
+        self.world().after_each_step(move |machine| {
+            ours(machine);
+            theirs(machine);
+        });
+        other.nodes().into_iter().for_each(|node| other.start(node));
+        other
     }
 
     pub fn world(&self) -> &World {
@@ -160,7 +178,7 @@ impl Cluster {
     }
 
     pub fn clients_machine(&self) -> Machine {
-        self.world().machine(CLIENTS_MACHINE)
+        self.world().machine(&self.0.plan.at_site(CLIENTS_MACHINE))
     }
 
     pub fn machine(&self, node: NodeId) -> &Machine {

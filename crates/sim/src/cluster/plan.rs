@@ -19,6 +19,8 @@ pub struct Plan {
     controllers: i32,
     is_combined: bool,
     racks: Option<i32>,
+    /// Set for the second cluster of a world.
+    pub(super) site: Option<&'static str>,
     pub(super) settings: Configs,
 }
 
@@ -30,6 +32,7 @@ impl Plan {
             controllers: 1,
             is_combined: false,
             racks: None,
+            site: None,
             // Records carry a time long past.
             settings: Configs::from([("log.retention.ms".to_owned(), "-1".to_owned())]),
         }
@@ -116,7 +119,15 @@ impl Plan {
             .collect()
     }
 
+    pub(super) fn at_site(&self, machine: &str) -> String {
+        (self.site).map_or_else(|| machine.to_owned(), |site| format!("{site}-{machine}"))
+    }
+
     pub(super) fn host_name(&self, node: NodeId) -> String {
+        self.at_site(&self.name_within_site(node))
+    }
+
+    fn name_within_site(&self, node: NodeId) -> String {
         match (
             self.broker_ids().contains(&node),
             self.controller_ids().contains(&node),

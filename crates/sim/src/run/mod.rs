@@ -1,6 +1,7 @@
 //! A whole run, drawn from one seed: a cluster, its clients, its faults and its recovery.
 
 mod faults;
+mod links;
 mod liveness;
 mod moves;
 mod nemesis;
@@ -15,6 +16,7 @@ pub use tally::Tally;
 use crate::cluster::Cluster;
 use crate::workload::{Workload, check_for_intrusion};
 use crate::world::{Chance, Options, Outcome};
+use links::Standby;
 use nemesis::Nemesis;
 use quorum::Fate;
 
@@ -59,12 +61,25 @@ async fn drive(cluster: Cluster, seed: u64, mut chance: Chance) -> Tally {
     // Faults come in storms, with calm between them for the cluster to get some work done.
     let mut workload = Workload::start(&cluster, &nemesis.targets, &mut chance);
     let mut fate = Fate::draw(seed, &mut nemesis, &workload);
-    for _ in 0..chance.within(2..=3) {
-        nemesis.tend_for(chance.millis(500..=5000)).await;
-        nemesis
-            .rage(chance.within(3..=9), chance.pick(&[500, 1500, 3000]))
-            .await;
-        fate.strike(&mut nemesis).await;
+    let mut standby = None;
+    if links::has_link(seed) && fate.is_spared() {
+        // By then some logs have a start above 0, or gaps.
+        nemesis.tend_for(chance.millis(0..=6000)).await;
+        let starting = Standby::start(&cluster, &nemesis.targets, chance.fork());
+        standby = Some(waiting::keeping_up(&cluster, &nodes, "a standby", starting).await);
+    }
+    let storms = async {
+        for _ in 0..chance.within(2..=3) {
+            nemesis.tend_for(chance.millis(500..=5000)).await;
+            nemesis
+                .rage(chance.within(3..=9), chance.pick(&[500, 1500, 3000]))
+                .await;
+            fate.strike(&mut nemesis).await;
+        }
+    };
+    match &mut standby {
+        Some(standby) => tokio::join!(biased; storms, standby.endure()).0,
+        None => storms.await,
     }
     nemesis.tend_for(chance.millis(0..=2000)).await;
     if chance.one_in(3) && fate.is_spared() {
@@ -79,6 +94,9 @@ async fn drive(cluster: Cluster, seed: u64, mut chance: Chance) -> Tally {
     let mut tally = Tally::default();
     (tally.runs, tally.simulated) = (1, cluster.world().elapsed());
     (tally.acknowledged, tally.faults) = (workload.finish(), nemesis.struck);
+    if let Some(standby) = standby {
+        standby.finish().await;
+    }
     for (partition, _) in cluster
         .image()
         .topics()

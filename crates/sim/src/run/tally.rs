@@ -77,6 +77,13 @@ const RARE_LINES: &[(&str, &str)] = &[
     ("broker is decommissioned", "is decommissioned"),
     ("gone broker is replaced", "has been gone for long"),
     ("controller undoes its move", "gave up its move"),
+    ("linked topic is promoted in full", "is promoted in full"),
+    ("linked topic is promoted by force", " by force"),
+    ("linked partition stops", "stopped following link"),
+    (
+        "promotion aborts a transaction",
+        "was open at its promotion",
+    ),
     ("intruder is refused", "the intruder is refused"),
     ("producer is throttled", "throttles a producer"),
     ("faults outside a core stay for good", "only the core"),

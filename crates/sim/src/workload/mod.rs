@@ -31,7 +31,7 @@ pub(crate) use intruder::check_for_intrusion;
 use transactions::Addressee;
 pub(crate) use transactions::TRANSACTIONAL_IDS;
 
-const GROUPS: [&str; 2] = ["billing", "shipping"];
+pub(crate) const GROUPS: [&str; 2] = ["billing", "shipping"];
 
 /// What the clients have got done.
 #[derive(Default)]
