@@ -16,7 +16,11 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Cluster {
     /// Makes a command's call at any broker, until one gives a reply that is `settled`.
-    async fn command<C: Call>(&self, call: &C, is_settled: fn(&C::Reply) -> bool) -> C::Reply {
+    async fn call_about_link<C: Call>(
+        &self,
+        call: &C,
+        is_settled: fn(&C::Reply) -> bool,
+    ) -> C::Reply {
         let attempt = async || {
             let broker = self.world().chance().pick(&self.brokers());
             let mut connection = self.connect(broker).await.ok()?;
@@ -40,13 +44,13 @@ impl Cluster {
             copies_acls: false,
             throttle,
         };
-        let _ = self.command(&call, Result::is_ok).await;
+        let _ = self.call_about_link(&call, Result::is_ok).await;
     }
 
     pub async fn change_link(&self, change: LinkChange) {
         let name = NAME.to_owned();
         let _ = self
-            .command(&ChangeLink { name, change }, Result::is_ok)
+            .call_about_link(&ChangeLink { name, change }, Result::is_ok)
             .await;
     }
 
@@ -61,7 +65,7 @@ impl Cluster {
         let is_verdict = |reply: &Result<_, Refusal>| {
             !(reply.as_ref()).is_err_and(|it| it.is(ErrorCode::RequestTimedOut))
         };
-        self.command(&call, is_verdict).await
+        self.call_about_link(&call, is_verdict).await
     }
 
     /// Waits until this cluster has the copy of a partition of `source`.
@@ -76,7 +80,9 @@ impl Cluster {
     }
 
     pub async fn copy_status(&self, copy: PartitionId) -> Option<PartitionStatus> {
-        let links = self.command(&DescribeLinks { name: None }, |_| true).await;
+        let links = self
+            .call_about_link(&DescribeLinks { name: None }, |_| true)
+            .await;
         let name = self.topic_name(copy);
         let mut topics = links.into_iter().flat_map(|link| link.topics);
         let topic = topics.find(|topic| *topic.name == *name)?;
