@@ -242,7 +242,9 @@ def test_a_cluster_with_tls_is_recovered_with_the_controllers_own_certificate(la
         await_log(cluster, broker, "restarting: the quorum has been recovered")
     cluster.await_start(*cluster.brokers)
     highwater.succeeds("health", "--wait", *through)
-    read = highwater.succeeds("consume", "ledger", "--from-beginning", "--max-messages", 1, *through)
+    read = highwater.succeeds(
+        "consume", "ledger", "--from-beginning", "--max-messages", 1, *through
+    )
     assert read == b"paid\n"
 
 

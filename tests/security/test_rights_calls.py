@@ -45,6 +45,7 @@ OF_COMMANDS = {
     "SurveyTransactions": Command(DESCRIBE, lambda _: NONE),
     "ReadHistory": Command(DESCRIBE, lambda _: bytes(2)),
     "DescribeUpgrade": Command(DESCRIBE, lambda _: b""),
+    "ListControllers": Command(DESCRIBE, lambda _: b""),
     "ListSetAside": Command(DESCRIBE, lambda _: b""),
     # Whether another user may read the topic.
     "CheckAccess": Command(
@@ -74,6 +75,7 @@ BETWEEN_BROKERS: dict[str, Body] = {
     "InspectTransactions": lambda _: NONE,
     "InspectGroups": lambda _: NONE,
     "InspectUsage": lambda _: b"",
+    "TakeInventory": lambda _: b"",
     "FindOwners": lambda _: bytes(1),
     "InspectLogs": lambda _: b"",
     # The oldest record of partition 0.

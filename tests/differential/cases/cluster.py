@@ -155,3 +155,24 @@ def quorum(client: Client) -> None:
     }
     for label, topics in requests.items():
         client.ask(label, "DescribeQuorum", {"topics": topics})
+
+
+@case("AddRaftVoter")
+def adding_a_voter(client: Client) -> None:
+    """Kafka's quorum is static here, so both are asked only what neither would do."""
+    listeners = [{"name": "CONTROLLER", "host": "localhost", "port": 1}]
+    voter = {"voter_id": 9, "voter_directory_id": b"some directory's", "listeners": listeners}
+    for label, fields in {
+        "another cluster": {"cluster_id": "another"},
+        "negative": {"voter_id": -1},
+        "no listener": {"listeners": []},
+    }.items():
+        request = {"cluster_id": None, "timeout_ms": 10_000, **voter, **fields}
+        client.ask(label, "AddRaftVoter", request)
+
+
+@case("RemoveRaftVoter")
+def removing_a_voter(client: Client) -> None:
+    voter = {"cluster_id": None, "voter_id": 9, "voter_directory_id": b"some directory's"}
+    client.ask("another cluster", "RemoveRaftVoter", {**voter, "cluster_id": "another"})
+    client.ask("negative", "RemoveRaftVoter", {**voter, "voter_id": -1})

@@ -8,6 +8,7 @@ from harness.rights.target import PATIENCE_MS, Target
 
 _ILLEGAL_SASL_STATE, _ELECTION_NOT_NEEDED, _BROKER_ID_NOT_REGISTERED = 34, 84, 102
 _LOG_DIR_NOT_FOUND = 57
+_INCONSISTENT_CLUSTER_ID = 104
 _TOPIC, _EXACT = 2, 0
 
 _DESCRIBE, _ALTER = on_cluster(Operation.DESCRIBE), on_cluster(Operation.ALTER)
@@ -131,6 +132,18 @@ def feature(_: Target) -> Message:
 @case("UnregisterBroker", _ALTER, allowed=_BROKER_ID_NOT_REGISTERED)
 def unregister(_: Target) -> Message:
     return {"broker_id": 9}
+
+
+@case("AddRaftVoter", _ALTER, allowed=_INCONSISTENT_CLUSTER_ID)
+def add_voter(_: Target) -> Message:
+    listeners = [{"name": "CONTROLLER", "host": "localhost", "port": 1}]
+    voter = {"voter_id": 9, "voter_directory_id": b"some directory's"}
+    return {"cluster_id": "another", "timeout_ms": PATIENCE_MS, **voter, "listeners": listeners}
+
+
+@case("RemoveRaftVoter", _ALTER, allowed=_INCONSISTENT_CLUSTER_ID)
+def remove_voter(_: Target) -> Message:
+    return {"cluster_id": "another", "voter_id": 9, "voter_directory_id": b"some directory's"}
 
 
 @case("DescribeAcls", _DESCRIBE, shows=lambda target: target.topic_name)

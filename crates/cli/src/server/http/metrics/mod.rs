@@ -241,7 +241,11 @@ impl Metrics {
             (Some(controller), _) => controller.controller_count(),
             (None, broker) => broker.as_ref().map_or(0, |it| it.controller_count()),
         };
-        self.gauge("quorum_voters", "Configured controllers", voters as i64);
+        self.gauge(
+            "quorum_voters",
+            "The controllers that the cluster is to have",
+            voters as i64,
+        );
         let Some(controller) = &monitors.controller else {
             return;
         };
