@@ -160,3 +160,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.group }} is {{ $value }} records behind on {{ $labels.topic }}."
+
+      - alert: LinkedPartitionsStopped
+        expr: sum by (link) (highwater_link_partitions{state="stopped"}) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions no longer follow link {{ $labels.link }}. `highwater link status` says why."
+
+      - alert: LinkIsWaiting
+        expr: >
+          sum by (link) (highwater_link_partitions{state="waiting"}) > 0
+          or sum by (link) (highwater_link_problems) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Link {{ $labels.link }} cannot follow its source. `highwater link status` says why."

@@ -17,6 +17,10 @@ SETTINGS: Settings = {
     "auto.create.topics.enable": "false",
     "log.cleaner.backoff.ms": 200,
 }
+SMALL_JVM = {
+    "KAFKA_HEAP_OPTS": "-Xmx384M",
+    "KAFKA_JVM_PERFORMANCE_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+}
 
 
 @dataclass

@@ -17,14 +17,10 @@ from harness.stuck import transactional
 from harness.systems import Kafka
 from harness.transactions import await_none_open
 from harness.waiting import PATIENCE_S, wait_for
-from link.clusters import OlderKafka, start
+from link.clusters import SMALL_JVM, OlderKafka, start
 
 pytestmark = [pytest.mark.only_on("highwater"), pytest.mark.slow, pytest.mark.timeout(1200)]
 
-SMALL_JVM = {
-    "KAFKA_HEAP_OPTS": "-Xmx384M",
-    "KAFKA_JVM_PERFORMANCE_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-}
 # 3.0 is the last that cannot fetch by topic id, as 2.8 cannot.
 SOURCES = {
     "4.4": (Kafka(variables=SMALL_JVM), 3),

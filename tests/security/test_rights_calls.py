@@ -58,6 +58,16 @@ OF_COMMANDS = {
     "GiveOrder": Command(
         Right(Operation.ALTER, Kind.CLUSTER), lambda _: bytes(1) + signed(9) + NONE
     ),
+    "DescribeLinks": Command(DESCRIBE, lambda _: NONE),
+    # Each names a source that has no address, or a link that does not exist.
+    "CreateLink": Command(
+        Right(Operation.ALTER, Kind.CLUSTER), lambda _: bytes(1) + sized("old") + bytes(5)
+    ),
+    "CheckSource": Command(Right(Operation.ALTER, Kind.CLUSTER), lambda _: bytes(3)),
+    "ChangeLink": Command(Right(Operation.ALTER, Kind.CLUSTER), lambda _: sized("old") + bytes(1)),
+    "PromoteTopics": Command(
+        Right(Operation.ALTER, Kind.CLUSTER), lambda _: sized("old") + bytes(3)
+    ),
     "FindLosses": Command(Right(Operation.DESCRIBE, Kind.TOPIC), by_name),
     "GiveUp": Command(Right(Operation.DELETE, Kind.TOPIC), lambda it: by_name(it) + bytes(2)),
     "AbortHanging": Command(
@@ -76,6 +86,8 @@ BETWEEN_BROKERS: dict[str, Body] = {
     "InspectGroups": lambda _: NONE,
     "InspectUsage": lambda _: b"",
     "TakeInventory": lambda _: b"",
+    "InspectLinks": lambda _: bytes(1),
+    "FinishOffsets": lambda _: sized("old") + bytes(2),
     "FindOwners": lambda _: bytes(1),
     "InspectLogs": lambda _: b"",
     # The oldest record of partition 0.

@@ -10,6 +10,8 @@ from confluent_kafka import KafkaException, Message, Producer, TopicPartition
 from harness import probe, segments
 from harness.cluster import Cluster
 from harness.command import Highwater
+from harness.effects import write
+from harness.linking import ClusterLink, new_topic, records
 from harness.live_settings import LiveSettings, Resource
 from harness.processes import ProcessCluster
 from harness.rdkafka import (
@@ -223,6 +225,29 @@ class Security:
 
     def _on(self, broker: int) -> Highwater:
         return Highwater(Path(), ("--bootstrap-server", self._cluster.nodes[broker].address))
+
+
+class Follower:
+    """Follows a topic of another cluster."""
+
+    _TOPIC = "linked"
+
+    def __init__(self, cluster: Cluster, source: Cluster) -> None:
+        new_topic(source, self._TOPIC)
+        self._cluster, self._source = cluster, source
+        self._link = ClusterLink(Highwater(Path()), cluster, "other")
+
+    def assert_refused(self) -> None:
+        assert "highwater upgrade" in self._link.refusal("create", "--from", self._source.bootstrap)
+
+    def begin(self) -> None:
+        write(self._source, self._TOPIC, ["before"])
+        self._link.create(self._source).await_copied(self._TOPIC, 1)
+
+    def assert_still_follows(self) -> None:
+        write(self._source, self._TOPIC, ["after"])
+        self._link.await_copied(self._TOPIC, 2)
+        assert records(self._cluster, self._TOPIC) == records(self._source, self._TOPIC)
 
 
 class OwnSettings:

@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException
 
 from harness.checked import OFFSETS_TOPIC, checked_workload
 from harness.cluster import Settings
+from harness.lab import Lab
 from harness.processes import ProcessCluster, ProcessNode
 from harness.rdkafka import create_topic
 from harness.state import wait_for_full_isr
@@ -29,6 +30,7 @@ from upgrade.releases import (
 from upgrade.tenants import (
     Balancer,
     Churn,
+    Follower,
     OwnSettings,
     Payments,
     Security,
@@ -187,18 +189,22 @@ def assert_transactions_are_refused(cluster: ProcessCluster) -> None:
 
 @pytest.mark.timeout(900)
 @pytest.mark.only_on("highwater")
-def test_an_upgrade_and_its_rollback_lose_nothing(cluster: ProcessCluster, tmp_path: Path) -> None:
+def test_an_upgrade_and_its_rollback_lose_nothing(
+    lab: Lab, cluster: ProcessCluster, tmp_path: Path
+) -> None:
     with (
         checked_workload(cluster, tmp_path / "history.jsonl") as workload,
         closing(Table(cluster)) as table,
     ):
         operator, security = Operator(cluster, workload, table), Security(cluster)
+        follower = Follower(cluster, lab.start_cluster(brokers=1, controllers=1))
         table.take_turn()
 
         operator.roll(operator.new, operator.controllers_first(), killed=[2])
         operator.assert_old_commands_work()
         assert_transactions_are_refused(cluster)
         security.assert_refused()
+        follower.assert_refused()
         Balancer(cluster).assert_refused()
         OwnSettings(cluster).assert_refused()
         operator.roll(operator.old, operator.controllers_first(), killed=[1, 102])
@@ -211,11 +217,13 @@ def test_an_upgrade_and_its_rollback_lose_nothing(cluster: ProcessCluster, tmp_p
 
         operator.payments = Payments(cluster)
         security.begin()
+        follower.begin()
         Balancer(cluster).begin()
         OwnSettings(cluster).begin()
         operator.roll(operator.new, operator.controllers_first(), killed=[2])
         operator.payments.assert_only_commits_are_read()
         security.assert_in_force()
+        follower.assert_still_follows()
         Balancer(cluster).assert_finished()
         OwnSettings(cluster).assert_kept()
         operator.assert_old_commands_work()

@@ -316,3 +316,30 @@ async fn write(
     let written = step.await?.outcome?;
     shard.committed().await.map(|()| written)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peer::shapes::{PARTITION, assert_bytes, partition};
+
+    #[test]
+    fn the_call_keeps_its_bytes() {
+        let call = FinishOffsets {
+            link: "l".into(),
+            version: ImageVersion(7),
+            ends: [(partition(), Offset(5))].into(),
+        };
+        let taken = Taken {
+            shards: [1].into(),
+            groups: 3,
+            active_here: vec!["a".into()],
+            running_there: vec!["b".into()],
+        };
+        let body = format!("016c 07 01{PARTITION}0a");
+        assert_bytes(
+            10_436,
+            (call, &body),
+            (Ok(taken), "00 0102 03 010161 010162"),
+        );
+    }
+}

@@ -218,3 +218,36 @@ pub(super) fn partition_status(
         open_transactions: copy.map_or(0, |copy| copy.open_transactions),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::peer::shapes::{PARTITION, assert_bytes, partition};
+
+    #[test]
+    fn the_call_keeps_its_bytes() {
+        let copy = CopyReport {
+            leader_epoch: LeaderEpoch(1),
+            high_watermark: Offset(2),
+            open_transactions: 3,
+            is_level: true,
+            source_epoch: Some(LeaderEpoch(4)),
+            source_end: Some(Offset(5)),
+            silent_ms: Some(6),
+            trouble: None,
+        };
+        let report = LinkReport {
+            name: "l".into(),
+            problems: vec!["p".into()],
+            skipped: Vec::new(),
+            copied_bytes: 9,
+            copies: [(partition(), copy)].into(),
+        };
+        let body = format!("01 016c 010170 00 09 01{PARTITION} 02 04 03 01 0108 010a 0106 00");
+        assert_bytes(
+            10_435,
+            (InspectLinks(ImageVersion(7)), "07"),
+            (vec![report], &body),
+        );
+    }
+}

@@ -12,6 +12,7 @@ mod crowds;
 mod deletion;
 mod embedded;
 mod harness;
+mod inherited;
 mod migration;
 mod moving;
 mod offsets;

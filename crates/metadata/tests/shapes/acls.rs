@@ -8,7 +8,7 @@ use highwater_security::acl::{Acl, AclChange, Operation, PatternType, Permission
 
 use crate::pins::{Pins, bytes_of};
 
-fn acl() -> Acl {
+pub fn acl() -> Acl {
     Acl {
         principal: "User:a".into(),
         resource_type: ResourceType::Group,

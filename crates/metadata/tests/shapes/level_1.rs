@@ -59,6 +59,7 @@ pub fn pin(pins: &mut Pins) {
     crate::settings::pin(pins);
     crate::moves::pin(pins);
     crate::quorum::pin(pins);
+    crate::links::pin(pins);
 }
 
 fn pin_quotas(pins: &mut Pins) {

@@ -8,6 +8,7 @@ mod acls;
 mod groups;
 mod level_0;
 mod level_1;
+mod links;
 mod logins;
 mod moves;
 mod pins;

@@ -5,6 +5,7 @@
 //!
 //!     NEW_FIXTURE=level-N cargo test -p highwater-sim --test formats
 
+mod links;
 mod moves;
 mod security;
 mod settings;
@@ -259,6 +260,7 @@ fn what_each_release_stored_opens_whole() {
     let fixtures: Vec<_> = fs::read_dir(stored())
         .unwrap()
         .map(|entry| entry.unwrap().path())
+        .filter(|path| !path.ends_with(links::FIXTURE))
         .filter(|path| !path.ends_with(moves::FIXTURE))
         .filter(|path| !path.ends_with(transactions::FIXTURE) && !path.ends_with(security::FIXTURE))
         .filter(|path| !path.ends_with(settings::FIXTURE))
