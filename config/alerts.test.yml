@@ -89,3 +89,25 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: "No leader or ISR can change, so the next broker failure blocks writes."
+
+  - name: a link that waits for a while, and then has a partition that stops
+    interval: 1m
+    input_series:
+      - { series: 'highwater_link_partitions{link="old",state="waiting"}', values: 0 2 2 0x10 }
+      - { series: 'highwater_link_partitions{link="old",state="stopped"}', values: 0 0 0 1x10 }
+      - { series: 'highwater_link_problems{link="old"}', values: 0x4 1x10 }
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: LinkIsWaiting
+      - eval_time: 4m
+        alertname: LinkedPartitionsStopped
+        exp_alerts:
+          - exp_labels: { severity: critical, link: old }
+            exp_annotations:
+              summary: "1 partitions no longer follow link old. `highwater link status` says why."
+      - eval_time: 12m
+        alertname: LinkIsWaiting
+        exp_alerts:
+          - exp_labels: { severity: warning, link: old }
+            exp_annotations:
+              summary: "Link old cannot follow its source. `highwater link status` says why."

@@ -1,5 +1,6 @@
-"""Copies the same topic from Apache Kafka to Highwater with a link and with MirrorMaker 2, and times
-the promotion of 100 partitions that have caught up. Each cluster has three brokers and three replicas.
+"""Copies the same topic from Apache Kafka to Highwater with a link and with MirrorMaker 2, and
+times the promotion of 100 partitions that have caught up. Each cluster has three brokers, and each
+partition three replicas.
 
 A copy is timed from its first record in the target to its last, so neither tool's start counts.
 """

@@ -134,6 +134,7 @@ def test_a_linked_topic_is_read_only_and_shows_how_it_stands(source, target, lin
     metrics = Metrics(target.urls[1])
     assert metrics.get("link_lag_offsets", link=link.name, topic="c") == 0
     assert metrics.get("link_partitions", link=link.name, state="caught_up") == 1
+    assert metrics.get("link_problems") == metrics.get("link_source_silence_seconds") == 0
     assert (metrics.get("link_copied_bytes_total", link=link.name) or 0) > 0
 
     link.run("pause")

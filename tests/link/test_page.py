@@ -5,7 +5,6 @@ import re
 import shlex
 import signal
 import subprocess
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -84,16 +83,10 @@ class Page:
             os.killpg(self._shells.pop(), signal.SIGKILL)
 
 
-@pytest.fixture
-def clusters(lab) -> Iterator[tuple]:
-    kafka = start(lab, system=Kafka(variables=SMALL_JVM))
-    yield kafka, start(lab), start(lab)
-
-
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-def test_every_command_has_the_effect_that_the_page_says(clusters, highwater, tmp_path):
-    kafka, ours, standby = clusters
+def test_every_command_has_the_effect_that_the_page_says(lab, highwater, tmp_path):
+    kafka, ours, standby = start(lab, system=Kafka(variables=SMALL_JVM)), start(lab), start(lab)
     new_topic(kafka, "orders")
     write(kafka, "orders", numbered(10))
     commit_offset(kafka, "billing", "orders", 4)

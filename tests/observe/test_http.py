@@ -33,9 +33,9 @@ def test_requests_bytes_and_elections_are_counted(lab: Lab) -> None:
     watched.text("topics", "create", "orders", code=1)
     exported = {name for url in urls.values() for name in web.Metrics(url).names}
     for file in ("config/alerts.yml", "docs/observing.md"):
-        # Only a node with TLS has the ones left out, and the security suite checks them.
+        # Only a node with TLS or a link has the ones left out, and their suites check them.
         assert set(
-            re.findall(r"highwater_(?!certificate_|tls_)\w+", (REPOSITORY / file).read_text())
+            re.findall(r"highwater_(?!certificate_|tls_|link_)\w+", (REPOSITORY / file).read_text())
         ) <= exported | {"highwater_request_duration_seconds"}
 
     watched.text("topics", "delete", "__consumer_offsets")

@@ -10,8 +10,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use highwater_groups::{Event, SourceOffset, partition_for};
 use highwater_metadata::{Image, ImageVersion, OFFSETS_TOPIC};
-use highwater_protocol::messages::OffsetFetchRequest;
 use highwater_protocol::messages::list_groups_response::ListedGroup;
+use highwater_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use highwater_protocol::{Call, CallKey, Endpoint, ErrorCode, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -155,12 +155,17 @@ impl OpenLink {
             });
             reading.push(self.read_groups(&image, address, listed, is_final));
         }
-        let mut groups = Vec::new();
-        for read in join_all(reading).await {
-            groups.extend(read?);
+        // One group that cannot be read must not hold up the others.
+        let (mut groups, mut outcome) = (Vec::new(), Ok(()));
+        for read in join_all(reading).await.into_iter().flatten() {
+            match read {
+                Ok(group) => groups.push(group),
+                Err(trouble) => outcome = Err(trouble),
+            }
         }
+        groups.retain(|group| !group.offsets.is_empty());
         if groups.is_empty() && !is_final {
-            return Ok(taken);
+            return outcome.map(|()| taken);
         }
 
         let after = self.layout_of_linked(&image).await?;
@@ -199,64 +204,71 @@ impl OpenLink {
                 taken.groups += u64::from(is_taken);
             }
         }
-        Ok(taken)
+        outcome.map(|()| taken)
     }
 
-    /// The groups that have offsets in this link's topics. `address` is their coordinator.
+    /// `address` is the groups' coordinator.
     async fn read_groups(
         &self,
         image: &Image,
         address: Endpoint,
-        listed: Vec<ListedGroup>,
+        mut listed: Vec<ListedGroup>,
         is_final: bool,
-    ) -> Result<Vec<SourceGroup>, Trouble> {
-        if listed.is_empty() {
-            return Ok(Vec::new());
-        }
+    ) -> Vec<Result<SourceGroup, Trouble>> {
+        // Highwater has no group without an id.
+        listed.retain(|group| !group.group_id.is_empty());
         let requests = Vec::from_iter(listed.iter().map(|group| {
             OffsetFetchRequest::default()
                 .with_group_id(group.group_id.clone())
                 .with_topics(None)
                 .with_require_stable(is_final)
         }));
-        let responses = self.source.ask_each(&address, &requests, 7).await?;
-
-        let mut groups = Vec::new();
-        for (group, response) in listed.iter().zip(responses) {
-            // It is gone, or of a kind that has no offsets.
-            if response.error_code == ErrorCode::GroupIdNotFound.code() || group.group_id.is_empty()
-            {
-                continue;
-            }
-            check_code(response.error_code)?;
-            let mut offsets = Vec::new();
-            for committed in &response.topics {
-                let topic = image.topic_named(&committed.name).map(|topic| topic.id);
-                let is_ours =
-                    |id: &_| (image.links().topic(*id)).is_some_and(|it| it.link == self.link.name);
-                let Some(topic) = topic.filter(is_ours) else {
-                    continue;
-                };
-                for found in &committed.partitions {
-                    check_code(found.error_code)?;
-                    let index = found.partition_index;
-                    offsets.extend(Offset::from_wire(found.committed_offset).map(|offset| {
-                        SourceOffset {
-                            partition: PartitionId { topic, index },
-                            offset,
-                            metadata: found.metadata.as_deref().unwrap_or_default().to_owned(),
-                            copied: Offset(0),
-                        }
-                    }));
-                }
-            }
-            groups.extend((!offsets.is_empty()).then(|| SourceGroup {
+        let responses = match self.source.ask_each(&address, &requests, 7).await {
+            Ok(responses) => responses,
+            Err(trouble) => return vec![Err(trouble)],
+        };
+        let groups = listed.iter().zip(responses).map(|(group, response)| {
+            Ok(SourceGroup {
                 id: group.group_id.to_string(),
                 has_members: !matches!(group.group_state.as_str(), "Empty" | "Dead"),
-                offsets,
-            }));
+                offsets: self.linked_offsets(image, &response)?,
+            })
+        });
+        groups.collect()
+    }
+
+    /// Those in this link's topics.
+    fn linked_offsets(
+        &self,
+        image: &Image,
+        response: &OffsetFetchResponse,
+    ) -> Result<Vec<SourceOffset>, Trouble> {
+        // The group may be gone, or of a kind that has no offsets.
+        if response.error_code != ErrorCode::GroupIdNotFound.code() {
+            check_code(response.error_code)?;
         }
-        Ok(groups)
+        let mut offsets = Vec::new();
+        for committed in &response.topics {
+            let topic = image.topic_named(&committed.name).map(|topic| topic.id);
+            let linked = topic.and_then(|id| image.links().topic(id));
+            let Some((topic, _)) = topic.zip(linked.filter(|it| it.link == self.link.name)) else {
+                continue;
+            };
+            for found in &committed.partitions {
+                check_code(found.error_code)?;
+                let (index, offset) = (
+                    found.partition_index,
+                    Offset::from_wire(found.committed_offset),
+                );
+                offsets.extend(offset.map(|offset| SourceOffset {
+                    partition: PartitionId { topic, index },
+                    offset,
+                    metadata: found.metadata.as_deref().unwrap_or_default().to_owned(),
+                    copied: Offset(0),
+                }));
+            }
+        }
+        Ok(offsets)
     }
 
     async fn layout_of_linked(&self, image: &Image) -> Result<Layout, Trouble> {
