@@ -93,6 +93,15 @@ def test_any_record_comes_back_byte_for_byte(client: Highwater, link: Link) -> N
         assert copied[27:43] == original[27:43], "the first and the highest timestamp"
 
 
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_a_record_that_fits_only_compressed_is_written(client: Highwater, codec: str) -> None:
+    topic, value = new_topic(client), b"paid " * 2000 + b"\n"
+    client.succeeds("topics", "alter", topic, "--config", "max.message.bytes=2000")
+    assert b"max.message.bytes (2000)" in client.run("produce", topic, stdin=value).stderr
+    client.succeeds("produce", topic, "--compression", codec, stdin=b"a\n" + value + b"b\n")
+    assert client.succeeds("consume", topic, "--to-end") == b"a\n" + value + b"b\n"
+
+
 def test_a_record_is_shown_in_each_form(client: Highwater, link: Link) -> None:
     topic = new_topic(client)
     headers = [(b"id", b"7"), (b"none", None)]

@@ -1,9 +1,9 @@
-//! Writes uncompressed batches, for the offsets topic and the command-line producer.
+//! Writes batches, for the offsets topic and the command-line producer.
 
 use bytes::{BufMut, BytesMut};
 
 use super::header::TRANSACTIONAL_BIT;
-use super::{BatchHeader, HEADER_BYTES, Producer, RecordHeader};
+use super::{BatchHeader, Compression, HEADER_BYTES, Producer, RecordHeader};
 use crate::primitives::put_varint;
 
 /// A batch under construction.
@@ -66,6 +66,33 @@ impl BatchBuilder {
 
     pub fn finish(self, producer: Option<Producer>) -> BytesMut {
         self.finish_with(producer, 0).1
+    }
+
+    /// Leaves the records as they are if the codec would not make them smaller.
+    pub fn finish_compressed(
+        mut self,
+        producer: Option<Producer>,
+        compression: Compression,
+    ) -> BytesMut {
+        let Some(compressed) = self.compressed(compression) else {
+            return self.finish(producer);
+        };
+        self.bytes = compressed[..].into();
+        self.finish_with(producer, compression.id()).1
+    }
+
+    /// The size that [`Self::finish_compressed`] would give, at the cost of compressing.
+    pub fn compressed_size(&self, compression: Compression) -> usize {
+        (self.compressed(compression)).map_or(self.size(), |bytes| bytes.len())
+    }
+
+    fn compressed(&self, compression: Compression) -> Option<Vec<u8>> {
+        if compression == Compression::None {
+            return None;
+        }
+        let mut bytes = vec![0; HEADER_BYTES];
+        let deflated = compression.deflate(&self.bytes[HEADER_BYTES..], &mut bytes);
+        (deflated.is_ok() && bytes.len() < self.size()).then_some(bytes)
     }
 
     /// Makes the batch part of the producer's transaction.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, ensure};
-use highwater_protocol::batch::{BatchBuilder, HEADER_BYTES};
+use highwater_protocol::batch::{BatchBuilder, Compression, HEADER_BYTES};
 
 use super::input::Line;
 use super::syntax::Syntax;
@@ -11,6 +11,9 @@ use crate::client::Leaders;
 use crate::record_json::Data;
 
 const BATCH_BYTES: usize = 256 << 10;
+
+/// How large a record may be that fits the topic's limit only when it is compressed.
+const COMPRESSIBLE_BYTES_MAX: usize = 32 << 20;
 
 /// The most that a record adds to its key and value, and a header to its name and value.
 const RECORD_OVERHEAD_MAX: usize = 36;
@@ -21,6 +24,7 @@ pub struct PendingBatch {
     pub partition: i32,
     pub first_line: u64,
     pub records: BatchBuilder,
+    pub compression: Compression,
 }
 
 /// Places records as Kafka's Java producer does.
@@ -95,16 +99,23 @@ fn murmur2(key: &[u8]) -> u32 {
 pub struct Batcher {
     partitioner: Partitioner,
     syntax: Syntax,
+    compression: Compression,
     batch_bytes_max: usize,
     open: BTreeMap<i32, PendingBatch>,
     full: Vec<PendingBatch>,
 }
 
 impl Batcher {
-    pub fn new(partitioner: Partitioner, syntax: Syntax, batch_bytes_max: usize) -> Self {
+    pub fn new(
+        partitioner: Partitioner,
+        syntax: Syntax,
+        compression: Compression,
+        batch_bytes_max: usize,
+    ) -> Self {
         Self {
             partitioner,
             syntax,
+            compression,
             batch_bytes_max,
             open: BTreeMap::new(),
             full: Vec::new(),
@@ -113,7 +124,11 @@ impl Batcher {
 
     /// No longer line could be written.
     pub fn line_bytes_max(&self) -> usize {
-        (self.syntax).line_bytes_max(self.batch_bytes_max.saturating_sub(HEADER_BYTES))
+        let plain = self.batch_bytes_max.saturating_sub(HEADER_BYTES);
+        self.syntax.line_bytes_max(match self.compression {
+            Compression::None => plain,
+            _ => plain.max(COMPRESSIBLE_BYTES_MAX),
+        })
     }
 
     /// An error says why this one line cannot be written.
@@ -147,13 +162,14 @@ impl Batcher {
 
         let mut records = BatchBuilder::new(timestamp);
         records.push_record(timestamp, key, value, &headers);
-        if records.size() > limit {
+        if records.size() > limit && records.compressed_size(self.compression) > limit {
             return Err(too_long());
         }
         let draft = PendingBatch {
             partition,
             first_line: line.number,
             records,
+            compression: self.compression,
         };
         self.full.extend(self.open.insert(partition, draft));
         Ok(())
@@ -178,7 +194,7 @@ mod tests {
     #[test]
     fn no_batch_exceeds_the_limit_and_lines_stay_in_order() {
         let partitioner = Partitioner::new(&Leaders::from([(0, None)]), 0);
-        let mut batcher = Batcher::new(partitioner, Syntax::default(), 200);
+        let mut batcher = Batcher::new(partitioner, Syntax::default(), Compression::None, 200);
         let fits = |number: &u64| {
             let bytes = Some(vec![b'x'; *number as usize]);
             batcher

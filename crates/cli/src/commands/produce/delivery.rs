@@ -135,7 +135,7 @@ impl Delivery {
             ..producer
         });
         queue.batches.push_back(Sealed {
-            bytes: draft.records.finish(producer).freeze(),
+            bytes: (draft.records.finish_compressed(producer, draft.compression)).freeze(),
             first_line: draft.first_line,
             records: records as u64,
         });

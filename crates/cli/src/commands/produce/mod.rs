@@ -14,6 +14,7 @@ use highwater_host::Host;
 use highwater_metadata::Configs;
 use highwater_metadata::settings::keys;
 use highwater_protocol::ErrorCode;
+use highwater_protocol::batch::Compression;
 use highwater_protocol::messages::TopicName;
 
 use crate::arguments::{parse_setting, parse_topic};
@@ -64,8 +65,22 @@ pub struct Arguments {
     /// Give every record this header. It can be repeated
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = parse_setting)]
     headers: Vec<(String, String)>,
+    /// Compress the batches with none, gzip, snappy, lz4 or zstd
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = parse_codec)]
+    compression: Compression,
     #[command(flatten)]
     bootstrap: Bootstrap,
+}
+
+fn parse_codec(written: &str) -> Result<Compression, &'static str> {
+    match written {
+        "none" => Ok(Compression::None),
+        "gzip" => Ok(Compression::Gzip),
+        "snappy" => Ok(Compression::Snappy),
+        "lz4" => Ok(Compression::Lz4),
+        "zstd" => Ok(Compression::Zstd),
+        _ => Err("the codecs are none, gzip, snappy, lz4 and zstd"),
+    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
@@ -77,6 +92,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         json,
         repartition,
         headers,
+        compression,
         bootstrap,
     } = arguments;
     let host = Host::on_current_runtime();
@@ -91,7 +107,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         key_separator,
         headers,
     };
-    let mut batcher = Batcher::new(partitioner, syntax, batch_bytes_max);
+    let mut batcher = Batcher::new(partitioner, syntax, compression, batch_bytes_max);
     let mut delivery = Delivery::start(client, topic, acks, leaders).await?;
     let mut input = input::read_ahead(batcher.line_bytes_max(), CHUNKS_PER_ROUND)?;
 
