@@ -5,6 +5,10 @@
 #
 #   docker compose run --rm tools kafka-topics.sh --bootstrap-server kafka1:9092 --list
 #
+# The highwater command needs no flags in any of the containers:
+#
+#   docker exec kafka1 highwater explain
+#
 # The page and the metrics are at http://127.0.0.1:9392 to 9394 for the controllers, and 9292 to 9294
 # for the brokers.
 
@@ -35,13 +39,13 @@ x-check-timing: &check-timing
   start_period: 30s
 
 x-controller: &controller
-  build: .
+  build: {context: ., target: highwater}
   healthcheck:
     <<: *check-timing
     test: [CMD, highwater, ready, "127.0.0.1:9093"]
 
 x-broker: &broker
-  build: .
+  build: {context: ., target: highwater}
   # Nodes start in any order. This makes brokers stop while the controllers can still answer.
   depends_on: [controller1, controller2, controller3]
   stop_grace_period: 30s
@@ -109,9 +113,8 @@ services:
 
   tools:
     profiles: [tools]
-    build:
-      context: scripts
-      dockerfile: kafka/Dockerfile
+    build: {context: ., target: with-tools}
+    command: bash
 
 volumes:
   controller1:

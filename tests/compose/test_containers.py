@@ -62,3 +62,19 @@ def test_records_outlive_their_containers(module_lab: Lab, cluster: ComposeClust
     wait_for_full_isr(cluster, "lasting")
     assert tools.read_partition("lasting") == ["still here"]
     assert cluster.unclean_elections() == []
+
+
+def test_commands_need_no_flags_in_a_brokers_or_a_controllers_container(
+    cluster: ComposeCluster,
+) -> None:
+    broker, controller = cluster.containers[2], cluster.containers[102]
+    wait_for(
+        "the controller to name the brokers",
+        lambda: controller.highwater("health", check=False).returncode == 0,
+    )
+    controller.highwater("topics", "create", "no-flags", "--partitions", "1")
+    broker.highwater("produce", "no-flags", stdin="hello\n")
+    for node in (broker, controller):
+        node.highwater("ready")
+        read = node.highwater("consume", "no-flags", "--from-beginning", "--max-messages", "1")
+        assert read.stdout == "hello\n"

@@ -1,18 +1,16 @@
 """Kills brokers, and the instances of applications, in the middle of transactions."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 from typing import TypeVar
 
-from exactly_once.output import PARTITIONS, Output
 from harness import transactions
 from harness.child import Child, Command
 from harness.cluster import Cluster, Settings
+from harness.output import PARTITIONS, Output
 from harness.rdkafka import create_topic
 from harness.state import wait_for_full_isr
 from harness.waiting import PATIENCE_S, wait_for
@@ -34,8 +32,6 @@ SETTINGS: Settings = {
 
 INSTANCES = (0, 1)
 RECOVERY_S = 2 * PATIENCE_S
-
-_FEED_INTERVAL_S = 0.05
 
 
 class Application(ABC):
@@ -139,23 +135,3 @@ def storm(cluster: Cluster, applications: Sequence[Application]) -> None:
             for topic in ("__transaction_state", "__consumer_offsets"):
                 wait_for_full_isr(cluster, topic)
             for_each(lambda application: wait_for_full_isr(cluster, application.output.topic))
-
-
-@contextmanager
-def feeding(write: Callable[[int], None]) -> Iterator[list[int]]:
-    """Calls `write` with 0, 1, 2 and so on while the block runs, and lists those numbers."""
-    written: list[int] = []
-    is_over = threading.Event()
-
-    def feed() -> None:
-        while not is_over.wait(_FEED_INTERVAL_S):
-            write(len(written))
-            written.append(len(written))
-
-    with ThreadPoolExecutor(1) as pool:
-        feeder = pool.submit(feed)
-        try:
-            yield written
-        finally:
-            is_over.set()
-        feeder.result()

@@ -9,12 +9,12 @@ from typing import Any
 
 import pytest
 
-from exactly_once.output import PARTITIONS, final
 from exactly_once.storm import INSTANCES, RECOVERY_S, SETTINGS, Application, storm
 from harness import drivers
 from harness.child import Command
 from harness.cluster import Cluster
 from harness.lab import Lab
+from harness.output import PARTITIONS, final
 from harness.ports import LOOPBACK, free_ports
 from harness.waiting import PATIENCE_S, wait_for
 

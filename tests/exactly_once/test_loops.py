@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import pytest
 
-from exactly_once.output import PARTITIONS, SHORT_WAITS, final
-from exactly_once.storm import INSTANCES, SETTINGS, Application, feeding, storm
+from exactly_once.storm import INSTANCES, SETTINGS, Application, storm
 from harness import drivers, transactions
 from harness.child import Command
 from harness.cluster import Cluster
+from harness.feeding import feeding
 from harness.lab import Lab
+from harness.output import PARTITIONS, SHORT_WAITS, final
 from harness.rdkafka import Writer, create_topic
 from harness.waiting import wait_for
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from exactly_once.output import PARTITIONS, SHORT_WAITS, final, read
-from exactly_once.storm import INSTANCES, SETTINGS, Application, feeding, storm
+from exactly_once.storm import INSTANCES, SETTINGS, Application, storm
 from harness import drivers
 from harness.child import Command
+from harness.feeding import feeding
 from harness.lab import Lab
+from harness.output import PARTITIONS, SHORT_WAITS, final, read
 from harness.rdkafka import Writer, create_topic
 
 CUSTOMERS = 4

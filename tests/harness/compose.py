@@ -5,11 +5,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import REPOSITORY
+from harness import REPOSITORY, images
 from harness.child import Child, Command, run
 from harness.cluster import FIRST_CONTROLLER_ID, Cluster
 from harness.ports import LOOPBACK
-from harness.systems import HIGHWATER_UNCLEAN_ELECTION, highwater_binary
+from harness.systems import HIGHWATER_UNCLEAN_ELECTION
 
 # Its own project keeps the tests away from the volumes of a cluster that the user runs.
 _PROJECT = "highwater-test"
@@ -74,16 +74,19 @@ class Container:
 
 
 class ComposeCluster(Cluster):
-    def __init__(self, directory: Path) -> None:
+    """An `override` is another compose file of the repository."""
+
+    def __init__(self, directory: Path, override: str | None = None) -> None:
         self._directory = directory
-        _write_context(directory)
+        images.write_context(directory)
+        names = ["docker-compose.yml", *filter(None, [override])]
+        self._files = [f"--file={shutil.copy(REPOSITORY / name, directory)}" for name in names]
         self.containers = {node: Container(node, directory) for node in (101, 102, 103, 1, 2, 3)}
         super().__init__(self.containers)
 
     def compose(self, *arguments: str) -> str:
-        file = self._directory / "docker-compose.yml"
-        command = [*_compose_command(), "--project-name", _PROJECT, "--file", file, *arguments]
-        return run(command, timeout_s=180).stdout
+        command = [*_compose_command(), "--project-name", _PROJECT, *self._files, *arguments]
+        return run(command, timeout_s=600).stdout
 
     def start_all(self) -> None:
         self.compose("up", "--detach", "--build")
@@ -93,8 +96,8 @@ class ComposeCluster(Cluster):
         self.compose("down", "--volumes", "--timeout", "0")
         # Not `down --rmi`, whose parallel removals fail when the services share one image.
         listed = run(["docker", "images", "--format", "{{.Repository}}", f"{_PROJECT}*"])
-        if images := listed.stdout.split():
-            run(["docker", "rmi", *images])
+        if built := listed.stdout.split():
+            run(["docker", "rmi", *built])
 
     def replica(self, broker: int, topic: str, partition: int = 0) -> Path:
         """A copy, since the volume belongs to the engine."""
@@ -106,22 +109,6 @@ class ComposeCluster(Cluster):
 
     def unclean_elections(self) -> list[str]:
         return self._controller_lines(HIGHWATER_UNCLEAN_ELECTION)
-
-
-def _write_context(directory: Path) -> None:
-    """Copies the compose file and the final stage as they are, and replaces the build stage.
-
-    The replacement holds the local binary, so that no image has to be pulled.
-    """
-    (directory / "out/data").mkdir(parents=True)
-    (directory / "scripts").mkdir()  # Compose checks the context of an unused profile too.
-    shutil.copy(highwater_binary(), directory / "out/highwater")
-    shutil.copy(REPOSITORY / "docker-compose.yml", directory)
-
-    dockerfile = (REPOSITORY / "Dockerfile").read_text()
-    final_stage = dockerfile[dockerfile.rindex("\nFROM ") :]
-    (directory / "Dockerfile").write_text(f"FROM scratch AS build\nCOPY out /out\n{final_stage}")
-    (directory / ".dockerignore").write_text("*\n!out\n")
 
 
 @functools.cache
