@@ -38,7 +38,9 @@ def kubernetes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlan
         kubernetes.kubectl("apply", "--kustomize", REPOSITORY / "config/kubernetes", *strictly)
         wait_for(
             "six pods to be placed",
-            lambda: [name for name, it in kubernetes.items("pods").items() if "nodeName" in it["spec"]],
+            lambda: [
+                name for name, it in kubernetes.items("pods").items() if "nodeName" in it["spec"]
+            ],
             lambda placed: placed == BROKERS + CONTROLLERS,
         )
         yield kubernetes

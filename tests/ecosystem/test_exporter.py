@@ -19,7 +19,9 @@ from harness.waiting import wait_for
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.timeout(900),
-    pytest.mark.skipif(not shutil.which("kafka_exporter"), reason="kafka_exporter is not installed"),
+    pytest.mark.skipif(
+        not shutil.which("kafka_exporter"), reason="kafka_exporter is not installed"
+    ),
 ]
 
 
