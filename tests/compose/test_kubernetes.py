@@ -1,4 +1,4 @@
-"""config/kubernetes. Kubernetes makes and places the pods, and the test stands in for the kubelet."""
+"""config/kubernetes. Kubernetes makes and places the pods, and the test plays the kubelet."""
 
 import re
 import shutil

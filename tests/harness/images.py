@@ -1,4 +1,4 @@
-"""The Dockerfile's images, built around the static binary in `$HIGHWATER_BIN` with nothing pulled."""
+"""The Dockerfile's images, around the static binary in `$HIGHWATER_BIN`. Nothing is pulled."""
 
 import functools
 import re
