@@ -25,6 +25,9 @@ SETTINGS: Settings = {
 
 RECOVERY_S = 3 * PATIENCE_S
 
+# A program that commits each record by itself would otherwise fall ever further behind.
+_BACKLOG_MAX = 30
+
 
 class Program(Child):
     def require_running(self) -> None:
@@ -74,8 +77,12 @@ def copy_through_deaths(
     """Writes numbers to "input" throughout. Returns them, and their copies in `topic`."""
     writer = Writer(source, "input", {**SHORT_WAITS, "enable.idempotence": True})
 
-    def write(number: int) -> None:
-        writer.send([str(number)], partition=number % PARTITIONS)
+    written: list[int] = []
+
+    def write(_: int) -> None:
+        if (number := len(written)) < len(output.values()) + _BACKLOG_MAX:
+            writer.send([str(number)], partition=number % PARTITIONS)
+            written.append(number)
 
     def await_copies(count: int) -> None:
         def are_copied() -> bool:
@@ -85,7 +92,7 @@ def copy_through_deaths(
         program.await_that(f"copies of the first {count} numbers", are_copied)
 
     with closing(Output(target, topic)) as output:
-        with feeding(write) as written:
+        with feeding(write):
             for cluster, name in {source: "input", target: topic}.items():
                 kill_each_broker(cluster, name, lambda: await_copies(len(written) + 4 * PARTITIONS))
         writer.assert_all_written()

@@ -34,6 +34,7 @@ offset.storage.file.filename={tmp_path}/offsets
 key.converter=org.apache.kafka.connect.storage.StringConverter
 value.converter=org.apache.kafka.connect.storage.StringConverter
 plugin.discovery=service_load
+producer.enable.idempotence=true
 """)
     standalone = drivers.java("org.apache.kafka.connect.cli.ConnectStandalone")
     with running([*standalone, worker, connector], tmp_path) as connect:

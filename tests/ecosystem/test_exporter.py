@@ -39,7 +39,8 @@ def scrape(address: str, names: list[str]) -> dict[str, float]:
 
 def test_it_reports_offsets_lag_and_each_death(cluster: Cluster, tmp_path: Path) -> None:
     writer = Writer(cluster, "input", {**SHORT_WAITS, "enable.idempotence": True})
-    commit_offset(cluster, "billing", "input", 0)
+    for partition in range(PARTITIONS):
+        commit_offset(cluster, "billing", "input", 0, partition)
     address = f"{LOOPBACK}:{free_ports(1)[0]}"
 
     def write_and_expect(*, under_replicated: int) -> None:
@@ -52,8 +53,8 @@ def test_it_reports_offsets_lag_and_each_death(cluster: Cluster, tmp_path: Path)
             "kafka_topic_partitions": PARTITIONS,
             "kafka_topic_partition_current_offset": end,
             "kafka_topic_partition_under_replicated_partition": under_replicated,
-            "kafka_consumergroup_current_offset_sum": end - 2,
-            "kafka_consumergroup_lag_sum": 2,
+            "kafka_consumergroup_current_offset": end - 2,
+            "kafka_consumergroup_lag": 2,
         }
         wait_for(f"{expected}", lambda: scrape(address, list(expected)), lambda it: it == expected)
 

@@ -8,6 +8,7 @@ from ecosystem.deaths import SETTINGS, by_partition, committed, copy_through_dea
 from harness import drivers
 from harness.cluster import Cluster
 from harness.lab import Lab
+from harness.output import PARTITIONS
 from harness.rdkafka import commit_offset
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -43,15 +44,18 @@ def test_records_and_a_groups_offsets_are_mirrored(
     with running([*command, properties, "--clusters", "west"], tmp_path) as mirror:
         mirror.await_topic(west, "east.input")
         written, output = copy_through_deaths(mirror, east, west, "east.input")
-        assert output.partitions == by_partition(written)
+        # Its producer is not idempotent, so a retry may repeat records.
+        assert [list(dict.fromkeys(it)) for it in output.partitions] == by_partition(written)
 
         # A translated offset may be early, so that records are read twice, but never late.
-        read = len(output.partitions[0]) - 1
+        read = len(by_partition(written)[0]) - 1
         commit_offset(east, "billing", "input", read)
         mirror.await_that(
             "the group's offset in the west",
-            lambda: read // 2 < committed(west, "billing", "east.input")[0] <= read,
+            lambda: committed(west, "billing", "east.input")[0] > read // 2,
         )
+        translated = committed(west, "billing", "east.input")[0]
+        assert str(written[PARTITIONS * read]) in output.partitions[0][translated:]
 
     # It says this once, and not as a warning at every attempt, if it is told SECURITY_DISABLED.
     log = mirror.stderr.read_text()
