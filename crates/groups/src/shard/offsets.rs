@@ -21,6 +21,9 @@ use crate::record::{CommittedOffset, STRING_BYTES_MAX};
 use crate::{Context, GroupRecord, Journal, precheck, refuse};
 
 const COMMIT_NOT_FOUND_SINCE: i16 = 9;
+
+/// From this version of TxnOffsetCommit on, a producer knows the errors that a consumer does.
+const PRODUCERS_KNOW_ALL_ERRORS_SINCE: i16 = 6;
 const NO_GENERATION: i32 = -1;
 const DEFAULT_RETENTION: i64 = -1;
 
@@ -91,7 +94,7 @@ impl<W> Shard<W> {
         if !commits.is_empty() {
             let admitted = match producer_id {
                 None => self.admit_commit(context, &request, &commits),
-                Some(_) => self.admit_transactional_commit(&request, &commits),
+                Some(_) => self.admit_transactional_commit(context.version, &request, &commits),
             };
             let stored = admitted
                 .and_then(|()| self.store(producer_id, context, &request, &commits, journal));
@@ -138,6 +141,7 @@ impl<W> Shard<W> {
     /// heartbeat, and a rebalance does not hold it up.
     fn admit_transactional_commit(
         &self,
+        version: i16,
         request: &OffsetCommitRequest,
         commits: &[Commit<'_>],
     ) -> Result<(), ErrorCode> {
@@ -147,6 +151,7 @@ impl<W> Shard<W> {
         let names_no_member = generation == NO_GENERATION
             && request.member_id.is_empty()
             && request.group_instance_id.is_none();
+        let knows_all_errors = version >= PRODUCERS_KNOW_ALL_ERRORS_SINCE;
         let group = self.groups.get(&request.group_id);
         let verdict = match group.map(|group| &group.membership) {
             _ if names_no_member => Ok(()),
@@ -155,9 +160,13 @@ impl<W> Shard<W> {
                 group.check_committer(request, partitions(commits))
             }
             None if generation < 0 => Ok(()),
+            None if knows_all_errors => Err(ErrorCode::GroupIdNotFound),
             None => Err(ErrorCode::IllegalGeneration),
         };
-        verdict.map_err(as_producers_know_it)
+        verdict.map_err(|error| match error {
+            ErrorCode::StaleMemberEpoch if knows_all_errors => error,
+            _ => as_producers_know_it(error),
+        })
     }
 
     fn store(

@@ -39,8 +39,7 @@ fn place(
 ) -> Result<(), ErrorCode> {
     let topic = context.view.image.topic_named(topic);
     let topic = topic.filter(|topic| topic.partition(index).is_some());
-    // This broker may not have heard of the topic yet, and Kafka's tool asks again on this error.
-    let topic = topic.ok_or(ErrorCode::ReplicaNotAvailable)?.id;
+    let topic = topic.ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
     let (partitions, id) = (&context.parts.partitions, PartitionId { topic, index });
     match partitions.get(id) {
         Some(replica) if Arc::ptr_eq(&replica.directory, directory) => Ok(()),
@@ -52,6 +51,7 @@ fn place(
             Err(ErrorCode::InvalidReplicaAssignment)
         }
         None => {
+            // Kafka's tool asks again on this error, until the replica is here.
             partitions.prefer_directory(id, directory.clone());
             Err(ErrorCode::ReplicaNotAvailable)
         }
