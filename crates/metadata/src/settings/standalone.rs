@@ -77,7 +77,7 @@ pub(super) fn check(entries: &[Entry]) -> Result<(), SettingsError> {
     for entry in written {
         let cause = if entry.name == "zookeeper.connect" {
             "Highwater does not use ZooKeeper"
-        } else if suggests_other_nodes(entry) {
+        } else if counts_other_nodes(entry) || names_other_nodes(entry) {
             "this suggests a cluster of several nodes, so the node will not run as a cluster of one"
         } else {
             continue;
@@ -91,10 +91,11 @@ pub(super) fn check(entries: &[Entry]) -> Result<(), SettingsError> {
     Ok(())
 }
 
-fn suggests_other_nodes(Entry { name, value, .. }: &Entry) -> bool {
-    if COUNTS.contains(&name.as_str()) {
-        return value.parse().is_ok_and(|count: i64| count > 1);
-    }
+pub(super) fn counts_other_nodes(Entry { name, value, .. }: &Entry) -> bool {
+    COUNTS.contains(&name.as_str()) && value.parse().is_ok_and(|count: i64| count > 1)
+}
+
+fn names_other_nodes(Entry { name, value, .. }: &Entry) -> bool {
     if name == keys::VOTERS.name() {
         return items(value).count() > 1;
     }

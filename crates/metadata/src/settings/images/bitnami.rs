@@ -6,6 +6,7 @@ use highwater_security::SecurityProtocol;
 
 use super::written::{IMAGES_DEFAULT, Written, fault, variable};
 use crate::settings::foreign::matches;
+use crate::settings::standalone::counts_other_nodes;
 use crate::settings::value::items;
 use crate::settings::{SettingsError, keys};
 
@@ -82,6 +83,7 @@ pub(super) fn complete(written: &mut Written<'_>, has_file: bool) -> Result<(), 
     // Without that prefix the variables were written for another image, whose defaults are Kafka's.
     if !has_file && (written.environment.iter()).any(|(name, _)| name.starts_with(PREFIX)) {
         add_defaults(written);
+        add_sole_voter(written);
     }
     check_plaintext_is_allowed(written)
 }
@@ -95,6 +97,23 @@ fn add_initial_controllers(written: &mut Written<'_>) {
             items(controllers).map(|it| it.rsplit_once(':').map_or(it, |(voter, _)| voter));
         let voters = Vec::from_iter(voters).join(",");
         written.set_if_absent(keys::VOTERS.name(), &voters, VARIABLE);
+    }
+}
+
+/// Without initial controllers, the image makes a controller a quorum by itself. Its one bootstrap
+/// server is then its own service's name, which need not be its host name.
+fn add_sole_voter(written: &mut Written<'_>) {
+    let (servers, voters) = (keys::BOOTSTRAP_SERVERS.name(), keys::VOTERS.name());
+    let is_alone = written.has_role("controller")
+        && written.get(voters).is_none()
+        && !written.entries.iter().any(counts_other_nodes);
+    if is_alone
+        && let Some(id) = written.get(keys::NODE_ID.name())
+        && let Some(server) = written.get(servers).filter(|it| items(it).count() == 1)
+    {
+        let (voter, place) = (format!("{id}@{server}"), "KAFKA_CFG_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS");
+        written.set(voters, &voter, place);
+        written.set(servers, "", place);
     }
 }
 

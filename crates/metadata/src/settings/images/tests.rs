@@ -79,6 +79,19 @@ fn bitnamis_variables_are_read_with_its_defaults() {
 }
 
 #[test]
+fn a_lone_controller_of_bitnamis_is_the_service_that_it_names() {
+    let voters = |more: &str| {
+        let variables = format!(
+            "KAFKA_CFG_PROCESS_ROLES=broker,controller KAFKA_CFG_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=kafka:9093 {more}"
+        );
+        load(&variables, &[]).unwrap().settings.voters.len()
+    };
+    assert_eq!(voters("KAFKA_CFG_NODE_ID=0"), 1);
+    assert_eq!(voters("KAFKA_CFG_NODE_ID=2"), 0);
+    assert_eq!(voters("KAFKA_CFG_NODE_ID=0 KAFKA_CFG_DEFAULT_REPLICATION_FACTOR=3"), 0);
+}
+
+#[test]
 fn no_node_falls_back_to_a_cluster_of_one_against_any_sign_of_others() {
     for sign in [
         "KAFKA_CONTROLLER_QUORUM_VOTERS=1@a:9093,2@b:9093",
