@@ -59,6 +59,11 @@ class Highwater:
         self._children.append(child)
         return child
 
+    def kill_all(self) -> None:
+        """Quicker than `close` for nodes, which would wait to hand their partitions over."""
+        for child in self._children:
+            child.kill()
+
     def close(self) -> None:
         """Asks first, so that a local cluster takes its nodes with it."""
         for child in self._children:

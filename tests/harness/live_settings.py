@@ -54,8 +54,8 @@ class LiveSettings:
 
     def try_describe(self) -> Message:
         resources = [{**self._resource, "configuration_keys": None}]
-        result: Message
-        [result] = self._ask("DescribeConfigs", 4, resources, include_synonyms=True)["results"]
+        answer = self._ask("DescribeConfigs", 4, resources, include_synonyms=True)
+        result: Message = answer["results"][0]
         return result
 
     def describe(self) -> dict[str, Message]:

@@ -115,7 +115,7 @@ def test_a_bad_store_is_refused_and_nothing_changes(
 def test_a_new_key_store_is_used_at_once_kept_and_never_shown(
     cluster: TlsCluster, broker: LiveSettings
 ) -> None:
-    first, new = shown(cluster), cluster.authority.issue(NODE_SUBJECT)
+    first, new = shown(cluster), cluster.authority.issue(NODE_SUBJECT, [LOOPBACK])
     with closing(Link(cluster.bootstrap, "stays")) as link:
         link.ask("Metadata", 1, topics=[])
         broker.change({**key_store(new), "max.connections": 4321})
@@ -135,7 +135,7 @@ def test_a_new_key_store_is_used_at_once_kept_and_never_shown(
         assert PASSWORD not in seen
 
     # The new file is followed as the old one was.
-    renewed = cluster.authority.issue(NODE_SUBJECT)
+    renewed = cluster.authority.issue(NODE_SUBJECT, [LOOPBACK])
     renewed.pkcs12(PASSWORD).replace(new.key.with_suffix(".p12"))
     wait_for("the renewed file", lambda: shown(cluster) == renewed.der)
     cluster.kill(1)
@@ -149,7 +149,7 @@ def test_a_new_key_store_is_used_at_once_kept_and_never_shown(
 def test_a_store_that_is_gone_at_a_restart_is_reported_and_taken_up_when_it_is_back(
     cluster: TlsCluster, broker: LiveSettings
 ) -> None:
-    first, new = shown(cluster), cluster.authority.issue(NODE_SUBJECT)
+    first, new = shown(cluster), cluster.authority.issue(NODE_SUBJECT, [LOOPBACK])
     changes = key_store(new)
     broker.change(changes)
     cluster.stop(1)
@@ -212,7 +212,7 @@ def test_loggers_and_groups_settings_need_their_rights(cluster: TlsCluster, tmp_
 
 @pytest.mark.slow
 def test_kafka_configs_changes_a_key_store(cluster: TlsCluster, lab: Lab) -> None:
-    tools, new = lab.stock_tools(cluster), cluster.authority.issue(NODE_SUBJECT)
+    tools, new = lab.stock_tools(cluster), cluster.authority.issue(NODE_SUBJECT, [LOOPBACK])
     broker = ("--command-config", str(cluster.client_file), "--broker", "1")
     changes = ",".join(f"{name}={value}" for name, value in key_store(new).items())
     tools.run("configs", *broker, "--alter", "--add-config", changes)

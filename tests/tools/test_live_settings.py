@@ -91,7 +91,7 @@ def test_one_brokers_default_outranks_the_clusters(cluster: Cluster, broker: Liv
 
 
 def test_a_shorter_backoff_wakes_the_cleaner(cluster: Cluster, broker: LiveSettings) -> None:
-    compacted = {"cleanup.policy": "compact", "max.compaction.lag.ms": 1}
+    compacted = {"cleanup.policy": "compact", "max.compaction.lag.ms": "1"}
     create_partition(cluster, "compacted", [1], compacted)
     writer = Writer(cluster, "compacted")
     writer.send(map(str, range(50)), key="same")
@@ -228,6 +228,19 @@ def test_a_group_has_its_own_times_and_keeps_them_through_restarts(cluster: Clus
     assert time.monotonic() - began < 40
     hasty.change({SESSION: None, HEARTBEAT: None})
     assert heartbeat(cluster, "hasty", "c")["heartbeat_interval_ms"] == 5000
+
+
+def test_nothing_that_the_first_release_would_pass_over_is_stored_at_its_level(lab: Lab) -> None:
+    cluster = lab.start_cluster(brokers=1, controllers=1, settings={"initial.feature.level": 0})
+    for kind, owner, name in (
+        (Resource.GROUP, "early", SESSION),
+        (Resource.BROKER, "", "log.cleaner.backoff.ms"),
+        (Resource.BROKER, "1", "message.max.bytes"),
+        (Resource.BROKER, "1", "listener.name.plaintext.max.connections"),
+    ):
+        assert "highwater upgrade" in settings_of(cluster, kind, owner).refusal({name: 50_000})
+    settings_of(cluster, Resource.BROKER, "").change({"message.max.bytes": 50_000})
+    settings_of(cluster, Resource.BROKER, 1).change({"max.connections.per.ip": 50_000})
 
 
 @pytest.mark.slow

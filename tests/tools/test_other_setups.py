@@ -4,7 +4,7 @@ Only the hosts, ports and directories differ from what their users write.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -64,6 +64,12 @@ SHIPPED = {
 }
 # Only so that the tests are quick.
 QUICK = {"KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS": "1", "KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS": "0"}
+
+
+@pytest.fixture(autouse=True)
+def _no_hand_over(highwater: Highwater) -> Iterator[None]:
+    yield
+    highwater.kill_all()
 
 
 def start(highwater: Highwater, variables: Mapping[str, str], *file: Path) -> Child:

@@ -17,7 +17,7 @@ use crate::link_state::{LinkRecord, Links};
 use crate::move_state::{MoveRecord, Moves};
 use crate::recovery::Recovery;
 use crate::scram::{ScramUser, ScramUsers};
-use crate::settings::{SettingsRecord, StoredSettings};
+use crate::stored_settings::{SettingsRecord, StoredSettings};
 
 /// A record from feature level 1 on. Stored by position: add a variant at the end, and never
 /// change one.

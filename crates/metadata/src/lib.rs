@@ -28,6 +28,7 @@ pub mod recovery;
 pub mod redaction;
 pub mod scram;
 pub mod settings;
+mod stored_settings;
 pub mod survey;
 mod topic;
 pub mod transactions;

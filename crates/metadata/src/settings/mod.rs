@@ -4,6 +4,7 @@
 //! Nothing here performs I/O: the caller reads the file and the environment.
 
 mod authorizer;
+mod call;
 mod catalogue;
 mod channels;
 mod client;
@@ -27,13 +28,14 @@ mod prefixes;
 mod providers;
 mod source;
 mod standalone;
-mod stored;
 mod throttle;
 mod throttled_replicas;
 mod topic;
 mod value;
 mod writes;
 
+pub use crate::stored_settings::SettingsRecord;
+pub use call::{AlterSettings, SettingsEdit};
 pub use catalogue::Key;
 pub use client::unknown_client_settings;
 pub use describe::{
@@ -49,8 +51,6 @@ pub use live::{
 };
 pub use load::{Loaded, Sources, read_client_file};
 pub use node::Settings;
-pub(crate) use stored::StoredSettings;
-pub use stored::{AlterSettings, SettingsEdit, SettingsRecord};
 pub use throttle::Throttles;
 pub use throttled_replicas::ThrottledReplicas;
 pub use topic::TopicSettings;

@@ -111,7 +111,10 @@ fn add_sole_voter(written: &mut Written<'_>) {
         && let Some(id) = written.get(keys::NODE_ID.name())
         && let Some(server) = written.get(servers).filter(|it| items(it).count() == 1)
     {
-        let (voter, place) = (format!("{id}@{server}"), "KAFKA_CFG_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS");
+        let (voter, place) = (
+            format!("{id}@{server}"),
+            "KAFKA_CFG_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS",
+        );
         written.set(voters, &voter, place);
         written.set(servers, "", place);
     }

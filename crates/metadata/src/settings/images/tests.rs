@@ -88,7 +88,10 @@ fn a_lone_controller_of_bitnamis_is_the_service_that_it_names() {
     };
     assert_eq!(voters("KAFKA_CFG_NODE_ID=0"), 1);
     assert_eq!(voters("KAFKA_CFG_NODE_ID=2"), 0);
-    assert_eq!(voters("KAFKA_CFG_NODE_ID=0 KAFKA_CFG_DEFAULT_REPLICATION_FACTOR=3"), 0);
+    assert_eq!(
+        voters("KAFKA_CFG_NODE_ID=0 KAFKA_CFG_DEFAULT_REPLICATION_FACTOR=3"),
+        0
+    );
 }
 
 #[test]

@@ -1,14 +1,13 @@
-//! The live settings that the first release has no record for, and the call that changes them.
+//! The live settings that the first release has no record for.
 
 use std::sync::Arc;
 
-use highwater_protocol::{Call, CallKey, NodeId};
+use highwater_protocol::NodeId;
 use highwater_security::Secret;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Configs;
-use crate::control::{ConfigEdit, ControlCall, ControlError, Decided};
 
 /// Replaces all the settings of one owner. Stored by position.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,28 +49,4 @@ impl StoredSettings {
         let listeners = self.listeners.iter();
         groups.chain(listeners.map(|(id, it)| SettingsRecord::Listeners(*id, (**it).clone())))
     }
-}
-
-/// As `AlterConfigs`, for the resources that it cannot name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AlterSettings {
-    pub edits: Vec<SettingsEdit>,
-    pub replaces_all: bool,
-    pub validate_only: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum SettingsEdit {
-    Group(String, Vec<(String, ConfigEdit)>),
-    /// The broker has already changed these loggers. Only an event is stored.
-    LogLevels(NodeId, Configs),
-}
-
-impl Call for AlterSettings {
-    const KEY: i16 = CallKey::AlterSettings as i16;
-    type Reply = Result<Decided<()>, ControlError>;
-}
-
-impl ControlCall for AlterSettings {
-    type Output = Decided<()>;
 }
