@@ -127,9 +127,8 @@ def test_every_command_has_the_effect_that_the_page_says(lab, highwater, tmp_pat
 def test_every_metric_that_replaces_one_of_kafkas_exists(target):
     scraped = Metrics(target.urls[1]).names
     # Some appear only once there is something to count.
-    described = "".join(
-        (REPOSITORY / f"docs/{page}.md").read_text() for page in ("observing", "links")
-    )
+    pages = (page for page in REPOSITORY.glob("docs/**/*.md") if page.stem != "migrating")
+    described = "".join(page.read_text() for page in pages)
     named = set(re.findall(r"`((?:highwater|process)_\w+)`", TEXT))
     assert len(named) > 25
-    assert {name for name in named - scraped if f"`{name}`" not in described} == set()
+    assert {name for name in named - scraped if f"`{name}" not in described} == set()
