@@ -21,6 +21,7 @@ from harness.rdkafka import (
 from harness.stuck import begin, transactional
 from harness.waiting import PATIENCE_S, wait_for
 from harness.web import Metrics
+from link.clusters import start
 
 pytestmark = pytest.mark.only_on("highwater")
 
@@ -41,9 +42,9 @@ def test_every_record_keeps_its_offset_whatever_the_log_has_been_through(source,
         time.sleep(0.15)  # The next turn starts a segment.
     replica = source.replica(1, "a.compacted")
     wait_for("compaction", lambda: segments.record_count(replica), lambda count: count <= 100)
-    for name, start in [("a.trimmed", 37), ("a.emptied", 100)]:
+    for name, first in [("a.trimmed", 37), ("a.emptied", 100)]:
         write(source, name, numbered(100))
-        delete_records(source, name, start)
+        delete_records(source, name, first)
     writer = transactional(source, "ledger")
     begin(writer, **{"a.ledger": ["aborted"]}).abort_transaction(PATIENCE_S)
     begin(writer, **{"a.ledger": ["committed"]}).commit_transaction(PATIENCE_S)
@@ -187,6 +188,24 @@ def test_a_throttle_holds_the_copy_back_until_it_is_lifted(source, target, link)
     assert partition["lag"] == 1000 - partition["copied_offset"]
     link.run("alter", "--no-throttle")
     link.await_copied("e", 1000)
+
+
+@pytest.mark.slow
+def test_a_quota_on_the_source_slows_the_copy_and_is_no_fault(lab, highwater, target, link):
+    source = start(lab, {"quota.window.num": 2})
+    new_topic(source, "limited")
+    write(source, "limited", numbered(2000, width=1000))
+    quota = ("--client-id", "highwater", "consumer_byte_rate=200000")
+    highwater.succeeds("quotas", "set", *quota, "--bootstrap-server", source.bootstrap)
+    link.create(source)
+
+    def state() -> str:
+        (partition,) = link.partitions("limited")
+        assert partition["state"] != "waiting", partition
+        return str(partition["state"])
+
+    wait_for("the copy", state, lambda it: it == "caught_up")
+    assert records(target, "limited") == records(source, "limited")
 
 
 def test_bad_input_is_refused_and_leaves_no_link(source, target, link):

@@ -17,6 +17,7 @@ AUTHORIZER = {
 }
 
 
+@pytest.mark.slow
 def test_a_login_needs_only_to_read_and_stays_secret_and_acls_follow(lab, tmp_path):
     source = start_tls_cluster(lab, AUTHORIZER, users=["copier"])
     target = start_tls_cluster(lab, AUTHORIZER, users=[])

@@ -20,6 +20,7 @@ use super::Trouble;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A broker that has failed is asked last for this long.
 const SHUN_TIME: Duration = Duration::from_secs(30);
@@ -198,7 +199,12 @@ impl Session {
         request: &R,
         version: i16,
     ) -> Result<R::Response, Trouble> {
-        let asking = self.connection.request(request, version, ANSWER_TIMEOUT);
+        let limit = if R::KEY == FetchRequest::KEY {
+            FETCH_TIMEOUT
+        } else {
+            ANSWER_TIMEOUT
+        };
+        let asking = self.connection.request(request, version, limit);
         asking.await.map_err(|cause| self.failed(cause))
     }
 

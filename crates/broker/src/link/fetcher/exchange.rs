@@ -12,17 +12,22 @@ use highwater_protocol::{ErrorCode, Offset, TopicId};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Fetcher, Verified};
+use super::{Fetcher, RESPONSE_BYTES_MIN, Verified};
 use crate::link::Trouble;
 use crate::link::batches::{Append, Destination, Fault};
 use crate::link::notes::Heard;
 use crate::link::source::{FETCH_BY_ID, FETCH_BY_NAME, Session, answered, check_code, topic_name};
 use crate::partition::{Commit, CopyPosition};
 
-const RESPONSE_BYTES: usize = 8 << 20;
+const RESPONSE_BYTES_MAX: usize = 8 << 20;
 const PARTITION_BYTES: usize = 2 << 20;
 
 const WAIT: Duration = Duration::from_millis(500);
+
+/// Responses shrink if they take longer, so that none times out on a slow network.
+const GOOD_TIME: Duration = Duration::from_secs(2);
+
+const QUOTA_PAUSE_MAX: Duration = Duration::from_secs(60);
 
 /// While some partition waits for its followers here.
 const SHORT_WAIT: Duration = Duration::from_millis(50);
@@ -46,7 +51,7 @@ struct Arrival {
 impl Fetcher {
     pub(super) async fn exchange(&mut self, session: &mut Session) -> Result<(), Trouble> {
         let notes = self.link.notes.clone();
-        let bytes_max = notes.throttle.allowance().unwrap_or(RESPONSE_BYTES);
+        let bytes_max = (notes.throttle.allowance().unwrap_or(usize::MAX)).min(self.response_bytes);
         if bytes_max == 0 {
             sleep_until(notes.throttle.retry_at()).await;
             return Ok(());
@@ -58,7 +63,13 @@ impl Fetcher {
         }
 
         let asked_at_ms = self.link.links.broker.host.wall_clock_ms();
+        let began = Instant::now();
         let answers = self.fetch(session, &wanted, bytes_max, wait).await?;
+        self.response_bytes = match began.elapsed() < GOOD_TIME {
+            true => RESPONSE_BYTES_MAX.min(self.response_bytes * 2),
+            false => RESPONSE_BYTES_MIN.max(self.response_bytes / 2),
+        };
+
         let (mut refused, mut stops, mut commits) = (Vec::new(), Vec::new(), Vec::new());
         let (mut held, mut updates) = (Vec::new(), Vec::new());
         for (wanted, data) in wanted.into_iter().zip(answers) {
@@ -141,7 +152,7 @@ impl Fetcher {
         (wanted, wait)
     }
 
-    /// Gives an answer for each partition that is surely of the topic that is meant.
+    /// Gives an answer for each partition that is surely of the topic that is meant, or none at all.
     async fn fetch(
         &self,
         session: &mut Session,
@@ -174,11 +185,18 @@ impl Fetcher {
         let request = FetchRequest::default()
             .with_max_wait_ms(wait.as_millis() as i32)
             .with_min_bytes(1)
-            .with_max_bytes(bytes_max.min(RESPONSE_BYTES) as i32)
+            .with_max_bytes(bytes_max as i32)
             .with_topics(topics);
         let version = if by_id { FETCH_BY_ID } else { FETCH_BY_NAME };
         let response = session.ask(&request, version).await?;
         check_code(response.error_code)?;
+        // The source's quota: it leaves everything out, and reads no request for that long.
+        if let Ok(ms @ 1..) = u64::try_from(response.throttle_time_ms) {
+            sleep(Duration::from_millis(ms).min(QUOTA_PAUSE_MAX)).await;
+            if response.responses.is_empty() {
+                return Ok(Vec::new());
+            }
+        }
 
         let mut answers = BTreeMap::new();
         for topic in response.responses {

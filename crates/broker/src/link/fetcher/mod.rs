@@ -25,6 +25,8 @@ use crate::partition::Partition;
 /// After a failure of the connection, or of one partition.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
+const RESPONSE_BYTES_MIN: usize = 256 << 10;
+
 /// A partition that is led here, and where it comes from.
 #[derive(Clone)]
 pub(super) struct Route {
@@ -87,6 +89,8 @@ pub(super) struct Fetcher {
     slots: Vec<Slot>,
     /// The partitions take turns at the front of the request, where they are sure to get a batch.
     turn: usize,
+    /// Follows what the connection carries in good time.
+    response_bytes: usize,
 }
 
 impl Fetcher {
@@ -102,6 +106,7 @@ impl Fetcher {
             address,
             slots: slots.collect(),
             turn: 0,
+            response_bytes: RESPONSE_BYTES_MIN,
         }
     }
 
@@ -112,6 +117,7 @@ impl Fetcher {
                 Err(trouble) => trouble,
             };
             (0..self.slots.len()).for_each(|slot| self.rest(slot, trouble.clone()));
+            self.response_bytes = RESPONSE_BYTES_MIN;
             sleep(RETRY_PAUSE).await;
         }
     }

@@ -7,6 +7,7 @@ mod diagnosis;
 mod failover;
 mod feature_levels;
 mod history;
+mod linking;
 mod operations;
 mod reassigning;
 
