@@ -4,6 +4,7 @@ use highwater_metadata::link::*;
 use highwater_metadata::{Era, FeatureLevel};
 
 use super::*;
+use crate::decide::features;
 
 const ID: u128 = 7;
 
