@@ -11,7 +11,7 @@ use highwater_metadata::transactions::{BrokerTransactions, InspectTransactions};
 use highwater_protocol::TopicId;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::console::ConsoleState;
+use super::console_state::ConsoleState;
 use super::{ANSWER_TIMEOUT, TransactionWatch};
 use crate::coordinator::Coordinator;
 use crate::health::Health;

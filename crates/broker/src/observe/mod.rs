@@ -2,6 +2,7 @@
 
 mod cluster_status;
 pub mod console;
+mod console_state;
 mod coordinated;
 mod figures;
 mod groups;

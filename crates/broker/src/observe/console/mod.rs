@@ -19,35 +19,18 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use highwater_metadata::Image;
 use highwater_protocol::{Call, NodeId};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{ANSWER_TIMEOUT, LocalStatus, StatusCollector};
 
+pub use super::console_state::Throughput;
 pub use logs::{BrokerLogs, InspectLogs, LedLog};
 pub use records::{Field, Outcome, Progress, ReadRecords, RecordPage, ShownRecord, Start};
-pub use traffic::Throughput;
 pub(crate) use traffic::sample_traffic;
 pub use transactions::{CoordinatedIds, ListOpenTransactions, OpenTransaction};
 
 /// A read may have to wait for its turn, and then for a disk.
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
-
-/// What a broker keeps for the console's sake.
-pub(crate) struct ConsoleState {
-    traffic: traffic::History,
-    /// However many people browse records, a broker reads for one at a time.
-    reading_turn: Arc<Semaphore>,
-}
-
-impl Default for ConsoleState {
-    fn default() -> Self {
-        Self {
-            traffic: traffic::History::default(),
-            reading_turn: Arc::new(Semaphore::new(1)),
-        }
-    }
-}
 
 /// A call that a broker answers alike for a peer and for its own console.
 pub(crate) trait Question: Call<Reply: Send + 'static> + Clone + Send + 'static {

@@ -5,6 +5,7 @@ use highwater_metadata::transactions::TransactionName;
 use highwater_protocol::{Offset, TopicId};
 
 use super::*;
+use crate::observe::console_state::History;
 use crate::peer::shapes::{PARTITION, assert_bytes, partition};
 
 fn call(is_newest_first: bool, count: u32) -> ReadRecords {
@@ -80,7 +81,7 @@ fn paging_shows_each_record_once_whatever_the_times() {
 
 #[test]
 fn throughput_ignores_deleted_topics_and_spreads_over_a_pause() {
-    let history = traffic::History::default();
+    let history = History::default();
     let before = [("a".into(), [100, 0, 1]), ("b".into(), [900, 900, 9])].into();
     let after = [("a".into(), [160, 20, 5]), ("c".into(), [40, 0, 2])].into();
     history.note(7, &before, &after, Duration::from_secs(10));
