@@ -152,6 +152,7 @@ def test_an_http_listener_that_others_can_reach_is_a_risk(lab: Lab, browser: Chr
     sees(browser, "#risks", "open HTTP listener", risk)
 
 
+@pytest.mark.slow
 def test_a_decommission_shows_its_moves(lab: Lab, browser: Chrome) -> None:
     watched = Watched(lab, brokers=2)
     watched.create("orders", "2")
@@ -160,5 +161,21 @@ def test_a_decommission_shows_its_moves(lab: Lab, browser: Chrome) -> None:
     browser.get(f"{watched.cluster.urls[101]}/?view=moves")
     sees(browser, "#orders", "Broker 2", "decommissioning", "1 replica")
     sees(browser, "#moves", "orders-0", "2 → 1", "emptying broker 2", "%")
+    with phone(browser):
+        assert overflowing(browser) == []
+
+
+@pytest.mark.slow
+def test_a_link_shows_its_topics_and_their_lag(lab: Lab, browser: Chrome) -> None:
+    source, watched = Watched(lab, brokers=1), Watched(lab, brokers=1)
+    source.create("orders", "1")
+    source.write("orders", "a", "b")
+    watched.text("link", "create", "old", "--from", source.cluster.bootstrap)
+    browser.get(f"{watched.cluster.urls[101]}/?view=links")
+    sees(browser, "#links", "old", "✓ caught up", source.cluster.bootstrap, "1 following")
+    sees(browser, "#linked-topics", "orders old ✓ caught up 1 just now 0")
+
+    watched.text("link", "pause", "old")
+    sees(browser, "#linked-topics", "○ paused")
     with phone(browser):
         assert overflowing(browser) == []

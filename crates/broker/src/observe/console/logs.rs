@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use highwater_metadata::settings::describe_topic;
+use highwater_metadata::settings::describe_topic_on;
 use highwater_protocol::{Call, CallKey, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,6 @@ impl Question for InspectLogs {
 
 fn topic_defaults(local: &LocalStatus) -> BTreeMap<String, (Option<String>, i8)> {
     let (image, file) = (local.metadata.image(), &local.broker.settings.explicit);
-    let all = describe_topic(&BTreeMap::new(), image.configs(), file).into_iter();
+    let all = describe_topic_on(local.broker.id, &BTreeMap::new(), &image, file).into_iter();
     BTreeMap::from_iter(all.map(|it| (it.name.to_owned(), (it.value, it.source))))
 }

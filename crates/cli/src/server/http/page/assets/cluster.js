@@ -53,7 +53,8 @@ function nodes(data) {
   const brokers = data.brokers.map((broker) => brokerCard(broker, data.loads[broker.id]));
   const controller = ({ id, state: name }) => el("li", { key: id }, el("strong", `Controller ${id}`), " ", state(name));
   return el("div.split", { key: "nodes" },
-    section("brokers", "Brokers", el("ul.nodes", { id: "brokers" }, brokers.length ? brokers : el("li.muted", data.has_metadata ? "None has registered." : "Unknown."))),
+    section("brokers", "Brokers", el("ul.nodes", { id: "brokers" }, brokers.length ? brokers : el("li.muted", data.has_metadata ? "None has registered." : "Unknown.")),
+      data.lopsided && el("div", { id: "lopsided" }, note("doubtful", data.lopsided))),
     section("quorum", "Controller quorum", el("div.card.quorum",
       el("ul", { id: "controllers" }, data.quorum.controllers.map(controller)),
       el("small", { id: "quorum" }, data.quorum.verdict))));

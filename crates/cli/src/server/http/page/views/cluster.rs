@@ -47,6 +47,7 @@ impl Asked<'_> {
 
         let mut view = state(monitors.settings.node_id, &self.seen, &self.query);
         view["addresses"] = addresses(image);
+        view["lopsided"] = json!(self.seen.report.lopsided);
         view["loads"] = json!(loads(image, &volumes));
         view["throughput"] = volumes.throughput(span, monitors.host.wall_clock_ms());
         view["totals"] = json!({
