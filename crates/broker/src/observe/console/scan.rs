@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use highwater_host::{CpuShare, Host};
 use highwater_protocol::{Offset, PartitionId};
 use highwater_storage::{Batches, Read, Span};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 
 use super::sieve::Sieve;
 use super::{Progress, Question, ReadRecords, RecordPage, Start};
@@ -17,12 +19,15 @@ use crate::partition::{Isolation, Lookup, OffsetQuery, Outcomes, Partition, Read
 const SCANNED_BYTES_MAX: usize = 32 << 20;
 const READ_BYTES_MAX: usize = 1 << 20;
 
+/// A busy broker answers with what it has by then, rather than too late.
+const SCAN_TIME_MAX: Duration = Duration::from_secs(3);
+
 /// How much farther back each read reaches than the one before.
 const GROWTH: i64 = 4;
 
 impl Question for ReadRecords {
     async fn answer(self, local: Arc<LocalStatus>) -> RecordPage {
-        let mut page = RecordPage::default();
+        let (mut page, deadline) = (RecordPage::default(), Instant::now() + SCAN_TIME_MAX);
         let Ok(turn) = local.console.reading_turn.clone().acquire_owned().await else {
             return page;
         };
@@ -38,6 +43,7 @@ impl Question for ReadRecords {
                 turn: turn.clone(),
                 partition,
                 budget: SCANNED_BYTES_MAX / call.partitions.len(),
+                deadline,
                 page: RecordPage::default(),
             };
             if let Some(found) = scan.run(start).await {
@@ -56,6 +62,7 @@ struct Scan {
     turn: Arc<OwnedSemaphorePermit>,
     partition: Arc<Partition>,
     budget: usize,
+    deadline: Instant,
     page: RecordPage,
 }
 
@@ -162,7 +169,10 @@ impl Scan {
                 self.partition.read_disk(&self.host, run).await.ok()??
             }
         };
-        self.budget = self.budget.saturating_sub(batches.size);
+        self.budget = match Instant::now() < self.deadline {
+            true => self.budget.saturating_sub(batches.size),
+            false => 0,
+        };
         let outcomes = self.partition.outcomes(from..batches.next)?;
         (batches.next > from).then_some((batches, outcomes))
     }

@@ -4,6 +4,7 @@ import { el, svg } from "./dom.js";
 import { clock } from "./format.js";
 
 const [WIDTH, HEIGHT] = [600, 100];
+const POINTS_MIN = 12;
 
 // How far across the plot the pointer is, from 0 to 1. All charts share it.
 let pointer = null;
@@ -37,7 +38,10 @@ function shapes(values, top, className) {
 
 // `series` maps each label to its values, which are `step_ms` apart and end at `end_ms`.
 export function chart({ title, series, spell, base }, { end_ms: end, step_ms: step }) {
-  const all = Object.entries(series);
+  // A young cluster's short past fills the width.
+  const [first] = Object.values(series);
+  const unknown = Math.min(Math.max(first.findIndex((value) => value != null), 0), first.length - POINTS_MIN);
+  const all = Object.entries(series).map(([label, values]) => [label, values.slice(unknown)]);
   const last = all[0][1].length - 1;
   const peak = Math.max(0, ...all.flatMap(([, values]) => values));
   const top = ceiling(peak, base);

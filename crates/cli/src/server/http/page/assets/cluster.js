@@ -46,7 +46,7 @@ function brokerCard({ id, state: name, rack, disk }, load = {}) {
     Object.hasOwn(DISK_FAULTS, disk) && state(DISK_FAULTS[disk]),
     rack != null && el("small", `rack ${clip(rack, RACK_LENGTH_MAX)}`),
     el("small", `Leads ${number(load.leaders ?? 0)} of its ${count(load.replicas ?? 0, "replica")}`),
-    used != null && [meter(used, used > NEARLY_FULL ? "bad" : ""), el("small", `${bytes(load.bytes)} stored, ${bytes(load.free_bytes)} free`)]);
+    used != null && [meter(used, used > NEARLY_FULL ? "bad" : ""), el("small", `${bytes(load.bytes)} stored. Disk: ${bytes(load.free_bytes)} free`)]);
 }
 
 function nodes(data) {

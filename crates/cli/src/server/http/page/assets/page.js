@@ -130,18 +130,14 @@ function drawTab(verdict) {
   if (byId("icon").href !== icon) byId("icon").href = icon;
 }
 
-function menuLink([label, letter]) {
-  const at = label.toLowerCase().indexOf(letter);
-  const text = [label.slice(0, at), el("span.letter", label[at]), label.slice(at + 1)];
-  return el("a", { href: menuPlace(label), "aria-current": label === menuItem() ? "page" : null }, text);
-}
+const menuLink = (label) => el("a", { href: menuPlace(label), "aria-current": label === menuItem() ? "page" : null }, label);
 
 function drawFrame() {
   // One lost request is no outage: a busy node closes its oldest connection.
   const isSilent = failures > 1 || refusal != null || (waitingSince != null && performance.now() - waitingSince > STALE_MS);
   const verdict = isSilent ? { tone: "bad", title: refusal ? "Refused" : "No answer" } : head?.verdict;
   const warning = notice(isSilent);
-  fill("views", Object.entries(MENU).map(menuLink));
+  fill("views", Object.keys(MENU).map(menuLink));
   fill("standing", verdict && el("a", { href: "?" }, state(verdict.title, verdict.tone)));
   fill("stale", warning && [`${SIGNS.bad} `, warning]);
   byId("stale").hidden = !warning;

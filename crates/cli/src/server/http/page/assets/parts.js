@@ -25,7 +25,10 @@ export const topicLink = (name, more = {}) => (name.startsWith("(hidden") ? el("
 export const groupLink = (name) => el("a", { href: to({ view: "group", name }) }, named(name));
 export const joined = (nodes) => nodes.flatMap((node) => [", ", node]).slice(1);
 
-export const command = (text) => el("div.command", el("code", text), el("button", { type: "button", "data-copy": "", "aria-label": `Copy ${text}` }, "Copy"));
+// A line ends between words or addresses, and not after an option's dash.
+const words = (text) => text.split(/( )|(?<=,)/).filter(Boolean).map((word) => (word === " " ? word : el("span", word)));
+
+export const command = (text) => el("div.command", el("code", words(text)), el("button", { type: "button", "data-copy": "", "aria-label": `Copy ${text}` }, "Copy"));
 
 export const note = (tone, ...children) => el(`p.note.${tone}`, el("span.sign", { "aria-hidden": true }, SIGNS[tone]), el("span", children));
 
