@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -94,7 +95,12 @@ def test_finding_the_controllers_takes_alter_and_a_change_names_its_author(
 def test_kafka_acls_adds_lists_and_removes(secured: TlsCluster) -> None:
     def acls(*arguments: str) -> str:
         way = ("--bootstrap-controller", secured.nodes[101].address)
-        command = [kafka_tool("acls"), *way, "--command-config", secured.client_file]
+        command: list[str | Path] = [
+            kafka_tool("acls"),
+            *way,
+            "--command-config",
+            secured.client_file,
+        ]
         return run([*command, *arguments]).stdout
 
     right = ("--allow-principal", "User:reader", "--operation", "Read", "--topic", "orders")

@@ -11,7 +11,7 @@ from harness import REPOSITORY, segments
 from harness.batches import CODECS, YESTERDAY_MS, batch, record, whole_batches
 from harness.batches import Producer as Sender
 from harness.child import run
-from harness.cluster import Cluster
+from harness.cluster import Cluster, Settings
 from harness.codec import Message, schema
 from harness.effects import ask, await_overrides, consumer, read, read_from_start
 from harness.lab import Lab
@@ -141,7 +141,7 @@ def test_a_level_applies_from_the_next_batch_on(cluster: Cluster) -> None:
 
 @pytest.mark.only_on("highwater")
 def test_a_brokers_codec_keeps_transactions_and_compaction_working(lab: Lab) -> None:
-    settings: dict[str, str | int] = {
+    settings: Settings = {
         "compression.type": "lz4",
         "compression.lz4.level": 12,
         "log.cleaner.backoff.ms": 50,
@@ -153,7 +153,7 @@ def test_a_brokers_codec_keeps_transactions_and_compaction_working(lab: Lab) -> 
     }
     cluster = lab.start_cluster(brokers=2, controllers=1, settings=settings)
     create_partition(cluster, "prices", [1, 2])
-    own = {"transactional.id": "till", "compression.codec": "gzip", "linger.ms": 1000}
+    own: Settings = {"transactional.id": "till", "compression.codec": "gzip", "linger.ms": 1000}
     producer = Producer(client_settings(cluster, own))
     producer.init_transactions(PATIENCE_S)
     for value in ("old", "aborted", "new"):

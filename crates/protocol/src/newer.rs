@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::messages::{ApiKey, TopicName};
 use crate::primitives::Style;
-use crate::{Header, TopicId, WireError, guard, text};
+use crate::{TopicId, WireError, guard, text};
 use Field::*;
 
 const FLEXIBLE: Style = Style::new(true);
@@ -145,8 +145,8 @@ impl Newer {
         VERSIONS.iter().find(|newer| newer.api as i16 == key)
     }
 
-    pub fn of(header: &Header) -> Option<&'static Self> {
-        Self::of_api(header.key).filter(|newer| newer.version == header.version)
+    pub fn of(key: i16, version: i16) -> Option<&'static Self> {
+        Self::of_api(key).filter(|newer| newer.version == version)
     }
 
     pub fn older_version(&self) -> i16 {

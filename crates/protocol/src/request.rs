@@ -61,7 +61,7 @@ impl Request {
     /// Decodes a Kafka request. Its strings pin the whole message, so copy any that you keep.
     pub fn decode<R: KafkaRequest>(self) -> Result<R, WireError> {
         let fields_max = guard::REQUEST_FIELDS_MAX;
-        let (body, version) = match Newer::of(&self.header) {
+        let (body, version) = match Newer::of(self.header.key, self.header.version) {
             Some(newer) => (newer.older_request(self.body)?, newer.older_version()),
             None => (self.body, self.header.version),
         };
@@ -135,7 +135,7 @@ impl Header {
     {
         let flexible = M::header_version(self.version) >= 1;
         let mut frame = self.begin_response(Style { flexible });
-        let Some(newer) = Newer::of(self) else {
+        let Some(newer) = Newer::of(self.key, self.version) else {
             return self.append(frame, response);
         };
         let mut older = BytesMut::new();

@@ -163,10 +163,10 @@ impl<W> Shard<W> {
             None if knows_all_errors => Err(ErrorCode::GroupIdNotFound),
             None => Err(ErrorCode::IllegalGeneration),
         };
-        verdict.map_err(|error| match error {
-            ErrorCode::StaleMemberEpoch if knows_all_errors => error,
-            _ => as_producers_know_it(error),
-        })
+        match knows_all_errors {
+            true => verdict,
+            false => verdict.map_err(as_producers_know_it),
+        }
     }
 
     fn store(

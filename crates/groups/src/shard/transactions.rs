@@ -95,7 +95,7 @@ impl<W> Group<W> {
     }
 }
 
-/// Producers know only the errors of the classic protocol.
+/// Older producers know only the errors of the classic protocol.
 pub(super) fn as_producers_know_it(error: ErrorCode) -> ErrorCode {
     match error {
         ErrorCode::StaleMemberEpoch => ErrorCode::IllegalGeneration,

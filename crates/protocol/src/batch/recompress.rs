@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use flate2::write::GzEncoder;
 
 use super::header::COMPRESSION_BITS;
-use super::{BatchError, BatchHeader, Compression, HEADER_BYTES, INFLATED_BYTES_MAX, ValidBatch};
+use super::{BatchError, BatchHeader, Compression, HEADER_BYTES, INFLATED_BYTES_MAX};
 
 /// At this level Kafka uses lz4's fast compressor, and at any other the thorough one.
 const LZ4_FAST_LEVEL: i32 = 9;
@@ -43,7 +43,7 @@ impl Codec {
         mut header: BatchHeader,
         plain: &[u8],
         batch_bytes_max: usize,
-    ) -> Result<ValidBatch, BatchError> {
+    ) -> Result<(BatchHeader, BytesMut), BatchError> {
         // Compaction and searches could not read it again.
         if plain.len() > INFLATED_BYTES_MAX {
             return Err(BatchError::InflatesTooFar(INFLATED_BYTES_MAX));
@@ -66,7 +66,7 @@ impl Codec {
         header.crc = header.write(&mut bytes);
         // The log keeps its latest batches in memory, and counts them by their length.
         let bytes = BytesMut::from(Bytes::from(bytes.into_boxed_slice()));
-        Ok(ValidBatch { header, bytes })
+        Ok((header, bytes))
     }
 
     fn deflate(self, plain: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
@@ -105,7 +105,7 @@ impl Codec {
 mod tests {
     use super::*;
     use crate::batch::Compression::{Gzip, Lz4, Snappy, Zstd};
-    use crate::batch::{Batch, BatchBuilder, Producer, Rules, StoredForm};
+    use crate::batch::{Batch, BatchBuilder, Producer, Rules, StoredForm, ValidBatch};
 
     const PRODUCER: Producer = Producer {
         id: 7,

@@ -153,7 +153,8 @@ impl ValidBatch {
             header.attributes |= LOG_APPEND_TIME_BIT;
         }
         if let Some(codec) = form.codec_for(&header) {
-            return Ok(codec.rewrite(header, records.plain(), rules.batch_bytes_max)?);
+            let (header, bytes) = codec.rewrite(header, records.plain(), rules.batch_bytes_max)?;
+            return Ok(Self { header, bytes });
         }
         if header != batch.header {
             let max_timestamp = header.max_timestamp;
