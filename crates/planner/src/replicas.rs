@@ -3,8 +3,12 @@
 use crate::layout::Layout;
 use crate::level::{Passable, level};
 
-/// A move is chosen among this many of the giver's replicas.
-const SAMPLE: usize = 24;
+/// A move is chosen among this many of the giver's replicas, from the first that may move on.
+const SAMPLE: usize = 48;
+
+/// With many replicas, chance spreads the topics well enough, and time counts for more.
+const MANY_REPLICAS: usize = 500;
+const SAMPLE_OF_MANY: usize = 8;
 
 /// A prime, so that steps of it go through a whole list, and take its entries far apart.
 const STRIDE: usize = 1_000_003;
@@ -39,11 +43,18 @@ pub(crate) fn even_out(layout: &mut Layout) {
 }
 
 impl Replicas<'_> {
-    /// The places in the giver's list of the partitions that may move, in no order.
+    /// The places in the giver's list of those in a sample that may move. There is one
+    /// at least, if any partition may.
     fn candidates(&self, from: usize, to: usize) -> impl Iterator<Item = usize> {
         let held = &self.held[from];
         let places = (0..held.len()).map(move |step| (self.moves + step) * STRIDE % held.len());
-        places.filter(move |&place| self.layout.may_move(held[place], from, to))
+        let may_move = move |&place: &usize| self.layout.may_move(held[place], from, to);
+        let sample = match held.len() > MANY_REPLICAS {
+            true => SAMPLE_OF_MANY,
+            false => SAMPLE,
+        };
+        let from_the_first = places.skip_while(move |place| !may_move(place));
+        from_the_first.take(sample).filter(may_move)
     }
 }
 
@@ -85,7 +96,7 @@ impl Passable for Replicas<'_> {
                 layout.siblings(partition, to) - layout.siblings(partition, from),
             )
         };
-        let Some(place) = self.candidates(from, to).take(SAMPLE).min_by_key(cost) else {
+        let Some(place) = self.candidates(from, to).min_by_key(cost) else {
             return;
         };
 
