@@ -33,7 +33,7 @@ def client(cluster: Cluster, tmp_path: Path) -> Iterator[Highwater]:
 
 @pytest.fixture
 def link(cluster: Cluster) -> Iterator[Link]:
-    with closing(Link(cluster.address, "test")) as link:
+    with closing(Link(cluster.nodes[1].address, "test")) as link:
         yield link
 
 

@@ -68,7 +68,7 @@ def test_traffic_counts_what_clients_write_and_read_and_never_falls(watched: Wat
     assert sum(it.get("group_rebalances_total", group="billing") or 0 for it in brokers) == 2
 
     moved = {"name": "orders", "partitions": [{"partition_index": 0, "replicas": [2]}]}
-    with closing(Link(watched.cluster.address, "test")) as link:
+    with closing(Link(watched.cluster.nodes[1].address, "test")) as link:
         link.ask("AlterPartitionReassignments", 0, timeout_ms=10_000, topics=[moved])
     wait_for(
         "the move", lambda: scrape(watched).get("topic_size_bytes", topic="orders") == size / 2
