@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
+from harness import REPOSITORY
 from harness.lab import Lab
 from harness.link import advertised
 from harness.logins import ADMIN, Exchange, plain
@@ -19,7 +20,6 @@ from security.calls import KEYS, NONE, SOME, Caller, Reply, signed, sized
 pytestmark = pytest.mark.only_on("highwater")
 
 BROKER, CONTROLLER = 1, 101
-FIRST_KEY_OF_CONTROLLERS = 10_100
 
 AS_NODE = Right(Operation.CLUSTER_ACTION, Kind.CLUSTER)
 DESCRIBE = Right(Operation.DESCRIBE, Kind.CLUSTER)
@@ -148,7 +148,8 @@ def assert_refused(target: Target, name: str, reply: Reply, kind: Kind = Kind.CL
 
 
 def test_every_call_to_a_broker_has_a_case() -> None:
-    to_brokers = {name for name, key in KEYS.items() if key < FIRST_KEY_OF_CONTROLLERS}
+    table = "".join(it.read_text() for it in (REPOSITORY / "crates/broker/src/api/table").iterdir())
+    to_brokers = {name for name in KEYS if f"::<{name}>" in table}
     assert to_brokers == {"Hello", *OF_COMMANDS, *BETWEEN_BROKERS}
 
 
