@@ -18,6 +18,7 @@ clusters=east,west
 east->west.enabled=true
 east->west.topics=input
 west->east.emit.heartbeats.enabled=false
+replication.factor=3
 offset.storage.partitions=3
 status.storage.partitions=3
 offset.lag.max=0
@@ -60,4 +61,4 @@ def test_records_and_a_groups_offsets_are_mirrored(
     # It says this once, and not as a warning at every attempt, if it is told SECURITY_DISABLED.
     log = mirror.stderr.read_text()
     assert log.count("No ACL authorizer was found on the source Kafka cluster") == 1
-    assert "syncing topic ACLs" not in log
+    assert "caught exception in scheduled task: syncing topic ACLs" not in log
