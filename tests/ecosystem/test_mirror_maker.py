@@ -27,8 +27,6 @@ sync.group.offsets.interval.seconds=1
 emit.checkpoints.interval.seconds=1
 refresh.groups.interval.seconds=1
 sync.topic.acls.interval.seconds=1
-east.plugin.discovery=service_load
-west.plugin.discovery=service_load
 """
 
 
@@ -60,5 +58,5 @@ def test_records_and_a_groups_offsets_are_mirrored(
 
     # It says this once, and not as a warning at every attempt, if it is told SECURITY_DISABLED.
     log = mirror.stderr.read_text()
-    assert log.count("No ACL authorizer was found on the source Kafka cluster") == 1
+    assert log.count("No ACL authorizer is configured on the source Kafka cluster") == 1
     assert "caught exception in scheduled task: syncing topic ACLs" not in log
