@@ -84,7 +84,7 @@ class ClusterLink:
 
 
 def admin(cluster: Cluster) -> AdminClient:
-    return AdminClient(client_settings(cluster, {"log_level": 0}))
+    return AdminClient({**client_settings(cluster), "log_level": 0})
 
 
 def new_topic(

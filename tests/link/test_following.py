@@ -8,8 +8,12 @@ from confluent_kafka import Producer
 from confluent_kafka.cimpl import NewPartitions
 
 from harness import probe, segments
+from harness.cluster import Settings
+from harness.command import Highwater
 from harness.effects import ask, await_overrides, numbered, overrides, write
-from harness.linking import admin, new_topic, records, values
+from harness.lab import Lab
+from harness.linking import ClusterLink, admin, new_topic, records, values
+from harness.processes import ProcessCluster
 from harness.rdkafka import (
     Writer,
     client_settings,
@@ -28,16 +32,22 @@ pytestmark = pytest.mark.only_on("highwater")
 POLICY_VIOLATION = 44
 
 
-def test_every_record_keeps_its_offset_whatever_the_log_has_been_through(source, target, link):
-    compacted = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
+def test_every_record_keeps_its_offset_whatever_the_log_has_been_through(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
+    compacted: Settings = {
+        "cleanup.policy": "compact",
+        "segment.ms": 100,
+        "min.cleanable.dirty.ratio": 0,
+    }
     new_topic(source, "a.compacted", configs=compacted)
     for name in ("a.trimmed", "a.emptied", "a.ledger"):
         new_topic(source, name)
     producer = Producer(client_settings(source, {"compression.type": "zstd"}))
     for turn in range(3):
         for number in range(50):
-            key, headers = str(number % (50 - 20 * turn)), [("turn", str(turn).encode())]
-            producer.produce("a.compacted", f"{turn} {number}", key, headers=headers)
+            key = str(number % (50 - 20 * turn))
+            producer.produce("a.compacted", f"{turn} {number}", key, headers={"turn": str(turn)})
         assert producer.flush(PATIENCE_S) == 0
         time.sleep(0.15)  # The next turn starts a segment.
     replica = source.replica(1, "a.compacted")
@@ -67,7 +77,9 @@ def test_every_record_keeps_its_offset_whatever_the_log_has_been_through(source,
     wait_for("the start to follow", lambda: records(target, "a.trimmed")[0].offset == 60)
 
 
-def test_topics_partitions_settings_and_offsets_follow(source, target, link):
+def test_topics_partitions_settings_and_offsets_follow(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     new_topic(source, "b.first", configs={"segment.ms": 60_000})
     for cluster in (source, target):
         new_topic(cluster, "b.ours")
@@ -113,7 +125,9 @@ def test_topics_partitions_settings_and_offsets_follow(source, target, link):
     assert committed_offset(target, "b.active", "b.first") == 3
 
 
-def test_a_linked_topic_is_read_only_and_shows_how_it_stands(source, target, link):
+def test_a_linked_topic_is_read_only_and_shows_how_it_stands(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     new_topic(source, "c")
     write(source, "c", numbered(5))
     link.create(source, "--topics", "c").await_copied("c", 5)
@@ -150,8 +164,8 @@ def test_a_linked_topic_is_read_only_and_shows_how_it_stands(source, target, lin
 
 
 def test_a_partition_stops_if_the_source_drops_records_or_makes_the_topic_anew(
-    source, target, link
-):
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     for name in ("d.dropped", "d.remade"):
         new_topic(source, name)
         write(source, name, numbered(5))
@@ -176,7 +190,9 @@ def test_a_partition_stops_if_the_source_drops_records_or_makes_the_topic_anew(
     link.await_copied("d.remade", 10)
 
 
-def test_a_throttle_holds_the_copy_back_until_it_is_lifted(source, target, link):
+def test_a_throttle_holds_the_copy_back_until_it_is_lifted(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     new_topic(source, "e")
     write(source, "e", numbered(1000, width=1000))
     began = time.monotonic()
@@ -191,7 +207,9 @@ def test_a_throttle_holds_the_copy_back_until_it_is_lifted(source, target, link)
 
 
 @pytest.mark.slow
-def test_a_quota_on_the_source_slows_the_copy_and_is_no_fault(lab, highwater, target, link):
+def test_a_quota_on_the_source_slows_the_copy_and_is_no_fault(
+    lab: Lab, highwater: Highwater, target: ProcessCluster, link: ClusterLink
+) -> None:
     source = start(lab, {"quota.window.num": 2})
     new_topic(source, "limited")
     write(source, "limited", numbered(2000, width=1000))
@@ -208,7 +226,9 @@ def test_a_quota_on_the_source_slows_the_copy_and_is_no_fault(lab, highwater, ta
     assert records(target, "limited") == records(source, "limited")
 
 
-def test_bad_input_is_refused_and_leaves_no_link(source, target, link):
+def test_bad_input_is_refused_and_leaves_no_link(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     closed = source.bootstrap.rsplit(":", 1)[0] + ":1"
     assert f"the source at {closed}" in link.refusal("create", "--from", closed)
     here = ("--from", source.bootstrap)

@@ -8,8 +8,10 @@ import pytest
 from confluent_kafka import KafkaException, Producer
 
 from harness import segments
-from harness.cluster import Cluster
+from harness.cluster import Cluster, Settings
+from harness.command import Highwater
 from harness.effects import numbered, write
+from harness.lab import Lab
 from harness.linking import ClusterLink, new_topic, records
 from harness.rdkafka import Member, client_settings, delete_records
 from harness.state import wait_for_full_isr, wait_for_live_leaders
@@ -28,7 +30,11 @@ SOURCES = {
     "3.0": (OlderKafka(variables=SMALL_JVM, version="3.0.2"), 1),
 }
 TOPICS = ("plain", "compacted", "ledger", "trimmed")
-COMPACTED = {"cleanup.policy": "compact", "segment.ms": 500, "min.cleanable.dirty.ratio": 0.01}
+COMPACTED: Settings = {
+    "cleanup.policy": "compact",
+    "segment.ms": 500,
+    "min.cleanable.dirty.ratio": "0.01",
+}
 
 
 class Load(threading.Thread):
@@ -49,8 +55,7 @@ class Load(threading.Thread):
                 # Some keys are never written again, so that batches keep some of their records.
                 key = str(number if number % 17 == 0 else number % 5)
                 for topic in ("plain", "compacted", "trimmed"):
-                    headers = [("number", str(number).encode())]
-                    self._producer.produce(topic, str(number), key, headers=headers)  # type: ignore[arg-type]
+                    self._producer.produce(topic, str(number), key, headers={"n": str(number)})
             self._transact(commits=self.turns % 3 > 0)
             self.turns += 1
 
@@ -90,7 +95,7 @@ def kill_a_leader_and_restart_it(cluster: Cluster, topic: str, load: Load) -> No
     load.go_on_for(10)
 
 
-def read_in_java(lab, cluster: Cluster, number: int) -> list[str]:
+def read_in_java(lab: Lab, cluster: Cluster, number: int) -> list[str]:
     consumer = lab.stock_tools(cluster).consumer(
         "plain", "--group", "java", "--max-messages", str(number)
     )
@@ -99,7 +104,9 @@ def read_in_java(lab, cluster: Cluster, number: int) -> list[str]:
 
 
 @pytest.mark.parametrize("version", SOURCES)
-def test_a_kafka_moves_over_with_every_record_and_every_group(lab, highwater, version):
+def test_a_kafka_moves_over_with_every_record_and_every_group(
+    lab: Lab, highwater: Highwater, version: str
+) -> None:
     system, brokers = SOURCES[version]
     kafka = start(lab, {"log.cleaner.dedupe.buffer.size": 4 << 20}, system=system, brokers=brokers)
     target = start(lab, brokers=3)

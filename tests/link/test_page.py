@@ -12,8 +12,11 @@ import pytest
 
 from harness import REPOSITORY, drivers, probe
 from harness.child import environment, run
+from harness.command import Highwater
 from harness.effects import numbered, write
+from harness.lab import Lab
 from harness.linking import ClusterLink, new_topic, records, values
+from harness.processes import ProcessCluster
 from harness.rdkafka import commit_offset, committed_offset
 from harness.systems import Kafka, highwater_binary
 from harness.waiting import PATIENCE_S, wait_for
@@ -85,7 +88,9 @@ class Page:
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-def test_every_command_has_the_effect_that_the_page_says(lab, highwater, tmp_path):
+def test_every_command_has_the_effect_that_the_page_says(
+    lab: Lab, highwater: Highwater, tmp_path: Path
+) -> None:
     kafka, ours, standby = start(lab, system=Kafka(variables=SMALL_JVM)), start(lab), start(lab)
     new_topic(kafka, "orders")
     write(kafka, "orders", numbered(10))
@@ -124,7 +129,7 @@ def test_every_command_has_the_effect_that_the_page_says(lab, highwater, tmp_pat
         assert page.not_run == set()
 
 
-def test_every_metric_that_replaces_one_of_kafkas_exists(target):
+def test_every_metric_that_replaces_one_of_kafkas_exists(target: ProcessCluster) -> None:
     scraped = Metrics(target.urls[1]).names
     # Some appear only once there is something to count.
     pages = (page for page in REPOSITORY.glob("docs/**/*.md") if page.stem != "migrating")

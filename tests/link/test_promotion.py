@@ -6,8 +6,11 @@ import pytest
 
 from harness.batches import YESTERDAY_MS, Producer, batch, record
 from harness.cluster import Cluster
+from harness.command import Highwater
 from harness.effects import ask, numbered, write
+from harness.lab import Lab
 from harness.linking import ClusterLink, new_topic, records, values
+from harness.processes import ProcessCluster
 from harness.rdkafka import Member, Writer, commit_offset, committed_offset
 from harness.state import wait_for_full_isr, wait_for_live_leaders
 from harness.stuck import begin, transactional
@@ -34,7 +37,9 @@ def send(cluster: Cluster, value: str, producer_id: int, sequence: int, time_ms:
     return int(answer["base_offset"])
 
 
-def test_it_refuses_a_busy_source_and_waits_for_an_open_transaction(source, target, link):
+def test_it_refuses_a_busy_source_and_waits_for_an_open_transaction(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     for name in ("busy", "open"):
         new_topic(source, name)
     link.create(source, "--topics", "busy|open")
@@ -70,7 +75,9 @@ def test_it_refuses_a_busy_source_and_waits_for_an_open_transaction(source, targ
     assert values(target, "open") == ["decided late", "ours"]
 
 
-def test_producers_of_both_clusters_neither_repeat_nor_collide(source, target, link):
+def test_producers_of_both_clusters_neither_repeat_nor_collide(
+    source: ProcessCluster, target: ProcessCluster, link: ClusterLink
+) -> None:
     new_topic(source, "moved")
     mover, namesake = new_producer_id(source), new_producer_id(source)
     for sequence in range(2):
@@ -87,7 +94,9 @@ def test_producers_of_both_clusters_neither_repeat_nor_collide(source, target, l
     assert new_producer_id(target) > 2**32 > new_producer_id(source)
 
 
-def test_a_standby_outlasts_its_own_failover_and_takes_over_by_force(lab, highwater):
+def test_a_standby_outlasts_its_own_failover_and_takes_over_by_force(
+    lab: Lab, highwater: Highwater
+) -> None:
     primary, standby = start(lab), start(lab, {"min.insync.replicas": 2}, brokers=3)
     new_topic(primary, "orders")
     write(primary, "orders", numbered(100))

@@ -1,11 +1,15 @@
 """A source that asks for TLS and a login, and its ACLs."""
 
+from pathlib import Path
+
 import pytest
 
 from harness.command import Highwater
 from harness.effects import numbered, write
+from harness.lab import Lab
 from harness.linking import ClusterLink, new_topic, values
 from harness.logins import ADMIN, password_of
+from harness.processes import ProcessCluster
 from harness.secured import SCRAM, login, start_tls_cluster, stores, write_properties
 from harness.waiting import wait_for
 
@@ -18,7 +22,9 @@ AUTHORIZER = {
 
 
 @pytest.mark.slow
-def test_a_login_needs_only_to_read_and_stays_secret_and_acls_follow(lab, tmp_path):
+def test_a_login_needs_only_to_read_and_stays_secret_and_acls_follow(
+    lab: Lab, tmp_path: Path
+) -> None:
     source = start_tls_cluster(lab, AUTHORIZER, users=["copier"])
     target = start_tls_cluster(lab, AUTHORIZER, users=[])
     ours = Highwater(tmp_path, ("--command-config", target.client_file))
@@ -72,7 +78,9 @@ def test_a_login_needs_only_to_read_and_stays_secret_and_acls_follow(lab, tmp_pa
         assert password_of("copier") not in shown
 
 
-def test_a_client_certificate_is_read_where_the_command_runs(lab, highwater, target, tmp_path):
+def test_a_client_certificate_is_read_where_the_command_runs(
+    lab: Lab, highwater: Highwater, target: ProcessCluster, tmp_path: Path
+) -> None:
     source = start_tls_cluster(lab)
     new_topic(source, "certified")
     write(source, "certified", numbered(3))
