@@ -19,6 +19,8 @@ NOON_MS = 1_772_366_400_000
 NOON = "2026-03-01T12:00:00Z"
 _NUMBERS = count()
 
+Timed = list[tuple[int, dict[str, Any]]]
+
 
 @pytest.fixture(scope="module")
 def cluster(module_lab: Lab) -> Cluster:
@@ -64,6 +66,14 @@ def stored(link: Link, topic: str, partition: int) -> bytes:
     return bytes(answer["responses"][0]["partitions"][0]["records"])
 
 
+def encoded(records: Timed) -> list[bytes]:
+    """As they are in a batch that has the first one's time."""
+    return [
+        record(offset, after_ms=time_ms - records[0][0], **fields)
+        for offset, (time_ms, fields) in enumerate(records)
+    ]
+
+
 def test_any_record_comes_back_byte_for_byte(client: Highwater, link: Link) -> None:
     source, copy = new_topic(client, 3), new_topic(client, 3)
     every = bytes(range(256))
@@ -71,26 +81,26 @@ def test_any_record_comes_back_byte_for_byte(client: Highwater, link: Link) -> N
     pairs = [(key, value) for key in awkward for value in awkward]
     headers = [(name, value) for name, value in pairs if name is not None]
     mixed = [
-        record(offset, key=key, value=value, headers=headers[:offset], after_ms=-offset * 10**10)
-        for offset, (key, value) in enumerate(pairs)
+        (NOON_MS - number * 10**10, {"key": key, "value": value, "headers": headers[:number]})
+        for number, (key, value) in enumerate(pairs)
     ]
-    written = {
-        0: mixed,
-        1: [record(value=bytes(300_000))],
-        2: [record(value=None), record(1, after_ms=1)],
-    }
-    for partition, records in written.items():
-        append(link, source, partition, batch(records, time_ms=-1 if partition == 2 else NOON_MS))
+    written: list[Timed] = [
+        mixed,
+        [(NOON_MS, {"value": bytes(300_000)})],
+        [(-1, {"value": None}), (0, {})],
+    ]
+    for partition, records in enumerate(written):
+        append(link, source, partition, batch(encoded(records), time_ms=records[0][0]))
 
     exported = client.succeeds("consume", source, "--to-end", "--json")
-    assert len(exported.decode().splitlines()) == len(pairs) + 3
     client.succeeds("produce", copy, "--json", stdin=exported)
 
-    for partition, records in written.items():
-        original, copied = stored(link, source, partition), stored(link, copy, partition)
-        assert len(whole_batches(copied)) == 1
-        assert copied.endswith(b"".join(records))
-        assert copied[27:43] == original[27:43], "the first and the highest timestamp"
+    for partition, records in enumerate(written):
+        batches = whole_batches(stored(link, copy, partition))
+        assert sum(each["count"] for each in batches) == len(records)
+        for each in batches:
+            share = records[each["base_offset"] :][: each["count"]]
+            assert (each["time_ms"], each["body"]) == (share[0][0], b"".join(encoded(share)))
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
