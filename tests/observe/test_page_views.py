@@ -87,6 +87,10 @@ def test_the_keyboard_reaches_a_group_and_the_url_keeps_the_filter(
     def press(*keys: str) -> None:
         ActionChains(browser, duration=0).send_keys(*keys).perform()
 
+    def tab_to_a_row() -> list[str]:
+        press(Keys.TAB)
+        return texts(browser, "td a:focus")
+
     browser.get(watched.cluster.urls[1])
     press("g", "g")
     sees(browser, "#groups tbody tr:first-child", MARKUP, "7")
@@ -94,7 +98,7 @@ def test_the_keyboard_reaches_a_group_and_the_url_keeps_the_filter(
     sees(browser, "#groups tbody tr:only-child", "archive")
     assert browser.current_url.endswith("/?view=groups&filter=ARCH")
 
-    wait_for("the link's turn", lambda: (press(Keys.TAB), texts(browser, "td a:focus"))[1])
+    wait_for("the link's turn", tab_to_a_row)
     press(Keys.ENTER)
     sees(browser, "h1", "archive")
     assert browser.title == "archive · Highwater"

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use highwater_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use tokio::time::{Instant, sleep};
 
 use crate::observe::LocalStatus;
@@ -21,6 +22,7 @@ pub(crate) async fn sample_traffic(local: Arc<LocalStatus>) {
         step = (host.wall_clock_ms() + step_ms / 2).div_euclid(step_ms);
 
         let topics = local.partitions.traffic().into_iter();
+        let topics = topics.filter(|it| ![OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*it.topic));
         let after = topics.map(|it| (it.topic, [it.bytes_in, it.bytes_out, it.records_in]));
         let after = Totals::from_iter(after);
         (local.console.traffic).note(step - 1, &before, &after, taken_at.elapsed());
