@@ -39,9 +39,9 @@ def ask_json(cluster: ProcessCluster, *arguments: Argument) -> Any:
     return json.loads(command(cluster).succeeds(*arguments, "--json"))
 
 
-def create(cluster: ProcessCluster, topic: str = TOPIC, *options: Argument) -> None:
-    command(cluster).succeeds("topics", "create", topic, "--partitions", len(PARTITIONS), *options)
-    wait_for_full_isr(cluster, topic)
+def create(cluster: ProcessCluster) -> None:
+    command(cluster).succeeds("topics", "create", TOPIC, "--partitions", len(PARTITIONS))
+    wait_for_full_isr(cluster, TOPIC)
 
 
 def use_bootstrap_servers(cluster: ProcessCluster, controllers: Iterable[int]) -> None:

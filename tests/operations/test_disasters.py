@@ -47,7 +47,9 @@ def from_brokers(cluster: ProcessCluster) -> tuple[str, str]:
 
 
 def fill(cluster: ProcessCluster, topic: str) -> None:
-    create(cluster, topic, "--config", "retention.ms=123456789")
+    options = ("--partitions", "1", "--config", "retention.ms=123456789")
+    command(cluster).succeeds("topics", "create", topic, *options)
+    wait_for_full_isr(cluster, topic)
     write(cluster, topic, RECORDS)
 
 

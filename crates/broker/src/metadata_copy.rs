@@ -78,6 +78,8 @@ pub(crate) async fn save(
         me.is_some_and(|me| me.registration.incarnation == broker.incarnation)
     };
     let received = Some(metadata.received.borrow().clone()).filter(is_current);
+    // It would use up the room that deleting needs.
+    let received = received.filter(|_| !broker.signals.cannot_write());
     let image = metadata.inherited.borrow().clone().or(received);
     let image = image.filter(|image| {
         image.feature_level() > FeatureLevel::FIRST

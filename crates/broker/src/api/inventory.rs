@@ -7,12 +7,18 @@ use highwater_metadata::control::ConfirmVersion;
 use highwater_metadata::recovery::{HeldReplica, Inventory, TakeInventory};
 use highwater_protocol::{ErrorCode, Refusal};
 use tokio::time::{Instant, timeout_at};
+use tracing::info;
 
 use super::{Context, Parts};
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn take(context: Context, _: TakeInventory) -> Result<Inventory, Refusal> {
+    let caller = &context.permit.caller;
+    info!(
+        "{} at {} asks for all of the metadata",
+        caller.principal, caller.address
+    );
     let parts = context.into_parts();
     if !parts.broker.has_opened_logs.load(Ordering::Acquire) {
         let message = "it is still opening its logs";

@@ -168,6 +168,9 @@ impl Locator {
     /// Takes the metadata of a quorum that was rebuilt in place of this broker's, if `heir` is
     /// its active controller.
     async fn inherit_from(&self, heir: &Answer, ours: FoundingId) -> Option<()> {
+        if self.metadata.inherited.borrow().is_some() {
+            return None;
+        }
         let hello = Hello {
             node: Some(heir.id),
             founding: heir.founding,

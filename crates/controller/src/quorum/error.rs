@@ -47,6 +47,11 @@ pub enum QuorumError {
     )]
     Superseded { directory: PathBuf, by: FoundingId },
     #[error(
+        "`highwater recover` wrote the log in {}, but the old quorum works again, under controller {leader}; empty that directory to rejoin it, or stop it and recover again",
+        directory.display()
+    )]
+    Needless { directory: PathBuf, leader: NodeId },
+    #[error(
         "the metadata log in {} is damaged ({cause}); if a majority of the controllers are intact, wipe that directory, and this one rejoins as blank; if not, run `highwater recover`",
         directory.display()
     )]

@@ -115,6 +115,7 @@ impl Quorum {
             failure,
         });
         if let Some(bootstrap_record) = bootstrap_record {
+            node.check_recovery_is_needed().await?;
             node.start_raft(bootstrap_record).await?;
         } else {
             let (disk, path) = (host.disk().clone(), node.config.directory.clone());

@@ -273,6 +273,23 @@ fn an_old_quorum_that_comes_back_with_a_broker_is_shut_out_and_then_joins() {
 }
 
 #[test]
+fn a_recovery_that_was_never_started_does_not_replace_a_quorum_that_came_back() {
+    Cluster::with_seed(10).controllers(3).run(async |cluster| {
+        ALL.into_iter().for_each(|id| cluster.kill(id));
+        cluster.recover(FIRST, Recover::default()).await.unwrap();
+        [SECOND, THIRD].into_iter().for_each(|id| cluster.start(id));
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+
+        cluster.allow_exit(FIRST);
+        cluster.start(FIRST);
+        let cause = cluster.wait_for_exit(FIRST).await.unwrap();
+        assert!(cause.contains("the old quorum works again"), "{cause}");
+        write(&cluster, orders, &["paid"]).await;
+        assert!(cluster.image().recovery().is_none());
+    });
+}
+
+#[test]
 fn a_power_cut_at_any_point_of_the_command_leaves_it_to_be_run_again() {
     Cluster::with_seed(8).controllers(3).run(async |cluster| {
         let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;

@@ -128,6 +128,38 @@ impl QuorumNode {
         }
     }
 
+    /// Fails at the first start after a recovery if the old quorum has come back meanwhile. The
+    /// recovered metadata may be far behind by then, and must not take its place.
+    pub(crate) async fn check_recovery_is_needed(&self) -> Result<(), QuorumError> {
+        let ancestors = {
+            let contents = self.store.contents();
+            let unused = contents
+                .snapshot
+                .as_ref()
+                .filter(|_| contents.vote.is_none());
+            unused.map_or_else(Vec::new, |it| it.snapshot.ancestors().to_vec())
+        };
+        if ancestors.is_empty() {
+            return Ok(());
+        }
+        let mut reports = self.discover(Discover {
+            may_found: false,
+            is_news: false,
+        });
+        while let Some(report) = reports.next().await {
+            if let BootstrapState::Joined(theirs) = report.bootstrap_state
+                && report.has_lease
+                && ancestors.contains(&theirs.founding)
+            {
+                return Err(QuorumError::Needless {
+                    directory: self.config.directory.clone(),
+                    leader: report.member.node,
+                });
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn superseded(&self, by: FoundingId) -> QuorumError {
         QuorumError::Superseded {
             directory: self.config.directory.clone(),
