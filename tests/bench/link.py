@@ -24,7 +24,7 @@ from harness.cluster import Cluster
 from harness.command import Highwater
 from harness.effects import SETTINGS, ask
 from harness.lab import Lab
-from harness.linking import ClusterLink, new_topic
+from harness.linking import ClusterLink, await_coordinator, new_topic
 from harness.processes import ProcessCluster
 from harness.rdkafka import client_settings, commit_offset
 from harness.systems import Kafka
@@ -139,6 +139,7 @@ def main() -> None:
         for partition in range(PROMOTED_PARTITIONS):
             producer.produce("wide", b"one", partition=partition)
         assert producer.flush(PATIENCE_S) == 0
+        await_coordinator(kafka, "billing")
         commit_offset(kafka, "billing", "wide", 1)
 
         runs = [

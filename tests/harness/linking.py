@@ -13,6 +13,7 @@ from confluent_kafka.cimpl import NewTopic
 from harness import probe
 from harness.cluster import Cluster, Settings
 from harness.command import Argument, Highwater
+from harness.effects import ask
 from harness.rdkafka import client_settings
 from harness.state import wait_for_full_isr
 from harness.waiting import PATIENCE_S, wait_for
@@ -95,6 +96,17 @@ def new_topic(
     config = {setting: str(value) for setting, value in (configs or {}).items()}
     client.create_topics([NewTopic(name, partitions, config=config)])[name].result(PATIENCE_S)
     wait_for_full_isr(cluster, name)
+
+
+def await_coordinator(cluster: Cluster, group: str) -> None:
+    """Apache Kafka names a coordinator a little before that broker knows that it is one."""
+
+    def error() -> int | None:
+        broker = probe.coordinator(cluster.live_addresses[0], group)
+        request = {"group_id": group, "topics": None}
+        return ask(cluster, broker, "OffsetFetch", 7, request)["error_code"] if broker else None
+
+    wait_for(f"the coordinator of {group}", error, lambda code: code == 0)
 
 
 def records(cluster: Cluster, topic: str, isolation: str = "read_committed") -> list[Record]:

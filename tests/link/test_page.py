@@ -15,7 +15,7 @@ from harness.child import environment, run
 from harness.command import Highwater
 from harness.effects import numbered, write
 from harness.lab import Lab
-from harness.linking import ClusterLink, new_topic, records, values
+from harness.linking import ClusterLink, await_coordinator, new_topic, records, values
 from harness.processes import ProcessCluster
 from harness.rdkafka import commit_offset, committed_offset
 from harness.systems import Kafka, highwater_binary
@@ -94,6 +94,7 @@ def test_every_command_has_the_effect_that_the_page_says(
     kafka, ours, standby = start(lab, system=Kafka(variables=SMALL_JVM)), start(lab), start(lab)
     new_topic(kafka, "orders")
     write(kafka, "orders", numbered(10))
+    await_coordinator(kafka, "billing")
     commit_offset(kafka, "billing", "orders", 4)
     addresses = {"KAFKA": kafka.bootstrap, "BROKERS": ours.bootstrap, "STANDBY": standby.bootstrap}
     with closing(Page(tmp_path, addresses)) as page:
