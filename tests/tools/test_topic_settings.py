@@ -250,9 +250,7 @@ def test_jitter_has_partitions_roll_at_different_ages_and_replicas_at_the_same(
 def test_each_of_kafkas_topic_settings_is_taken_at_its_default(cluster: Cluster) -> None:
     config = "org.apache.kafka.storage.internals.log.LogConfig"
     page = run(["java", "-cp", f"{REPOSITORY}/target/kafka/libs/*", config]).stdout
-    defaults = dict(
-        re.findall(r'(?s)<a href="#[^"]*">([^<]*)</a>.*?Default:</th><td>([^< ]*)', page)
-    )
+    defaults = dict(re.findall(r'(?s) href="#[^"]*">([^<]*)</a>.*?Default:</th><td>([^< ]*)', page))
     assert len(defaults) > 30
     defaults = {name: value.strip('"') for name, value in defaults.items()}
     create_partition(cluster, "spelled-out", [1], defaults)
