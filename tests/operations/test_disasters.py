@@ -46,6 +46,13 @@ def from_brokers(cluster: ProcessCluster) -> tuple[str, str]:
     return ("--bootstrap-server", cluster.live_addresses[0])
 
 
+def await_move(cluster: ProcessCluster) -> None:
+    """Waits until the brokers that run have restarted themselves, and serve."""
+    for broker in cluster.live_brokers:
+        await_log(cluster, broker, "restarting: the quorum has been recovered")
+    cluster.await_start(*cluster.live_brokers)
+
+
 def fill(cluster: ProcessCluster, topic: str) -> None:
     options = ("--partitions", "1", "--config", "retention.ms=123456789")
     command(cluster).succeeds("topics", "create", topic, *options)
@@ -92,7 +99,7 @@ def test_the_brokers_alone_bring_everything_back_after_every_controller_is_wiped
         await_log(cluster, 1, "restarting: the quorum has been recovered")
         cluster.kill(102)
         cluster.start(*cluster.controllers)
-        cluster.await_start(*cluster.brokers)
+        await_move(cluster)
         await_voters(cluster, cluster.controllers)
         workload.await_writes_since(time.monotonic())
 
@@ -153,15 +160,16 @@ def test_a_survivor_rebuilds_a_cluster_of_combined_nodes(lab: Lab, tmp_path: Pat
     create(cluster)
     with checked_workload(cluster, tmp_path / "history.jsonl") as workload:
         lose_logs(cluster, 2, 3)
-        cluster.launch(2, 3)
         cluster.stop(1)
+        cluster.launch(2, 3)
         for node in (2, 3):
             await_log(cluster, node, "run `highwater recover`")
 
         findings = recover(cluster, 1)
         assert findings["answered_brokers"] == [1, 2, 3]
         assert Path(findings["old_log"]).exists()
-        cluster.start(1)
+        cluster.launch(1)
+        await_move(cluster)
         await_voters(cluster, [1, 2, 3])
         workload.await_writes_since(time.monotonic())
 
@@ -187,7 +195,7 @@ def test_topics_that_are_newer_than_the_backup_are_taken_back_in(lab: Lab, tmp_p
         assert findings["source"] == "the backup"
         assert findings["adopted_topics"] == ["__consumer_offsets", "later"]
         cluster.start(*cluster.controllers)
-        cluster.await_start(*cluster.brokers)
+        await_move(cluster)
         workload.await_writes_since(time.monotonic())
         for topic, retention_ms in (("earlier", "123456789"), ("later", "-1")):
             assert_has_records(cluster, topic)
@@ -205,6 +213,7 @@ def test_a_broker_and_a_controller_that_were_down_join_later(lab: Lab, tmp_path:
         findings = recover(cluster, 101, *from_brokers(cluster), "--without-brokers", 1)
         assert (findings["waiting_partitions"], findings["answered_brokers"]) == ([], [2, 3])
         cluster.start(101)
+        await_move(cluster)
         wait_for_live_leaders(cluster, TOPIC)
         workload.await_writes_since(time.monotonic())
 
@@ -225,13 +234,14 @@ def test_wiped_controllers_that_founded_an_empty_cluster_give_it_up(lab: Lab) ->
     cluster.stop(101)
     recover(cluster, 101, *from_brokers(cluster))
     cluster.start(101)
+    await_move(cluster)
     await_voters(cluster, cluster.controllers)
     assert_has_records(cluster, "ledger")
 
 
 @pytest.mark.slow
 def test_a_cluster_with_tls_is_recovered_with_the_controllers_own_certificate(lab: Lab) -> None:
-    cluster = start_tls_cluster(lab)
+    cluster = start_tls_cluster(lab, brokers=1, controllers=3, combined=False)
     highwater = Highwater(Path(), ("--command-config", cluster.client_file))
     through = ("--bootstrap-server", cluster.bootstrap)
     highwater.succeeds("topics", "create", "ledger", *through)
@@ -240,9 +250,7 @@ def test_a_cluster_with_tls_is_recovered_with_the_controllers_own_certificate(la
 
     recover(cluster, 101, *from_brokers(cluster))
     cluster.start(*cluster.controllers)
-    for broker in cluster.brokers:
-        await_log(cluster, broker, "restarting: the quorum has been recovered")
-    cluster.await_start(*cluster.brokers)
+    await_move(cluster)
     highwater.succeeds("health", "--wait", *through)
     read = highwater.succeeds(
         "consume", "ledger", "--from-beginning", "--max-messages", 1, *through
