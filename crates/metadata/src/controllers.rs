@@ -7,41 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
 use crate::control::{ControlCall, ControlError, QuorumStatus};
-use crate::recovery::Recovery;
+pub use crate::quorum_state::{Addresses, QuorumRecord, Roster};
 
 /// Every change is sent to every voter, so more of them only slow the quorum down.
 pub const CONTROLLERS_MAX: usize = 9;
-
-/// Controllers, each with the address of its controller listener.
-pub type Addresses = BTreeMap<NodeId, Endpoint>;
-
-/// Stored by position: add a variant at the end, and never change one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum QuorumRecord {
-    Roster(Roster),
-    Recovery(Recovery),
-}
-
-/// The controllers that the quorum is to have. Its leader makes the voters match, one step at
-/// a time. A cluster whose controllers have never changed has none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
-    /// Rises with each change.
-    pub revision: u64,
-    pub controllers: Addresses,
-    /// The last to be removed. It votes until the leader has carried that out.
-    pub departing: Option<(NodeId, Endpoint)>,
-}
-
-impl Roster {
-    /// Every controller that may vote or lead.
-    pub fn addresses(&self) -> Addresses {
-        let mut addresses = Addresses::from_iter(self.departing.clone());
-        addresses.extend(self.controllers.clone());
-        addresses
-    }
-}
 
 /// Asks any controller, of any cluster or none, what it knows of the others.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,10 +12,9 @@ use highwater_security::quota::{Entity, Quotas, Rates};
 use serde::{Deserialize, Serialize};
 
 use crate::ImageVersion;
-use crate::controllers::{QuorumRecord, Roster};
 use crate::link_state::{LinkRecord, Links};
 use crate::move_state::{MoveRecord, Moves};
-use crate::recovery::Recovery;
+use crate::quorum_state::{QuorumRecord, Recovery, Roster};
 use crate::scram::{ScramUser, ScramUsers};
 use crate::stored_settings::{SettingsRecord, StoredSettings};
 

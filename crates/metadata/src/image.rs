@@ -10,12 +10,11 @@ use highwater_security::quota::Quotas;
 use imbl::OrdMap;
 
 use crate::cluster::Cluster;
-use crate::controllers::Roster;
 use crate::extension::Extensions;
 use crate::history::History;
 use crate::link_state::Links;
 use crate::move_state::Moves;
-use crate::recovery::Recovery;
+use crate::quorum_state::{Recovery, Roster};
 use crate::scram::ScramUsers;
 use crate::{
     Broker, Change, Configs, FeatureLevel, ImageVersion, PartitionState, Record, Snapshot, Topic,

@@ -22,6 +22,7 @@ mod move_state;
 pub mod moves;
 mod partition;
 pub mod protection;
+mod quorum_state;
 pub mod quotas;
 mod record;
 pub mod recovery;

@@ -3,47 +3,20 @@
 //! A recovery gives the cluster a new founding id. Every connection between nodes names that
 //! id, so the old quorum, and any broker that still follows it, is shut out.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
-
 use highwater_protocol::sealed::Sealed;
 use highwater_protocol::{
     Call, CallKey, FeatureLevel, FoundingId, LeaderEpoch, NodeId, PartitionId, Refusal,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Configs, Image, ImageVersion, PartitionState, Registration, Snapshot};
+pub use crate::quorum_state::Recovery;
+use crate::{Configs, Image, PartitionState, Registration, Snapshot};
 
 /// The file in which a broker keeps a [`Backup`], in each of its log directories.
 pub const COPY_FILE: &str = "highwater.metadata";
 
 /// In a registration: the broker has seen metadata that the latest recovery does not have.
 const AHEAD_SETTING: &str = "highwater.recovery.ahead";
-
-/// The recoveries that a cluster has been through.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recovery {
-    /// Its earlier founding ids, oldest first.
-    pub ancestors: Vec<FoundingId>,
-    /// The versions that each recovery skipped. Whoever has seen one of them knows of changes
-    /// that are lost.
-    pub skipped: Vec<Range<ImageVersion>>,
-    /// A partition is in this epoch until its logs have been compared.
-    pub leader_epoch: LeaderEpoch,
-    /// The brokers that may have lost records since the metadata that was recovered.
-    pub unsure: BTreeSet<NodeId>,
-}
-
-impl Recovery {
-    /// The first version after the latest recovery.
-    pub fn resumed_at(&self) -> ImageVersion {
-        (self.skipped.last()).map_or(ImageVersion(0), |skipped| skipped.end)
-    }
-
-    pub fn has_skipped(&self, version: ImageVersion) -> bool {
-        self.skipped.iter().any(|range| range.contains(&version))
-    }
-}
 
 impl Image {
     /// The founding ids that the cluster had before it was recovered, oldest first.
