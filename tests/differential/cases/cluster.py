@@ -162,13 +162,10 @@ def adding_a_voter(client: Client) -> None:
     """Kafka's quorum is static here, so both are asked only what neither would do."""
     listeners = [{"name": "CONTROLLER", "host": "localhost", "port": 1}]
     voter = {"voter_id": 9, "voter_directory_id": b"some directory's", "listeners": listeners}
-    for label, fields in {
-        "another cluster": {"cluster_id": "another"},
-        "negative": {"voter_id": -1},
-        "no listener": {"listeners": []},
-    }.items():
-        request = {"cluster_id": None, "timeout_ms": 10_000, **voter, **fields}
-        client.ask(label, "AddRaftVoter", request)
+    request = {"cluster_id": None, "timeout_ms": 10_000, **voter}
+    client.ask("another cluster", "AddRaftVoter", {**request, "cluster_id": "another"})
+    client.ask("negative", "AddRaftVoter", {**request, "voter_id": -1})
+    client.ask("no listener", "AddRaftVoter", {**request, "listeners": []})
 
 
 @case("RemoveRaftVoter")
