@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use highwater_metadata::control::{ConfigEdit, ConfigResource};
 use highwater_metadata::settings::{
     SettingsRecord, check_broker_setting, check_cluster_setting, check_connection_limits,
-    check_each, check_level, check_pairs, check_topic_setting, default_list, is_of_listener, keys,
+    check_each, check_honoured, check_level, check_pairs, check_topic_setting, default_list, is_of_listener, keys,
     without_secrets,
 };
 use highwater_metadata::{Configs, Extension, Record};
@@ -37,6 +37,7 @@ pub(crate) fn alter(
             let configs = edit(draft.image().configs(), check_cluster_setting)?;
             let level = draft.image().feature_level();
             (configs.keys()).try_for_each(|name| check_level(name, false, level))?;
+            check_honoured(&configs, level)?;
             check_defaults(draft, &configs)?;
             if !validate_only && configs != *draft.image().configs() {
                 cluster::set_configs(draft, configs);
@@ -54,6 +55,7 @@ pub(crate) fn alter(
         ConfigResource::Topic(name) => {
             let topic = topics::named(draft.image(), name)?;
             let configs = edit(&topic.configs, check_topic_setting)?;
+            check_honoured(&configs, draft.image().feature_level())?;
             check_pairs(&configs, draft.image().configs(), draft.file())?;
             check_room(draft.image(), &topic.configs, &configs)?;
             if !validate_only && configs != topic.configs {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use highwater_metadata::control::{CreatedTopic, Layout, MorePartitions, NewTopic, TopicSelector};
-use highwater_metadata::settings::{check_each, check_pairs, check_topic_setting, keys};
+use highwater_metadata::settings::{check_each, check_honoured, check_pairs, check_topic_setting, keys};
 use highwater_metadata::{
     Configs, Image, OFFSETS_TOPIC, PartitionState, Record, Topic, check_topic_name,
 };
@@ -35,6 +35,7 @@ pub(crate) fn create(
         Ok(())
     })?;
 
+    check_honoured(&configs, draft.image().feature_level())?;
     check_pairs(&configs, draft.image().configs(), draft.file())?;
     check_room(draft.image(), &Configs::new(), &configs)?;
 

@@ -7,7 +7,7 @@ use highwater_security::quota::parse_address_counts;
 use super::catalogue::{Key, Kind, Scope, Setting};
 use super::lookup::suggestion;
 use super::value::Value;
-use super::{Settings, foreign, idle, keys, listener_settings};
+use super::{Settings, check_each, foreign, idle, keys, listener_settings};
 use crate::{Configs, Image};
 
 /// The longest value that every version of the protocol can show.
@@ -114,6 +114,37 @@ pub fn check_level(name: &str, is_of_one_broker: bool, level: FeatureLevel) -> R
     let message =
         format!("Changing {name} needs feature level 1. Raise it with: highwater upgrade");
     Err(Refusal::new(ErrorCode::UnsupportedVersion, message))
+}
+
+/// The topic settings that a broker of the first release takes to be at their defaults.
+const HONOURED_FROM_LEVEL_1: &[Setting] = &[
+    keys::COMPRESSION.setting(),
+    keys::FLUSH_MS.setting(),
+    keys::INFLATED_RECORD_BYTES_MAX.setting(),
+    keys::INTERNAL_SEGMENT_BYTES.setting(),
+    keys::SEGMENT_JITTER_MS.setting(),
+];
+
+/// Refuses the checked values, of a topic or of the cluster, that only some brokers might honour.
+///
+/// The code is not UNSUPPORTED_VERSION, after which Kafka Connect carries on without its topic.
+pub fn check_honoured(configs: &Configs, level: FeatureLevel) -> Result<(), Refusal> {
+    if level > FeatureLevel::FIRST {
+        return Ok(());
+    }
+    check_each(configs, |name, value| {
+        let (name, value) = (name.as_str(), value.as_str());
+        let is_passed_over = |setting: &Setting| {
+            (setting.name == name || setting.topic_name() == Some(name))
+                && setting.default != Some(value)
+        };
+        match HONOURED_FROM_LEVEL_1.iter().any(is_passed_over) {
+            true => Err(invalid(format!(
+                "{name}={value} needs feature level 1. Raise it with: highwater upgrade"
+            ))),
+            false => Ok(()),
+        }
+    })
 }
 
 impl Settings {

@@ -113,3 +113,49 @@ fn a_users_topic_with_the_name_of_the_transaction_log_stops_the_raise() {
         assert_eq!(story.raise(&[Some(1)], false), Ok(()));
     }
 }
+
+#[test]
+fn a_setting_that_the_first_release_would_pass_over_waits_for_the_raise() {
+    let set = |story: &mut Story, name: &str, cluster_name: &str, value: &str| {
+        let new = NewTopic {
+            id: TopicId::from_random(100),
+            name: "payments".into(),
+            layout: Layout::Assigned(vec![ids(&[1])]),
+            configs: Configs::from([(name.into(), value.into())]),
+        };
+        let created = topics::create(&mut story.draft, &new, true).map(drop);
+        let mut alter = |resource: ConfigResource, name: &str| {
+            let edits = [(name.to_owned(), ConfigEdit::Set(value.into()))];
+            configs::alter(&mut story.draft, &resource, &edits, false, true)
+        };
+        [
+            created,
+            alter(ConfigResource::Topic("orders".into()), name),
+            alter(ConfigResource::Cluster, cluster_name),
+        ]
+    };
+    let (never, codec) = ("9223372036854775807", "compression.type");
+    let record_bytes = "max.decompressed.message.bytes";
+    for (name, cluster_name, default, other) in [
+        ("flush.ms", "log.flush.interval.ms", never, "100"),
+        ("segment.jitter.ms", "log.roll.jitter.ms", "0", "100"),
+        (codec, codec, "Producer", "lz4"),
+        (record_bytes, record_bytes, "2147483639", "100"),
+    ] {
+        let mut story = Story::upgraded();
+        story.set(&[1], BrokerState::Active);
+        for result in set(&mut story, name, cluster_name, default) {
+            result.unwrap();
+        }
+        for result in set(&mut story, name, cluster_name, other) {
+            let refusal = result.unwrap_err();
+            assert!(refusal.is(ErrorCode::InvalidConfig));
+            assert!(refusal.to_string().contains("needs feature level 1"));
+        }
+
+        story.raise(&[Some(1)], false).unwrap();
+        for result in set(&mut story, name, cluster_name, other) {
+            result.unwrap();
+        }
+    }
+}
