@@ -51,6 +51,25 @@ def throttles(cluster: Cluster, topic: str) -> set[str]:
     }
 
 
+def directories(cluster: Cluster) -> list[str]:
+    """Those of broker 2."""
+    described = ask(cluster, 2, "DescribeLogDirs", 4, {"topics": []})["results"]
+    return [each["log_dir"] for each in described]
+
+
+def choose(cluster: Cluster, topic: str, path: str) -> int:
+    """Asks broker 2 to have its replica in that directory, and returns the error code."""
+    dirs = [{"path": path, "topics": [{"name": topic, "partitions": [0]}]}]
+    [result] = ask(cluster, 2, "AlterReplicaLogDirs", 2, {"dirs": dirs})["results"]
+    return int(result["partitions"][0]["error_code"])
+
+
+def reassign(cluster: Cluster, topic: str, replicas: list[int]) -> None:
+    topics = [{"name": topic, "partitions": [{"replicas": replicas}]}]
+    ask(cluster, 1, "AlterPartitionReassignments", 0, {"topics": topics})
+    await_replicas(cluster, topic, replicas)
+
+
 def start_slow_copy(tools: StockTools, topic: str, directory: Path) -> tuple[str, str]:
     """Adds broker 2 to a partition that takes minutes to copy, and returns the plan."""
     create_partition(tools.cluster, topic, [1])
@@ -152,21 +171,37 @@ def test_the_tools_own_rollback_plan_puts_the_replicas_back(lab: Lab, tmp_path: 
 def test_a_replica_is_created_in_the_directory_chosen_for_it_and_stays_there(
     cluster: Cluster,
 ) -> None:
-    def choose(topic: str, path: str) -> int:
-        dirs = [{"path": path, "topics": [{"name": topic, "partitions": [0]}]}]
-        [result] = ask(cluster, 2, "AlterReplicaLogDirs", 2, {"dirs": dirs})["results"]
-        return int(result["partitions"][0]["error_code"])
-
-    described = ask(cluster, 2, "DescribeLogDirs", 4, {"topics": []})["results"]
-    paths = [each["log_dir"] for each in described]
+    paths = directories(cluster)
     # Left to itself, the broker would take its directories in turn.
     for number, (chosen, other) in enumerate([paths] * 3 + [paths[::-1]]):
         topic = f"placed-{number}"
         create_partition(cluster, topic, [1])
-        assert choose(topic, chosen) == REPLICA_NOT_AVAILABLE
-        topics = [{"name": topic, "partitions": [{"replicas": [1, 2]}]}]
-        ask(cluster, 1, "AlterPartitionReassignments", 0, {"topics": topics})
-        await_replicas(cluster, topic, [1, 2])
+        assert choose(cluster, topic, chosen) == REPLICA_NOT_AVAILABLE
+        reassign(cluster, topic, [1, 2])
         assert str(cluster.replica(2, topic).parent) == chosen
-        answers = [choose(topic, path) for path in (chosen, other, "/nowhere")]
+        answers = [choose(cluster, topic, path) for path in (chosen, other, "/nowhere")]
         assert answers == [0, INVALID_REPLICA_ASSIGNMENT, LOG_DIR_NOT_FOUND]
+
+
+@pytest.mark.only_on("highwater")
+def test_a_replica_that_returns_is_in_the_directory_that_a_rollback_plan_names(
+    cluster: Cluster,
+) -> None:
+    first, second = directories(cluster)
+    # A broker that took its emptiest directory each time would never choose in this order.
+    plan = {f"back-{n}": path for n, path in enumerate([first, first, second, second])}
+    for topic, path in plan.items():
+        create_partition(cluster, topic, [1])
+        assert choose(cluster, topic, path) == REPLICA_NOT_AVAILABLE
+        reassign(cluster, topic, [1, 2])
+    for topic in plan:
+        reassign(cluster, topic, [1])
+    wait_for(
+        "broker 2 to delete its copies",
+        lambda: not any(cluster.replica(2, topic).exists() for topic in plan),
+    )
+
+    # Kafka's tool also moves the replicas first, and names their directories afterwards.
+    for topic in plan:
+        reassign(cluster, topic, [1, 2])
+    assert [choose(cluster, topic, path) for topic, path in plan.items()] == [0] * 4

@@ -88,6 +88,10 @@ impl LocalReplicas {
         let Some(partition) = self.partitions.remove(id) else {
             return;
         };
+        let placement = image.partition(id);
+        if placement.is_some_and(|state| !state.replicas.contains(&self.broker.id)) {
+            self.partitions.remember_directory(&partition);
+        }
         let Some((log, was_placed)) = partition.remove() else {
             return;
         };

@@ -199,6 +199,7 @@ impl MetadataPublisher {
         self.coordinator.follow(image);
         if shown.topics().any(|topic| image.topic(topic.id).is_none()) {
             self.metadata.topic_deletions.send_replace(());
+            (self.partitions).forget_preferences(|id| image.topic(id.topic).is_none());
         }
         self.fetchers.start_and_stop(epoch);
         if previous.is_none_or(|previous| !previous.brokers().eq(image.brokers())) {

@@ -4,7 +4,7 @@
 //! lock is held to flush logs or write a manifest. Whoever needs both takes the flush lock first.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use highwater_host::Host;
 use highwater_metadata::Topic;
@@ -22,6 +22,9 @@ pub(crate) struct PartitionTable {
     partitions: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
     /// Where an operator wants replicas that are not here yet. A restart forgets it, as in Kafka.
     preferred: RwLock<BTreeMap<PartitionId, Arc<LogDirectory>>>,
+    /// Where replicas were before they moved to other brokers. A rollback plan names these
+    /// directories, but Kafka's tool says so only after the replicas are back.
+    former: RwLock<BTreeMap<PartitionId, Weak<LogDirectory>>>,
     layout_lock: Arc<Mutex<()>>,
     flush_lock: Arc<Mutex<()>>,
     /// The two locks, once [`Self::close`] has them.
@@ -37,6 +40,7 @@ impl PartitionTable {
             host,
             partitions: RwLock::default(),
             preferred: RwLock::default(),
+            former: RwLock::default(),
             layout_lock: Arc::default(),
             flush_lock: Arc::default(),
             closed: OnceLock::new(),
@@ -78,22 +82,34 @@ impl PartitionTable {
         self.preferred.write().insert(id, directory);
     }
 
-    pub fn forget_preferences(&self, is_gone: impl Fn(PartitionId) -> bool) {
-        self.preferred.write().retain(|&id, _| !is_gone(id));
+    pub fn remember_directory(&self, partition: &Partition) {
+        let directory = Arc::downgrade(&partition.directory);
+        self.former.write().insert(partition.id, directory);
     }
 
-    /// The directories to try for a new replica: the preferred one, and then the emptiest.
+    pub fn forget_preferences(&self, is_gone: impl Fn(PartitionId) -> bool) {
+        self.preferred.write().retain(|&id, _| !is_gone(id));
+        self.former.write().retain(|&id, _| !is_gone(id));
+    }
+
+    /// The directories to try for a new replica: the preferred one, its former one, and then
+    /// the emptiest.
     pub fn directories_for(&self, id: PartitionId) -> Vec<&Arc<LogDirectory>> {
+        let former = self.former.read().get(&id).map(Weak::as_ptr);
         let preferred = self.preferred.read();
         let is_preferred = |it| preferred.get(&id).is_some_and(|own| Arc::ptr_eq(own, it));
         // Each replica holds a reference to its directory, and so does each that is awaited.
         let mut directories = Vec::from_iter(&self.directories);
-        directories.sort_by_cached_key(|&it| (!is_preferred(it), Arc::strong_count(it)));
+        directories.sort_by_cached_key(|&it| {
+            let is_former = former == Some(Arc::as_ptr(it));
+            (!is_preferred(it), !is_former, Arc::strong_count(it))
+        });
         directories
     }
 
     pub fn insert(&self, partition: Arc<Partition>) {
         self.preferred.write().remove(&partition.id);
+        self.former.write().remove(&partition.id);
         self.partitions.write().insert(partition.id, partition);
     }
 

@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use highwater_metadata::control::{ConfigEdit, ConfigResource};
 use highwater_metadata::settings::{
     SettingsRecord, check_broker_setting, check_cluster_setting, check_connection_limits,
-    check_each, check_honoured, check_level, check_pairs, check_topic_setting, default_list, is_of_listener, keys,
-    without_secrets,
+    check_each, check_honoured, check_level, check_pairs, check_topic_setting, default_list,
+    is_of_listener, keys, without_secrets,
 };
 use highwater_metadata::{Configs, Extension, Record};
 use highwater_protocol::{ErrorCode, NodeId, Refusal};

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use highwater_metadata::control::{CreatedTopic, Layout, MorePartitions, NewTopic, TopicSelector};
-use highwater_metadata::settings::{check_each, check_honoured, check_pairs, check_topic_setting, keys};
+use highwater_metadata::settings::{
+    check_each, check_honoured, check_pairs, check_topic_setting, keys,
+};
 use highwater_metadata::{
     Configs, Image, OFFSETS_TOPIC, PartitionState, Record, Topic, check_topic_name,
 };

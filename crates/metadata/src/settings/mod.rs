@@ -46,8 +46,8 @@ pub use faults::check_each;
 pub use listener_settings::{describe_listeners, is_of_listener, listener_of, without_secrets};
 pub use listeners::Listener;
 pub use live::{
-    check_broker_setting, check_cluster_setting, check_connection_limits, check_honoured, check_level, check_pairs,
-    check_topic_setting, default_list,
+    check_broker_setting, check_cluster_setting, check_connection_limits, check_honoured,
+    check_level, check_pairs, check_topic_setting, default_list,
 };
 pub use load::{Loaded, Sources, read_client_file};
 pub use node::Settings;

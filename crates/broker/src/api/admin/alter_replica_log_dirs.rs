@@ -18,11 +18,9 @@ pub(in crate::api) fn answer(
     context: &Context,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
-    let (partitions, image) = (&context.parts.partitions, &context.view.image);
-    let directories = partitions.directories.iter();
+    let directories = context.parts.partitions.directories.iter();
     let directories =
         Vec::from_iter(directories.map(|it| (std::path::absolute(it.path()).ok(), it)));
-    partitions.forget_preferences(|id| image.partition(id).is_none());
     respond(request, |path, topic, index| {
         let mut known = directories.iter();
         let found = known.find(|(known, _)| known.as_deref() == Some(Path::new(path)));
