@@ -7,19 +7,27 @@ from itertools import count
 import pytest
 from confluent_kafka import KafkaException, Producer
 
-from harness import segments
+from harness import probe, segments
 from harness.cluster import Cluster, Settings
 from harness.command import Highwater
 from harness.effects import numbered, write
 from harness.lab import Lab
-from harness.linking import ClusterLink, new_topic, records
-from harness.rdkafka import Member, client_settings, delete_records
+from harness.linking import ClusterLink, await_coordinator, new_topic, records
+from harness.processes import ProcessCluster
+from harness.rdkafka import (
+    Member,
+    client_settings,
+    commit_offset,
+    committed_offset,
+    delete_records,
+    delete_topic,
+)
 from harness.state import wait_for_full_isr, wait_for_live_leaders
-from harness.stuck import transactional
+from harness.stuck import begin, transactional
 from harness.systems import Kafka
 from harness.transactions import await_none_open
 from harness.waiting import PATIENCE_S, wait_for
-from link.clusters import SMALL_JVM, OlderKafka, start
+from link.clusters import SETTINGS, SMALL_JVM, OlderKafka, start
 
 pytestmark = [pytest.mark.only_on("highwater"), pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -158,3 +166,44 @@ def test_a_kafka_moves_over_with_every_record_and_every_group(
     with Member(target, "plain", "librdkafka") as member:
         rdkafka_after = member.read(everything.total() - len(rdkafka_before))
     assert Counter(rdkafka_before + rdkafka_after) == everything
+
+
+@pytest.mark.parametrize("version", SOURCES)
+def test_a_kafka_at_rest_is_checked_copied_and_promoted(
+    lab: Lab, highwater: Highwater, version: str
+) -> None:
+    kafka = ProcessCluster(
+        SOURCES[version][0], lab.new_directory(), brokers=1, combined=True, settings=SETTINGS
+    )
+    lab.adopt(kafka)
+    kafka.start_all()
+    for topic in ("ledger", "remade", "trimmed"):
+        new_topic(kafka, topic)
+    write(kafka, "trimmed", numbered(50))
+    delete_records(kafka, "trimmed", 23)
+    writer = transactional(kafka, "ledger")
+    begin(writer, ledger=["aborted"]).abort_transaction(PATIENCE_S)
+    begin(writer, ledger=["committed"]).commit_transaction(PATIENCE_S)
+    await_coordinator(kafka, "billing")
+    commit_offset(kafka, "billing", "trimmed", 30)
+
+    target = start(lab)
+    link = ClusterLink(highwater, target, "old")
+    check = link.command.succeeds("link", "check", "--from", kafka.bootstrap).decode()
+    assert "would copy 3 topics" in check
+    assert "  topic " not in check
+    link.create(kafka).await_copied("ledger", 4)
+    link.await_copied("remade", 0)
+    # Each partition has to be checked against the source's leader again.
+    link.run("pause")
+    delete_topic(kafka, "remade")
+    wait_for("the deletion", lambda: probe.partitions(kafka.bootstrap, "remade") == [])
+    new_topic(kafka, "remade")
+    write(kafka, "trimmed", ["later"])
+    link.run("resume")
+
+    assert "made it anew" in link.await_stop("remade")
+    assert link.promote("ledger", "trimmed", "--timeout", 30)["warnings"] == []
+    for topic in ("ledger", "trimmed"):
+        assert records(target, topic) == records(kafka, topic) != []
+    assert committed_offset(target, "billing", "trimmed") == 30
