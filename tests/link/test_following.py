@@ -120,7 +120,10 @@ def test_topics_partitions_settings_and_offsets_follow(
     assert [it["name"] for it in link.status()["skipped"]] == ["b.ours"]
     assert values(target, "b.ours") == ["ours"]
 
-    assert '"b.active"' in link.promote()["warnings"][0]
+    wait_for("a word of the group", lambda: '"b.active" ran here' in link.run("status"))
+    warnings = link.promote()["warnings"]
+    assert '"b.active"' in warnings[0]
+    assert warnings[-1].startswith("topic b.ours is not copied")
     assert committed_offset(target, "b.ahead", "b.first") == 10
     assert committed_offset(target, "b.active", "b.first") == 3
 

@@ -10,6 +10,7 @@ from harness.lab import Lab
 from harness.linking import ClusterLink, new_topic, values
 from harness.logins import ADMIN, password_of
 from harness.processes import ProcessCluster
+from harness.rdkafka import commit_offset
 from harness.secured import SCRAM, login, start_tls_cluster, stores, write_properties
 from harness.waiting import wait_for
 
@@ -71,6 +72,9 @@ def test_a_login_needs_only_to_read_and_stays_secret_and_acls_follow(
     theirs.succeeds("acls", "remove", *reader)
     wait_for("the removal", lambda: b"alice" not in link.command.succeeds("acls", "list"))
     assert b"bob" in link.command.succeeds("acls", "list")
+
+    commit_offset(source, "private", "orders", 1)
+    assert 'group "private": the source denies' in link.refusal("promote", "--yes")
 
     events = link.command.succeeds("events").decode()
     assert any("created link old" in line and ADMIN in line for line in events.splitlines())

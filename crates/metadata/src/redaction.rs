@@ -139,6 +139,13 @@ impl Viewer {
             for name in following.filter(|name| !self.sees_topic(name)) {
                 HIDDEN.clone_into(name);
             }
+            // It often lists the names.
+            let mut others = (link.promoted.iter()).chain(link.skipped.iter().map(|it| &it.name));
+            if link.topics.iter().any(|it| it.name == HIDDEN)
+                || !others.all(|it| self.sees_topic(it))
+            {
+                HIDDEN.clone_into(&mut link.pattern);
+            }
             link.promoted.retain(|name| self.sees_topic(name));
             link.skipped.retain(|topic| self.sees_topic(&topic.name));
         }

@@ -12,17 +12,22 @@ use super::{OpenLink, Trouble};
 const TOPICS_AT_ONCE_MAX: usize = 100;
 
 impl OpenLink {
-    /// Returns the topics that could not be brought up to date.
+    /// Returns the topics that could not be brought up to date. The ACLs come first, so that no
+    /// topic is here without those that protect it.
     pub async fn follow_catalogue(&self) -> Result<Vec<SkippedTopic>, Trouble> {
-        let followed = self.follow_topics().await;
+        let following = async {
+            if self.link.copies_acls {
+                let lacking = self.follow_acls().await;
+                let lacking = lacking.map_err(|cause| format!("the ACLs come first: {cause}"))?;
+                self.notes.set_problem(Concern::Acls, lacking);
+            }
+            self.follow_topics().await
+        };
+        let followed = following.await;
         if let Ok(skipped) = &followed {
             self.notes.skipped.lock().clone_from(skipped);
         }
         (self.notes).set_problem(Concern::Topics, followed.as_ref().err().cloned());
-        if self.link.copies_acls && followed.is_ok() {
-            let followed = self.follow_acls().await;
-            self.notes.set_problem(Concern::Acls, followed.err());
-        }
         followed
     }
 
@@ -56,10 +61,20 @@ impl OpenLink {
                 name,
                 source_id: linked.map_or(topic.id, |linked| linked.source_id),
                 partitions: topic.leaders.len() as i32,
-                replication_factor: topic.replication_factor,
+                replication_factor: here.is_none().then_some(topic.replication_factor),
                 configs,
             });
         }
+
+        // A broker that is cut off from its cluster has old settings, so a change needs two answers.
+        let existing = changed.iter().filter(|it| it.replication_factor.is_none());
+        let existing = Vec::from_iter(existing.map(|it| it.name.as_str()));
+        let again = self.source.topic_settings(&existing).await?;
+        changed.retain(|topic| match again.get(&topic.name) {
+            Some(Ok(settings)) => choose_settings(settings, &defaults).0 == topic.configs,
+            Some(Err(_)) => false,
+            None => true,
+        });
 
         for some in changed.chunks(TOPICS_AT_ONCE_MAX) {
             let updates = Vec::from_iter(some.iter().cloned().map(SourceUpdate::Topic));
@@ -77,9 +92,14 @@ impl OpenLink {
         Ok(skipped)
     }
 
-    async fn follow_acls(&self) -> Result<(), Trouble> {
-        let acls = self.source.acls().await?;
-        let (wanted, _) = acls.ok_or("the source has no authorizer")?;
+    /// Says why some can never be here, if there are any.
+    async fn follow_acls(&self) -> Result<Option<Trouble>, Trouble> {
+        let Some((wanted, others)) = self.source.acls().await? else {
+            return Ok(Some("the source has no authorizer".to_owned()));
+        };
+        let lacking = (others > 0).then(|| {
+            format!("Highwater cannot hold {others} of the source's, which may include a Deny")
+        });
         let image = self.image();
         let brought = image.links().acls(&self.link.name);
         let mut changes = Vec::new();
@@ -91,9 +111,18 @@ impl OpenLink {
             changes.push(AclChange::Remove(acl.clone()));
         }
         if changes.is_empty() {
-            return Ok(());
+            return Ok(lacking);
+        }
+        if self
+            .source
+            .acls()
+            .await?
+            .is_none_or(|(again, _)| again != wanted)
+        {
+            return Err("the source's brokers do not agree on them yet".to_owned());
         }
         let mut results = (self.tell_controller(vec![SourceUpdate::Acls(changes)])).await?;
-        results.pop().unwrap_or(Ok(())).map_err(|it| it.to_string())
+        let result = results.pop().unwrap_or(Ok(()));
+        result.map(|()| lacking).map_err(|it| it.to_string())
     }
 }

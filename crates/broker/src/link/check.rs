@@ -4,6 +4,7 @@ use highwater_host::Host;
 use highwater_metadata::history::count;
 use highwater_metadata::link::{CheckSource, Finding, SourceCheck};
 use highwater_metadata::{Configs, Image};
+use highwater_protocol::Offset;
 use highwater_protocol::batch::{BatchError, BatchHeader};
 use highwater_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use highwater_protocol::messages::{
@@ -43,6 +44,7 @@ pub(super) async fn check_against(
     }
 
     let (defaults, brokers) = (defaults(image.configs(), node), image.brokers().count());
+    let mut shrinking = 0;
     for (name, settings) in source.topic_settings(&names).await? {
         let (topic, mut texts) = (layout.topic(&name)?, Vec::new());
         match settings {
@@ -65,14 +67,22 @@ pub(super) async fn check_against(
         if topic.id.is_none() {
             texts.push("it has no topic id, so the link may not notice if it is made anew".into());
         }
-        texts.extend(read_first_batch(&source, &layout, &name).await.err());
+        match read_first_batch(&source, &layout, &name).await {
+            Ok(start) => shrinking += u64::from(start > Offset(0)),
+            Err(trouble) => texts.push(trouble),
+        }
         check.findings.extend(texts.into_iter().map(|text| Finding {
             topic: Some(name.clone()),
             text,
         }));
     }
 
-    let mut texts = Vec::new();
+    let mut texts = Vec::from_iter((shrinking > 0).then(|| {
+        format!(
+            "the source deletes old records of {}; raise their retention until the copy has caught up",
+            count(shrinking, "topic")
+        )
+    }));
     match source.groups(&layout).await {
         Ok(listed) => {
             let groups = Vec::from_iter(listed.into_iter().flat_map(|(_, groups)| groups));
@@ -118,7 +128,8 @@ fn settings_findings(settings: &[SourceSetting], defaults: &Configs) -> Vec<Stri
 }
 
 /// Shows whether the link's user may read the topic, and which format its oldest records have.
-async fn read_first_batch(source: &Source, layout: &Layout, name: &str) -> Result<(), Trouble> {
+/// Returns where its first partition starts.
+async fn read_first_batch(source: &Source, layout: &Layout, name: &str) -> Result<Offset, Trouble> {
     let unreadable = |trouble: Trouble| format!("it cannot be read: {trouble}");
     let leader = layout.leader(name, 0).map_err(unreadable)?;
     let asked = [Asked {
@@ -145,7 +156,7 @@ async fn read_first_batch(source: &Source, layout: &Layout, name: &str) -> Resul
             ));
         }
     }
-    Ok(())
+    Ok(start)
 }
 
 async fn security_findings(source: &Source) -> Vec<String> {

@@ -24,8 +24,9 @@ use std::time::Duration;
 
 use highwater_host::Task;
 use highwater_metadata::link::{FollowSource, Link, SourceUpdate};
+use highwater_metadata::settings::TopicSettings;
 use highwater_metadata::{Image, ImageVersion};
-use highwater_protocol::Refusal;
+use highwater_protocol::{Refusal, TopicId};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -187,6 +188,14 @@ impl Links {
 impl OpenLink {
     fn image(&self) -> Arc<Image> {
         self.links.metadata.image()
+    }
+
+    /// The source's `delete.retention.ms`, if it compacts the topic. The copy's may have been changed.
+    fn tombstone_time_ms(&self, topic: TopicId) -> Option<i64> {
+        let (image, node) = (self.image(), &self.links.broker.settings.explicit);
+        let source = &image.links().topic(topic)?.configs;
+        let settings = TopicSettings::resolve(source, image.configs(), node);
+        settings.compacts.then_some(settings.tombstone_retention_ms)
     }
 
     /// Two brokers may both think so for a while, which only doubles the work.

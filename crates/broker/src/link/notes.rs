@@ -20,6 +20,7 @@ pub(super) enum Concern {
     Topics,
     Acls,
     Offsets,
+    ActiveGroups,
 }
 
 impl Concern {
@@ -28,6 +29,7 @@ impl Concern {
             Self::Security => "connections cannot be secured",
             Self::Topics => "topics and their settings are not followed",
             Self::Acls => "ACLs are not followed",
+            Self::ActiveGroups => "some groups keep their own offsets",
             Self::Offsets => "groups' offsets are not followed",
         }
     }

@@ -16,12 +16,15 @@ use highwater_protocol::{Call, CallKey, Endpoint, ErrorCode, Offset, PartitionId
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::notes::Concern;
 use super::source::{Layout, check_code};
 use super::status::copy_of;
 use super::{CONTROLLER_TIMEOUT, Links, OpenLink, Trouble};
 use crate::coordinator::{CoordinatorShard, Groups};
 
 const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
+
+const NAMED_MAX: usize = 10;
 
 /// Has a coordinator take the offsets for these partitions, whose copies end there, a last time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,9 +73,16 @@ impl OpenLink {
     pub async fn follow_offsets(&self) -> Result<(), Trouble> {
         let image = self.image();
         if image.links().topics_of(&self.link.name).is_empty() {
+            self.notes.set_problem(Concern::ActiveGroups, None);
             Ok(())
         } else if image.topic_named(OFFSETS_TOPIC).is_some() {
-            self.take_offsets(None).await.map(drop)
+            let active = self.take_offsets(None).await?.active_here;
+            let problem = (!active.is_empty()).then(|| {
+                let names = name_groups(&active);
+                format!("{names} ran here; delete a group here to have it take the source's again")
+            });
+            self.notes.set_problem(Concern::ActiveGroups, problem);
+            Ok(())
         } else if self.is_steward() {
             self.ask_for_coordinators().await.map(drop)
         } else {
@@ -153,6 +163,7 @@ impl OpenLink {
                     .shards
                     .contains(&partition_for(&group.group_id, count))
             });
+            listed.retain(|group| may_coordinate(&before, &address, &group.group_id));
             reading.push(self.read_groups(&image, address, listed, is_final));
         }
         // One group that cannot be read must not hold up the others.
@@ -228,10 +239,12 @@ impl OpenLink {
             Err(trouble) => return vec![Err(trouble)],
         };
         let groups = listed.iter().zip(responses).map(|(group, response)| {
+            let id = group.group_id.to_string();
+            let offsets = self.linked_offsets(image, &response);
             Ok(SourceGroup {
-                id: group.group_id.to_string(),
+                offsets: offsets.map_err(|trouble| format!("group {id:?}: {trouble}"))?,
+                id,
                 has_members: !matches!(group.group_state.as_str(), "Empty" | "Dead"),
-                offsets: self.linked_offsets(image, &response)?,
             })
         });
         groups.collect()
@@ -299,6 +312,20 @@ impl OpenLink {
         }
         ends
     }
+}
+
+pub(super) fn name_groups(ids: &[String]) -> String {
+    let named = Vec::from_iter(ids.iter().take(NAMED_MAX).map(|id| format!("{id:?}")));
+    let more = if ids.len() > NAMED_MAX { ", ..." } else { "" };
+    named.join(", ") + more
+}
+
+/// A deposed coordinator may still list the group.
+fn may_coordinate(layout: &Layout, address: &Endpoint, group: &str) -> bool {
+    layout.topics.get(OFFSETS_TOPIC).is_none_or(|topic| {
+        let home = partition_for(group, topic.leaders.len());
+        (layout.leader(OFFSETS_TOPIC, home)).is_ok_and(|leader| leader.address == *address)
+    })
 }
 
 /// No broker lists a group that is between two coordinators. The link's user may not be allowed to

@@ -15,8 +15,9 @@ use highwater_metadata::{Image, Topic};
 use highwater_protocol::{Endpoint, ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal};
 use tokio::time::{sleep, timeout};
 
-use super::offsets::{Ends, Taken};
+use super::offsets::{Ends, Taken, name_groups};
 use super::queries::{Asked, Bound};
+use super::source::DENIED;
 use super::status::{Reports, copy_of, partition_status};
 use super::{Links, OpenLink, Trouble};
 use crate::security::Author;
@@ -25,8 +26,6 @@ const QUIET_MAX: Duration = Duration::from_secs(600);
 
 /// For what a promotion asks of the source and can do without.
 const COURTESY_MAX: Duration = Duration::from_secs(3);
-
-const NAMED_MAX: usize = 10;
 
 /// One of the source's partitions at one time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +52,9 @@ enum Obstacle {
 
 impl From<Trouble> for Obstacle {
     fn from(reason: Trouble) -> Self {
+        if reason.contains(DENIED) {
+            return Self::Lasting(reason);
+        }
         let has_grown = false;
         Self::Passing { reason, has_grown }
     }
@@ -360,14 +362,8 @@ fn group_warnings(taken: &Taken) -> Vec<String> {
     ];
     let told = kinds.into_iter().filter(|(groups, _)| !groups.is_empty());
     let told = told.map(|(groups, what)| {
-        let named = Vec::from_iter(groups.iter().take(NAMED_MAX).map(|id| format!("{id:?}")));
-        let more = if groups.len() > NAMED_MAX {
-            ", ..."
-        } else {
-            ""
-        };
-        let groups = count(groups.len() as u64, "group");
-        format!("{groups} {what}: {}{more}", named.join(", "))
+        let number = count(groups.len() as u64, "group");
+        format!("{number} {what}: {}", name_groups(groups))
     });
     told.collect()
 }

@@ -89,7 +89,17 @@ impl OpenLink {
             return true;
         }
         let names = BTreeSet::from_iter(led.values().map(|(name, _)| &**name));
-        let layout = self.source.layout(Some(&Vec::from_iter(names))).await;
+        let names = Vec::from_iter(names);
+        let mut layout = self.source.layout(Some(&names)).await;
+        // A stop is for good, and one broker may still know an earlier topic of the name.
+        let mut remade = BTreeSet::new();
+        for (name, source_id) in led.values() {
+            let topic = layout.as_ref().ok().and_then(|it| it.topics.get(&**name));
+            remade.extend(topic.filter(|it| !it.may_be(*source_id)).map(|_| name));
+        }
+        if !remade.is_empty() {
+            layout = self.source.layout(Some(&names)).await;
+        }
 
         let (mut is_settled, mut stops) = (layout.is_ok(), Vec::new());
         for (&(id, epoch), (name, source_id)) in led {
@@ -97,11 +107,8 @@ impl OpenLink {
             let topic = layout.clone().and_then(|layout| layout.topic(name));
             if topic.is_ok_and(|topic| !topic.may_be(*source_id)) {
                 leaders.remove(&id);
-                stops.push(SourceUpdate::Progress(
-                    id,
-                    epoch,
-                    Progress::Stopped(Stop::Recreated),
-                ));
+                let stop = SourceUpdate::Progress(id, epoch, Progress::Stopped(Stop::Recreated));
+                stops.extend(remade.contains(name).then_some(stop));
                 is_settled = false;
                 continue;
             }
@@ -154,11 +161,8 @@ impl OpenLink {
             let &Progress::Copying(stored) = image.links().progress(id)? else {
                 return None;
             };
-            let settings = self.links.partitions.get(id)?.settings();
-            let interval_ms = match settings.compacts {
-                true => (settings.tombstone_retention_ms / 4).clamp(least_ms, most_ms),
-                false => most_ms,
-            };
+            let time_ms = self.tombstone_time_ms(id.topic);
+            let interval_ms = time_ms.map_or(most_ms, |ms| (ms / 4).clamp(least_ms, most_ms));
             let caught_up_at_ms = self.notes.seen((id, epoch)).caught_up_at_ms;
             let later = Progress::Copying(Checkpoint {
                 caught_up_at_ms,

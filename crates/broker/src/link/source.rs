@@ -32,6 +32,9 @@ pub(super) const FETCH_BY_ID: i16 = 13;
 
 const PIPELINED_MAX: usize = 64;
 
+/// Part of each trouble that only the source's operator can end.
+pub(super) const DENIED: &str = "the source denies the link's user a right that it needs";
+
 const SETTINGS: [&str; 15] = [
     "security.protocol",
     "sasl.mechanism",
@@ -165,7 +168,7 @@ pub(super) fn answered(code: i16) -> Trouble {
             error @ (ErrorCode::TopicAuthorizationFailed
             | ErrorCode::GroupAuthorizationFailed
             | ErrorCode::ClusterAuthorizationFailed),
-        ) => format!("the source denies the link's user a right that it needs ({error:?})"),
+        ) => format!("{DENIED} ({error:?})"),
         Some(error) => format!("the source answers {error:?}"),
         None => format!("the source answers with error {code}"),
     }

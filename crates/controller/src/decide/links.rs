@@ -154,6 +154,10 @@ fn follow_topic(draft: &mut Draft, link: &Arc<str>, source: &SourceTopic) -> Res
 }
 
 fn create_topic(draft: &mut Draft, link: &str, source: &SourceTopic) -> Result<(), Refusal> {
+    let factor = source.replication_factor.ok_or_else(|| {
+        let message = format!("Topic {} was deleted here.", source.name);
+        Refusal::new(ErrorCode::UnknownTopicId, message)
+    })?;
     let brokers = i16::try_from(draft.image().brokers().count()).unwrap_or(i16::MAX);
     // Brokers that have yet to join must not cost a topic the replicas that the default asks for.
     let least = draft.setting(&keys::DEFAULT_REPLICATION_FACTOR);
@@ -162,7 +166,7 @@ fn create_topic(draft: &mut Draft, link: &str, source: &SourceTopic) -> Result<(
         name: source.name.clone(),
         layout: Layout::Counts {
             partitions: Some(source.partitions),
-            replication_factor: Some(source.replication_factor.min(brokers).max(least)),
+            replication_factor: Some(factor.min(brokers).max(least)),
         },
         configs: source.configs.clone(),
     };

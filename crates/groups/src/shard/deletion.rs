@@ -11,6 +11,7 @@ use highwater_protocol::{ErrorCode, StrBytes};
 use super::Shard;
 use super::groups::Group;
 use crate::membership::Membership;
+use crate::record::INHERITED_EPOCH;
 use crate::{Context, GroupRecord, Journal, Moment, precheck, refuse};
 
 /// Tombstones are appended in batches of about this size, well below any limit on a batch.
@@ -109,7 +110,12 @@ impl<W> Shard<W> {
                     .committed_at_ms
                     .max(emptied_at_ms)
                     .saturating_add(retention_ms);
+                // While the source is away, nothing renews what it has given.
+                let is_linked = (offset.topic_id)
+                    .and_then(|id| moment.image.links().topic(id))
+                    .is_some();
                 !subscribed.contains(topic)
+                    && !(is_linked && offset.leader_epoch == INHERITED_EPOCH)
                     && offset.expires_at_ms.unwrap_or(by_age) <= moment.wall_clock_ms
             });
             group.forget(&expired, journal).ok()?;

@@ -92,3 +92,17 @@ fn what_was_read_before_a_promotion_is_not_written_after_it() {
     inherit(&mut broker, 9, 20);
     assert_eq!(broker.offsets(), [5]);
 }
+
+#[test]
+fn an_inherited_offset_expires_only_after_the_promotion() {
+    let mut broker = linked();
+    inherit(&mut broker, 5, 20);
+    broker.wall_clock_ms += 2 * RETENTION_MS;
+    broker.pass(CHECK_SECONDS);
+    assert_eq!(broker.offsets(), [5]);
+
+    let id = broker.image.topic_named("orders").unwrap().id;
+    replay(&mut broker, LinkRecord::Unlinked(id));
+    broker.pass(CHECK_SECONDS);
+    assert!(broker.offsets().is_empty());
+}

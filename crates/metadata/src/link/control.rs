@@ -93,6 +93,7 @@ pub struct SourceTopic {
     pub name: String,
     pub source_id: Option<TopicId>,
     pub partitions: i32,
-    pub replication_factor: i16,
+    /// Absent for a copy that exists, so that one that was deleted meanwhile does not come back.
+    pub replication_factor: Option<i16>,
     pub configs: Configs,
 }

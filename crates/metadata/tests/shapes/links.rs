@@ -110,7 +110,7 @@ fn pin_control(pins: &mut Pins) {
             name: "t".into(),
             source_id: None,
             partitions: 1,
-            replication_factor: 2,
+            replication_factor: Some(2),
             configs: configs(),
         }),
         SourceUpdate::Acls(vec![AclChange::Remove(acl())]),

@@ -185,6 +185,43 @@ fn the_next_leader_aborts_what_was_open_at_a_promotion_by_force() {
 }
 
 #[test]
+fn the_sources_settings_say_whether_a_marker_may_be_gone() {
+    linked(async |source, standby| {
+        source.create_transaction_log([A]).await;
+        let configs = [
+            ("cleanup.policy", "compact"),
+            ("delete.retention.ms", "1000"),
+            ("max.compaction.lag.ms", "1000"),
+        ];
+        let table = source.create_topic("table", &[vec![A]], &configs).await[0];
+        let mut producer = source.transactional("shop", TransactionVersion::V2).await;
+        producer.write(table, &["k=aborted"]).await.unwrap();
+        let copy = follow(&standby, &source, table).await;
+        standby
+            .set_topic_config(copy, "cleanup.policy", "delete")
+            .await;
+        standby.change_link(LinkChange::Pause).await;
+
+        producer.abort().await.unwrap();
+        producer.write(table, &["k=committed"]).await.unwrap();
+        producer.commit().await.unwrap();
+        while source
+            .batches(A, table)
+            .iter()
+            .any(|it| it.commits() == Some(false))
+        {
+            write(&source, table, &["other=1"]).await;
+            sleep(Duration::from_secs(8)).await;
+        }
+        standby.change_link(LinkChange::Resume).await;
+        assert_eq!(
+            stop_of(&standby, copy).await,
+            Stop::Compacted { at: Offset(1) }
+        );
+    });
+}
+
+#[test]
 fn our_retention_waits_for_the_promotion() {
     linked(async |source, standby| {
         let orders = source.create_partition([A], MinIsr(1)).await;

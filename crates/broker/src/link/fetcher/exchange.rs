@@ -91,6 +91,10 @@ impl Fetcher {
                     self.rest(slot, format!("at offset {at} of the source, {cause}"));
                 }
                 Ok(arrival) if self.is_covered(&arrival) => commits.extend(self.append(arrival)),
+                // Its turn is yet to come, and until then the source's start may move on.
+                Ok(it)
+                    if it.append.batches.is_empty()
+                        && it.heard.high_watermark > it.verified.origin => {}
                 Ok(arrival) => {
                     updates.push(self.slots[slot].route.update(Progress::Copying(Checkpoint {
                         origin: arrival.verified.origin,
@@ -249,14 +253,15 @@ impl Fetcher {
     ) -> Result<Arrival, Fault> {
         let (slot, verified) = (wanted.slot, wanted.verified);
         let route = &self.slots[slot].route;
-        let settings = route.partition.settings();
+        let records = data.records.as_deref().unwrap_or_default();
+        let topic = Some(route.partition.id.topic).filter(|_| !records.is_empty());
         let now_ms = self.link.links.broker.host.wall_clock_ms();
         let copy = Destination {
             end: verified.end,
             origin: verified.origin,
             leader_epoch: route.leader_epoch,
             open: wanted.position.open,
-            tombstone_time_ms: settings.compacts.then_some(settings.tombstone_retention_ms),
+            tombstone_time_ms: topic.and_then(|topic| self.link.tombstone_time_ms(topic)),
             behind_ms: now_ms - self.caught_up_at_ms(slot).unwrap_or(now_ms),
         };
         let heard = Heard {
@@ -266,7 +271,6 @@ impl Fetcher {
             high_watermark: Offset(data.high_watermark),
             leader_epoch: route.source_epoch,
         };
-        let records = data.records.as_deref().unwrap_or_default();
         Ok(Arrival {
             slot,
             verified,

@@ -191,7 +191,7 @@ async fn delete(query: &Query, name: &str, consent: Consent) -> Result<()> {
     let missing = promote::may_be_missing(&link.topics);
     if !promoted.is_empty() {
         if !query.json {
-            missing.iter().try_for_each(print)?;
+            (status::notes(&link).iter().chain(&missing)).try_for_each(print)?;
         }
         let topics = count(promoted.len() as u64, "topic");
         let question = format!("This promotes {topics} by force.");

@@ -48,11 +48,20 @@ pub async fn run(query: &Query, mut link: LinkStatus, options: Options) -> Resul
         ensure!(follows, "no topic {name} follows link {}", link.name);
     }
 
+    // The clients may move to a topic that was never copied, or without their ACLs or offsets.
+    let mut cautions = link.problems.clone();
+    for topic in link.skipped.iter().filter(|_| named.is_empty()) {
+        cautions.push(format!(
+            "topic {} is not copied: {}",
+            topic.name, topic.reason
+        ));
+    }
     let missing = match options.force {
         true => may_be_missing(&link.topics),
         false => Vec::new(),
     };
     if !query.json {
+        cautions.iter().for_each(warn);
         missing.iter().try_for_each(print)?;
     }
     let topics = count(link.topics.len() as u64, "topic");
@@ -72,7 +81,7 @@ pub async fn run(query: &Query, mut link: LinkStatus, options: Options) -> Resul
         return print_json(&json!({
             "promoted": promoted.topics,
             "groups": promoted.groups,
-            "warnings": promoted.warnings,
+            "warnings": ([promoted.warnings, cautions].concat()),
             "may_be_missing": missing,
         }));
     }

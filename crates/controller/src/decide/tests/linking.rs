@@ -35,7 +35,7 @@ fn topic(id: TopicId, name: &str) -> SourceUpdate {
         name: name.into(),
         source_id: None,
         partitions: 2,
-        replication_factor: 5,
+        replication_factor: Some(5),
         configs: Configs::new(),
     })
 }
@@ -119,6 +119,17 @@ fn a_link_of_the_same_name_takes_nothing_that_was_meant_for_the_last() {
     links::alter(&mut story.draft, &link(ID + 1)).unwrap();
     assert!(!story.follows(topic(TopicId::from_random(200), "late")));
     assert!(first_id > 1 << 32 && story.draft.image().next_producer_id() == first_id);
+}
+
+#[test]
+fn a_late_update_does_not_bring_a_deleted_copy_back() {
+    let (mut story, mut update) = (Story::linked(), topic(copy().topic, "copied"));
+    if let SourceUpdate::Topic(topic) = &mut update {
+        topic.replication_factor = None;
+    }
+    assert!(story.follows(update.clone()));
+    topics::delete(&mut story.draft, &TopicSelector::Id(copy().topic)).unwrap();
+    assert!(!story.follows(update));
 }
 
 #[test]
