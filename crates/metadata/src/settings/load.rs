@@ -66,7 +66,7 @@ impl Settings {
             None => Vec::new(),
         };
         if found.is_some() {
-            images::yield_to_file(&entries, &mut variables);
+            images::yield_to_file(&entries, &mut variables, files);
         }
         entries.extend(variables);
         let entries = providers::resolve(entries, environment, files)?;

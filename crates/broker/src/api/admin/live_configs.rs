@@ -8,7 +8,7 @@ use highwater_metadata::settings::loggers::Loggers;
 use highwater_metadata::settings::{
     AlterSettings, SettingsEdit, check_broker_setting, group, is_of_listener, listener_of,
 };
-use highwater_protocol::{ErrorCode, NodeId, Refusal};
+use highwater_protocol::{ErrorCode, FeatureLevel, NodeId, Refusal};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -100,7 +100,13 @@ pub(super) fn check_group(
 ) -> Result<(), Refusal> {
     let before = context.view.image.group_configs(id);
     let after = edited(before, edits, replaces_all, group::check_setting)?;
-    group::check_bounds(&after, &context.parts.broker.settings)
+    group::check_bounds(&after, &context.parts.broker.settings)?;
+    // A controller of the first release hangs up on the call, and the client would see a timeout.
+    if context.view.image.feature_level() == FeatureLevel::FIRST {
+        let message = "A group's settings need feature level 1. Raise it with: highwater upgrade";
+        return Err(Refusal::new(ErrorCode::UnsupportedVersion, message));
+    }
+    Ok(())
 }
 
 /// Whatever else is wrong with a list operation, the controller refuses.

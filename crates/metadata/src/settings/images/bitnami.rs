@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use highwater_security::SecurityProtocol;
 
-use super::written::{IMAGES_DEFAULT, Written, fault, variable};
+use super::written::{IMAGES_DEFAULT, Written, exists, fault, variable};
 use crate::settings::foreign::matches;
+use crate::settings::listeners::{read_endpoint, read_named};
 use crate::settings::standalone::counts_other_nodes;
 use crate::settings::value::items;
 use crate::settings::{SettingsError, keys};
@@ -31,7 +32,9 @@ const OWN: &[&str] = &[
     "KAFKA_KRAFT_VERSION",
     "KAFKA_MOUNTED_CONF_DIR",
     "KAFKA_SKIP_KRAFT_STORAGE_INIT",
-    "KAFKA_TLS_*",
+    "KAFKA_TLS_CLIENT_AUTH_FILE",
+    "KAFKA_TLS_TRUSTSTORE_FILE",
+    "KAFKA_TLS_TYPE*",
 ];
 
 /// Its own settings file has these, so its users do not write them.
@@ -42,7 +45,9 @@ const SINGLE_REPLICAS: [&str; 3] = [
 ];
 
 pub(super) fn is_own(variable: &str) -> bool {
-    matches(OWN, variable)
+    // Other names that begin like this, such as `KAFKA_TLS_ENABLED`, are some application's.
+    let is_client_auth = variable.starts_with("KAFKA_TLS_") && variable.ends_with("_CLIENT_AUTH");
+    is_client_auth || matches(OWN, variable)
 }
 
 /// The variables about KRaft do not count, since they are often copied into other images' files.
@@ -63,7 +68,7 @@ pub(super) fn directories(environment: &[(String, String)]) -> [PathBuf; 2] {
 
 pub(super) fn find_file(written: &Written<'_>, name: &str) -> Option<PathBuf> {
     let places = directories(written.environment).map(|directory| directory.join(name));
-    places.into_iter().find(|path| written.exists(path))
+    places.into_iter().find(|path| exists(written.files, path))
 }
 
 /// One of the image's own variables, or the text of the file that `NAME_FILE` names.
@@ -80,8 +85,8 @@ pub(super) fn complete(written: &mut Written<'_>, has_file: bool) -> Result<(), 
         written.set_if_absent(keys::CLUSTER_ID.name(), &id, "KAFKA_KRAFT_CLUSTER_ID");
     }
     add_initial_controllers(written);
-    // Without that prefix the variables were written for another image, whose defaults are Kafka's.
-    if !has_file && (written.environment.iter()).any(|(name, _)| name.starts_with(PREFIX)) {
+    // Files for other images, whose defaults are Kafka's, often have a stray variable of Bitnami's.
+    if !has_file && written.variable("KAFKA_CFG_PROCESS_ROLES").is_some() {
         add_defaults(written);
         add_sole_voter(written);
     }
@@ -110,6 +115,7 @@ fn add_sole_voter(written: &mut Written<'_>) {
     if is_alone
         && let Some(id) = written.get(keys::NODE_ID.name())
         && let Some(server) = written.get(servers).filter(|it| items(it).count() == 1)
+        && !is_sibling(written, server)
     {
         let (voter, place) = (
             format!("{id}@{server}"),
@@ -120,6 +126,20 @@ fn add_sole_voter(written: &mut Written<'_>) {
     }
 }
 
+/// Whether `server` is numbered like this node and is not this node, as `kafka-0` is to `kafka-1`.
+fn is_sibling(written: &Written<'_>, server: &str) -> bool {
+    let Ok(server) = read_endpoint(server) else {
+        return false;
+    };
+    let configs = written.configs();
+    let own = [keys::LISTENERS, keys::ADVERTISED_LISTENERS];
+    let own = (own.iter()).flat_map(|key| read_named(&configs, key).unwrap_or_default());
+    let mut hosts = Vec::from_iter(own.map(|(_, address)| address.host));
+    hosts.retain(|host| host != "0.0.0.0" && host != "127.0.0.1");
+    let stem = |host: &str| host.replace(|letter: char| letter.is_ascii_digit(), "");
+    !hosts.contains(&server.host) && hosts.iter().any(|host| stem(host) == stem(&server.host))
+}
+
 fn add_defaults(written: &mut Written<'_>) {
     let unset = SINGLE_REPLICAS
         .iter()
@@ -127,7 +147,8 @@ fn add_defaults(written: &mut Written<'_>) {
     let unset = Vec::from_iter(unset.copied());
     let voters = written.get(keys::VOTERS.name());
     let voters = voters.or(written.get(keys::BOOTSTRAP_SERVERS.name()));
-    let has_several_nodes = items(voters.unwrap_or_default()).count() > 1;
+    let has_several_nodes =
+        items(voters.unwrap_or_default()).count() > 1 || !written.has_role("controller");
     if has_several_nodes && written.has_role("broker") && !unset.is_empty() {
         written.warnings.push(format!(
             "as in Bitnami's image, these default to 1, so losing one broker stops some groups or transactions: {}",

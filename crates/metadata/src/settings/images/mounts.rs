@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use highwater_security::sasl::Files;
 
 use super::bitnami;
-use super::written::{Written, fault, is_absence, read_bounded, variable};
+use super::written::{Written, exists, fault, is_absence, read_bounded, variable};
 use crate::settings::source::Entry;
 use crate::settings::{SettingsError, keys};
 
@@ -49,11 +49,17 @@ pub(in crate::settings) fn find_settings_file(
 }
 
 /// The image's own data directory is only a default for a mounted file that names another.
-pub(in crate::settings) fn yield_to_file(file: &[Entry], variables: &mut Vec<Entry>) {
+/// But the first release read no such file, and the data that it left stays in use.
+pub(in crate::settings) fn yield_to_file(
+    file: &[Entry],
+    variables: &mut Vec<Entry>,
+    files: Files<'_>,
+) {
     let names = [keys::LOG_DIRS.name(), keys::LOG_DIR.name()];
     if file
         .iter()
         .any(|entry| names.contains(&entry.name.as_str()))
+        && !has_own_data(files)
     {
         variables.retain(|entry| entry.name != names[0] || entry.value != OWN_DATA);
     }
@@ -66,15 +72,29 @@ pub(super) fn choose_data_directory(written: &mut Written<'_>) {
     if written.get(name) != Some(OWN_DATA) || !written.is_set_by_variable(name) {
         return;
     }
-    let signs = ["highwater.identity", "__cluster_metadata/quorum.log"];
-    if (signs.iter()).any(|sign| written.exists(&Path::new(OWN_DATA).join(sign))) {
-        return;
+    if !has_own_data(written.files)
+        && let Some(directory) = directory_on_volume(written)
+    {
+        written.set(name, directory, "the mounted volume");
     }
-    let mounts = written.read(Path::new("/proc/self/mounts"), name);
+    let (chosen, single) = (written.get(name).unwrap_or_default(), keys::LOG_DIR.name());
+    if written.is_set_by_variable(single) && written.get(single) != Some(chosen) {
+        let warning =
+            format!("{single} is ignored, and the data is in {chosen}: set KAFKA_LOG_DIRS instead");
+        written.warnings.push(warning);
+    }
+}
+
+fn has_own_data(files: Files<'_>) -> bool {
+    let signs = ["highwater.identity", "__cluster_metadata/quorum.log"];
+    (signs.iter()).any(|sign| exists(files, &Path::new(OWN_DATA).join(sign)))
+}
+
+fn directory_on_volume(written: &Written<'_>) -> Option<&'static str> {
+    let mounts = written.read(Path::new("/proc/self/mounts"), keys::LOG_DIRS.name());
     let mounts = mounts.unwrap_or_default();
     let mounted = Vec::from_iter(mounts.lines().filter_map(|line| line.split(' ').nth(1)));
     let has_volume = |places: &[&str]| places.iter().any(|place| mounted.contains(place));
-    if let Some((_, directory)) = DATA.iter().find(|(places, _)| has_volume(places)) {
-        written.set(name, directory, "the mounted volume");
-    }
+    let found = DATA.iter().find(|(places, _)| has_volume(places));
+    found.map(|&(_, directory)| directory)
 }

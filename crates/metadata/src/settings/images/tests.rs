@@ -95,6 +95,47 @@ fn a_lone_controller_of_bitnamis_is_the_service_that_it_names() {
 }
 
 #[test]
+fn a_controller_of_bitnamis_that_names_its_sibling_founds_nothing() {
+    let voters = |host: &str| {
+        let variables = format!(
+            "KAFKA_CFG_PROCESS_ROLES=broker,controller KAFKA_CFG_NODE_ID=1 \
+             KAFKA_CFG_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=kafka-0:9093 \
+             KAFKA_CFG_ADVERTISED_LISTENERS=PLAINTEXT://{host}:9092"
+        );
+        load(&variables, &[]).unwrap().settings.voters.len()
+    };
+    assert_eq!(["kafka-1", "kafka-0", "localhost"].map(voters), [0, 1, 1]);
+}
+
+#[test]
+fn replication_factors_are_lowered_only_for_bitnamis_files_and_never_silently_among_several() {
+    let broker = |roles: &str| {
+        let variables = format!(
+            "{roles}=broker KAFKA_NODE_ID=1 KAFKA_CONTROLLER_QUORUM_VOTERS=9@c:1 KAFKA_CFG_NUM_PARTITIONS=2"
+        );
+        let loaded = load(&variables, &[]).unwrap();
+        let factor = loaded.settings.get(&keys::OFFSETS_REPLICATION_FACTOR);
+        let is_told = loaded.warnings.iter().any(|it| it.contains("default to 1"));
+        (factor, is_told)
+    };
+    assert_eq!(broker("KAFKA_PROCESS_ROLES"), (3, false));
+    assert_eq!(broker("KAFKA_CFG_PROCESS_ROLES"), (1, true));
+}
+
+#[test]
+fn an_applications_variable_is_not_taken_for_bitnamis() {
+    let warnings = load("KAFKA_TLS_ENABLED=false", &[]).unwrap().warnings;
+    assert!(warnings[0].starts_with("KAFKA_TLS_ENABLED: unknown setting"));
+}
+
+#[test]
+fn a_data_directory_that_the_images_own_overrides_is_named() {
+    let variables = "KAFKA_LOG_DIRS=/var/lib/highwater KAFKA_LOG_DIR=/data";
+    let warnings = load(variables, &[]).unwrap().warnings;
+    assert!(warnings[0].starts_with("log.dir is ignored, and the data is in /var/lib/highwater"));
+}
+
+#[test]
 fn no_node_falls_back_to_a_cluster_of_one_against_any_sign_of_others() {
     for sign in [
         "KAFKA_CONTROLLER_QUORUM_VOTERS=1@a:9093,2@b:9093",
@@ -247,6 +288,10 @@ fn a_mounted_file_is_read_and_its_replication_factors_are_not_lowered() {
         let settings = load(variables, &[(path, file)]).unwrap().settings;
         assert_eq!(settings.log_dirs, [Path::new("/volume")]);
         assert_eq!(settings.get(&keys::OFFSETS_REPLICATION_FACTOR), 3);
+
+        let files = [(path, file), ("/var/lib/highwater/highwater.identity", "")];
+        let upgraded = load(variables, &files).unwrap().settings;
+        assert_eq!(upgraded.log_dirs, [Path::new("/var/lib/highwater")]);
     }
 }
 

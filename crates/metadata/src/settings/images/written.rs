@@ -118,11 +118,6 @@ impl<'a> Written<'a> {
         };
         bytes.map(|bytes| decode_text(&bytes)).map_err(cause)
     }
-
-    /// One that is there and cannot be read exists, so that whoever reads it tells why not.
-    pub fn exists(&self, path: &Path) -> bool {
-        !(self.files)(path, 1).is_err_and(|error| is_absence(&error))
-    }
 }
 
 /// The place of a value that nobody wrote.
@@ -140,6 +135,11 @@ pub(super) fn read_bounded(files: Files<'_>, path: &Path) -> io::Result<Vec<u8>>
         ..=FILE_BYTES_MAX => Ok(bytes),
         _ => Err(io::Error::other("it is over 1 MiB")),
     }
+}
+
+/// One that is there and cannot be read exists, so that whoever reads it tells why not.
+pub(super) fn exists(files: Files<'_>, path: &Path) -> bool {
+    !files(path, 1).is_err_and(|error| is_absence(&error))
 }
 
 pub(super) fn is_absence(error: &io::Error) -> bool {
