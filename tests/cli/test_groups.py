@@ -1,6 +1,8 @@
 """`highwater groups`, and `consume` as a member of a group."""
 
 import json
+import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
@@ -9,11 +11,12 @@ from typing import Any
 
 import pytest
 
+from harness.child import environment
 from harness.cluster import Cluster, Settings
 from harness.command import Argument, Highwater
 from harness.lab import Lab
 from harness.rdkafka import Member
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE_S, wait_for
 
 NOON_MS = 1_772_366_400_000
 SETTINGS: Settings = {
@@ -121,6 +124,38 @@ def test_members_share_the_partitions_and_print_nothing_twice(
     wait_for("it to join again", lambda: offsets(client, name) == [16, 16])
     assert "dropped this member" in second.stderr.read_text()
     assert "sent no heartbeat within its session (3000 ms)" in cluster.nodes[1].log()
+
+
+def test_a_member_reads_a_new_partition_from_its_start(client: Highwater, name: str) -> None:
+    member = client.start("consume", name, "--group", name)
+    wait_for("the member", lambda: shares(client, name) == [[0, 1]])
+    wait_for("its starting points", lambda: offsets(client, name) == [5, 5])
+    member.pause()
+    client.succeeds("topics", "alter", name, "--partitions", 3)
+    write_early = ("produce", name, "--partition", 2)
+    wait_for("the partition", lambda: client.run(*write_early, stdin=b"early").returncode == 0)
+    member.resume()
+    wait_for("the commit", lambda: offsets(client, name) == [5, 5, 1])
+    assert member.stdout.read_text() == "early\n"
+
+
+@pytest.mark.slow
+def test_a_member_behind_a_slow_pipe_keeps_its_place(client: Highwater, name: str) -> None:
+    """One fetch holds more than the pipe takes in a session."""
+    lines = "".join(f"{number:099}\n" for number in range(10, 3010))
+    client.succeeds("produce", name, "--partition", 0, stdin=lines.encode())
+    command = client.command("consume", name, "--group", name, "--to-end")
+    printed, deadline = b"", time.monotonic() + PATIENCE_S
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as member:
+        assert member.stdout
+        try:
+            while time.monotonic() < deadline and (piece := member.stdout.read(4096)):
+                printed += piece
+                time.sleep(0.1)
+        finally:
+            member.kill()
+    assert sorted(map(int, printed.split())) == list(range(3010))
+    assert causes(client, name) == ["joined", "left"]
 
 
 def test_a_classic_member_is_shown_with_its_host_and_partitions(

@@ -37,6 +37,8 @@ pub struct Member {
     committed: Offsets,
     /// Where a partition starts if the group has no offset in it.
     fallback: Position,
+    /// When the command started. Later partitions have only new records, so they are read whole.
+    partition_count: usize,
     heard_at: Instant,
     interval: Duration,
     /// Whether the group, with its other members, has read as far as the reader is to go.
@@ -44,7 +46,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(group: GroupId, fallback: Position) -> Self {
+    pub fn new(group: GroupId, fallback: Position, partition_count: usize) -> Self {
         let id = TopicId::from_random(Host::on_current_runtime().random());
         Self {
             coordinator: Coordinator::of(group),
@@ -53,13 +55,24 @@ impl Member {
             owned: Vec::new(),
             committed: Offsets::new(),
             fallback,
+            partition_count,
             heard_at: Instant::now(),
             interval: Duration::ZERO,
             is_done: false,
         }
     }
 
+    /// Whether the reader has found where a partition starts, and the group has no offset in it.
+    /// Nothing is read until it has one. If this member dropped out, the next would start at a
+    /// later end of the log, and skip what lies between.
+    pub fn owes_a_start(&self, reader: &Reader) -> bool {
+        (reader.offsets().keys()).any(|index| !self.committed.contains_key(index))
+    }
+
     pub fn due(&self, reader: &Reader) -> Instant {
+        if self.owes_a_start(reader) {
+            return self.heard_at;
+        }
         match reader.is_at_end() {
             true => self.heard_at + self.interval.min(BACKOFF),
             false => self.heard_at + self.interval,
@@ -100,8 +113,12 @@ impl Member {
             let found = (self.coordinator).committed(client, &reader.topic, new.clone());
             let found = found.await?;
             for index in new {
-                let start = found.get(&index).copied().map(Position::At);
-                reader.add(index, start.unwrap_or(self.fallback));
+                let start = match found.get(&index) {
+                    Some(&offset) => Position::At(offset),
+                    None if index as usize >= self.partition_count => Position::Oldest,
+                    None => self.fallback,
+                };
+                reader.add(index, start);
             }
             self.committed.extend(found);
         }

@@ -106,7 +106,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let (topic, only) = (&arguments.topic, arguments.partition);
     let leaders = narrow(client.leaders(topic, false).await?, topic, only)?;
     let indexes = Vec::from_iter(leaders.keys().copied());
-    let printer = Printer::new(arguments.chosen_format(), arguments.max_messages);
+    let is_member = arguments.group.is_some();
+    let printer = Printer::new(arguments.chosen_format(), arguments.max_messages, is_member);
     let mut reader = Reader::new(topic.clone(), arguments.isolation, printer);
     reader.follow(leaders);
 
@@ -119,7 +120,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
 
     if let Some(group) = arguments.group {
-        let (mut stop, mut member) = (StopSignals::install()?, Member::new(group, fallback));
+        let mut stop = StopSignals::install()?;
+        let mut member = Member::new(group, fallback, indexes.len());
         let outcome = tokio::select! {
             biased;
             () = stop.received() => Ok(()),
@@ -150,7 +152,9 @@ async fn read(
         if is_at_end || reader.has_printed_enough() {
             return Ok(());
         }
-        polls.extend(reader.polls());
+        if !member.as_ref().is_some_and(|it| it.owes_a_start(reader)) {
+            polls.extend(reader.polls());
+        }
         let turn_at = member.as_ref().map(|member| member.due(reader));
         tokio::select! {
             biased;

@@ -2,10 +2,12 @@
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use highwater_protocol::Offset;
 use highwater_protocol::batch::{BatchError, INFLATED_BYTES_MAX, batches};
+use tokio::time::Instant;
 
 use super::aborted::Aborted;
 use super::format::{Consumed, Format};
@@ -13,23 +15,48 @@ use crate::terminal::forgive_closed_pipe;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// A member sends no heartbeat while it writes, and a pipe may be slow. So it writes in small
+/// pieces, and only for so long. The rest of an answer is fetched again.
+const MEMBER_BUFFER_BYTES: usize = 4 << 10;
+const MEMBER_STINT: Duration = Duration::from_millis(500);
+
 pub struct Printer {
     output: BufWriter<Stdout>,
     format: Format,
     records_left: u64,
+    pub is_member: bool,
+    /// Set by a stint's first record, so that each prints something.
+    stint_ends: Option<Instant>,
 }
 
 impl Printer {
-    pub fn new(format: Format, records_max: Option<u64>) -> Self {
+    pub fn new(format: Format, records_max: Option<u64>, is_member: bool) -> Self {
+        let buffer_bytes = match is_member {
+            true => MEMBER_BUFFER_BYTES,
+            false => BUFFER_BYTES,
+        };
         Self {
-            output: BufWriter::with_capacity(BUFFER_BYTES, io::stdout()),
+            output: BufWriter::with_capacity(buffer_bytes, io::stdout()),
             format,
             records_left: records_max.unwrap_or(u64::MAX),
+            is_member,
+            stint_ends: None,
         }
     }
 
     pub fn is_done(&self) -> bool {
         self.records_left == 0
+    }
+
+    pub fn begin_stint(&mut self) {
+        self.stint_ends = None;
+    }
+
+    fn is_stint_over(&mut self) -> bool {
+        self.is_member && {
+            let now = Instant::now();
+            *self.stint_ends.get_or_insert(now + MEMBER_STINT) <= now
+        }
     }
 
     /// Prints the records that are `wanted`, and returns the offset to go on from. A group commits
@@ -57,7 +84,7 @@ impl Printer {
                     if !(next..wanted.end).contains(&record.offset) {
                         continue;
                     }
-                    if self.is_done() {
+                    if self.is_done() || self.is_stint_over() {
                         next = record.offset;
                         break 'batches;
                     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use highwater_host::Host;
 use highwater_protocol::messages::TopicName;
 use highwater_protocol::{Endpoint, ErrorCode, Offset};
 use tokio::time::Instant;
@@ -158,11 +159,17 @@ impl Reader {
         &mut self,
         Polled {
             address,
-            wanted,
+            mut wanted,
             outcome,
         }: Polled,
     ) -> Result<()> {
         self.busy.remove(&address);
+        self.printer.begin_stint();
+        // A stint may not reach every partition, so none is always last.
+        if self.printer.is_member {
+            let first = Host::on_current_runtime().random() as usize % wanted.len();
+            wanted.rotate_left(first);
+        }
         let (mut answers, lost) = match outcome {
             Ok((link, answers)) => {
                 self.idle_links.insert(address, link);
