@@ -9,9 +9,12 @@ use tokio::time::Instant;
 /// How long past its life a value may stand in for one that is being taken.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// A value, and when it was taken.
+type Taken<T> = (Instant, Arc<T>);
+
 /// Nothing is taken unless someone asks, and never twice at once.
 pub(super) struct Shared<T> {
-    latest: Arc<Mutex<Option<(Instant, Arc<T>)>>>,
+    latest: Arc<Mutex<Option<Taken<T>>>>,
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
