@@ -12,10 +12,10 @@ from confluent_kafka.cimpl import NewTopic
 
 from harness import probe
 from harness.cluster import Cluster, Settings
+from harness.codec import Message
 from harness.command import Argument, Highwater
 from harness.effects import ask
 from harness.rdkafka import client_settings
-from harness.state import wait_for_full_isr
 from harness.waiting import PATIENCE_S, wait_for
 
 Status = dict[str, Any]
@@ -88,6 +88,28 @@ def admin(cluster: Cluster) -> AdminClient:
     return AdminClient({**client_settings(cluster), "log_level": 0})
 
 
+def layout(cluster: Cluster, topic: str) -> list[Message]:
+    """The topic's partitions. Unlike `probe`, this asks only what Kafka 3.0 serves."""
+    request = {"topics": [{"name": topic}], "allow_auto_topic_creation": False}
+    (found,) = ask(cluster, cluster.live_brokers[0], "Metadata", 9, request)["topics"]
+    return sorted(found["partitions"], key=lambda partition: partition["partition_index"])
+
+
+def await_in_sync(cluster: Cluster, topic: str) -> int:
+    """Returns the leader of partition 0."""
+
+    def is_whole(partition: Message) -> bool:
+        is_led = partition["leader_id"] in cluster.live_brokers
+        return is_led and len(partition["isr_nodes"]) == len(partition["replica_nodes"])
+
+    seen = wait_for(
+        f"every replica of {topic} to be in sync",
+        lambda: layout(cluster, topic),
+        lambda partitions: bool(partitions) and all(map(is_whole, partitions)),
+    )
+    return int(seen[0]["leader_id"])
+
+
 def new_topic(
     cluster: Cluster, name: str, partitions: int = 1, configs: Settings | None = None
 ) -> None:
@@ -95,7 +117,7 @@ def new_topic(
     client = admin(cluster)
     config = {setting: str(value) for setting, value in (configs or {}).items()}
     client.create_topics([NewTopic(name, partitions, config=config)])[name].result(PATIENCE_S)
-    wait_for_full_isr(cluster, name)
+    await_in_sync(cluster, name)
 
 
 def await_coordinator(cluster: Cluster, group: str) -> None:
@@ -119,7 +141,7 @@ def records(cluster: Cluster, topic: str, isolation: str = "read_committed") -> 
         "isolation.level": isolation,
         "fetch.wait.max.ms": "10",
     }
-    unread = set(range(len(probe.partitions(cluster.live_addresses[0], topic))))
+    unread = set(range(len(layout(cluster, topic))))
     assert unread, f"there is no topic {topic}"
     found = []
     with closing(Consumer(client_settings(cluster, settings))) as consumer:

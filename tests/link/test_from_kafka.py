@@ -7,12 +7,19 @@ from itertools import count
 import pytest
 from confluent_kafka import KafkaException, Producer
 
-from harness import probe, segments
+from harness import segments
 from harness.cluster import Cluster, Settings
 from harness.command import Highwater
 from harness.effects import numbered, write
 from harness.lab import Lab
-from harness.linking import ClusterLink, await_coordinator, new_topic, records
+from harness.linking import (
+    ClusterLink,
+    await_coordinator,
+    await_in_sync,
+    layout,
+    new_topic,
+    records,
+)
 from harness.processes import ProcessCluster
 from harness.rdkafka import (
     Member,
@@ -22,10 +29,8 @@ from harness.rdkafka import (
     delete_records,
     delete_topic,
 )
-from harness.state import wait_for_full_isr, wait_for_live_leaders
 from harness.stuck import begin, transactional
 from harness.systems import Kafka
-from harness.transactions import await_none_open
 from harness.waiting import PATIENCE_S, wait_for
 from link.clusters import SETTINGS, SMALL_JVM, OlderKafka, start
 
@@ -92,14 +97,13 @@ class Load(threading.Thread):
 
 
 def kill_a_leader_and_restart_it(cluster: Cluster, topic: str, load: Load) -> None:
-    leader = wait_for_live_leaders(cluster, topic)[0].leader
-    assert leader is not None
+    leader = await_in_sync(cluster, topic)
     cluster.kill(leader)
     if cluster.live_brokers:
         load.go_on_for(10)
     cluster.start(leader)
     for each in TOPICS:
-        wait_for_full_isr(cluster, each)
+        await_in_sync(cluster, each)
     load.go_on_for(10)
 
 
@@ -144,7 +148,6 @@ def test_a_kafka_moves_over_with_every_record_and_every_group(
     kill_a_leader_and_restart_it(target, "compacted", load)
     assert "still being written to" in link.refusal("promote", "--yes")
     load.finish()
-    await_none_open(kafka, "ledger")
     outcome = link.promote()
     assert (outcome["promoted"], outcome["groups"]) == (sorted(TOPICS), 2)
 
@@ -197,7 +200,7 @@ def test_a_kafka_at_rest_is_checked_copied_and_promoted(
     # Each partition has to be checked against the source's leader again.
     link.run("pause")
     delete_topic(kafka, "remade")
-    wait_for("the deletion", lambda: probe.partitions(kafka.bootstrap, "remade") == [])
+    wait_for("the deletion", lambda: layout(kafka, "remade") == [])
     new_topic(kafka, "remade")
     write(kafka, "trimmed", ["later"])
     link.run("resume")
