@@ -148,6 +148,9 @@ impl Viewer {
             }
             link.promoted.retain(|name| self.sees_topic(name));
             link.skipped.retain(|topic| self.sees_topic(&topic.name));
+            for problem in &mut link.problems {
+                hide_cause(problem, |id| self.sees_group(id));
+            }
         }
     }
 
@@ -174,6 +177,17 @@ impl Viewer {
     }
 }
 
+/// A link's problem is a concern, a colon and a cause, which has groups' ids between double quotes.
+/// An id with an escape in it is not read back, and so counts as hidden.
+fn hide_cause(problem: &mut String, sees_group: impl Fn(&str) -> bool) {
+    let is_shown = |id: &str| !id.contains('\\') && sees_group(id);
+    let is_open = problem.split('"').skip(1).step_by(2).all(is_shown);
+    if !is_open {
+        let (concern, _) = problem.split_once(": ").unwrap_or_default();
+        *problem = format!("{concern}: {HIDDEN}");
+    }
+}
+
 /// Someone who may describe the topic can look its id up.
 fn hidden_name(id: TopicId) -> Arc<str> {
     format!("(hidden:{id})").into()
@@ -183,4 +197,22 @@ fn hidden_name(id: TopicId) -> Arc<str> {
 fn keep_what_verdicts_need(configs: &mut Configs) {
     let needed = [keys::MIN_ISR.name(), keys::UNCLEAN_ELECTION.name()];
     configs.retain(|name, _| needed.contains(&name.as_str()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_links_problem_names_no_hidden_group() {
+        for (other, is_shown) in [("open2", true), ("secret", false), ("open\"secret", false)] {
+            let told = format!("offsets are kept: \"open\", {other:?} ran here");
+            let mut problem = told.clone();
+            hide_cause(&mut problem, |id| id.starts_with("open"));
+            match is_shown {
+                true => assert_eq!(problem, told),
+                false => assert_eq!(problem, "offsets are kept: (hidden)"),
+            }
+        }
+    }
 }
