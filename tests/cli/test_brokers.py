@@ -105,6 +105,27 @@ def test_a_decommission_is_previewed_cancelled_finished_and_undone(
 
 
 @pytest.mark.slow
+def test_a_wait_tells_of_a_balance_that_was_cancelled_before_it(cluster, highwater) -> None:
+    for topic in TOPICS[1:]:
+        write(cluster, topic, numbered(100, width=1000))
+    highwater.succeeds("balance", "--apply", "--yes", "--throttle", "1K")
+    highwater.succeeds("balance", "--cancel", "--wait")
+    waited = highwater.run("balance", "--wait", "--json")
+    assert (waited.returncode, json.loads(waited.stdout)["state"]) == (1, "cancelled")
+    assert ask(highwater, "balance")["state"] == "planned"
+
+
+@pytest.mark.slow
+def test_a_higher_replication_factor_passes_over_a_leaving_broker(cluster, highwater) -> None:
+    create_partition(cluster, "single", [1])
+    highwater.succeeds("brokers", "decommission", "2", "--yes", "--throttle", "1K")
+    alter = ("topics", "alter", "single", "--replication-factor")
+    assert "not counting 1 that is leaving" in highwater.fails(*alter, "3")
+    highwater.succeeds(*alter, "2")
+    wait_for("broker 3 to copy it", lambda: cluster.replica(3, "single").exists())
+
+
+@pytest.mark.slow
 def test_a_restarted_broker_soon_leads_again(cluster, highwater) -> None:
     cluster.stop(1)
     assert column(highwater, "leaders") == [0, 8, 0]

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use highwater_protocol::NodeId;
+
 use crate::layout::Layout;
 
 /// Two brokers are even if the lighter lacks no more than one part in this many of the heavier.
@@ -28,9 +30,7 @@ pub(crate) fn even_out(layout: &mut Layout) {
             for &light in order[rank + 1..].iter().rev() {
                 let (more, less) = (bytes(layout, heavy), bytes(layout, light));
                 let gap = more.saturating_sub(less);
-                if is_fruitless[heavy][light]
-                    || gap <= (more / TOLERANCE_DIVISOR).max(TOLERANCE_BYTES_MIN)
-                {
+                if is_fruitless[heavy][light] || is_even(more, less) {
                     continue;
                 }
                 // A broker that is taken past the mean would have to be brought back.
@@ -50,14 +50,42 @@ pub(crate) fn even_out(layout: &mut Layout) {
     }
 }
 
+fn is_even(more: u64, less: u64) -> bool {
+    more.saturating_sub(less) <= (more / TOLERANCE_DIVISOR).max(TOLERANCE_BYTES_MIN)
+}
+
+/// The brokers that would come closer to the heaviest by a replica for which they have no room.
+pub(crate) fn short_of_room(layout: &Layout) -> Vec<NodeId> {
+    let bytes = |broker: usize| layout.brokers[broker].load.bytes;
+    let members = layout.members.iter().copied();
+    let Some(heavy) = members.clone().max_by_key(|&it| bytes(it)) else {
+        return Vec::new();
+    };
+    let held = (0..layout.partitions.len()).filter(|&it| layout.holds(heavy, it));
+    let held = Vec::from_iter(held.filter(|&it| layout.is_movable(it)));
+    let is_short = |&light: &usize| {
+        !is_even(bytes(heavy), bytes(light))
+            && held.iter().any(|&it| {
+                layout.partitions[it].bytes < bytes(heavy) - bytes(light)
+                    && !layout.has_room(light, it)
+                    && layout.may_move_given_room(it, heavy, light)
+            })
+    };
+    let short = members.filter(is_short);
+    short.map(|it| layout.brokers[it].id).collect()
+}
+
 /// Shifts about `wanted` bytes in the fewest swaps: the largest replicas for the smallest.
 /// Returns whether it made any.
+///
+/// The heavy broker needs no room yet, since each swap frees more than it brings. The controller
+/// holds the small replica back until the room is there.
 fn swap(layout: &mut Layout, held: &mut [Vec<usize>], pair: [usize; 2], mut wanted: u64) -> bool {
     let [heavy, light] = pair;
     let mut swapped = Vec::new();
     let (mut larger, mut smaller) = (held[heavy].iter().rev(), held[light].iter());
     while wanted > 0
-        && let Some(&small) = smaller.find(|&&it| layout.may_move(it, light, heavy))
+        && let Some(&small) = smaller.find(|&&it| layout.may_move_given_room(it, light, heavy))
     {
         let size = |partition: usize| layout.partitions[partition].bytes;
         let gain = |large: usize| size(large).saturating_sub(size(small));
@@ -82,7 +110,9 @@ fn swap(layout: &mut Layout, held: &mut [Vec<usize>], pair: [usize; 2], mut want
     }
 
     for (side, broker) in pair.into_iter().enumerate() {
-        held[broker].retain(|&it| layout.holds(broker, it));
+        let mut given = Vec::from_iter(swapped.iter().map(|both| both[1 - side]));
+        given.sort_unstable();
+        held[broker].retain(|it| given.binary_search(it).is_err());
         held[broker].extend(swapped.iter().map(|received| received[side]));
         held[broker].sort();
     }

@@ -6,10 +6,7 @@ use highwater_metadata::Image;
 use highwater_metadata::moves::{Move, Usages};
 use highwater_protocol::{NodeId, PartitionId};
 
-use crate::{Load, Plan};
-
-/// A plan leaves one part in this many of each broker's disks free.
-const RESERVE_DIVISOR: u64 = 10;
+use crate::{Load, Plan, room};
 
 pub(crate) struct Layout {
     pub brokers: Vec<Broker>,
@@ -138,10 +135,12 @@ impl Layout {
         partition.bytes <= self.brokers[broker].room || partition.original.contains(&broker)
     }
 
+    pub fn may_move_given_room(&self, partition: usize, from: usize, to: usize) -> bool {
+        !self.holds(to, partition) && self.keeps_racks(partition, from, to)
+    }
+
     pub fn may_move(&self, partition: usize, from: usize, to: usize) -> bool {
-        !self.holds(to, partition)
-            && self.keeps_racks(partition, from, to)
-            && self.has_room(to, partition)
+        self.may_move_given_room(partition, from, to) && self.has_room(to, partition)
     }
 
     /// How many replicas of the partition's topic the broker holds.
@@ -253,7 +252,6 @@ fn brokers(image: &Image, usages: &Usages) -> Vec<Broker> {
         let rack = found.and_then(|broker| broker.registration.rack.as_deref());
         let next = racks.len();
         let is_leaving = image.moves().is_leaving(id);
-        let space = usages.get(&id).and_then(|usage| usage.space);
         Broker {
             id,
             rack: *racks.entry(rack).or_insert(next),
@@ -261,9 +259,7 @@ fn brokers(image: &Image, usages: &Usages) -> Vec<Broker> {
             is_leaving,
             is_active: image.is_active(id),
             load: Load::default(),
-            room: space.map_or(u64::MAX, |(total, usable)| {
-                usable.saturating_sub(total / RESERVE_DIVISOR)
-            }),
+            room: usages.get(&id).map_or(u64::MAX, |usage| room(usage)),
         }
     };
     ids.into_iter().map(broker).collect()

@@ -25,10 +25,13 @@ use std::fmt;
 
 use highwater_metadata::Image;
 use highwater_metadata::history::count;
-use highwater_metadata::moves::{Move, Usages};
+use highwater_metadata::moves::{Move, Usage, Usages};
 use highwater_protocol::NodeId;
 
 use layout::Layout;
+
+/// Moves leave one part in this many of each broker's disks free.
+const RESERVE_DIVISOR: u64 = 10;
 
 /// Each includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +55,8 @@ pub struct Plan {
     pub stranded: BTreeMap<(NodeId, Stranded), u64>,
     /// How many partitions end up on fewer racks.
     pub on_fewer_racks: u64,
+    /// The brokers that stay short of their share of the bytes for lack of free disk.
+    pub short_of_room: Vec<NodeId>,
 }
 
 impl Plan {
@@ -101,6 +106,13 @@ pub fn missing_brokers(image: &Image) -> Vec<NodeId> {
     ids.filter(|&id| !image.moves().is_leaving(id)).collect()
 }
 
+/// The bytes that moves may still bring to a broker.
+pub fn room(usage: &Usage) -> u64 {
+    usage.space.map_or(u64::MAX, |(total, usable)| {
+        usable.saturating_sub(total / RESERVE_DIVISOR)
+    })
+}
+
 /// While a broker is missing, the plan only evacuates.
 pub fn plan(image: &Image, usages: &Usages, goal: Goal) -> Plan {
     let goal = match missing_brokers(image).is_empty() {
@@ -109,16 +121,19 @@ pub fn plan(image: &Image, usages: &Usages, goal: Goal) -> Plan {
     };
     let mut layout = Layout::new(image, usages);
     let stranded = racks::evacuate(&mut layout);
+    let mut short_of_room = Vec::new();
     if goal >= Goal::EvenCounts {
         racks::spread(&mut layout);
         replicas::even_out(&mut layout);
         if goal == Goal::EvenEverything {
             bytes::even_out(&mut layout);
+            short_of_room = bytes::short_of_room(&layout);
         }
         leaders::even_out(&mut layout);
     }
     Plan {
         stranded,
+        short_of_room,
         ..layout.into_plan(goal == Goal::EvenEverything)
     }
 }

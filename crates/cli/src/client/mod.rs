@@ -131,6 +131,14 @@ impl Client {
         }
     }
 
+    /// Whether the release of the broker that is being asked knows the call.
+    pub async fn may_call<C: Call>(&mut self) -> Result<bool> {
+        let mut link = self.take_link().await?;
+        let is_known = link.may_call::<C>().await?;
+        self.link = Some(link);
+        Ok(is_known)
+    }
+
     /// Prefers the other brokers from now on.
     pub fn move_on(&mut self) {
         if let Some(link) = self.link.take() {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use highwater_metadata::PartitionState;
+use highwater_metadata::{Image, PartitionState};
 use highwater_protocol::{ErrorCode, NodeId, PartitionId, Refusal};
 
 use super::Draft;
@@ -99,4 +99,11 @@ pub(super) fn return_to_preferred(
         && !rules.image.moves().is_leaving(preferred)
         && is_fit(preferred, &state.isr);
     is_due.then(|| partition::hand_over(state, preferred, |_| true, rules))
+}
+
+/// The preferred replica, if it does not lead, and is neither still arriving nor leaving.
+pub(crate) fn displaced(image: &Image, state: &PartitionState) -> Option<NodeId> {
+    Some(state.replicas[0]).filter(|&id| {
+        state.leader != Some(id) && !state.adding.contains(&id) && !image.moves().is_leaving(id)
+    })
 }

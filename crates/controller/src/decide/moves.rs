@@ -10,7 +10,7 @@ use highwater_metadata::{BrokerState, Image};
 use highwater_protocol::{NodeId, PartitionId};
 
 use super::history::describe::Causes;
-pub(crate) use super::rules::moves::{Hindrance, hindrance, is_wanted, rate_for};
+pub(crate) use super::rules::moves::{Hindrance, hindrance, is_wanted, narrowed, rate_for};
 use super::rules::partition;
 use super::rules::reassignment::{aim_at, with_replicas};
 use super::{Draft, Subject, brokers, elections, orders, reassignment};
@@ -21,6 +21,8 @@ pub(crate) enum Step {
     /// Forgets a move that is complete, and has its preferred replica lead.
     Finish(PartitionId),
     Undo(PartitionId),
+    /// Gives up one of a move's receivers. These are the ones that are lost.
+    Narrow(PartitionId, Vec<NodeId>),
     /// Sets the rate, unless an operator has.
     Pace(u64),
     MarkGone(NodeId),
@@ -36,6 +38,7 @@ pub(crate) fn take(draft: &mut Draft, step: Step, is_fit: &impl Fn(NodeId, &[Nod
         Step::Start(planned) => start(draft, planned, is_fit),
         Step::Finish(id) => finish(draft, id, is_fit),
         Step::Undo(id) => undo(draft, id),
+        Step::Narrow(id, lost) => narrow(draft, id, &lost),
         Step::Pace(automatic) => pace(draft, automatic),
         Step::MarkGone(id) => mark_gone(draft, id),
         Step::UnmarkGone(id) => unmark_gone(draft, id),
@@ -111,6 +114,19 @@ fn undo(draft: &mut Draft, id: PartitionId) {
         draft.push_move(MoveRecord::Ended(id));
         reassignment::go_back(draft, id, original, "the controller gave up its move");
     }
+}
+
+fn narrow(draft: &mut Draft, id: PartitionId, lost: &[NodeId]) {
+    let running = draft.image().moves().running_on(id);
+    let Some(rest) = running.and_then(|it| narrowed(draft.image(), it, lost)) else {
+        return;
+    };
+    let target = rest.to.clone();
+    draft.push_move(MoveRecord::Started(rest));
+    let cause = Causes::general("the controller gave up a part of its move");
+    draft.because(cause, |draft| {
+        draft.revise(id, |state, rules| aim_at(state, &target, rules));
+    });
 }
 
 fn pace(draft: &mut Draft, automatic: u64) {

@@ -119,9 +119,19 @@ fn balance(draft: &mut Draft) -> Result<(), Refusal> {
 pub fn check_balance(image: &Image) -> Result<(), Refusal> {
     match missing_brokers(image).first() {
         None => Ok(()),
-        Some(id) => {
-            let message = format!("Broker {id} is not active. Start it, or decommission it.");
+        Some(&id) => {
+            let message = format!("Broker {id} is not active. {}", remedy(image, id));
             Err(Refusal::new(ErrorCode::BrokerNotAvailable, message))
+        }
+    }
+}
+
+/// What to do about a broker that keeps a balance waiting.
+pub(crate) fn remedy(image: &Image, id: NodeId) -> &'static str {
+    match image.broker(id).is_none_or(|broker| broker.is_fenced()) {
+        true => "Start it, or decommission it.",
+        false => {
+            "It is stopping, or cannot write. If its disk is full, free some space, lower a topic's retention, or decommission it."
         }
     }
 }

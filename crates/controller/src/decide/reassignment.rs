@@ -26,8 +26,10 @@ pub(crate) fn start(
         return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message));
     }
     let is_new = !state.target().eq(target.iter().copied());
+    // The controller's move may be waiting for a rack, which an operator's does not.
+    let is_taken_over = draft.image().moves().running_on(id).is_some() && state.is_reassigning();
     orders::yield_to_operator(draft, id);
-    if is_new {
+    if is_new || is_taken_over {
         draft.because(Causes::general("an operator is moving replicas"), |draft| {
             draft.revise(id, |state, rules| aim_at(state, target, rules));
         });

@@ -7,6 +7,7 @@ mod absence;
 mod findings;
 mod pace;
 mod queue;
+mod transfers;
 
 use std::time::{Duration, Instant};
 
@@ -17,17 +18,17 @@ use highwater_metadata::settings::keys;
 use highwater_planner::missing_brokers;
 use highwater_protocol::NodeId;
 
-use crate::decide::Draft;
 use crate::decide::moves::{self, Step};
+use crate::decide::{Draft, orders};
 use absence::Absences;
 pub(crate) use findings::Findings;
 use pace::{Pace, Progress};
 use queue::Queue;
 
-/// A move is undone when a receiver has been down this long. A restart takes less.
+/// A receiver is given up when it has been down this long. A restart takes less.
 const RECEIVER_PATIENCE: Duration = Duration::from_secs(60);
 
-/// One change starts no more moves than this, and ends no more, so that it is soon decided.
+/// One change takes no more steps of each kind than this, so that it is soon decided.
 const STEPS_MAX: usize = 500;
 
 #[derive(Default)]
@@ -67,8 +68,8 @@ impl Mover {
         let is_even = self.queue.refresh(image, usages, now);
         let starts = self
             .queue
-            .next(image, view.setting(&keys::MOVES_PER_BROKER));
-        steps.extend(starts.into_iter().take(STEPS_MAX).map(Step::Start));
+            .next(image, usages, view.setting(&keys::MOVES_PER_BROKER));
+        steps.extend(starts.into_iter().map(Step::Start));
         if let balance @ Balance::Running(_) = image.moves().balance()
             && is_even
         {
@@ -91,8 +92,11 @@ impl Mover {
             Some(_) => self.absences.duration(broker, now) >= RECEIVER_PATIENCE,
             None => true,
         };
-        let is_futile =
-            !moves::is_wanted(image.moves(), running) || running.receivers().any(is_lost);
+        let lost = Vec::from_iter(running.receivers().filter(|&it| is_lost(it)));
+        if moves::narrowed(image, running, &lost).is_some() {
+            return Some(Step::Narrow(id, lost));
+        }
+        let is_futile = !moves::is_wanted(image.moves(), running) || !lost.is_empty();
         (is_futile && moves::can_undo(view, id)).then_some(Step::Undo(id))
     }
 
@@ -115,8 +119,12 @@ impl Mover {
 
         if image.moves().is_balancing() {
             let missing = missing_brokers(image).into_iter();
-            let waits =
-                |id| format!("The balance waits for broker {id}. Start it, or decommission it.");
+            let waits = |id| {
+                format!(
+                    "The balance waits for broker {id}. {}",
+                    orders::remedy(image, id)
+                )
+            };
             status.obstacles.extend(missing.map(waits));
         }
         status.obstacles.extend(self.queue.obstacles());

@@ -7,8 +7,10 @@ use highwater_metadata::history::count;
 use highwater_metadata::moves::{Balance, Move, Usages};
 use highwater_metadata::{Image, ImageVersion};
 use highwater_planner::{Goal, Plan, missing_brokers, plan};
-use highwater_protocol::NodeId;
+use highwater_protocol::{NodeId, PartitionId};
 
+use super::STEPS_MAX;
+use super::transfers::Transfers;
 use crate::decide::moves::{Hindrance, hindrance};
 
 /// How long a plan waits for an active broker to report its sizes.
@@ -47,7 +49,12 @@ pub(super) struct Queue {
     awaits_reports_since: Option<Instant>,
     /// Sizes keep changing, so a balance that went on evening them out might never end.
     has_evened_bytes: bool,
+    /// Whether the last plan found nothing to do, with no balance and no move running.
+    is_at_rest: bool,
     hindered: BTreeMap<Hindrance, u64>,
+    /// How often each move that copies nothing has been offered. One that is still queued after
+    /// that was refused, since its leader is unfit. The least offered go first.
+    offers: BTreeMap<PartitionId, u64>,
 }
 
 impl Queue {
@@ -76,7 +83,7 @@ impl Queue {
         let is_used_up = self.plan.moves.is_empty();
         self.has_evened_bytes |= is_used_up && self.is_planned();
         let is_due = self.made.is_none_or(|(at, version)| {
-            (is_used_up && is_still && version != image.version())
+            (is_used_up && is_still && !self.is_at_rest && version != image.version())
                 || ((is_used_up || is_still) && now >= at + REPLAN_INTERVAL)
         });
         if !is_due || self.awaits_reports(usages, now) {
@@ -90,6 +97,7 @@ impl Queue {
         };
         self.plan = plan(image, usages, goal);
         self.made = Some((now, image.version()));
+        self.is_at_rest = is_still && goal == Goal::Evacuate && self.plan.moves.is_empty();
         is_still && self.plan.moves.is_empty() && missing_brokers(image).is_empty()
     }
 
@@ -101,32 +109,35 @@ impl Queue {
 
     /// The moves that can start now, so that no broker sends or receives more than `limit`. They
     /// stay in the queue until the metadata shows them.
-    pub fn next(&mut self, image: &Image, limit: usize) -> Vec<Move> {
-        let mut transfers = Transfers::default();
-        for running in image.moves().running() {
-            let is_copying =
-                |&id: &NodeId| image.is_active(id) && image.is_receiving(running.partition, id);
-            for receiver in running.receivers().filter(is_copying) {
-                transfers.add(sender(image, running), receiver);
+    pub fn next(&mut self, image: &Image, usages: &Usages, limit: usize) -> Vec<Move> {
+        let mut transfers = Transfers::running(image, usages);
+        self.hindered.clear();
+        let (mut starts, mut reorders) = (Vec::new(), Vec::new());
+        for planned in &self.plan.moves {
+            let mut cause = hindrance(image, planned);
+            if cause.is_none() && planned.copies() == 0 {
+                let offers = self.offers.get(&planned.partition).copied().unwrap_or(0);
+                reorders.push((offers, planned));
+                cause = (offers > 0).then_some(Hindrance::UnfitLeader);
+            } else if cause.is_none()
+                && starts.len() < STEPS_MAX
+                && transfers.has_turn(planned, limit)
+            {
+                cause = transfers.admit(planned).err();
+                starts.extend(cause.is_none().then(|| planned.clone()));
+            }
+            if let Some(cause) = cause {
+                *self.hindered.entry(cause).or_default() += 1;
             }
         }
 
-        self.hindered.clear();
-        let mut starts = Vec::new();
-        for planned in &self.plan.moves {
-            if let Some(cause) = hindrance(image, planned) {
-                *self.hindered.entry(cause).or_default() += 1;
-                continue;
-            }
-            let from = sender(image, planned);
-            if planned
-                .receivers()
-                .all(|to| transfers.busiest(from, to) < limit)
-            {
-                planned.receivers().for_each(|to| transfers.add(from, to));
-                starts.push(planned.clone());
-            }
+        reorders.sort_by_key(|&(offers, _)| offers);
+        for (offers, planned) in reorders.iter_mut().take(STEPS_MAX) {
+            *offers += 1;
+            starts.push(Move::clone(planned));
         }
+        let offered = reorders.iter().map(|(offers, it)| (it.partition, *offers));
+        self.offers = offered.collect();
         starts
     }
 
@@ -138,6 +149,11 @@ impl Queue {
                 Hindrance::DamagedLeader => "while the leader's replica is damaged",
                 Hindrance::OutOfSync => "until every replica is in sync",
                 Hindrance::ReceiverDown => "to a broker that is down",
+                Hindrance::ReceiverSilent => "to a broker that does not report its free disk",
+                Hindrance::NoRoom => "to a broker that has too little free disk",
+                Hindrance::UnfitLeader => {
+                    "to a leader that is unwell, or that a replica cannot reach"
+                }
             };
             let partitions = count(*partitions, "partition");
             Some(format!(
@@ -145,28 +161,5 @@ impl Queue {
             ))
         });
         self.plan.obstacles().chain(hindered)
-    }
-}
-
-fn sender(image: &Image, planned: &Move) -> Option<NodeId> {
-    image.partition(planned.partition)?.leader
-}
-
-/// How many partitions each broker sends and receives.
-#[derive(Default)]
-struct Transfers {
-    sent: BTreeMap<Option<NodeId>, usize>,
-    received: BTreeMap<NodeId, usize>,
-}
-
-impl Transfers {
-    fn add(&mut self, from: Option<NodeId>, to: NodeId) {
-        *self.sent.entry(from).or_default() += 1;
-        *self.received.entry(to).or_default() += 1;
-    }
-
-    fn busiest(&self, from: Option<NodeId>, to: NodeId) -> usize {
-        let busiest = self.sent.get(&from).max(self.received.get(&to));
-        busiest.copied().unwrap_or(0)
     }
 }

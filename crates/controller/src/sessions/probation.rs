@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{BrokerEpoch, NodeId};
 
+use crate::decide::elections;
+
 const WAIT_MIN: Duration = Duration::from_secs(5);
 const WAIT_FACTOR: u32 = 4;
 const FAILURES_MAX: u32 = 4;
@@ -85,9 +87,7 @@ impl Probation {
                 self.lagging
                     .extend(state.replicas.iter().filter(is_missing));
             }
-            if state.leader != Some(state.replicas[0]) {
-                self.displaced.insert(state.replicas[0]);
-            }
+            self.displaced.extend(elections::displaced(image, state));
         }
     }
 }

@@ -96,6 +96,24 @@ fn bytes_are_evened_out_by_swaps_unless_they_are_close() {
 }
 
 #[test]
+fn a_broker_that_is_nearly_full_is_relieved_unless_the_others_are_too() {
+    let with_free = |free: u64| {
+        let mut cluster = Cluster::with_racks("aa");
+        cluster.create(vec![(vec![1], 230 * MIB); 4]);
+        cluster.create(vec![(vec![2], 10 * MIB); 4]);
+        cluster.spaces.insert(NodeId(1), (1000 * MIB, 80 * MIB));
+        cluster.spaces.insert(NodeId(2), (1000 * MIB, free * MIB));
+        cluster.reach(Goal::EvenEverything)
+    };
+    let plan = with_free(960);
+    assert_eq!(after(&plan, |it| it.bytes / MIB), [480; 2]);
+    assert!(plan.short_of_room.is_empty());
+
+    let plan = with_free(200);
+    assert_eq!((copies(&plan), plan.short_of_room), (0, ids(&[2])));
+}
+
+#[test]
 fn one_huge_partition_is_not_passed_around() {
     let mut cluster = Cluster::with_racks("aaa");
     cluster.create([(vec![1], 1000 * MIB), (vec![2], MIB), (vec![3], MIB)]);

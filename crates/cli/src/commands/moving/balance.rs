@@ -15,7 +15,8 @@ Without --apply, it only shows the plan, or how far a running balance has come. 
 makes the moves, so they go on after the command has ended. It adds each new replica, and waits
 for it to be in sync, before it removes the old one.
 
-The exit code is 1 if the balance is refused, or is cancelled while --wait waits for it.
+The exit code is 1 if the balance is refused, if full disks leave it nothing to move, or if
+--wait finds it cancelled.
 
 Examples:
   highwater balance
@@ -73,12 +74,19 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
 
     let (survey, image) = survey(&mut client).await?;
-    if !image.moves().is_balancing() {
+    let awaits_cancelled =
+        arguments.wait && !arguments.apply && image.moves().balance() == Balance::Cancelled;
+    if !image.moves().is_balancing() && !awaits_cancelled {
         check_balance(&image)?;
         let plan = plan(&image, &survey.usages, Goal::EvenEverything);
         match json {
             true => shown = preview::as_json(&image, &plan),
             false => print(format_args!("{}\n", preview::describe(&image, &plan)))?,
+        }
+        if plan.moves.is_empty() && !plan.short_of_room.is_empty() {
+            let text = "The cluster stays uneven. Free some space, or add a broker.";
+            finish("uneven", shown, Value::Null, text.into())?;
+            bail!(AnsweredNo);
         }
         if plan.moves.is_empty() {
             return finish(

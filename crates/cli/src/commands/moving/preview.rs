@@ -34,6 +34,8 @@ fn copies(plan: &Plan) -> u64 {
 
 fn warnings(plan: &Plan) -> Vec<String> {
     let mut warnings = Vec::from_iter(plan.obstacles());
+    let short = plan.short_of_room.iter();
+    warnings.extend(short.map(|id| format!("Broker {id} has too little free disk for its share.")));
     if plan.on_fewer_racks > 0 {
         let partitions = count(plan.on_fewer_racks, "partition");
         warnings.push(format!("{partitions} will be in fewer racks than now."));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use highwater_controller::spread_over_racks;
+use highwater_metadata::moves::{Departure, DescribeMoves};
 use highwater_protocol::StrBytes;
 use highwater_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
@@ -64,16 +65,25 @@ pub(super) async fn plan(
             )
         })
         .collect();
-    let running = count(brokers.len() as u64, "running broker");
+    let running = Vec::from_iter(brokers.keys().copied());
+    for id in leaving_brokers(client).await? {
+        brokers.remove(&id);
+    }
+    let staying = count(brokers.len() as u64, "running broker");
+    let others = match running.len() - brokers.len() {
+        0 => String::new(),
+        1 => ", not counting 1 that is leaving".to_owned(),
+        leaving => format!(", not counting {leaving} that are leaving"),
+    };
     ensure!(
         factor <= brokers.len(),
-        "replication factor {factor} cannot be reached with {running}"
+        "replication factor {factor} cannot be reached with {staying}{others}"
     );
 
     let mut moves = Vec::new();
     for partition in &found.partitions {
         let current = &partition.replica_nodes;
-        if let Some(down) = current.iter().find(|id| !brokers.contains_key(*id)) {
+        if let Some(down) = current.iter().find(|id| !running.contains(id)) {
             anyhow::bail!(
                 "broker {} holds a replica and is not running; start it first",
                 down.0
@@ -89,6 +99,19 @@ pub(super) async fn plan(
         }
     }
     Ok(moves)
+}
+
+/// Those that are being decommissioned. The first release has none.
+async fn leaving_brokers(client: &mut Client) -> Result<Vec<BrokerId>> {
+    if !client.may_call::<DescribeMoves>().await? {
+        return Ok(Vec::new());
+    }
+    let status = client
+        .call(&DescribeMoves, CHANGE_TIMEOUT + ANSWER_TIMEOUT)
+        .await??;
+    let departures = status.departures.into_iter();
+    let leaving = departures.filter(|(_, it)| *it == Departure::Decommissioning);
+    Ok(leaving.map(|(id, _)| BrokerId(id.0)).collect())
 }
 
 /// A new rack comes first, then a replica that need not be copied, then the lightest load.

@@ -4,6 +4,7 @@
 //! the partition never has fewer in-sync replicas than it would have without the move. Nor does it
 //! have them in fewer racks, unless the brokers that stay leave no choice.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use highwater_metadata::moves::{Move, MoveRate, Moves};
@@ -19,6 +20,10 @@ pub(crate) enum Hindrance {
     DamagedLeader,
     OutOfSync,
     ReceiverDown,
+    /// The mover finds this one and the next two, which the metadata does not show.
+    ReceiverSilent,
+    NoRoom,
+    UnfitLeader,
 }
 
 /// Whether what called for the move still does.
@@ -28,6 +33,51 @@ pub(crate) fn is_wanted(moves: &Moves, planned: &Move) -> bool {
         None => moves.is_balancing() && !moves.is_spared(planned.partition),
     };
     has_cause && !planned.receivers().any(|id| moves.is_leaving(id))
+}
+
+/// A move that empties a broker and has several receivers, without one that is lost or no longer
+/// needed. An old replica keeps that place, so the other copies are not thrown away. If the old
+/// one has to leave all the same, the next plan finds it another successor.
+pub(crate) fn narrowed(image: &Image, running: &Move, lost: &[NodeId]) -> Option<Move> {
+    let (moves, state) = (image.moves(), image.partition(running.partition)?);
+    let emptied = running.empties.filter(|_| running.copies() > 1)?;
+    let is_unfit = |id: NodeId| lost.contains(&id) || moves.is_leaving(id);
+    let may_stay = |id: NodeId| !moves.is_leaving(id) && (id == emptied || !moves.is_balancing());
+    let givers = || {
+        let old = running.from.iter().copied();
+        old.filter(|id| state.removing.contains(id))
+    };
+
+    let pairs = (running.receivers()).flat_map(|new| givers().map(move |old| (new, old)));
+    let needless = pairs.filter(|&(new, old)| is_unfit(new) || may_stay(old));
+    let choices = needless.filter_map(|(new, old)| {
+        let empties = givers().find(|&id| id != old && moves.is_leaving(id))?;
+        let to = Vec::from_iter(
+            running
+                .to
+                .iter()
+                .map(|&id| if id == new { old } else { id }),
+        );
+        let merit = (
+            is_unfit(new),
+            may_stay(old),
+            racks(image, to.iter().copied()),
+            state.isr.contains(&old),
+            Reverse(state.isr.contains(&new)),
+        );
+        Some((merit, to, empties))
+    });
+    let (_, to, empties) = choices.max()?;
+    Some(Move {
+        to,
+        empties: Some(empties),
+        ..running.clone()
+    })
+}
+
+fn racks(image: &Image, ids: impl Iterator<Item = NodeId>) -> usize {
+    let rack = |id| Some(&image.broker(id)?.registration.rack);
+    BTreeSet::from_iter(ids.filter_map(rack)).len()
 }
 
 /// A balance moves only healthy partitions. A move that empties a broker may be what heals one,
@@ -65,14 +115,10 @@ pub(crate) fn must_wait_for_rack(image: &Image, id: PartitionId, state: &Partiti
     if image.moves().running_on(id).is_none() {
         return false;
     }
-    let racks = |ids: &mut dyn Iterator<Item = NodeId>| {
-        let rack = |id| Some(&image.broker(id)?.registration.rack);
-        BTreeSet::from_iter(ids.filter_map(rack)).len()
-    };
     let in_sync = || state.isr.iter().copied();
-    let before = racks(&mut in_sync().filter(|id| !state.adding.contains(id)));
-    let after = racks(&mut in_sync().filter(|id| !state.removing.contains(id)));
-    after < before.min(racks(&mut state.target()))
+    let before = racks(image, in_sync().filter(|id| !state.adding.contains(id)));
+    let after = racks(image, in_sync().filter(|id| !state.removing.contains(id)));
+    after < before.min(racks(image, state.target()))
 }
 
 /// An operator's rate lasts as long as what operators have asked for, and no rate outlasts the moves.
