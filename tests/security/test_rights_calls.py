@@ -248,11 +248,23 @@ def test_a_node_fetches_until_it_loses_cluster_action(target: Target) -> None:
         assert peer.ask("Fetch", version, request) == Reply("closed")
 
 
-def test_a_controller_answers_none_of_the_requests_of_clients(target: Target) -> None:
+FOR_CONTROLLERS_TOO = {
+    *("CreateTopics", "DeleteTopics", "CreatePartitions", "ElectLeaders"),
+    *("AlterPartitionReassignments", "ListPartitionReassignments"),
+    *("DescribeConfigs", "AlterConfigs", "IncrementalAlterConfigs", "AlterClientQuotas"),
+    *("DescribeAcls", "CreateAcls", "DeleteAcls"),
+    *("DescribeUserScramCredentials", "AlterUserScramCredentials"),
+    *("DescribeCluster", "DescribeQuorum", "UpdateFeatures", "UnregisterBroker"),
+    *("AddRaftVoter", "RemoveRaftVoter", "UnregisterController"),
+}
+
+
+def test_a_controller_answers_only_admin_requests_and_only_after_a_login(target: Target) -> None:
     served = advertised(target.admin.cluster)
     for_logins = {"ApiVersions", "SaslHandshake", "SaslAuthenticate"}
     [logged_in] = users_with(target, Grant())
     for api in sorted(served.keys() - for_logins):
         for access in (OPEN, logged_in):
             with caller(target, CONTROLLER, access) as user:
-                assert user.ask(api, served[api][-1], {}) == Reply("closed"), api
+                is_closed = user.ask(api, served[api][-1], {}) == Reply("closed")
+            assert is_closed == (access is OPEN or api not in FOR_CONTROLLERS_TOO), api

@@ -124,6 +124,7 @@ def plaintext_writes(cluster: ProcessCluster, values: list[str]) -> Iterator[Non
     writer.assert_all_written()
 
 
+@pytest.mark.slow
 def test_four_rounds_of_restarts_lose_no_record_and_fence_no_running_broker(
     lab: Lab, tmp_path: Path
 ) -> None:

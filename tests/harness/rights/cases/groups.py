@@ -83,7 +83,9 @@ def commit(target: Target) -> Message:
 
 def _offsets(target: Target, topics: list[Message] | None) -> Message:
     groups = [{"group_id": name, "topics": topics} for name in target.groups(target.group)]
-    return {"group_id": target.group, "topics": topics, "groups": groups}
+    # The versions that ask for one group know topics only by name.
+    named = topics and [{key: it[key] for key in it if key != "topic_id"} for it in topics]
+    return {"group_id": target.group, "topics": named, "groups": groups}
 
 
 @case("OffsetFetch", _DESCRIBE, on_topic(Operation.DESCRIBE), shows=lambda _: CONTENT)
