@@ -17,6 +17,7 @@ from harness.lab import Lab
 from harness.processes import ProcessCluster
 from harness.secured import start_tls_cluster
 from harness.state import wait_for_full_isr, wait_for_live_leaders
+from harness.systems import Highwater as System
 from harness.workload import TOPIC
 from operations.quorum import (
     ask_json,
@@ -237,6 +238,24 @@ def test_wiped_controllers_that_founded_an_empty_cluster_give_it_up(lab: Lab) ->
     await_move(cluster)
     await_voters(cluster, cluster.controllers)
     assert_has_records(cluster, "ledger")
+
+
+@pytest.mark.slow
+def test_a_broker_whose_program_was_replaced_on_disk_still_restarts(
+    lab: Lab, tmp_path: Path
+) -> None:
+    cluster = lay_out(lab, brokers=1)
+    program = Path(shutil.copy(System().binary, tmp_path))
+    cluster.processes[1].system = System(binary=program)
+    cluster.start_all()
+    program.unlink()
+    program.symlink_to(System().binary)
+    lose_logs(cluster, *cluster.controllers)
+
+    recover(cluster, 101, *from_brokers(cluster))
+    cluster.start(101)
+    await_move(cluster)
+    command(cluster).succeeds("topics", "create", "ledger")
 
 
 @pytest.mark.slow

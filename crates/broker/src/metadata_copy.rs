@@ -91,13 +91,27 @@ pub(crate) async fn save(
 
     let (disk, paths) = (broker.host.disk().clone(), broker.settings.log_dirs.clone());
     let (time_ms, stored) = (broker.host.wall_clock_ms(), image.clone());
+    let own = metadata.latest();
     let writing = broker.host.blocking(move || {
-        let metadata = stored.snapshot();
-        let bytes = seal(&Backup { time_ms, metadata });
-        let write = |directory: &PathBuf| {
-            let path = directory.join(COPY_FILE);
-            let written = disk.replace_privately(&path, &bytes);
+        let sealed = |image: &Image| {
+            let metadata = image.snapshot();
+            seal(&Backup { time_ms, metadata })
+        };
+        let bytes = sealed(&stored);
+        let kept = name_to_keep(&own, &stored).map(|name| (name, sealed(&own)));
+        let replace = |path: &Path, bytes: &[u8]| {
+            let written = disk.replace_privately(path, bytes);
             written.map_err(|cause| format!("cannot write {path:?}: {cause}"))
+        };
+        let write = |directory: &PathBuf| -> Result<(), String> {
+            if let Some((name, bytes)) = &kept {
+                let path = directory.join(name);
+                replace(&path, bytes)?;
+                warn!(
+                    "this broker has metadata that the recovery left out, and keeps it as {path:?}"
+                );
+            }
+            replace(&directory.join(COPY_FILE), &bytes)
         };
         let outcomes = paths.iter().map(write);
         (outcomes.reduce(Result::or).unwrap_or(Ok(()))).map(|()| bytes.len() * paths.len())
@@ -105,6 +119,14 @@ pub(crate) async fn save(
     let bytes = writing.await?;
     metadata.stored.send_replace(image);
     Ok(bytes)
+}
+
+/// The file for the broker's `own` metadata, if that has changes which `next` has lost. It may be
+/// the only record of them.
+fn name_to_keep(own: &Image, next: &Image) -> Option<String> {
+    let is_ahead = next.recovery()?.has_skipped(own.version());
+    let founding = next.cluster()?.founding;
+    is_ahead.then(|| format!("{COPY_FILE}.before-{founding}"))
 }
 
 /// The latest of the copies that are sound. A broker needs none to start. It blocks.

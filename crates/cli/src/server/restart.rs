@@ -36,11 +36,13 @@ pub fn is_called_for(error: &Error) -> bool {
 pub fn now(cause: &Error) {
     warn!("restarting: {cause}");
     logging::finish();
-    let arguments = std::env::args_os().skip(1);
-    let error = match std::env::current_exe() {
-        Ok(program) => Command::new(program).args(arguments).exec(),
-        Err(error) => error,
-    };
+    // A program that has been replaced on disk, as by an upgrade, is left only under /proc. That
+    // comes second, since it renames the process to `exe`.
+    let on_disk = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = Command::new(on_disk.unwrap_or_else(|| "/proc/self/exe".into()));
+    let mut arguments = std::env::args_os();
+    let name = arguments.next().unwrap_or_default();
+    let error = command.arg0(name).args(arguments).exec();
     terminal::error(format_args!(
         "cannot restart ({error}); start the node again"
     ));

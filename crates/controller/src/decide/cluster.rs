@@ -77,7 +77,7 @@ pub(super) fn enter_era(draft: &mut Draft, era: Era) {
 
 /// Restored metadata may have forgotten a promotion, and the source's records must not follow
 /// those that were written here since.
-fn pause_links(draft: &mut Draft) {
+pub(crate) fn pause_links(draft: &mut Draft) {
     let links = draft.image().links().clone();
     for link in links.iter().filter(|link| !link.is_paused) {
         let text = format!(

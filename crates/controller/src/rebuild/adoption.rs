@@ -41,8 +41,11 @@ pub(super) fn adopt(
     let replicas = brokers.values().flat_map(|holdings| &holdings.replicas);
     let held: BTreeSet<_> = replicas.map(|(replica, _)| replica.id.topic).collect();
     let may_be_held = |topic: &Topic| {
-        let mut replicas = topic.partitions.iter().flat_map(|state| &state.replicas);
-        held.contains(&topic.id) || replicas.any(|id| missing.contains(id))
+        let replicas = || topic.partitions.iter().flat_map(|state| &state.replicas);
+        // A broker that has kept its disks would still hold the topic, had it not been deleted.
+        let is_witness = |id: &NodeId| brokers.get(id).is_some_and(|it| it.founding.is_some());
+        held.contains(&topic.id)
+            || (replicas().any(|id| missing.contains(id)) && !replicas().any(is_witness))
     };
 
     for ((name, id), holders) in strays(image, brokers) {

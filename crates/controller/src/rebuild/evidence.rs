@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use highwater_metadata::recovery::{HeldReplica, Inventory};
-use highwater_metadata::{Change, Image, ImageVersion};
-use highwater_protocol::{FoundingId, NodeId};
+use highwater_metadata::{Change, Image, ImageVersion, Snapshot};
+use highwater_protocol::{Endpoint, FoundingId, NodeId};
 
 use super::findings::{RebuildError, Source};
 use crate::quorum::Survivor;
@@ -14,14 +14,24 @@ use crate::quorum::Survivor;
 pub(super) struct Evidence {
     pub copies: BTreeMap<Source, Found>,
     /// The latest copy of each cluster, by its origin. The others are not kept.
-    latest: BTreeMap<FoundingId, (Source, Image)>,
+    latest: BTreeMap<FoundingId, (Rank, Source, Image)>,
+    unreadable: BTreeSet<Source>,
     own: Option<(NodeId, Survivor)>,
     pub brokers: BTreeMap<NodeId, Holdings>,
     /// Why each broker that was asked has not answered.
     pub silent: BTreeMap<NodeId, String>,
+    /// Where no controller answered.
+    pub unheard: BTreeSet<Endpoint>,
     /// The nodes that are in touch with an active controller.
     pub in_touch: BTreeSet<Source>,
     pub notes: Vec<String>,
+}
+
+/// How much of the cluster's history a copy has. Of two with as much, an original is the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    version: ImageVersion,
+    is_original: bool,
 }
 
 /// What is remembered of each copy of the metadata.
@@ -43,31 +53,67 @@ pub(super) struct Holdings {
 
 impl Evidence {
     pub fn add_survivor(&mut self, node: NodeId, survivor: Option<Survivor>) {
-        if let Some(survivor) = survivor {
-            self.add_image(Source::Controller(node), survivor.committed.clone());
-            self.own = Some((node, survivor));
+        let Some(survivor) = survivor else {
+            return;
+        };
+        let (source, image) = (Source::Controller(node), survivor.committed.clone());
+        // A recovery that has never run knows no more than the metadata that it was made from.
+        let unused = image.recovery().filter(|_| !survivor.has_voted);
+        match unused.and_then(|it| it.skipped.last().cloned()) {
+            Some(skipped) => {
+                let rank = Rank {
+                    version: ImageVersion(skipped.start.0 - 1),
+                    is_original: false,
+                };
+                self.add_ranked(source, image, rank);
+            }
+            None => self.add_image(source, image),
+        }
+        self.own = Some((node, survivor));
+    }
+
+    pub fn add_snapshot(&mut self, source: Source, snapshot: &Snapshot) {
+        if let Some(image) = self.restore(source, snapshot) {
+            self.add_image(source, image);
         }
     }
 
+    fn restore(&mut self, source: Source, snapshot: &Snapshot) -> Option<Image> {
+        let restored = Image::restore(snapshot);
+        if let Err(cause) = &restored {
+            (self.notes).push(format!("The copy of {source} cannot be read: {cause}."));
+            self.unreadable.insert(source);
+        }
+        restored.ok()
+    }
+
     pub fn add_image(&mut self, source: Source, image: Image) {
+        let rank = Rank {
+            version: image.version(),
+            is_original: true,
+        };
+        self.add_ranked(source, image, rank);
+    }
+
+    fn add_ranked(&mut self, source: Source, image: Image, rank: Rank) {
         let Some((origin, cluster)) = image.origin().zip(image.cluster()) else {
             return;
         };
         let found = Found {
             origin,
             founding: cluster.founding,
-            version: image.version(),
+            version: rank.version,
             is_used: image.brokers().next().is_some() || image.topics().next().is_some(),
         };
         self.copies.insert(source, found);
-        if (self.latest.get(&origin)).is_none_or(|(_, known)| known.version() < image.version()) {
-            self.latest.insert(origin, (source, image));
+        if (self.latest.get(&origin)).is_none_or(|(known, ..)| *known < rank) {
+            self.latest.insert(origin, (rank, source, image));
         }
     }
 
     pub fn add_inventory(&mut self, inventory: Inventory) {
         let (id, source) = (inventory.broker, Source::Broker(inventory.broker));
-        let copy = inventory.metadata.and_then(|it| Image::restore(&it).ok());
+        let copy = inventory.metadata.and_then(|it| self.restore(source, &it));
         let judge = |replica: HeldReplica| {
             let state = copy.as_ref().and_then(|copy| copy.partition(replica.id));
             let is_placed = state.is_some_and(|state| state.replicas.contains(&id));
@@ -87,20 +133,21 @@ impl Evidence {
 
     /// The latest copy of the cluster that is meant: the brokers', or else the backup's, or
     /// else a controller's.
-    pub fn latest(&self) -> Option<&(Source, Image)> {
+    pub fn latest(&self) -> Option<(Source, &Image)> {
         let used = self.copies.iter().filter(|(_, found)| found.is_used);
         let (_, found) = used.min_by_key(|(source, _)| match source {
             Source::Broker(_) => 0,
             Source::Backup => 1,
             Source::Controller(_) => 2,
         })?;
-        self.latest.get(&found.origin)
+        let (_, source, image) = self.latest.get(&found.origin)?;
+        Some((*source, image))
     }
 
     /// The metadata to go on from, once nothing speaks against it. Whatever is of an unused
     /// cluster is dropped.
     pub fn conclude(&mut self) -> Result<(Source, Image), RebuildError> {
-        let Some((source, image)) = self.latest().cloned() else {
+        let Some((source, image)) = self.latest().map(|(source, it)| (source, it.clone())) else {
             let notes = self.notes.iter().map(|note| format!(". {note}"));
             return Err(RebuildError::NothingFound(notes.collect()));
         };
@@ -116,7 +163,9 @@ impl Evidence {
                 return Err(RebuildError::MixedClusters(source, Source::Broker(id)));
             }
         }
-        if let Some(&witness) = self.in_touch.iter().find(|it| self.copies.contains_key(it)) {
+        let may_be_ours =
+            |it: &&Source| self.copies.contains_key(it) || self.unreadable.contains(it);
+        if let Some(&witness) = self.in_touch.iter().find(may_be_ours) {
             return Err(RebuildError::QuorumWorks(witness));
         }
 

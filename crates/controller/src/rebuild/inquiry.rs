@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use highwater_host::Host;
-use highwater_metadata::Image;
 use highwater_metadata::controllers::{Addresses, FindControllers};
 use highwater_metadata::recovery::{Inventory, ReadCommitted, TakeInventory};
 use highwater_metadata::settings::Settings;
+use highwater_metadata::{Image, Snapshot};
 use highwater_protocol::{Endpoint, Hello, Identity, NodeId};
 use highwater_rpc::{ClientSecurity, Connection, Connector, RpcError};
 
@@ -121,16 +121,18 @@ impl<'a> Inquiry<'a> {
         let mut answered = Addresses::new();
         for (endpoint, answer) in endpoints.into_iter().zip(answers) {
             match answer {
-                Ok((id, is_leading, image)) => {
+                Ok((id, is_leading, snapshot)) => {
                     let source = Source::Controller(id);
                     evidence.in_touch.extend(is_leading.then_some(source));
-                    evidence.add_image(source, image);
+                    evidence.add_snapshot(source, &snapshot);
                     answered.insert(id, endpoint);
                 }
                 Err(error) if error.is_rejection() => (evidence.notes).push(format!(
                     "The controller at {endpoint} runs, and cannot be asked: {error}."
                 )),
-                Err(_) => {}
+                Err(_) => {
+                    evidence.unheard.insert(endpoint);
+                }
             }
         }
         answered
@@ -198,10 +200,9 @@ pub async fn take_inventory(
 async fn read_controller(
     connector: &Connector,
     endpoint: &Endpoint,
-) -> Result<(NodeId, bool, Image), RpcError> {
+) -> Result<(NodeId, bool, Snapshot), RpcError> {
     let (mut connection, identity) = greet_as_peer(connector, endpoint, None).await?;
     let whereabouts = connection.call(&FindControllers, CONNECT_TIMEOUT).await?;
     let snapshot = connection.call(&ReadCommitted, ANSWER_TIMEOUT).await?;
-    let image = Image::restore(&snapshot).unwrap_or_default();
-    Ok((identity.node, whereabouts.is_leading, image))
+    Ok((identity.node, whereabouts.is_leading, snapshot))
 }

@@ -11,6 +11,7 @@ mod inquiry;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::path::PathBuf;
 

@@ -18,6 +18,8 @@ use highwater_protocol::{FoundingId, LeaderEpoch, NodeId, PartitionId};
 use super::adoption::adopt;
 use super::evidence::Evidence;
 use super::findings::{Findings, RebuildError, Source};
+use super::warnings::warnings;
+use crate::decide::cluster::pause_links;
 use crate::decide::{Draft, Subject};
 
 /// Broker epochs come from the version, so this skips those too.
@@ -70,6 +72,7 @@ pub(super) fn draw_up(
     records.extend(own.map(Extension::Quorum).map(Record::Extension));
     let image = Image::restore(&snapshot).map_err(RebuildError::unusable)?;
 
+    let warnings = warnings(&base, &evidence, request.settings, &controllers);
     let blank = evidence
         .brokers
         .iter()
@@ -97,7 +100,7 @@ pub(super) fn draw_up(
         adopted_partitions: adoption.adopted_partitions,
         waiting: Vec::new(),
         at_risk: Vec::new(),
-        notes: [evidence.notes, adoption.notes].concat(),
+        notes: [evidence.notes, adoption.notes, warnings].concat(),
     };
     foresee(&image, &mut findings);
     Ok((with_events(&image, &findings, request)?, findings))
@@ -257,6 +260,7 @@ fn with_events(
         let text = format!("topic {name} was taken back in from the brokers' disks");
         draft.note(Subject::Topic(&name.as_str().into()), text);
     }
+    pause_links(&mut draft);
     let change = draft.finish(request.now_ms);
     image.apply(&change).map_err(RebuildError::unusable)
 }

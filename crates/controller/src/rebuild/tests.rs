@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use highwater_metadata::link::{Link, LinkRecord, SourceAccess};
 use highwater_metadata::recovery::{HeldReplica, Inventory};
 use highwater_metadata::settings::Settings;
 use highwater_metadata::*;
 use highwater_protocol::*;
+use highwater_security::Secret;
 
 use super::evidence::Evidence;
 use super::plan::{Request, draw_up};
@@ -104,15 +106,20 @@ fn evidence(inventories: impl IntoIterator<Item = Inventory>) -> Evidence {
 }
 
 fn rebuild(evidence: Evidence) -> Result<(Image, Findings), RebuildError> {
+    let voters = "101@c1:9093,102@c2:9093,103@c3:9093";
+    rebuild_with(evidence, ("controller.quorum.voters", voters))
+}
+
+fn rebuild_with(
+    evidence: Evidence,
+    quorum: (&str, &str),
+) -> Result<(Image, Findings), RebuildError> {
     let configs = [
         ("node.id", "101"),
         ("process.roles", "controller"),
         ("listeners", "CONTROLLER://c1:9093"),
         ("controller.listener.names", "CONTROLLER"),
-        (
-            "controller.quorum.voters",
-            "101@c1:9093,102@c2:9093,103@c3:9093",
-        ),
+        quorum,
     ];
     let configs = configs.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let request = Request {
@@ -122,6 +129,17 @@ fn rebuild(evidence: Evidence) -> Result<(Image, Findings), RebuildError> {
         now_ms: 0,
     };
     draw_up(evidence, &request)
+}
+
+fn says(findings: &Findings, text: &str) -> bool {
+    findings.notes.iter().any(|note| note.contains(text))
+}
+
+fn controller_at(host: &str) -> Endpoint {
+    Endpoint {
+        host: host.to_owned(),
+        port: 9093,
+    }
 }
 
 /// Each log is given by where its epochs end.
@@ -220,7 +238,12 @@ fn the_end_of_a_survivors_log_counts_unless_another_leader_replaced_it() {
     let source = |copy: &Image| {
         let mut evidence = evidence([inventory(1, copy, &[])]);
         let (committed, tail) = (committed.clone(), tail.to_vec());
-        evidence.add_survivor(CONTROLLER, Some(Survivor { committed, tail }));
+        let survivor = Survivor {
+            committed,
+            tail,
+            has_voted: true,
+        };
+        evidence.add_survivor(CONTROLLER, Some(survivor));
         let (image, findings) = rebuild(evidence).unwrap();
         (findings.source, image.topics().count())
     };
@@ -261,4 +284,111 @@ fn evidence_that_does_not_fit_is_refused() {
     let is_current = true;
     let working = Inventory { is_current, ..ours };
     assert!(refusal(evidence([working])).contains("nothing to recover"));
+}
+
+#[test]
+fn a_recovery_that_never_ran_counts_only_as_what_it_was_made_from() {
+    let older = cluster(1, &[1]);
+    let base = after(&older, topic(2, "known", &[1]));
+    let later = after(&base, topic(3, "later", &[1]));
+    let (first, _) = rebuild(evidence([inventory(1, &base, &[])])).unwrap();
+    let again = |copy: &Image, has_voted| {
+        let mut evidence = Evidence::default();
+        let survivor = Survivor {
+            committed: first.clone(),
+            tail: Vec::new(),
+            has_voted,
+        };
+        evidence.add_survivor(CONTROLLER, Some(survivor));
+        evidence.add_inventory(inventory(1, copy, &[]));
+        let (_, findings) = rebuild(evidence).unwrap();
+        (
+            findings.source,
+            findings.topics,
+            says(&findings, "stay lost"),
+        )
+    };
+    let (own, broker) = (Source::Controller(CONTROLLER), Source::Broker(NodeId(1)));
+    assert_eq!(again(&later, false), (broker, 3, false));
+    assert_eq!(again(&base, false), (broker, 2, false));
+    assert_eq!(again(&older, false), (own, 2, false));
+    assert_eq!(again(&later, true), (own, 2, true));
+}
+
+#[test]
+fn every_link_is_paused() {
+    let link = Link {
+        id: 1,
+        name: "east".into(),
+        source: SourceAccess {
+            bootstrap: Vec::new(),
+            client: Secret::new(Configs::new()),
+        },
+        source_cluster_id: "theirs".into(),
+        pattern: ".*".into(),
+        copies_acls: false,
+        throttle: None,
+        is_paused: false,
+    };
+    let record = Record::Extension(Extension::Link(LinkRecord::Link(link.into())));
+    let copy = after(&cluster(1, &[1]), record);
+    let (image, findings) = rebuild(evidence([inventory(1, &copy, &[])])).unwrap();
+    assert!(image.links().named("east").unwrap().is_paused);
+    assert!(says(&findings, "Link east will be paused"));
+}
+
+#[test]
+fn controllers_that_are_not_heard_or_not_taken_over_are_named() {
+    let mut found = evidence([inventory(1, &cluster(1, &[1]), &[])]);
+    found.unheard.extend(["c1", "c2"].map(controller_at));
+    let servers = ("controller.quorum.bootstrap.servers", "c1:9093,c2:9093");
+    let (_, findings) = rebuild_with(found, servers).unwrap();
+    for text in ["answered at", "controllers add ID"] {
+        assert!(says(&findings, &format!("{text} c2:9093")));
+        assert!(!says(&findings, &format!("{text} c1:9093")));
+    }
+}
+
+#[test]
+fn an_address_that_the_brokers_may_not_know_is_named() {
+    let warns = |host| {
+        let roster = controllers::Roster {
+            controllers: [(CONTROLLER, controller_at(host))].into(),
+            ..Default::default()
+        };
+        let record = Extension::Quorum(controllers::QuorumRecord::Roster(roster));
+        let copy = after(&cluster(1, &[1]), Record::Extension(record));
+        let (_, findings) = rebuild(evidence([inventory(1, &copy, &[])])).unwrap();
+        says(&findings, "do not name c1:9093")
+    };
+    assert!(warns("gone") && !warns("c1"));
+}
+
+#[test]
+fn a_copy_that_cannot_be_read_is_named_and_its_broker_still_vouches_for_the_quorum() {
+    let copy = cluster(1, &[1]);
+    let with = |is_current| {
+        let mut broken = Inventory {
+            is_current,
+            ..inventory(2, &copy, &[])
+        };
+        let records = &mut broken.metadata.as_mut().unwrap().records;
+        records.push(Record::BrokerState(NodeId(9), BrokerState::Fenced));
+        rebuild(evidence([inventory(1, &copy, &[]), broken]))
+    };
+    assert!(says(&with(false).unwrap().1, "broker 2 cannot be read"));
+    assert!(matches!(with(true), Err(RebuildError::QuorumWorks(_))));
+}
+
+#[test]
+fn a_missing_broker_keeps_a_topic_alive_only_if_no_other_has_dropped_it() {
+    let copy = cluster(1, &[1]);
+    let id_after = |other: i32| {
+        let held = [("orders", partition(2, 0), 0)];
+        let (image, _) = rebuild(evidence([inventory(other, &copy, &held)])).unwrap();
+        image.topic_named("orders").unwrap().id
+    };
+    assert_eq!(id_after(1), partition(2, 0).topic);
+    // Broker 4 never had the old one.
+    assert_eq!(id_after(4), partition(1, 0).topic);
 }

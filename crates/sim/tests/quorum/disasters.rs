@@ -1,7 +1,9 @@
 //! `highwater recover` loses nothing that was acknowledged, however old its metadata is.
 
 use highwater_controller::{Findings, Source};
+use highwater_metadata::recovery::Backup;
 use highwater_metadata::{Era, Image};
+use highwater_protocol::sealed::unseal;
 use highwater_protocol::{NodeId, PartitionId};
 use highwater_sim::cluster::{
     A, Acks, B, C, Cluster, D, MinIsr, Recover, TransactionVersion, requests,
@@ -205,6 +207,17 @@ fn a_missing_broker_holds_up_only_what_it_alone_may_have() {
                 .any(|it| it.parent().unwrap().ends_with("unseen-0")),
             "{kept:?}"
         );
+
+        let founding = cluster.image().cluster().unwrap().founding;
+        let path = format!("/data/highwater.metadata.before-{founding}");
+        let bytes = cluster.machine(A).disk().read_from(path, 0).unwrap();
+        let later: Backup = unseal(&bytes).unwrap();
+        assert!(
+            Image::restore(&later.metadata)
+                .unwrap()
+                .topic_named("unseen")
+                .is_some()
+        );
     });
 }
 
@@ -286,6 +299,23 @@ fn a_recovery_that_was_never_started_does_not_replace_a_quorum_that_came_back() 
         assert!(cause.contains("the old quorum works again"), "{cause}");
         write(&cluster, orders, &["paid"]).await;
         assert!(cluster.image().recovery().is_none());
+
+        // The operator follows the advice to stop the old quorum and recover again.
+        cluster
+            .set_topic_config(orders, "retention.bytes", "123456")
+            .await;
+        sleep(seconds(2)).await;
+        [SECOND, THIRD].into_iter().for_each(|id| cluster.wipe(id));
+        sleep(seconds(2)).await;
+        let findings = recover(&cluster, FIRST, Recover::default()).await;
+        assert!(matches!(findings.source, Source::Broker(_)));
+        cluster.wait_for_isr(orders, [A, B, C]).await;
+        assert_eq!(cluster.read_all(orders).await, ["paid"]);
+        let image = cluster.image();
+        assert_eq!(
+            image.topic(orders.topic).unwrap().configs["retention.bytes"],
+            "123456"
+        );
     });
 }
 
@@ -304,7 +334,14 @@ fn a_power_cut_at_any_point_of_the_command_leaves_it_to_be_run_again() {
                 ..Recover::default()
             };
             match cluster.recover(FIRST, how).await {
-                Ok(findings) => break assert!(findings.notes.is_empty(), "{findings:?}"),
+                Ok(findings) => {
+                    assert!(findings.copies.contains_key(&Source::Controller(FIRST)));
+                    let unheard = findings
+                        .notes
+                        .iter()
+                        .filter(|it| it.contains("No controller answered"));
+                    break assert_eq!(unheard.count(), 2, "{findings:?}");
+                }
                 Err(_) => cuts += 1,
             }
             assert!(cuts < 40);

@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 
 use futures_util::future::join_all;
+use highwater_metadata::Image;
 use highwater_metadata::controllers::Roster;
 use highwater_protocol::{DirectoryId, NodeId};
 use tokio::time::sleep;
@@ -91,14 +92,10 @@ impl QuorumNode {
             return Some(self.member);
         }
 
-        // Wiped controllers that are started found a cluster, which the brokers then refuse.
         let image = self.published.borrow().image.clone();
-        let is_unused = image.cluster().is_some()
-            && image.brokers().next().is_none()
-            && image.topics().next().is_none()
-            && image.recovery().is_none()
-            && self.is_in_touch();
-        if invite.ancestors.contains(&ours) || is_unused {
+        let is_recovered = !invite.ancestors.is_empty();
+        let is_mistake = is_founded_by_mistake(&image, self.controller_ids().len(), is_recovered);
+        if invite.ancestors.contains(&ours) || (is_mistake && self.is_in_touch()) {
             self.failure.report(self.superseded(invite.founding));
         }
         None
@@ -125,5 +122,43 @@ impl QuorumNode {
         if let Err(error) = writing.await {
             warn!("cannot write {path:?}, which kafka-metadata-quorum reads: {error}");
         }
+    }
+}
+
+/// Wiped controllers that are started found a cluster, which the brokers then refuse. Several can
+/// do so only once their quorum is lost, so they give way only to one that has been recovered.
+fn is_founded_by_mistake(image: &Image, founders: usize, inviter_is_recovered: bool) -> bool {
+    let is_unused = image.cluster().is_some()
+        && image.brokers().next().is_none()
+        && image.topics().next().is_none()
+        && image.acls().iter().next().is_none()
+        && image.scram_users().iter().next().is_none()
+        && image.roster().is_none();
+    is_unused && (founders == 1 || inviter_is_recovered)
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_metadata::controllers::QuorumRecord;
+    use highwater_metadata::{Change, Cluster, Extension, Record};
+    use highwater_protocol::FoundingId;
+
+    use super::*;
+
+    #[test]
+    fn only_a_cluster_that_nobody_has_touched_gives_way() {
+        let after = |image: &Image, record| {
+            let (base, records) = (image.version(), vec![record]);
+            image.apply(&Change { base, records }).unwrap()
+        };
+        let (id, founding) = ("new".into(), FoundingId::from_random(2));
+        let empty = after(&Image::default(), Record::Founded(Cluster { id, founding }));
+        assert!(is_founded_by_mistake(&empty, 1, false));
+        assert!(is_founded_by_mistake(&empty, 3, true));
+        assert!(!is_founded_by_mistake(&empty, 3, false));
+
+        let roster = Extension::Quorum(QuorumRecord::Roster(Roster::default()));
+        let changed = after(&empty, Record::Extension(roster));
+        assert!(!is_founded_by_mistake(&changed, 1, true));
     }
 }

@@ -27,6 +27,8 @@ pub struct Survivor {
     pub committed: Image,
     /// The changes after that, which a majority may or may not have had.
     pub tail: Vec<Arc<Change>>,
+    /// A log that [`install`] wrote has no vote until its quorum first runs.
+    pub has_voted: bool,
 }
 
 /// Absent if the directory is blank.
@@ -56,6 +58,7 @@ pub fn read_survivor(
     let mut survivor = Survivor {
         committed: snapshot.map_or_else(Image::default, |it| (*it.snapshot).clone()),
         tail: Vec::new(),
+        has_voted: contents.vote.is_some(),
     };
     for entry in contents.entries.values() {
         let Payload::Change(change) = &entry.payload else {
