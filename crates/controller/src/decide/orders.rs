@@ -27,6 +27,8 @@ pub(crate) fn give(draft: &mut Draft, given: &GiveOrder) -> Result<(), Refusal> 
     if given.bytes_per_second == Some(0) {
         return Err(invalid("A throttle of 0 would let nothing move.".into()));
     }
+    let moves = draft.image().moves();
+    let had_order = moves.is_balancing() || moves.leaving().any(|id| moves.is_decommissioning(id));
     match given.order {
         Order::Decommission(id) => decommission(draft, id)?,
         Order::CancelDecommission(id) => return cancel_decommission(draft, id),
@@ -42,6 +44,11 @@ pub(crate) fn give(draft: &mut Draft, given: &GiveOrder) -> Result<(), Refusal> 
         let text = format!("the controller's moves are throttled to {rate} bytes per second");
         draft.note(Subject::Cluster, text);
         draft.push_move(MoveRecord::Rate(Some(MoveRate::Fixed(rate))));
+    } else if let (None, Some(MoveRate::Fixed(rate))) = (given.bytes_per_second, moves.rate())
+        && !had_order
+    {
+        // That was a cancelled order's throttle. The mover replaces it with its own.
+        draft.push_move(MoveRecord::Rate(Some(MoveRate::Automatic(rate))));
     }
     Ok(())
 }

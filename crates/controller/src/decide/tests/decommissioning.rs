@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use highwater_metadata::moves::{GiveOrder, Move, Order, Usage, Usages};
+use highwater_metadata::moves::{GiveOrder, Move, MoveRate, Order, Usage, Usages};
 
 use super::*;
 use crate::decide::features::set_level;
@@ -61,6 +61,28 @@ fn a_broker_that_is_being_decommissioned_gets_nothing_new() {
     for refusal in refusals.map(|it| it.unwrap_err().to_string()) {
         assert!(refusal.contains("being decommissioned"), "{refusal}");
     }
+}
+
+#[test]
+fn a_throttle_ends_with_its_order_however_soon_the_next_comes() {
+    let mut story = Story::with_spare_brokers();
+    let throttled = GiveOrder {
+        order: Order::Decommission(NodeId(3)),
+        bytes_per_second: Some(1),
+    };
+    orders::give(&mut story.draft, &throttled).unwrap();
+    let rate_after = |story: &mut Story, orders: &[Order]| {
+        for &order in orders {
+            story.order(order).unwrap();
+        }
+        story.step(Step::Pace(50));
+        story.draft.image().moves().rate()
+    };
+    let rate = rate_after(&mut story, &[throttled.order]);
+    assert_eq!(rate, Some(MoveRate::Fixed(1)));
+    let cancel = Order::CancelDecommission(NodeId(3));
+    let rate = rate_after(&mut story, &[cancel, throttled.order]);
+    assert_eq!(rate, Some(MoveRate::Automatic(50)));
 }
 
 #[test]
