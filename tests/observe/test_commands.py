@@ -61,10 +61,11 @@ def test_each_change_of_a_topic_is_a_line_of_json(lab: Lab) -> None:
     assert "does not exist" in watched.command.fails("explain", "t")
 
 
-def test_bash_completes_a_command(highwater: Highwater) -> None:
+def test_bash_completes_a_command(highwater: Highwater, tmp_path: Path) -> None:
     script = highwater.succeeds("completions", "bash").decode()
     script += "COMP_WORDS=(highwater can-s); COMP_CWORD=1; _highwater highwater can-s highwater\n"
-    assert run(["bash", "-c", script + 'echo "${COMPREPLY[@]}"']).stdout == "can-stop\n"
+    (tmp_path / "complete").write_text(script + 'echo "${COMPREPLY[@]}"')
+    assert run(["bash", tmp_path / "complete"]).stdout == "can-stop\n"
 
 
 def test_the_demo_plays_both_stories_and_leaves_nothing(
