@@ -3,6 +3,7 @@
 import time
 
 from harness.cluster import Cluster
+from harness.state import wait_for_partitions
 from harness.tools import StockTools
 
 SETTLES_WITHIN_S = 5
@@ -35,6 +36,13 @@ def test_writes_survive_one_stopped_broker_and_are_refused_with_two(
     assert tools.read_partition("ledger") == ["all up", "one down"]
 
     cluster.start(1, 3)
-    tools.expect_state("ledger", leader=2, isr={1, 2, 3}, within_s=SETTLES_WITHIN_S)
+    # Broker 1 soon gets its leadership back, so either it or broker 2 leads.
+    wait_for_partitions(
+        cluster,
+        "ledger",
+        "a full ISR",
+        lambda state: (state.isr, state.elr) == ({1, 2, 3}, set()) and state.leader in (1, 2),
+        within_s=SETTLES_WITHIN_S,
+    )
     tools.write("ledger", "all back")
     assert tools.read_partition("ledger") == ["all up", "one down", "all back"]

@@ -8,7 +8,7 @@ from harness import segments
 from harness.cluster import Cluster
 from harness.console import ConsoleProducer
 from harness.lab import Lab
-from harness.state import everywhere, views
+from harness.state import everywhere, views, wait_for_full_isr
 from harness.tools import StockTools
 from harness.waiting import assert_stays, wait_for
 from harness.wire import Api, Connection, string
@@ -97,7 +97,7 @@ def test_an_acks_1_write_that_no_follower_fetched_dies_with_its_leader(
     assert tools.read_partition("ledger") == ["kept", "after"]
 
     cluster.start(1)
-    tools.expect_state("ledger", leader=2, isr={1, 2, 3})
+    wait_for_full_isr(cluster, "ledger")
     assert tools.dump_log(1, "ledger") == ["kept", "after"]
 
 

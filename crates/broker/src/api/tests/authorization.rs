@@ -251,6 +251,14 @@ impl Refusals {
         self.check::<AlterPartitionReassignmentsRequest>(0, |_| (), alter, |it| it.error_code).await;
         self.check::<UpdateFeaturesRequest>(1, |_| (), alter, |it| it.error_code).await;
         self.check::<UnregisterBrokerRequest>(0, |_| (), alter, |it| it.error_code).await;
+        self.check::<AddRaftVoterRequest>(0, |_| (), alter, |it| it.error_code).await;
+        self.check::<RemoveRaftVoterRequest>(0, |_| (), alter, |it| it.error_code).await;
+        self.check::<AlterReplicaLogDirsRequest>(2,
+            |it| it.dirs = one(|dir: &mut alter_replica_log_dirs_request::AlterReplicaLogDir| {
+                dir.topics = one(|_| ());
+                dir.topics[0].partitions = vec![0];
+            }),
+            alter, |it| it.results[0].partitions[0].error_code).await;
         self.check::<ListPartitionReassignmentsRequest>(0, |_| (), describe, |it| it.error_code).await;
         self.check::<DescribeLogDirsRequest>(4, |_| (), describe, |it| it.error_code).await;
         self.check::<DescribeAclsRequest>(3, |_| (), describe, |it| it.error_code).await;

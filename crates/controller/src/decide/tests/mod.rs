@@ -124,6 +124,9 @@ impl Story {
 
     fn restart(&mut self, id: i32, stop: Stop) {
         let mut request = self.registration(id);
+        if self.draft.image().feature_level() > highwater_protocol::FeatureLevel::FIRST {
+            highwater_metadata::upgrade::declare_support(&mut request.registration.settings);
+        }
         if stop == Stop::Clean {
             request.intact_since.push(
                 self.draft
