@@ -90,7 +90,13 @@ const CODECS: &[Codec] = &[
     api::<DescribeProducersRequest>(),
     api::<DescribeTransactionsRequest>(),
     api::<ListTransactionsRequest>(),
+    api::<AlterReplicaLogDirsRequest>(),
+    api::<AddRaftVoterRequest>(),
+    api::<RemoveRaftVoterRequest>(),
     call::<Hello>(),
+    call::<highwater_metadata::moves::GiveOrder>(),
+    call::<highwater_metadata::link::DescribeLinks>(),
+    call::<highwater_metadata::link::PromoteTopics>(),
     call::<control::Heartbeat>(),
     Codec {
         check: check_metadata,
@@ -164,7 +170,18 @@ fn samples_of<R: KafkaRequest + Default>() -> Vec<Vec<u8>> {
         Some([&frame.into_message()[..], &[0; 64]].concat())
     };
     let versions = R::VERSIONS.min..=R::VERSIONS.max;
-    versions.filter_map(sample).collect()
+    let mut samples: Vec<_> = versions.filter_map(sample).collect();
+
+    // A version that the generated messages lack is rewritten by hand before it is decoded.
+    let newer = R::VERSIONS.max + 1;
+    let is_served = |api: &apis::Api| api.key == R::KEY && api.versions.max >= newer;
+    if let Some(mut sample) = samples.last().cloned()
+        && served_apis().iter().any(is_served)
+    {
+        sample[2..4].copy_from_slice(&newer.to_be_bytes());
+        samples.push(sample);
+    }
+    samples
 }
 
 fn request(input: &[u8]) -> Request {
