@@ -15,7 +15,9 @@ OFFSETS_TOPIC = "__consumer_offsets"
 
 
 @contextmanager
-def checked_workload(cluster: ProcessCluster, path: Path) -> Iterator[Workload]:
+def checked_workload(
+    cluster: ProcessCluster, path: Path, *, has_outage: bool = False
+) -> Iterator[Workload]:
     """Runs during the block. Afterwards the replicas must agree and the history must be sound."""
     with (
         closing(Recorder(path)) as recorder,
@@ -27,4 +29,4 @@ def checked_workload(cluster: ProcessCluster, path: Path) -> Iterator[Workload]:
         drain(cluster, workload)
     await_identical_replicas(cluster, OFFSETS_TOPIC)
     cluster.stop_all()
-    assert judge(history.read(path)) == []
+    assert judge(history.read(path), has_outage=has_outage) == []

@@ -34,8 +34,11 @@ def drain(cluster: Cluster, workload: Workload) -> None:
     workload.drain(await_identical_replicas(cluster, TOPIC))
 
 
-def judge(events: list[Event]) -> list[str]:
-    """Prints the counts, and returns what is wrong with the history."""
+def judge(events: list[Event], *, has_outage: bool = False) -> list[str]:
+    """Prints the counts, and returns what is wrong with the history.
+
+    With `has_outage` every broker was down on purpose, for however long the test took.
+    """
     sends = [event for event in events if isinstance(event, Send)]
     commits = Counter[str](event.outcome for event in events if isinstance(event, Commit))
     polled = Counter[str]()
@@ -51,7 +54,7 @@ def judge(events: list[Event]) -> list[str]:
     productive = {int(send.ended) for send in sends if send.outcome == "ok"}
     share = len(productive) / (max(productive) - min(productive) + 1) if productive else 0
     print(f"seconds with an acknowledged write: {share:.0%}")
-    if share < PRODUCTIVE_SECONDS_MIN or not commits["ok"]:
+    if (share < PRODUCTIVE_SECONDS_MIN and not has_outage) or not commits["ok"]:
         problems.append("too little progress")
 
     anomalies = check(events)

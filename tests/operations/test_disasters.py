@@ -183,7 +183,7 @@ def test_topics_that_are_newer_than_the_backup_are_taken_back_in(lab: Lab, tmp_p
     fill(cluster, "earlier")
     command(cluster).succeeds("backup", tmp_path / "backup")
     fill(cluster, "later")
-    with checked_workload(cluster, tmp_path / "history.jsonl") as workload:
+    with checked_workload(cluster, tmp_path / "history.jsonl", has_outage=True) as workload:
         lose_logs(cluster, *cluster.controllers)
         cluster.kill(*cluster.brokers)
         for broker in cluster.brokers:
