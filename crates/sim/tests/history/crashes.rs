@@ -231,7 +231,7 @@ fn a_failed_fsync_of_the_manifest_moves_leadership_until_the_disk_works() {
     tell(async |cluster| {
         let orders = cluster.shared_partition(&[A, B], MinIsr(2)).await;
         // Once the copy of the metadata is stored, the next sync is the new watermark's.
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(2)).await;
         cluster.append(orders, "placed").await;
         let failure = cluster.machine(A).disk().fail_next_sync();
         cluster.wait_for_leader_to_be(orders, B).await;
