@@ -67,29 +67,32 @@ impl Cluster {
             state.configs.clone()
         };
         let settings = Settings::from_configs(configs).expect("the settings are valid");
-        let mut process = self.checker().boots(id);
+        let process = self.checker().boots(id);
         let (cluster, host) = (self.clone(), self.machine(id).boot());
         let main = host.clone().spawn(async move {
-            loop {
-                let (mut roles, mut restarts) = (Roles::default(), false);
-                let starting = cluster.start_roles(&mut roles, &host, settings.clone(), process);
-                let outcome = match starting.await {
-                    Err(error) => Err(error),
-                    Ok(()) => tokio::select! {
-                        biased;
-                        error = roles.failed() => {
-                            restarts = error.is_none();
-                            error.map_or(Ok(()), Err)
-                        }
-                        Ok(()) = &mut stopped => Ok(()),
-                    },
-                };
-                let outcome = outcome.and(roles.shut_down().await);
-                if !restarts || outcome.is_err() {
-                    return cluster.exit(id, outcome);
-                }
+            let (mut roles, mut restarts) = (Roles::default(), false);
+            let outcome = match cluster
+                .start_roles(&mut roles, &host, settings, process)
+                .await
+            {
+                Err(error) => Err(error),
+                Ok(()) => tokio::select! {
+                    biased;
+                    error = roles.failed() => {
+                        restarts = error.is_none();
+                        error.map_or(Ok(()), Err)
+                    }
+                    Ok(()) = &mut stopped => Ok(()),
+                },
+            };
+            let outcome = outcome.and(roles.shut_down().await);
+            let goes_on = outcome.is_ok() && cluster.machine(id).is_running();
+            let restarts = restarts && goes_on && stopped.try_recv().is_err();
+            // Like an exit, `exec` ends every thread and closes every file.
+            cluster.exit(id, outcome);
+            if restarts {
                 cluster.world().note(format!("node {id} restarts itself"));
-                process = cluster.checker().boots(id);
+                cluster.start(id);
             }
         });
         main.detach();
