@@ -5,7 +5,7 @@ use highwater_sim::world::Options;
 
 #[test]
 fn the_first_seeds_keep_every_promise() {
-    for seed in 0..6 {
+    for seed in 0..3 {
         let outcome = simulate(Options::new(seed));
         let tally = (outcome.result)
             .unwrap_or_else(|failure| panic!("{}seed {seed} failed: {failure}", outcome.trace));

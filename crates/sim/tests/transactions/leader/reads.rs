@@ -130,7 +130,8 @@ fn a_response_of_several_reads_lists_each_abort_once() {
         // The first read ends between the early transaction's batch and its marker.
         let request = waiting(committed(&cluster, orders, 0), 1000);
         let mut answer = Box::pin(fetch(&cluster, request));
-        assert!(timeout(A_MOMENT, &mut answer).await.is_err());
+        // Briefly, or the next batch would leave the memory, and a read from disk ends a response.
+        assert!(timeout(A_MOMENT / 10, &mut answer).await.is_err());
         abort(&cluster, &mut late).await;
         let large = "x".repeat(1000);
         early.write(orders, &[&large]).await.unwrap();
