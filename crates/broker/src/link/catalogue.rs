@@ -1,7 +1,9 @@
 //! Follows the source's topics, their partitions and settings, and its ACLs.
 
+use std::collections::BTreeMap;
+
 use highwater_metadata::link::{SkippedTopic, SourceTopic, SourceUpdate};
-use highwater_protocol::{ErrorCode, TopicId};
+use highwater_protocol::{Endpoint, ErrorCode, TopicId};
 use highwater_security::acl::AclChange;
 
 use super::choice::{choose_settings, choose_topics, defaults};
@@ -13,34 +15,39 @@ const TOPICS_AT_ONCE_MAX: usize = 100;
 
 impl OpenLink {
     /// Returns the topics that could not be brought up to date. The ACLs come first, so that no
-    /// topic is here without those that protect it.
+    /// topic is created without those that protect it. If they fail, the topics that are here
+    /// are still followed, but the result is an error, which holds up a promotion.
     pub async fn follow_catalogue(&self) -> Result<Vec<SkippedTopic>, Trouble> {
-        let following = async {
-            if self.link.copies_acls {
-                let lacking = self.follow_acls().await;
-                let lacking = lacking.map_err(|cause| format!("the ACLs come first: {cause}"))?;
-                self.notes.set_problem(Concern::Acls, lacking);
-            }
-            self.follow_topics().await
+        let acls = match self.link.copies_acls {
+            true => self.follow_acls().await,
+            false => Ok(None),
         };
-        let followed = following.await;
+        (self.notes).set_problem(Concern::Acls, acls.clone().unwrap_or_else(Some));
+        let followed = self.follow_topics(acls.is_ok()).await;
         if let Ok(skipped) = &followed {
             self.notes.skipped.lock().clone_from(skipped);
         }
         (self.notes).set_problem(Concern::Topics, followed.as_ref().err().cloned());
+        acls.map_err(|cause| format!("the ACLs come first: {cause}"))?;
         followed
     }
 
-    async fn follow_topics(&self) -> Result<Vec<SkippedTopic>, Trouble> {
+    async fn follow_topics(&self, may_create: bool) -> Result<Vec<SkippedTopic>, Trouble> {
         let (layout, image) = (self.source.layout(None).await?, self.image());
         let (link, broker) = (&self.link, &self.links.broker);
         let (names, mut skipped) = choose_topics(&layout, &link.pattern, &link.name, &image)?;
-        let settings = self.source.topic_settings(&names).await?;
+        let settings = self.source.topic_settings(&names, None).await?;
         let defaults = defaults(image.configs(), &broker.settings.explicit);
 
         let mut changed = Vec::new();
-        for (name, settings) in settings {
+        let mut unconfirmed = BTreeMap::<Endpoint, Vec<SourceTopic>>::new();
+        for (name, (from, settings)) in settings {
             let (topic, here) = (layout.topic(&name)?, image.topic_named(&name));
+            if here.is_none() && !may_create {
+                let reason = "the ACLs come first".to_owned();
+                skipped.push(SkippedTopic { name, reason });
+                continue;
+            }
             // Under our defaults it might lose records that the source keeps.
             let configs = match settings {
                 Ok(settings) => choose_settings(&settings, &defaults).0,
@@ -56,7 +63,11 @@ impl OpenLink {
             {
                 continue;
             }
-            changed.push(SourceTopic {
+            let list = match here {
+                Some(_) => unconfirmed.entry(from).or_default(),
+                None => &mut changed,
+            };
+            list.push(SourceTopic {
                 id: here.map_or_else(|| TopicId::from_random(broker.host.random()), |it| it.id),
                 name,
                 source_id: linked.map_or(topic.id, |linked| linked.source_id),
@@ -67,14 +78,27 @@ impl OpenLink {
         }
 
         // A broker that is cut off from its cluster has old settings, so a change needs two answers.
-        let existing = changed.iter().filter(|it| it.replication_factor.is_none());
-        let existing = Vec::from_iter(existing.map(|it| it.name.as_str()));
-        let again = self.source.topic_settings(&existing).await?;
-        changed.retain(|topic| match again.get(&topic.name) {
-            Some(Ok(settings)) => choose_settings(settings, &defaults).0 == topic.configs,
-            Some(Err(_)) => false,
-            None => true,
-        });
+        for (heard, topics) in unconfirmed {
+            let names = Vec::from_iter(topics.iter().map(|it| it.name.as_str()));
+            let again = self.source.topic_settings(&names, Some(&heard)).await;
+            for topic in topics {
+                let answer = again.as_ref().map(|all| all.get(&topic.name));
+                let reason = match answer {
+                    Ok(Some((_, Ok(settings))))
+                        if choose_settings(settings, &defaults).0 == topic.configs =>
+                    {
+                        changed.push(topic);
+                        continue;
+                    }
+                    Ok(Some((_, Err(trouble)))) | Err(trouble) => {
+                        format!("its settings cannot be confirmed: {trouble}")
+                    }
+                    Ok(_) => "the source's brokers do not agree on its settings yet".to_owned(),
+                };
+                let name = topic.name;
+                skipped.push(SkippedTopic { name, reason });
+            }
+        }
 
         for some in changed.chunks(TOPICS_AT_ONCE_MAX) {
             let updates = Vec::from_iter(some.iter().cloned().map(SourceUpdate::Topic));
@@ -94,7 +118,8 @@ impl OpenLink {
 
     /// Says why some can never be here, if there are any.
     async fn follow_acls(&self) -> Result<Option<Trouble>, Trouble> {
-        let Some((wanted, others)) = self.source.acls().await? else {
+        let mut heard = None;
+        let Some((wanted, others)) = self.source.acls(&mut heard).await? else {
             return Ok(Some("the source has no authorizer".to_owned()));
         };
         let lacking = (others > 0).then(|| {
@@ -115,7 +140,7 @@ impl OpenLink {
         }
         if self
             .source
-            .acls()
+            .acls(&mut heard)
             .await?
             .is_none_or(|(again, _)| again != wanted)
         {

@@ -45,7 +45,7 @@ pub(super) async fn check_against(
 
     let (defaults, brokers) = (defaults(image.configs(), node), image.brokers().count());
     let mut shrinking = 0;
-    for (name, settings) in source.topic_settings(&names).await? {
+    for (name, (_, settings)) in source.topic_settings(&names, None).await? {
         let (topic, mut texts) = (layout.topic(&name)?, Vec::new());
         match settings {
             Ok(settings) => {
@@ -161,7 +161,7 @@ async fn read_first_batch(source: &Source, layout: &Layout, name: &str) -> Resul
 
 async fn security_findings(source: &Source) -> Vec<String> {
     let mut texts = Vec::new();
-    match source.acls().await {
+    match source.acls(&mut None).await {
         Ok(None) => {}
         Ok(Some((acls, others))) => {
             let (acls, others) = (acls.len() as u64, others as u64);

@@ -46,6 +46,8 @@ pub(super) struct SourceSetting {
     pub is_own: bool,
 }
 
+type SettingsAnswer = Result<Vec<SourceSetting>, Trouble>;
+
 /// Puts the answers in the order of the questions.
 fn in_order<'a, T>(
     asked: impl Iterator<Item = Asked<'a>>,
@@ -111,13 +113,16 @@ impl Source {
         Ok(in_order(asked.iter().map(|(it, _)| *it), answers))
     }
 
+    /// Each with the broker that has answered, which is another than `heard` if there is one.
     pub async fn topic_settings(
         &self,
         topics: &[&str],
-    ) -> Result<BTreeMap<String, Result<Vec<SourceSetting>, Trouble>>, Trouble> {
+        heard: Option<&Endpoint>,
+    ) -> Result<BTreeMap<String, (Endpoint, SettingsAnswer)>, Trouble> {
         let mut all = BTreeMap::new();
         for some in topics.chunks(TOPICS_PER_REQUEST) {
-            for result in self.ask_any(&settings_request(some), 2).await?.results {
+            let (from, response) = self.ask_other(heard, &settings_request(some), 2).await?;
+            for result in response.results {
                 let settings = result.configs.into_iter().filter_map(|setting| {
                     Some(SourceSetting {
                         name: setting.name.to_string(),
@@ -126,7 +131,7 @@ impl Source {
                     })
                 });
                 let settings = check_code(result.error_code).map(|()| settings.collect());
-                all.insert(result.resource_name.to_string(), settings);
+                all.insert(result.resource_name.to_string(), (from.clone(), settings));
             }
         }
         Ok(all)
@@ -151,7 +156,11 @@ impl Source {
     }
 
     /// The ACLs that Highwater can hold, and the number of others. `None` without an authorizer.
-    pub async fn acls(&self) -> Result<Option<(BTreeSet<Acl>, usize)>, Trouble> {
+    /// Avoids the broker in `heard` if there is another, and leaves there the one that has answered.
+    pub async fn acls(
+        &self,
+        heard: &mut Option<Endpoint>,
+    ) -> Result<Option<(BTreeSet<Acl>, usize)>, Trouble> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
             .with_resource_name_filter(None)
@@ -160,7 +169,8 @@ impl Source {
             .with_host_filter(None)
             .with_operation(ANY)
             .with_permission_type(ANY);
-        let response = self.ask_any(&request, 2).await?;
+        let (from, response) = self.ask_other(heard.as_ref(), &request, 2).await?;
+        *heard = Some(from);
         if response.error_code == ErrorCode::SecurityDisabled.code() {
             return Ok(None);
         }

@@ -339,10 +339,20 @@ impl Source {
         request: &R,
         version: i16,
     ) -> Result<R::Response, Trouble> {
+        Ok(self.ask_other(None, request, version).await?.1)
+    }
+
+    /// Does not ask `heard`, unless the source has no other broker. Says who has answered.
+    pub async fn ask_other<R: KafkaRequest>(
+        &self,
+        heard: Option<&Endpoint>,
+        request: &R,
+        version: i16,
+    ) -> Result<(Endpoint, R::Response), Trouble> {
         let mut first_trouble = None;
-        for address in self.candidates() {
+        for address in self.candidates(heard) {
             match self.ask(&address, request, version).await {
-                Ok(response) => return Ok(response),
+                Ok(response) => return Ok((address, response)),
                 Err(trouble) => drop(first_trouble.get_or_insert(trouble)),
             }
             self.state.lock().failed_at.insert(address, Instant::now());
@@ -350,7 +360,7 @@ impl Source {
         Err(first_trouble.unwrap_or_else(|| "the source has no address".to_owned()))
     }
 
-    fn candidates(&self) -> Vec<Endpoint> {
+    fn candidates(&self, heard: Option<&Endpoint>) -> Vec<Endpoint> {
         let state = &mut *self.state.lock();
         state.failed_at.retain(|_, at| at.elapsed() < SHUN_TIME);
         state.turn += 1;
@@ -358,6 +368,11 @@ impl Source {
         all.rotate_left(state.turn % state.brokers.len().max(1));
         let bootstrap = self.access.bootstrap.iter();
         all.extend(bootstrap.filter(|it| !state.brokers.contains(it)).cloned());
+        // A bootstrap address may be another name for the broker that was heard.
+        let is_other = |it: &Endpoint| Some(it) != heard && state.brokers.contains(it);
+        if heard.is_some() && all.iter().any(is_other) {
+            all.retain(is_other);
+        }
         all.sort_by_key(|address| state.failed_at.get(address).copied());
         all
     }
