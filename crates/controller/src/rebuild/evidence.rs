@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use highwater_metadata::recovery::{HeldReplica, Inventory};
+use highwater_metadata::recovery::{HeldReplica, Inventory, Recovery};
 use highwater_metadata::{Change, Image, ImageVersion, Snapshot};
 use highwater_protocol::{Endpoint, FoundingId, NodeId};
 
@@ -59,10 +59,10 @@ impl Evidence {
         let (source, image) = (Source::Controller(node), survivor.committed.clone());
         // A recovery that has never run knows no more than the metadata that it was made from.
         let unused = image.recovery().filter(|_| !survivor.has_voted);
-        match unused.and_then(|it| it.skipped.last().cloned()) {
-            Some(skipped) => {
+        match unused.and_then(made_from) {
+            Some(version) => {
                 let rank = Rank {
-                    version: ImageVersion(skipped.start.0 - 1),
+                    version,
                     is_original: false,
                 };
                 self.add_ranked(source, image, rank);
@@ -193,6 +193,20 @@ impl Evidence {
         }
         lineage
     }
+}
+
+/// The version that an unused recovery was made from. That may have been another unused one,
+/// which has only one change after its gap: the one that tells of the recovery.
+fn made_from(recovery: &Recovery) -> Option<ImageVersion> {
+    let mut gaps = recovery.skipped.iter().rev();
+    let mut base = gaps.next()?.start.0 - 1;
+    for gap in gaps {
+        if base != gap.end.next().0 {
+            break;
+        }
+        base = gap.start.0 - 1;
+    }
+    Some(ImageVersion(base))
 }
 
 /// What the end of a controller's log makes of `latest`. It may have been committed, unless

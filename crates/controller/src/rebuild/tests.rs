@@ -316,6 +316,31 @@ fn a_recovery_that_never_ran_counts_only_as_what_it_was_made_from() {
 }
 
 #[test]
+fn unused_recoveries_in_a_row_count_as_what_the_first_was_made_from() {
+    let base = cluster(1, &[1]);
+    let later = after(&base, topic(2, "later", &[1]));
+    let again = |committed: Image, copy: Option<&Image>| {
+        let mut evidence = evidence(copy.map(|copy| inventory(1, copy, &[])));
+        let survivor = Survivor {
+            committed,
+            tail: Vec::new(),
+            has_voted: false,
+        };
+        evidence.add_survivor(CONTROLLER, Some(survivor));
+        rebuild(evidence).unwrap()
+    };
+    let (first, _) = rebuild(evidence([inventory(1, &base, &[])])).unwrap();
+    let (second, _) = again(first.clone(), None);
+    let (_, findings) = again(second, Some(&later));
+    assert_eq!(findings.source, Source::Broker(NodeId(1)));
+
+    let used = after(&first, topic(3, "since", &[1]));
+    let (second, _) = rebuild(evidence([inventory(1, &used, &[])])).unwrap();
+    let (_, findings) = again(second, Some(&later));
+    assert_eq!(findings.source, Source::Controller(CONTROLLER));
+}
+
+#[test]
 fn every_link_is_paused() {
     let link = Link {
         id: 1,
