@@ -1,6 +1,7 @@
 //! The brokers that a command asks first, and how it reaches one of them.
 
 use std::future::ready;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
@@ -73,14 +74,22 @@ impl Bootstrap {
 
     /// Those of `--bootstrap-server`, or else of the client's file, or else the default ones.
     pub fn addresses(&self) -> &[Endpoint] {
-        channel::servers().unwrap_or(&self.addresses)
+        static LOCAL: LazyLock<Vec<Endpoint>> =
+            LazyLock::new(|| DEFAULT_SERVERS.split(',').flat_map(parse_address).collect());
+        match channel::servers() {
+            Some(servers) => servers,
+            // The listener that a node names is seldom the one that a client's file is for.
+            None if channel::has_only_file() => &LOCAL,
+            None => &self.addresses,
+        }
     }
 
     /// What a suggested command needs at its end to reach the same cluster.
     pub fn as_option(&self) -> String {
         let addresses: Vec<_> = self.addresses.iter().map(Endpoint::to_string).collect();
+        let may_omit = channel::file().is_none() || channel::has_only_file();
         let servers = match addresses.join(",") {
-            all if all == default_servers() => String::new(),
+            all if may_omit && all == default_servers() => String::new(),
             all => format!(" --bootstrap-server {}", shell_word(&all)),
         };
         match channel::file().map(|file| shell_word(&file.to_string_lossy())) {

@@ -150,6 +150,11 @@ pub(super) fn servers() -> Option<&'static [Endpoint]> {
     CHANNEL.get()?.servers.as_deref()
 }
 
+/// Whether the command has `--command-config` and no `--bootstrap-server`.
+pub(super) fn has_only_file() -> bool {
+    ASKED.get().is_some_and(|asked| asked.has_no_servers)
+}
+
 /// The value of `--command-config`.
 pub(super) fn file() -> Option<&'static Path> {
     Some(&ASKED.get()?.file)

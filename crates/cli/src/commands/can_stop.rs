@@ -50,7 +50,15 @@ pub async fn run(Arguments { nodes, wait, query }: Arguments) -> Result<()> {
 
     let deadline = Instant::now() + Duration::from_secs(wait.into());
     let reasons = loop {
-        let report = query.bootstrap.report(None).await?;
+        let report = match query.bootstrap.report(None).await {
+            Ok(report) => report,
+            // The broker that is asked may itself be restarting.
+            Err(_) if Instant::now() < deadline => {
+                sleep(ASK_AGAIN_AFTER).await;
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
         let reasons = report.reasons_not_to_stop(&nodes)?;
         if reasons.is_empty() || Instant::now() >= deadline {
             break reasons;
