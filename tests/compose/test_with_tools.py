@@ -38,7 +38,8 @@ def test_the_manuals_walkthrough_runs_in_the_brokers_containers(lab: Lab) -> Non
 def test_testcontainers_starts_it_in_place_of_apache_kafka(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    # These two would pull images.
+    # Without these, it would pull images.
+    monkeypatch.setenv("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1")
     monkeypatch.setenv("TESTCONTAINERS_RYUK_DISABLED", "true")
     monkeypatch.setenv("TESTCONTAINERS_CHECKS_DISABLE", "true")
     run([REPOSITORY / "scripts/ecosystem-programs", "testcontainers"], timeout_s=600)

@@ -145,6 +145,8 @@ def test_a_kafka_moves_over_with_every_record_and_every_group(
 
     kill_a_leader_and_restart_it(target, "ledger", load)
     kill_a_leader_and_restart_it(kafka, "ledger", load)
+    # A sole Kafka broker that is killed forgets a recent deletion.
+    delete_records(kafka, "trimmed", 123)
     kill_a_leader_and_restart_it(target, "compacted", load)
     assert "still being written to" in link.refusal("promote", "--yes")
     load.finish()

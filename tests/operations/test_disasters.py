@@ -149,6 +149,8 @@ def test_backup_and_recover_refuse_what_would_do_harm(lab: Lab, tmp_path: Path) 
     assert "is damaged" in refusal(101, "--backup", other)
     assert "found no metadata" in refusal(102)
     file = cluster.processes[101].properties
+    other.write_text(f"{file.read_text()}\nlog.dirs=not-in-this-directory\n")
+    assert "is a relative path" in Highwater(tmp_path).fails("recover", other)
     plan = Highwater(tmp_path).succeeds("recover", file, "--without-brokers", 1, "--dry-run")
     assert b"Broker 1 did not answer" in plan
     assert log.read_bytes() == intact

@@ -62,6 +62,11 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let host = Host::on_current_runtime();
     let settings = server::load(arguments.file.as_deref())?.settings;
+    let directory = &settings.metadata_dir;
+    ensure!(
+        directory.is_absolute() || directory.is_dir(),
+        "the controller's directory {directory:?} is a relative path, and is not here. Run this in the controller's working directory, and create that directory if it is lost"
+    );
     let leads = leads(&host, &settings, &arguments)?;
     let mut bar = ProgressBar::default();
     let progress = |done, total| bar.show(done as u64, total as u64, "asking the brokers");
