@@ -75,7 +75,7 @@ def test_a_lopsided_cluster_is_shown_and_balanced_once_the_operator_agrees(highw
 
 
 def test_a_decommission_is_previewed_cancelled_finished_and_undone(
-    cluster, highwater, tmp_path
+    cluster: Cluster, highwater: Highwater, tmp_path: Path
 ) -> None:
     leave = ("brokers", "decommission", "2")
     assert "not registered" in highwater.fails("brokers", "decommission", "9", "--yes")
@@ -105,7 +105,9 @@ def test_a_decommission_is_previewed_cancelled_finished_and_undone(
 
 
 @pytest.mark.slow
-def test_a_wait_tells_of_a_balance_that_was_cancelled_before_it(cluster, highwater) -> None:
+def test_a_wait_tells_of_a_balance_that_was_cancelled_before_it(
+    cluster: Cluster, highwater: Highwater
+) -> None:
     for topic in TOPICS[1:]:
         write(cluster, topic, numbered(100, width=1000))
     highwater.succeeds("balance", "--apply", "--yes", "--throttle", "1K")
@@ -116,7 +118,9 @@ def test_a_wait_tells_of_a_balance_that_was_cancelled_before_it(cluster, highwat
 
 
 @pytest.mark.slow
-def test_a_higher_replication_factor_passes_over_a_leaving_broker(cluster, highwater) -> None:
+def test_a_higher_replication_factor_passes_over_a_leaving_broker(
+    cluster: Cluster, highwater: Highwater
+) -> None:
     create_partition(cluster, "single", [1])
     highwater.succeeds("brokers", "decommission", "2", "--yes", "--throttle", "1K")
     alter = ("topics", "alter", "single", "--replication-factor")
@@ -126,7 +130,7 @@ def test_a_higher_replication_factor_passes_over_a_leaving_broker(cluster, highw
 
 
 @pytest.mark.slow
-def test_a_restarted_broker_soon_leads_again(cluster, highwater) -> None:
+def test_a_restarted_broker_soon_leads_again(cluster: Cluster, highwater: Highwater) -> None:
     cluster.stop(1)
     assert column(highwater, "leaders") == [0, 8, 0]
     assert "Broker 1 is not active" in highwater.fails("balance")
