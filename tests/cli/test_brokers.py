@@ -45,7 +45,9 @@ def column(highwater: Highwater, name: str) -> list[Any]:
     return [broker[name] for broker in ask(highwater, "brokers")["brokers"]]
 
 
-def test_a_lopsided_cluster_is_shown_and_balanced_once_the_operator_agrees(highwater) -> None:
+def test_a_lopsided_cluster_is_shown_and_balanced_once_the_operator_agrees(
+    highwater: Highwater,
+) -> None:
     first = ask(highwater, "brokers")["brokers"][0]
     version = highwater.succeeds("--version").split()[1].decode()
     assert (first["rack"], first["state"], first["version"]) == ("a", "active", version)
