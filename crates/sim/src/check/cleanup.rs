@@ -13,6 +13,8 @@ use super::{StoredBatch, Verdict, ensure};
 #[derive(Default)]
 pub(super) struct Cleanup {
     compacts: bool,
+    /// Whether the log has followed a link, and so may have had gaps before they were committed.
+    is_copy: bool,
     /// How far retention or a request may have deleted.
     deletable_until: Offset,
     /// The tombstones of each key that any disk has held.
@@ -30,6 +32,16 @@ impl Cleanup {
 
     pub fn allow_deletion(&mut self, until: Offset) {
         self.deletable_until = self.deletable_until.max(until);
+    }
+
+    /// A copy starts where its source does, and has the same gaps.
+    pub fn allow_copying(&mut self) {
+        self.is_copy = true;
+        self.allow_deletion(Offset(i64::MAX));
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.is_copy
     }
 
     pub fn compacts(&self) -> bool {

@@ -262,9 +262,8 @@ impl Checker {
                 image.configs(),
                 &self.settings,
             ));
-            // A copy starts where its source does, and has the same gaps.
             if image.links().topic(topic.id).is_some() {
-                ledger.cleanup.allow_deletion(Offset(i64::MAX));
+                ledger.cleanup.allow_copying();
             }
             if has_changed {
                 ledger.verify(Depth::Everything)?;

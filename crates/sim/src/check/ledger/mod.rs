@@ -429,7 +429,8 @@ impl Ledger {
             }
         }
         replica.attributed = replica.batches.len();
-        if self.history.since.is_none() {
+        // What a link copies may have been removed on its source.
+        if self.history.since.is_none() && !self.cleanup.is_copy() {
             self.history.watermark = self.history.watermark.max(removed_until);
         }
         Ok(())
