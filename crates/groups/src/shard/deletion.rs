@@ -114,8 +114,9 @@ impl<W> Shard<W> {
                 let is_linked = (offset.topic_id)
                     .and_then(|id| moment.image.links().topic(id))
                     .is_some();
+                let follows_source = is_linked && offset.leader_epoch == INHERITED_EPOCH;
                 !subscribed.contains(topic)
-                    && !(is_linked && offset.leader_epoch == INHERITED_EPOCH)
+                    && !follows_source
                     && offset.expires_at_ms.unwrap_or(by_age) <= moment.wall_clock_ms
             });
             group.forget(&expired, journal).ok()?;
