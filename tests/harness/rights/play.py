@@ -15,6 +15,7 @@ from harness.rights.case import CASES, Case, Outcome
 from harness.rights.grants import Grant, Kind
 from harness.rights.state import changes, state
 from harness.rights.target import CONTENT, SECRET, Target
+from harness.waiting import wait_for
 from harness.wire import OPEN, Access
 
 NO_LOGIN, HALF_A_LOGIN, NO_RIGHTS = "no login", "half a login", "no rights"
@@ -103,9 +104,11 @@ class _Play:
             is_spent = number > 0 and self._case.changes
             self._allowed(version, user, self._new_target() if is_spent else self._target)
             if number == 0 and self._case.changes:
-                self._admin.settle()
-                if not changes(before, state(self._admin, targets)):
-                    self._result.faults.append("the allowed request changed nothing")
+                # A topic is created automatically after the answer, so `settle` can overtake it.
+                wait_for(
+                    "the allowed request to change something",
+                    lambda: changes(before, state(self._admin, targets)),
+                )
 
         for version in self._versions:
             self._beside_hidden(version)
