@@ -60,10 +60,10 @@ def test_one_controller_grows_to_three_and_is_replaced_under_kills(
         # Its file names only itself, as when it founded the cluster.
         cluster.kill(101)
         shutil.rmtree(cluster.processes[101].data)
-        await_log(cluster, 102, "leads the quorum")
         cluster.start(101)
+        # If nobody calls it in time, it founds a cluster first, and then gives that up.
+        await_log(cluster, 101, "this controller is blank, and rejoins the cluster")
         await_voters(cluster, [101, 102, 103])
-        assert cluster.nodes[101].log().count("founded a cluster") == 1
 
         cluster.kill(101)
         left = ask_json(cluster, "controllers", "remove", 101, "--yes")

@@ -38,9 +38,10 @@ const RESERVE_DIVISOR: u64 = 10;
 pub enum Goal {
     /// No replica stays on a broker that is leaving.
     Evacuate,
-    /// Racks, and the counts of replicas and preferred leaders. These do not drift as clients write.
+    /// Racks, the counts of replicas and preferred leaders, and every preferred replica leads.
+    /// These do not drift as clients write.
     EvenCounts,
-    /// Bytes too, and every preferred replica leads.
+    /// Bytes too.
     EvenEverything,
 }
 
@@ -134,6 +135,6 @@ pub fn plan(image: &Image, usages: &Usages, goal: Goal) -> Plan {
     Plan {
         stranded,
         short_of_room,
-        ..layout.into_plan(goal == Goal::EvenEverything)
+        ..layout.into_plan(goal >= Goal::EvenCounts)
     }
 }
