@@ -30,6 +30,9 @@ from harness.wire import string
 BULK_TOPIC = "bulk"
 """One partition, which the broker at ADDRESS leads."""
 
+IDLE_TOPIC = "idle"
+"""The same, and never written to. A fetch that any other broker leads would not wait."""
+
 MANY_TOPICS = [f"many-{number}" for number in range(1000)]
 CONNECTIONS_MAX = 900
 
@@ -94,7 +97,7 @@ def _all_metadata() -> bytes:
 
 
 def _idle_fetch() -> bytes:
-    return messages.fetch(MANY_TOPICS[0], [0], wait_ms=2000)
+    return messages.fetch(IDLE_TOPIC, [0], wait_ms=2000)
 
 
 def _joins(address: str, tally: Tally) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from chaos.loads import BULK_TOPIC, CONNECTIONS_MAX, LOADS, MANY_TOPICS
+from chaos.loads import BULK_TOPIC, CONNECTIONS_MAX, IDLE_TOPIC, LOADS, MANY_TOPICS
 from harness import REPOSITORY, changes, history, transactions
 from harness.child import Child, run
 from harness.cluster import Settings
@@ -40,6 +40,7 @@ TARGET = 1
 def _create_topics(cluster: ProcessCluster) -> None:
     create_topic(cluster, TOPIC, len(PARTITIONS))
     create_partition(cluster, BULK_TOPIC, cluster.brokers)
+    create_partition(cluster, IDLE_TOPIC, [TARGET])
     admin = AdminClient(dict(client_settings(cluster)))
     for created in admin.create_topics([NewTopic(name, 1, 1) for name in MANY_TOPICS]).values():
         created.result(PATIENCE_S)
