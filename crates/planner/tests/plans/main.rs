@@ -52,8 +52,9 @@ fn a_preferred_replica_that_does_not_lead_needs_only_an_election() {
     let mut state = PartitionState::clone(state);
     state.leader = Some(NodeId(2));
     cluster.set(id, Arc::new(state));
-    assert_eq!(cluster.reach(Goal::EvenCounts).moves, []);
-    let plan = cluster.reach(Goal::EvenEverything);
+    assert_eq!(cluster.reach(Goal::Evacuate).moves, []);
+    // A balance ends with this goal, so it waits for a leader that was not yet fit at first.
+    let plan = cluster.reach(Goal::EvenCounts);
     assert!(matches!(&plan.moves[..], [only] if only.partition == id && only.from == only.to));
 }
 
