@@ -22,9 +22,8 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// quota. Its client has not been told to wait, so this stays well below clients' timeouts.
 const INHERITED_DELAY_MAX: Duration = Duration::from_secs(5);
 
-/// A fetch beyond the tenant's credit returns about this long's worth, so that its waits are
-/// short, and so are the bursts of work that other tenants wait behind.
-const FETCH_DELAY: Duration = Duration::from_millis(50);
+/// A fetch beyond the tenant's credit returns about this long's worth, so that waits are short.
+const FETCH_DELAY: Duration = Duration::from_millis(250);
 
 /// The accounts of one user and client id, under one set of quotas.
 #[derive(Default)]
