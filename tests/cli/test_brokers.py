@@ -88,18 +88,19 @@ def test_a_decommission_is_previewed_cancelled_finished_and_undone(
 
     waiting = highwater.start(*leave, "--yes", "--wait", "--throttle", "1K")
     wait_for("the empty ones to move", lambda: column(highwater, "replicas") == [8, 1, 8])
-    assert "at up to 1.0 KiB/s" in highwater.succeeds("brokers").decode()
+    # The command looks only now and then, and neither has figures while the controller plans.
+    wait_for("its progress", waiting.stderr.read_text, lambda shown: "% " in shown)
+    wait_for("the rate", lambda: b"at up to 1.0 KiB/s" in highwater.succeeds("brokers"))
     assert "Add a broker" in highwater.fails("brokers", "decommission", "3", "--yes")
     highwater.succeeds(*leave, "--cancel")
     assert waiting.wait() == 1
-    assert "% " in (tmp_path / "brokers0.err").read_text()
     wait_for("the move to be undone", lambda: column(highwater, "replicas") == [8, 1, 7])
 
     # The command outlasts the only broker that it was told of.
     through_itself = Highwater(tmp_path, ("--bootstrap-server", cluster.nodes[2].address))
     assert ask(through_itself, *leave, "--yes", "--wait")["state"] == "decommissioned"
     assert column(highwater, "state") == ["active", "unregistered", "active"]
-    wait_for("broker 2 to say so", lambda: "is decommissioned" in cluster.nodes[2].log())
+    cluster.await_log(2, "is decommissioned")
     assert b"broker 2 is decommissioned" in highwater.succeeds("events")
 
     highwater.succeeds(*leave, "--cancel")

@@ -123,7 +123,7 @@ def test_members_share_the_partitions_and_print_nothing_twice(
     write(client, name, range(30, 32))
     wait_for("it to join again", lambda: offsets(client, name) == [16, 16])
     assert "dropped this member" in second.stderr.read_text()
-    assert "sent no heartbeat within its session (3000 ms)" in cluster.nodes[1].log()
+    cluster.await_log(1, "sent no heartbeat within its session (3000 ms)")
 
 
 def test_a_member_reads_a_new_partition_from_its_start(client: Highwater, name: str) -> None:
@@ -170,8 +170,8 @@ def test_a_classic_member_is_shown_with_its_host_and_partitions(
         ("till\x1b[2J", "127.0.0.1")
     ]
     assert f"{name}-0..1" in shown
+    wait_for("it to leave", lambda: causes(client, name), lambda it: it == ["joined", "left"])
     assert "\x1b" not in shown + cluster.nodes[1].log()
-    assert causes(client, name) == ["joined", "left"]
 
 
 def test_offsets_are_reset_only_after_consent(client: Highwater, name: str) -> None:

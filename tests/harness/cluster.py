@@ -109,6 +109,10 @@ class Cluster(ABC):
         for node in self._running:
             self.nodes[node].assert_alive()
 
+    def await_log(self, node: int, text: str) -> None:
+        """A thread of its own writes a node's log, so a line can come after its effect."""
+        wait_for(f"node {node} to log {text!r}", lambda: text in self.nodes[node].log())
+
     def log_tails(self, lines: int = 40) -> dict[int, str]:
         return {
             node_id: "\n".join(node.log().splitlines()[-lines:])

@@ -117,7 +117,8 @@ def test_topics_partitions_settings_and_offsets_follow(
     )
     wait_for("the new partition", lambda: values(target, "b.first")[-1] == "added")
     wait_for("the offset", lambda: committed_offset(target, "b.idle", "b.first") == 7)
-    assert [it["name"] for it in link.status()["skipped"]] == ["b.ours"]
+    # A topic is skipped for one round if its settings change in the middle of it.
+    wait_for("one skipped", lambda: [it["name"] for it in link.status()["skipped"]] == ["b.ours"])
     assert values(target, "b.ours") == ["ours"]
 
     wait_for("a word of the group", lambda: '"b.active" ran here' in link.run("status"))
@@ -149,10 +150,14 @@ def test_a_linked_topic_is_read_only_and_shows_how_it_stands(
     assert f"LINK: Link {link.name} from" in link.command.succeeds("explain", "c").decode()
     assert json.loads(link.command.succeeds("explain", "--json"))["links"][0]["lag"] == 0
     assert "caught up" in link.command.succeeds("link", "list").decode()
-    metrics = Metrics(target.urls[1])
+    metrics = wait_for(
+        "an answer of the source within the last second",
+        lambda: Metrics(target.urls[1]),
+        lambda it: it.get("link_source_silence_seconds") == 0,
+    )
     assert metrics.get("link_lag_offsets", link=link.name, topic="c") == 0
     assert metrics.get("link_partitions", link=link.name, state="caught_up") == 1
-    assert metrics.get("link_problems") == metrics.get("link_source_silence_seconds") == 0
+    assert metrics.get("link_problems") == 0
     assert (metrics.get("link_copied_bytes_total", link=link.name) or 0) > 0
 
     link.run("pause")
@@ -200,6 +205,7 @@ def test_a_throttle_holds_the_copy_back_until_it_is_lifted(
     write(source, "e", numbered(1000, width=1000))
     began = time.monotonic()
     link.create(source, "--topics", "e", "--throttle", "20K")
+    link.await_partitions("e", lambda it: bool(it["copied_offset"]))
 
     assert "has not caught up" in link.refusal("promote", "--yes", "--timeout", 0)
     (partition,) = link.partitions("e")

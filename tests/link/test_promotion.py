@@ -59,6 +59,7 @@ def test_it_refuses_a_busy_source_and_waits_for_an_open_transaction(
         done.set()
         thread.join()
     writer.assert_all_written()
+    link.await_copied("busy", len(writer.acknowledged))
 
     producer = begin(transactional(source, "slow"), open=["decided late"])
     assert "transaction is open" in link.refusal("promote", "--yes", "--timeout", 0)

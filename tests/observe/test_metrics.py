@@ -15,6 +15,7 @@ from harness.batches import batch, record
 from harness.cluster import Settings
 from harness.lab import Lab
 from harness.link import Link
+from harness.state import wait_for_full_isr
 from harness.waiting import PATIENCE_S, wait_for
 from observe.watched import Watched
 
@@ -98,6 +99,7 @@ def test_the_backlog_of_compaction_rises_and_clears(watched: Watched) -> None:
 def test_only_the_largest_series_of_a_metric_are_kept(watched: Watched) -> None:
     for number in range(2 * SERIES_MAX):
         watched.text("topics", "create", f"small{number}", "--replica-assignment", "2")
+    wait_for_full_isr(watched.cluster, f"small{2 * SERIES_MAX - 1}")
     watched.write("small9", "x")
     metrics, text = scrape(watched, 2), web.request(watched.cluster.urls[2], "/metrics")[1]
     assert len(re.findall(r"^highwater_topic_size_bytes\{", text, re.MULTILINE)) == SERIES_MAX

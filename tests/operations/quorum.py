@@ -52,10 +52,6 @@ def use_bootstrap_servers(cluster: ProcessCluster, controllers: Iterable[int]) -
         )
 
 
-def await_log(cluster: ProcessCluster, node: int, text: str) -> None:
-    wait_for(f"node {node} to log {text!r}", cluster.nodes[node].log, lambda log: text in log)
-
-
 def await_voters(cluster: ProcessCluster, voters: Iterable[int]) -> Any:
     """Waits until exactly these vote and are up to date, and returns their list."""
 

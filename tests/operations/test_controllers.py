@@ -15,7 +15,6 @@ from harness.processes import ProcessCluster
 from harness.secured import add_settings
 from operations.quorum import (
     ask_json,
-    await_log,
     await_voters,
     command,
     create,
@@ -33,7 +32,7 @@ def trial(lab: Lab, brokers: int = 3) -> ProcessCluster:
     cluster.start(101, *cluster.brokers)
     cluster.launch(102, 103)
     for node in (102, 103):
-        await_log(cluster, node, "`highwater controllers add` makes it one")
+        cluster.await_log(node, "`highwater controllers add` makes it one")
     return cluster
 
 
@@ -51,7 +50,7 @@ def test_one_controller_grows_to_three_and_is_replaced_under_kills(
 
         # The command and the active controller die as soon as the change is accepted.
         adding = highwater.start(*add(cluster, 103), "--bootstrap-server", cluster.bootstrap)
-        await_log(cluster, 101, "the controllers are now [101, 102, 103]")
+        cluster.await_log(101, "the controllers are now [101, 102, 103]")
         adding.kill()
         cluster.kill(101)
         cluster.start(101)
@@ -62,7 +61,7 @@ def test_one_controller_grows_to_three_and_is_replaced_under_kills(
         shutil.rmtree(cluster.processes[101].data)
         cluster.start(101)
         # If nobody calls it in time, it founds a cluster first, and then gives that up.
-        await_log(cluster, 101, "this controller is blank, and rejoins the cluster")
+        cluster.await_log(101, "this controller is blank, and rejoins the cluster")
         await_voters(cluster, [101, 102, 103])
 
         cluster.kill(101)
@@ -108,7 +107,7 @@ def test_a_list_of_voters_can_name_the_new_controllers_first(lab: Lab) -> None:
 
     cluster.launch(102, 103)
     for node in (102, 103):
-        await_log(cluster, node, "makes it one")
+        cluster.await_log(node, "makes it one")
         command(cluster).succeeds(*add(cluster, node))
     active = await_voters(cluster, cluster.controllers)["active"]
     command(cluster).succeeds("controllers", "remove", active, "--yes")

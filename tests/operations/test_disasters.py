@@ -18,10 +18,10 @@ from harness.processes import ProcessCluster
 from harness.secured import start_tls_cluster
 from harness.state import wait_for_full_isr, wait_for_live_leaders
 from harness.systems import Highwater as System
+from harness.waiting import wait_for
 from harness.workload import TOPIC
 from operations.quorum import (
     ask_json,
-    await_log,
     await_voters,
     command,
     create,
@@ -50,7 +50,7 @@ def from_brokers(cluster: ProcessCluster) -> tuple[str, str]:
 def await_move(cluster: ProcessCluster) -> None:
     """Waits until the brokers that run have restarted themselves, and serve."""
     for broker in cluster.live_brokers:
-        await_log(cluster, broker, "restarting: the quorum has been recovered")
+        cluster.await_log(broker, "restarting: the quorum has been recovered")
     cluster.await_start(*cluster.live_brokers)
 
 
@@ -91,13 +91,13 @@ def test_the_brokers_alone_bring_everything_back_after_every_controller_is_wiped
         highwater.start("recover", file, *from_brokers(cluster), "--yes").kill()
         cluster.kill(3)
         cluster.launch(3)
-        await_log(cluster, 3, "broker 3 listens")
+        cluster.await_log(3, "broker 3 listens")
         findings = recover(cluster, 102, *from_brokers(cluster), "--without-brokers", 3)
         assert (findings["recovered"], findings["acls"], findings["users"]) == (True, 3, 1)
         assert findings["source"].startswith("broker")
 
         cluster.launch(102)
-        await_log(cluster, 1, "restarting: the quorum has been recovered")
+        cluster.await_log(1, "restarting: the quorum has been recovered")
         cluster.kill(102)
         cluster.start(*cluster.controllers)
         await_move(cluster)
@@ -123,6 +123,7 @@ def test_backup_and_recover_refuse_what_would_do_harm(lab: Lab, tmp_path: Path) 
     for _ in range(2):
         assert ask_json(cluster, "backup", backup)["is_current"]
     copy = cluster.processes[1].data / "highwater.metadata"
+    wait_for("the broker's copy", copy.exists)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (backup, copy)} == {0o600}
 
     def refusal(node: int, *options: Argument, stdin: bytes = b"yes\n") -> str:
@@ -134,7 +135,7 @@ def test_backup_and_recover_refuse_what_would_do_harm(lab: Lab, tmp_path: Path) 
     assert "is no controller" in refusal(1)
     assert "controller 101 is running" in refusal(101)
     cluster.stop(101)
-    await_log(cluster, 102, "leads the quorum")
+    cluster.await_log(102, "leads the quorum")
     create(cluster)
     assert "has an active controller" in refusal(101)
 
@@ -166,7 +167,7 @@ def test_a_survivor_rebuilds_a_cluster_of_combined_nodes(lab: Lab, tmp_path: Pat
         cluster.stop(1)
         cluster.launch(2, 3)
         for node in (2, 3):
-            await_log(cluster, node, "run `highwater recover`")
+            cluster.await_log(node, "run `highwater recover`")
 
         findings = recover(cluster, 1)
         assert findings["answered_brokers"] == [1, 2, 3]
@@ -192,7 +193,7 @@ def test_topics_that_are_newer_than_the_backup_are_taken_back_in(lab: Lab, tmp_p
             (cluster.processes[broker].data / "highwater.metadata").unlink()
         cluster.launch(*cluster.brokers)
         for broker in cluster.brokers:
-            await_log(cluster, broker, "still waiting for the controller quorum")
+            cluster.await_log(broker, "still waiting for the controller quorum")
 
         findings = recover(cluster, 101, "--backup", tmp_path / "backup")
         assert findings["source"] == "the backup"

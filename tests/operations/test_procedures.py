@@ -49,14 +49,18 @@ class Procedures:
 
     def change_the_factor(self) -> None:
         self.page.run("Change the replication factor")
-        assert all(state.isr == {1, 2, 3} for state in self._partitions(TOPIC))
+        wait_for_partitions(self._cluster, TOPIC, "three in sync", lambda it: it.isr == {1, 2, 3})
 
     def grow(self) -> None:
         assert self.page.run("List the brokers").count(" active ") == 3
         self.page.run("Add a broker")
-        partitions = self._partitions(TOPIC, OFFSETS_TOPIC)
-        held = Counter(broker for state in partitions for broker in state.replicas)
-        assert sorted(held.values()) == [5, 5, 5, 6]
+
+        def held() -> list[int]:
+            states = self._partitions(TOPIC, OFFSETS_TOPIC)
+            return sorted(Counter(broker for it in states for broker in it.replicas).values())
+
+        # The commands hear of the end from the controller, perhaps before a broker does.
+        wait_for("even shares", held, lambda shares: shares == [5, 5, 5, 6])
         assert self.page.run("Balance the cluster").count("The cluster is balanced.") == 2
 
     def move_by_hand(self) -> None:
@@ -83,13 +87,13 @@ class Procedures:
     def remove_a_broker(self) -> None:
         assert any(1 in state.replicas for state in self._partitions(TOPIC))
         self.page.run("Remove a broker")
-        assert all(state.isr == {2, 3, 4} for state in self._partitions(TOPIC, OFFSETS_TOPIC))
         everyone = {"include_fenced_brokers": True}
         wait_for(
             "broker 1 to be forgotten",
             lambda: ask(self._cluster, 2, "DescribeCluster", 2, everyone)["brokers"],
             lambda brokers: {broker["broker_id"] for broker in brokers} == {2, 3, 4},
         )
+        assert all(state.isr == {2, 3, 4} for state in self._partitions(TOPIC, OFFSETS_TOPIC))
 
     def replace_disks(self) -> None:
         identity = self._cluster.processes[2].log_dirs[0] / "highwater.identity"

@@ -94,6 +94,7 @@ def test_a_flood_is_logged_whole_makes_few_events_and_hides_nobody(guarded: Guar
     assert delete_group(guarded, other, "billing") == 0
     await_events(guarded, other, 1)
     assert len(deletions_by(guarded, flooder)) == 20
+    guarded.cluster.await_log(1, 'group "billing"')
     assert guarded.cluster.nodes[1].log().count(f'group "again" (by "User:{flooder}")') == 60
 
 

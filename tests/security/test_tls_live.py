@@ -156,7 +156,7 @@ def test_a_store_that_is_gone_at_a_restart_is_reported_and_taken_up_when_it_is_b
     new.key.with_suffix(".p12").unlink()
     cluster.start(1)
     assert shown(cluster) == first
-    assert "kept the old stores in spite of its settings" in cluster.nodes[1].log()
+    cluster.await_log(1, "kept the old stores in spite of its settings")
     assert b"store" in command(cluster).run("health").stdout
 
     new.pkcs12(PASSWORD)
