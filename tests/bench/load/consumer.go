@@ -1,66 +1,133 @@
 package main
 
 import (
-	"context"
 	"log"
-	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// consumer reads a topic from its start, and fails if an offset is skipped or repeated.
+// The limits are the Java consumer's defaults.
+const (
+	fetchVersion      = 17
+	fetchWaitMs       = 500
+	fetchBytesMin     = 1
+	fetchBytesMax     = 50 << 20
+	partitionBytesMax = 1 << 20
+	readUncommitted   = 0
+)
+
+// A consumer reads a topic from its start. It fails if a batch is damaged, or if an offset is
+// skipped or repeated.
 type consumer struct {
-	client   *kgo.Client
-	count    atomic.Int64
+	topic   topic
+	poller  *poller
+	next    []int64
+	request []byte
+
+	count    int64
+	lastRead time.Duration
+	// Nil unless the records' keys are the times at which they were due.
 	endToEnd latencies
-	ended    chan struct{}
 }
 
-func startConsumer(topic string) *consumer {
-	c := &consumer{client: connect(kgo.ConsumeTopics(topic)), ended: make(chan struct{})}
-	go c.run()
+// A session keeps one fetch in flight to a leader.
+type session struct {
+	*connection
+	id, epoch int32
+	// The partitions whose offsets the leader does not know.
+	moved []int32
+}
+
+func startConsumer(topic topic) *consumer {
+	c := &consumer{topic: topic, poller: newPoller(), next: make([]int64, len(topic.leaders))}
+	for address, led := range topic.byLeader(topic.partitions()) {
+		s := &session{moved: led}
+		s.connection = c.poller.connect(address, func(body *kbin.Reader) {
+			c.read(s, body)
+			c.fetch(s)
+		})
+		c.fetch(s)
+	}
 	return c
 }
 
-func (c *consumer) run() {
-	defer close(c.ended)
-	next := map[int32]int64{}
-	for {
-		fetches := c.client.PollFetches(context.Background())
-		if fetches.IsClientClosed() {
-			return
+// readUntil returns when it has read as many records as it is told, which may change meanwhile.
+func (c *consumer) readUntil(expected func() int64) {
+	for c.count < expected() {
+		c.poller.serve(20 * time.Millisecond)
+	}
+	if c.count != expected() {
+		log.Fatalf("read %d records, and %d were written", c.count, expected())
+	}
+}
+
+func (c *consumer) fetch(s *session) {
+	out := s.begin(c.request, kmsg.Fetch, fetchVersion)
+	out = kbin.AppendInt32(out, fetchWaitMs)
+	out = kbin.AppendInt32(out, fetchBytesMin)
+	out = kbin.AppendInt32(out, fetchBytesMax)
+	out = kbin.AppendInt8(out, readUncommitted)
+	out = kbin.AppendInt32(out, s.id)
+	out = kbin.AppendInt32(out, s.epoch)
+	out = kbin.AppendCompactArrayLen(out, min(len(s.moved), 1))
+	if len(s.moved) > 0 {
+		out = kbin.AppendUuid(out, c.topic.id)
+		out = kbin.AppendCompactArrayLen(out, len(s.moved))
+		for _, partition := range s.moved {
+			out = kbin.AppendInt32(out, partition)
+			out = kbin.AppendInt32(out, c.topic.leaders[partition].epoch)
+			out = kbin.AppendInt64(out, c.next[partition])
+			out = kbin.AppendInt32(out, -1) // The last fetched epoch and
+			out = kbin.AppendInt64(out, -1) // the log start offset are for followers.
+			out = kbin.AppendInt32(out, partitionBytesMax)
+			out = append(out, noTags)
 		}
-		check(fetches.Err())
-		now := time.Since(began)
-		fetches.EachPartition(func(read kgo.FetchTopicPartition) {
-			offset := next[read.Partition]
-			for _, record := range read.Records {
-				if record.Offset != offset {
-					log.Fatalf("read offset %d where %d was next", record.Offset, offset)
-				}
-				offset++
-				if due, isTimed := dueTime(record); isTimed {
-					c.endToEnd = append(c.endToEnd, now-due)
-				}
+		out = append(out, noTags)
+	}
+	out = kbin.AppendCompactArrayLen(out, 0) // No partitions to forget.
+	out = kbin.AppendCompactString(out, "")  // No rack.
+	c.request = append(out, noTags)
+	s.send(c.request)
+	s.epoch, s.moved = s.epoch+1, s.moved[:0]
+}
+
+func (c *consumer) read(s *session, body *kbin.Reader) {
+	now := time.Since(began)
+	body.Int32() // The throttle time.
+	checkCode(body.Int16())
+	if s.id = body.Int32(); s.id == 0 {
+		log.Fatal("a broker opened no fetch session")
+	}
+	for range body.CompactArrayLen() {
+		body.Uuid()
+		for range body.CompactArrayLen() {
+			partition := body.Int32()
+			checkCode(body.Int16())
+			body.Span(3 * 8)       // The high watermark, and the last stable and log start offsets.
+			body.CompactArrayLen() // No aborted transactions.
+			body.Int32()           // The preferred replica.
+			if count := c.verify(partition, body.CompactNullableBytes(), now); count > 0 {
+				c.count, c.lastRead = c.count+count, now
+				s.moved = append(s.moved, partition)
 			}
-			next[read.Partition] = offset
-			c.count.Add(int64(len(read.Records)))
-		})
+			kmsg.SkipTags(body)
+		}
+		kmsg.SkipTags(body)
 	}
 }
 
-func (c *consumer) await(count int64) {
-	for c.count.Load() < count {
-		time.Sleep(2 * time.Millisecond)
+// verify returns how many records the partition has moved on by.
+func (c *consumer) verify(partition int32, batches []byte, now time.Duration) int64 {
+	before := c.next[partition]
+	for batch, rest := cutBatch(batches); batch != nil; batch, rest = cutBatch(rest) {
+		c.next[partition] += batch.verify(c.next[partition])
+		if c.endToEnd != nil {
+			for key := range batch.keys {
+				c.endToEnd.add(time.Duration(key), now)
+			}
+		}
 	}
-}
-
-func (c *consumer) stop(expected int64) latencies {
-	c.client.Close()
-	<-c.ended
-	if count := c.count.Load(); count != expected {
-		log.Fatalf("read %d records, and %d were written", count, expected)
-	}
-	return c.endToEnd
+	return c.next[partition] - before
 }

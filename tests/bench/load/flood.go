@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"flag"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,14 +40,16 @@ func flood() any {
 
 func floodWrites(topic string, value []byte, written *atomic.Int64) {
 	client := connect(kgo.ProducerLinger(*linger), kgo.MaxBufferedRecords(bufferedMax/4))
-	var spare recordPool
+	spare := sync.Pool{New: func() any { return new(kgo.Record) }}
 	acknowledged := func(record *kgo.Record, err error) {
 		check(err)
 		written.Add(int64(len(value)))
 		spare.Put(record)
 	}
-	for number := int64(0); ; number++ {
-		client.Produce(context.Background(), spare.take(topic, number, value), acknowledged)
+	for number := 0; ; number++ {
+		record := spare.Get().(*kgo.Record)
+		*record = kgo.Record{Topic: topic, Partition: int32(number % *partitions), Value: value}
+		client.Produce(context.Background(), record, acknowledged)
 	}
 }
 

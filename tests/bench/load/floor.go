@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -78,12 +77,7 @@ func socketPair() (near, far *os.File) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	blocking := func(connection net.Conn) *os.File {
-		defer connection.Close()
-		file := must(connection.(*net.TCPConn).File())
-		descriptor := must(syscall.Dup(int(file.Fd())))
-		check(syscall.SetNonblock(descriptor, false))
-		check(file.Close())
-		return os.NewFile(uintptr(descriptor), "socket")
+		return os.NewFile(uintptr(detach(connection)), "socket")
 	}
 	return blocking(must(net.Dial("tcp", listener.Addr().String()))), blocking(must(listener.Accept()))
 }

@@ -1,5 +1,8 @@
-// The benchmark's load, through franz-go, and the floor that it is compared with.
-// Each command prints its result as JSON.
+// The benchmark's load, and the floor that it is compared with. Each command prints its result
+// as JSON.
+//
+// The load shares the processors with the brokers, so `stream` speaks Produce and Fetch itself,
+// at little more than the kernel's cost. All else goes through franz-go.
 package main
 
 import (
@@ -63,7 +66,9 @@ func connect(options ...kgo.Opt) *kgo.Client {
 		kgo.ProducerLinger(0),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 	}
-	shared = append(shared, tlsOptions()...)
+	if config := tlsConfig(); config != nil {
+		shared = append(shared, kgo.DialTLSConfig(config))
+	}
 	return must(kgo.NewClient(append(shared, options...)...))
 }
 

@@ -3,6 +3,10 @@ package main
 import (
 	"encoding/json"
 	"flag"
+	"log"
+	"math"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,16 +14,11 @@ import (
 	"time"
 )
 
-// At a fixed rate, the records of this first stretch are not timed.
-const settling = time.Second
-
 var (
-	duration       = flag.Duration("duration", 0, "how long to write")
-	producers      = flag.Int("producers", 0, "this many producers, with one record in flight each")
-	rate           = flag.Int64("rate", 0, "records a second, if not as many as possible")
 	earlier        = flag.Int64("earlier", 0, "how many records earlier streams wrote to the topic")
 	backlog        = flag.String("backlog", "", "a topic to read from its start while writing")
-	backlogRecords = flag.Int64("backlog-records", 0, "how many records that topic has")
+	backlogRecords = flag.Int64("backlog-records", 0, "how many records a stream wrote to that topic")
+	backlogReads   = flag.Int("backlog-reads", 1, "how many consumers read it, one after another")
 )
 
 // began is the zero of the times that records carry.
@@ -27,51 +26,89 @@ var began = time.Now()
 
 type streamResult struct {
 	Records  int64     `json:"records"`
+	Batches  int64     `json:"batches"`
+	Requests int64     `json:"requests"`
 	Seconds  float64   `json:"seconds"`
 	CPU      float64   `json:"cpu_s"`
 	Produce  latencies `json:"produce"`
 	EndToEnd latencies `json:"end_to_end"`
-	Backlog  float64   `json:"backlog_s"`
+	// The part of those latencies that passed before the load had woken up.
+	Late    latencies `json:"late"`
+	Backlog float64   `json:"backlog_s"`
 }
 
-// stream writes to a topic that `create` has made, while a consumer counts the records.
+// stream writes to a topic that `create` has made, while a consumer verifies the records.
 func stream() any {
+	if *rate > 0 && (*keyed || *producers > 0) {
+		log.Fatal("a stream with -rate has one producer, and its own keys")
+	}
+	client := connect()
+	topic := describe(client, topicNames()[0])
+	feed := newFeed(client, topic)
+	var running sync.WaitGroup
 	var result streamResult
-	var isOver atomic.Bool
-	topic := topicNames()[0]
-	consumer := startConsumer(topic)
-	// Each partition holds the record with which it was created.
-	held := int64(*partitions) + *earlier
-	consumer.await(held)
-	write := prepareWriter(topic, &result.Produce)
-
-	var reading sync.WaitGroup
+	catchUp := func() {}
 	if *backlog != "" {
-		reading.Go(func() {
+		old := describe(client, *backlog)
+		catchUp = func() {
 			time.Sleep(settling)
-			started := time.Now()
-			startConsumer(*backlog).await(*backlogRecords)
-			result.Backlog = time.Since(started).Seconds()
-			isOver.Store(true)
-		})
-	} else if *duration > 0 {
-		time.AfterFunc(*duration, func() { isOver.Store(true) })
+			result.Backlog = readBacklog(old).Seconds()
+			feed.mustStop.Store(true)
+		}
+	}
+	client.Close()
+
+	// From here on there is next to no garbage. Each poller keeps a processor while it waits.
+	debug.SetGCPercent(-1)
+	runtime.GOMAXPROCS(4)
+
+	var expected atomic.Int64
+	held := topic.held(*earlier)
+	expected.Store(held)
+	consumer := startConsumer(topic)
+	consumer.readUntil(expected.Load)
+	if *rate > 0 {
+		consumer.endToEnd = newLatencies()
 	}
 
-	started, cpuBefore := time.Now(), processorTime(syscall.RUSAGE_SELF)
-	result.Records = write(func(written int64) bool {
-		return !isOver.Load() && (*records == 0 || written < *records)
-	})
-	consumer.await(held + result.Records)
-	result.Seconds = time.Since(started).Seconds()
+	cpuBefore := processorTime(syscall.RUSAGE_SELF)
+	expected.Store(math.MaxInt64)
+	running.Go(func() { consumer.readUntil(expected.Load) })
+	running.Go(catchUp)
+	feed.run()
+	lastAcknowledged := time.Since(began)
+	expected.Store(held + feed.written)
+	running.Wait()
+
+	result.Records, result.Batches, result.Requests = feed.written, feed.batches, feed.requests
+	result.Seconds = (max(lastAcknowledged, consumer.lastRead) - feed.started).Seconds()
 	result.CPU = (processorTime(syscall.RUSAGE_SELF) - cpuBefore).Seconds()
-	reading.Wait()
-	result.EndToEnd = consumer.stop(held + result.Records)
+	result.Produce, result.EndToEnd, result.Late = feed.produce, consumer.endToEnd, feed.late
 	return result
+}
+
+// readBacklog returns how long one read took on average.
+func readBacklog(topic topic) time.Duration {
+	started := time.Now()
+	for range *backlogReads {
+		startConsumer(topic).readUntil(func() int64 { return topic.held(*backlogRecords) })
+	}
+	return time.Since(started) / time.Duration(*backlogReads)
 }
 
 // latencies is printed as its percentiles, in milliseconds.
 type latencies []time.Duration
+
+// newLatencies has room for a whole run, so that the load never stops to move them.
+func newLatencies() latencies {
+	return make(latencies, 0, 16<<20)
+}
+
+func (l *latencies) add(due, now time.Duration) {
+	if due != untimed {
+		*l = append(*l, now-due)
+	}
+}
 
 func (l latencies) MarshalJSON() ([]byte, error) {
 	if len(l) == 0 {

@@ -6,8 +6,6 @@ import (
 	"flag"
 	"log"
 	"os"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 var (
@@ -15,7 +13,8 @@ var (
 	keyStore  = flag.String("key-store", "", "a PEM file with the client's key and certificate")
 )
 
-func tlsOptions() []kgo.Opt {
+// tlsConfig is nil for plaintext.
+func tlsConfig() *tls.Config {
 	if *authority == "" {
 		return nil
 	}
@@ -24,6 +23,5 @@ func tlsOptions() []kgo.Opt {
 		log.Fatalf("%s has no certificate", *authority)
 	}
 	own := must(tls.LoadX509KeyPair(*keyStore, *keyStore))
-	config := &tls.Config{RootCAs: trusted, Certificates: []tls.Certificate{own}}
-	return []kgo.Opt{kgo.DialTLSConfig(config)}
+	return &tls.Config{RootCAs: trusted, Certificates: []tls.Certificate{own}}
 }

@@ -55,7 +55,13 @@ func eachAtOnce(writers []*transactor, action func(*transactor)) {
 	running.Wait()
 }
 
-const untimed time.Duration = 0
+func sleepUntil(due time.Duration) {
+	for early := due - time.Since(began); early > 0; early = due - time.Since(began) {
+		// Go's own timers round up to a millisecond.
+		pause := syscall.NsecToTimespec(int64(max(early, paceStep)))
+		_ = syscall.Nanosleep(&pause, nil)
+	}
+}
 
 // A stamp is the key of each record of one transaction.
 type stamp struct {
@@ -162,9 +168,7 @@ func (r *committedReader) count(key []byte, now time.Duration) {
 	}
 	delete(r.partial, of)
 	r.whole.Add(1)
-	if of.Due != untimed {
-		r.visible = append(r.visible, now-of.Due)
-	}
+	r.visible.add(of.Due, now)
 }
 
 func (r *committedReader) await(transactions int64) {
