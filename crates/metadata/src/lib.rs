@@ -18,6 +18,7 @@ pub mod history;
 mod image;
 pub mod link;
 mod link_state;
+pub mod liveness;
 mod move_state;
 pub mod moves;
 mod partition;

@@ -92,6 +92,7 @@ call_keys! {
     SurveyQuorum = 10_114, level 0;
     ClaimChange = 10_160, level 1;
     RaiseLevel = 10_161, level 1;
+    Pulse = 10_165, level 1;
     ActFor = 10_170, level 1;
     AlterAcls = 10_171, level 1;
     AlterScramUsers = 10_180, level 1;

@@ -112,16 +112,11 @@ impl Follower {
         self.passed_at = None;
     }
 
-    /// Time counts only from when the leader last `kept_waiting` it.
-    pub fn is_stalled(
-        &self,
-        stall_max: Duration,
-        kept_waiting: Option<Instant>,
-        now: Instant,
-    ) -> bool {
-        self.passed_at
-            .and(self.passed_at.max(kept_waiting))
-            .is_some_and(|time| now.saturating_duration_since(time) >= stall_max)
+    /// For how long it has stood still behind another follower, if it does. Time counts only
+    /// from when the leader last `kept_waiting` it.
+    pub fn stall(&self, kept_waiting: Option<Instant>, now: Instant) -> Option<Duration> {
+        let since = self.passed_at.and(self.passed_at.max(kept_waiting))?;
+        Some(now.saturating_duration_since(since))
     }
 
     /// Says how it falls short, such as "no fetch for 1.1 s, 4,210 records behind".

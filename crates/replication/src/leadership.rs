@@ -229,11 +229,21 @@ impl Leadership {
     /// proposal: to drop the followers that stall or lag, and to add those that could not join
     /// when they last fetched.
     pub fn check_isr(&mut self, context: LeaderContext) -> Option<Cause> {
+        self.check_isr_with(context, |_| None)
+    }
+
+    /// As [`Self::check_isr`], for a leader that knows more of some followers, and allows them
+    /// only a `shorter_stall`.
+    pub fn check_isr_with(
+        &mut self,
+        context: LeaderContext,
+        shorter_stall: impl Fn(NodeId) -> Option<Duration>,
+    ) -> Option<Cause> {
         self.advance(context);
         if self.proposal.is_some() {
             return None;
         }
-        if self.evict_stalled(context) {
+        if self.evict_stalled(context, shorter_stall) {
             return Some(Cause::Stall);
         }
         let belongs = |this: &Self, follower: &Follower| {
@@ -241,6 +251,18 @@ impl Leadership {
                 && (this.isr.contains(&follower.id) || this.may_join(follower, context))
         };
         self.propose(context, belongs).then_some(Cause::Lag)
+    }
+
+    /// The longest that a member of the ISR has now stood still, if the ISR could spare one.
+    pub fn longest_stall(&self, context: LeaderContext) -> Option<(Duration, NodeId)> {
+        let members = (self.followers.iter()).filter(|follower| self.isr.contains(&follower.id));
+        let stalls = members.filter_map(|member| {
+            let stall = member.stall((context.kept_waiting)(member.id), context.now)?;
+            Some((stall, member.id))
+        });
+        stalls
+            .max()
+            .filter(|_| self.isr.len() > self.copies_wanted())
     }
 
     /// Whether no ISR check can change anything before the next append, fetch or update.
@@ -261,13 +283,19 @@ impl Leadership {
 
     /// Proposes to drop the members that stand still, if all the others are ahead of
     /// them and enough of those remain. Otherwise dropping them would free no write.
-    fn evict_stalled(&mut self, context: LeaderContext) -> bool {
+    fn evict_stalled(
+        &mut self,
+        context: LeaderContext,
+        shorter_stall: impl Fn(NodeId) -> Option<Duration>,
+    ) -> bool {
         let Some(stall_max) = context.stall_max else {
             return false;
         };
         let is_stalled = |follower: &Follower| {
-            let kept_waiting = (context.kept_waiting)(follower.id);
-            follower.is_stalled(stall_max, kept_waiting, context.now)
+            let stall = follower.stall((context.kept_waiting)(follower.id), context.now);
+            stall.is_some_and(|stall| {
+                stall >= stall_max || shorter_stall(follower.id).is_some_and(|max| stall >= max)
+            })
         };
         let members = || {
             self.followers

@@ -401,3 +401,26 @@ fn a_leader_rests_only_while_every_replica_has_everything() {
     story.append(1);
     assert!(!rests(&story));
 }
+
+#[test]
+fn a_shorter_stall_applies_only_to_its_follower_and_only_while_that_stands_still() {
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.facts.stall_max = Some(Duration::from_secs(1));
+    let short = Duration::from_millis(100);
+    let check = |story: &mut Story, suspect| {
+        story.facts.now += short;
+        let shorter = |id| (id == NodeId(suspect)).then_some(short);
+        (story.facts).with(|context| story.leadership.check_isr_with(context, shorter))
+    };
+    story.fetch(2, 0);
+    story.fetch(3, 0);
+    assert_eq!(check(&mut story, 3), None);
+
+    story.append(1);
+    story.fetch(2, 1);
+    assert_eq!(check(&mut story, 2), None);
+    let longest = (story.facts).with(|context| story.leadership.longest_stall(context));
+    assert_eq!(longest, Some((short, NodeId(3))));
+    assert_eq!(check(&mut story, 3), Some(Cause::Stall));
+    assert_eq!(story.proposed(), Some(vec![1, 2]));
+}

@@ -11,6 +11,7 @@ use highwater_metadata::control::*;
 use highwater_metadata::controllers::{ChangeControllers, DescribeControllers};
 use highwater_metadata::deletions::RecordEvent;
 use highwater_metadata::link::{AlterLinks, FollowSource};
+use highwater_metadata::liveness::{Pulse, PulseReply};
 use highwater_metadata::moves::{DescribeMoves, OrderMoves, ReportUsage};
 use highwater_metadata::quotas::AlterQuotas;
 use highwater_metadata::recovery::ReadCommitted;
@@ -137,6 +138,10 @@ impl Service for Api {
                 Ok(Reply::now(
                     header.encode_reply::<Heartbeat>(&caller.heartbeat(heartbeat)),
                 ))
+            }
+            Pulse::KEY => {
+                let reply = pulse(controller, caller.admit(request)?);
+                Ok(Reply::now(header.encode_reply::<Pulse>(&reply)))
             }
             ClaimChange::KEY => {
                 let change = caller.admit(request)?;
@@ -305,6 +310,15 @@ impl Caller {
         }
         Ok(reply)
     }
+}
+
+fn pulse(controller: &ControllerState, pulse: Pulse) -> Result<PulseReply, ControlError> {
+    let (id, accuses) = (pulse.broker, pulse.is_silent.values().any(|&it| it));
+    let reply = controller.with_sessions(|sessions| sessions.pulse(pulse, now()))?;
+    if accuses {
+        controller.wakeup.notify_one();
+    }
+    Ok(reply.ok_or_else(|| isr::stale_broker_epoch(id))?)
 }
 
 async fn register(

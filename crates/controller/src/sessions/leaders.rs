@@ -35,7 +35,7 @@ impl Sessions {
                 .get(&id)
                 .filter(|_| draft.image().is_active(id));
             session.is_some_and(|session| {
-                session.heard_at > since && now >= session.steady_since + STEADY_MIN
+                session.last_sign() > since && now >= session.steady_since + STEADY_MIN
             })
         };
         let cut_off: BTreeSet<_> = reports

@@ -6,6 +6,7 @@ mod claims;
 mod leaders;
 mod observers;
 mod probation;
+mod pulses;
 mod recovery;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,7 @@ use crate::decide::{Draft, brokers, remedies};
 use backoff::Backoff;
 pub(crate) use claims::{Claim, Claims};
 use probation::Probation;
+use pulses::{MISSED, Pulses};
 use recovery::Recovery;
 
 /// Unless a file sets it, a session lasts this many heartbeat intervals, as Kafka's does.
@@ -42,6 +44,9 @@ struct Session {
     heard_at: Instant,
     /// A probe found the process gone, and nothing has been heard since.
     is_gone: bool,
+    /// It was fenced before its session ended, and has sent no heartbeat since.
+    is_missed: bool,
+    pulses: Pulses,
     /// Unknown until its first heartbeat to this controller.
     wish: Option<DesiredState>,
     logs: BTreeMap<PartitionId, LogReport>,
@@ -116,6 +121,8 @@ impl Sessions {
                 ),
                 heard_at: now,
                 is_gone: false,
+                is_missed: false,
+                pulses: Pulses::default(),
                 wish: None,
                 logs: BTreeMap::new(),
                 received: ImageVersion::default(),
@@ -132,7 +139,8 @@ impl Sessions {
         if now > session.heard_at + 2 * keys::HEARTBEAT_INTERVAL.get(theirs) {
             session.steady_since = now;
         }
-        (session.heard_at, session.is_gone) = (now, false);
+        session.end_silence(id, now);
+        (session.heard_at, session.is_gone, session.is_missed) = (now, false, false);
         session
     }
 
@@ -236,6 +244,7 @@ impl Sessions {
             if session.heard_at + pause <= now {
                 session.heard_at += pause;
             }
+            session.pulses.discount(pause);
         }
     }
 
@@ -248,6 +257,7 @@ impl Sessions {
             .filter_map(|broker| self.change_for(image, broker, now))
             .collect();
         self.spare_indispensable(image, &mut changes, now);
+        self.fence_silent(image, &mut changes, now);
         let damage = self.sessions.iter_mut().filter_map(|(&id, session)| {
             let has_news = std::mem::take(&mut session.has_damage_news);
             Some((id, session.damaged.as_ref().filter(|_| has_news)?))
@@ -299,6 +309,7 @@ impl Sessions {
         let id = broker.registration.id;
         let (state, cause) = match self.sessions.get(&id)? {
             session if session.is_gone => (BrokerState::Fenced, "its process is gone"),
+            session if session.is_missed => (BrokerState::Fenced, MISSED),
             session if !session.is_live(now) => (BrokerState::Fenced, "its heartbeats stopped"),
             session => match (session.wish?, broker.state) {
                 (DesiredState::Fence, _) => return None,

@@ -60,6 +60,7 @@ pub fn pin(pins: &mut Pins) {
     crate::moves::pin(pins);
     crate::quorum::pin(pins);
     crate::links::pin(pins);
+    crate::liveness::pin(pins);
 }
 
 fn pin_quotas(pins: &mut Pins) {

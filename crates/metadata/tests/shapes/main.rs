@@ -9,6 +9,7 @@ mod groups;
 mod level_0;
 mod level_1;
 mod links;
+mod liveness;
 mod logins;
 mod moves;
 mod pins;
