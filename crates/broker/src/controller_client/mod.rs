@@ -13,6 +13,7 @@ mod locator;
 mod membership;
 mod metadata;
 mod producer_ids;
+mod pulses;
 mod upgrade_status;
 mod usage_reports;
 

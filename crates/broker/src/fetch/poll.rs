@@ -233,6 +233,11 @@ impl PendingFetch<'_> {
     async fn finish(mut self) -> (Vec<PartitionAnswer>, Option<Lease>) {
         self.lease_for(self.bytes).await;
         let (reader, is_full) = (self.session.reader, self.session.is_full);
+        if let Reader::Follower(follower, _) = reader
+            && self.bytes > 0
+        {
+            self.log_reader.broker.signals.exchanges.record(follower);
+        }
         let slots = &mut self.session.slots;
 
         // Those that were left out get the first turn next time.

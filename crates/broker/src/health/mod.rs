@@ -1,17 +1,21 @@
 //! Notices the faults that leave a broker running and heartbeating: a disk that hangs,
 //! and peers that it cannot reach. These tasks are on the control lane.
 
+mod close_watch;
 mod disks;
 mod peers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use highwater_host::now;
 use highwater_metadata::control::DesiredState;
 use highwater_protocol::NodeId;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
+use close_watch::Verdict;
 use disks::DiskState;
 
 pub(crate) use disks::DiskWatchdog;
@@ -24,7 +28,13 @@ const CHECKS: u32 = 4;
 #[derive(Default)]
 pub(crate) struct Health {
     disk: Mutex<DiskState>,
+    /// Whether the disk has yet to answer a check that is overdue.
+    is_disk_late: AtomicBool,
+    /// What the controller last said, while the disk was late.
+    are_other_disks_prompt: AtomicBool,
     unreachable: Mutex<BTreeSet<NodeId>>,
+    /// On each broker that is watched closely.
+    verdicts: watch::Sender<BTreeMap<NodeId, Verdict>>,
     /// When each sync that a write waits for began.
     syncs: Mutex<Vec<Instant>>,
 }
@@ -57,7 +67,30 @@ impl Health {
     }
 
     pub fn unreachable(&self) -> BTreeSet<NodeId> {
-        self.unreachable.lock().clone()
+        let mut unreachable = self.unreachable.lock().clone();
+        let verdicts = self.verdicts.borrow();
+        let early = verdicts.iter().filter(|(_, it)| it.is_unreachable);
+        unreachable.extend(early.map(|(&peer, _)| peer));
+        unreachable
+    }
+
+    /// Whether each broker that is watched closely has fallen silent.
+    pub fn silences(&self) -> BTreeMap<NodeId, bool> {
+        let verdicts = self.verdicts.borrow();
+        (verdicts.iter().map(|(&peer, it)| (peer, it.is_silent))).collect()
+    }
+
+    pub async fn until_watching_closely(&self) {
+        let mut verdicts = self.verdicts.subscribe();
+        let _ = verdicts.wait_for(|verdicts| !verdicts.is_empty()).await;
+    }
+
+    pub fn is_disk_late(&self) -> bool {
+        self.is_disk_late.load(Ordering::Relaxed)
+    }
+
+    pub fn set_other_disks_prompt(&self, are_prompt: bool) {
+        (self.are_other_disks_prompt).store(are_prompt, Ordering::Relaxed);
     }
 
     pub fn watch_sync(&self) -> WatchedSync<'_> {

@@ -32,11 +32,8 @@ impl PeerWatchdog {
     /// Keeps asking each other active broker whether it is there.
     pub async fn run(self: Arc<Self>) {
         let interval = self.broker.settings.get(&keys::LEADER_ISOLATION_MAX) / CHECKS;
-        if interval.is_zero() {
-            return;
-        }
         let mut received = self.metadata.received.subscribe();
-        let mut watches: BTreeMap<(NodeId, BrokerEpoch), Task<()>> = BTreeMap::new();
+        let mut watches: BTreeMap<(NodeId, BrokerEpoch), [Task<()>; 2]> = BTreeMap::new();
         loop {
             let image = received.borrow_and_update().clone();
             watches.retain(|&(id, epoch), _| image.active_epoch(id) == Some(epoch));
@@ -50,7 +47,10 @@ impl PeerWatchdog {
             {
                 let (id, host) = (peer.registration.id, self.broker.host.on(Lane::Control));
                 watches.entry((id, peer.epoch)).or_insert_with(|| {
-                    host.spawn(self.clone().watch_peer(host.clone(), id, interval))
+                    [
+                        host.spawn(self.clone().watch_peer(host.clone(), id, interval)),
+                        host.spawn(self.clone().watch_closely(host.clone(), id)),
+                    ]
                 });
             }
             let _ = received.changed().await;
@@ -58,6 +58,9 @@ impl PeerWatchdog {
     }
 
     async fn watch_peer(self: Arc<Self>, host: Host, peer: NodeId, interval: Duration) {
+        if interval.is_zero() {
+            return;
+        }
         let busy_max = self.broker.settings.get(&keys::REPLICA_LAG_MAX);
         let checks_max = busy_max.div_duration_f64(interval) as u32;
         let limit = interval * CHECKS;
@@ -100,14 +103,14 @@ impl PeerWatchdog {
     }
 
     /// Whether the peer's address accepts a connection.
-    async fn try_connect(self: Arc<Self>, peer: NodeId, limit: Duration) -> bool {
+    pub(super) async fn try_connect(self: Arc<Self>, peer: NodeId, limit: Duration) -> bool {
         let Ok(endpoint) = self.peers.endpoint_of(peer) else {
             return false;
         };
         self.broker.connector.is_accepting(&endpoint, limit).await
     }
 
-    async fn ask(
+    pub(super) async fn ask(
         &self,
         peer: NodeId,
         connection: Option<Connection>,
@@ -149,7 +152,7 @@ impl Silence {
     }
 }
 
-async fn outcome(connecting: &mut Option<Task<bool>>) -> bool {
+pub(super) async fn outcome(connecting: &mut Option<Task<bool>>) -> bool {
     match connecting {
         Some(attempt) => attempt.await,
         None => pending().await,

@@ -197,6 +197,7 @@ fn start_tasks(
     let (data, control) = (&broker.host, broker.host.on(Lane::Control));
     vec![
         control.spawn(heartbeats),
+        control.spawn(controller.clone().send_pulses(health.clone())),
         control.spawn(controller.clone().receive_metadata()),
         control.spawn(controller.link.locator.clone().run()),
         data.spawn(keep_copies(broker.clone(), metadata.clone())),

@@ -204,10 +204,9 @@ impl MetadataPublisher {
         self.fetchers.start_and_stop(epoch);
         if previous.is_none_or(|previous| !previous.brokers().eq(image.brokers())) {
             let extra_stall_time = self.broker.disk_latency.extra_stall_time();
-            self.partitions
-                .all()
-                .iter()
-                .for_each(|partition| partition.check_isr(image, extra_stall_time));
+            for partition in self.partitions.all() {
+                partition.check_isr(image, extra_stall_time);
+            }
         }
         if image.is_active(self.broker.id) && !self.broker.is_ready.swap(true, Ordering::AcqRel) {
             info!("broker {} is serving", self.broker.id);

@@ -147,14 +147,16 @@ impl Partition {
 
     /// Does what time alone makes due, and frees what an idle partition should not hold.
     /// Followers may stall for `extra_stall_time` longer than the settings say.
-    pub fn check_isr(&self, image: &Image, extra_stall_time: Duration) {
-        let replica = &mut *self.replica.lock();
+    /// Returns the follower that has stood still for the longest, and for how long.
+    pub fn check_isr(&self, image: &Image, extra_stall_time: Duration) -> Option<(Duration, NodeId)> {
+        let (replica, mut longest_stall) = (&mut *self.replica.lock(), None);
         if let Some(log) = &mut replica.log {
             log.sweep_tail();
         }
         self.abort_orphaned_transactions(image, replica);
         if let Ok((log, leader)) = replica.as_leader(None) {
             self.check_isr_as_leader(image, log, leader, extra_stall_time);
+            longest_stall = self.with_leader_context(image, log, |it| leader.rules.longest_stall(it));
             replica.publish_watermark();
             replica.publish_deletions(image, self.id);
         }
@@ -162,6 +164,7 @@ impl Partition {
         if !self.is_at_rest(replica) {
             self.schedule_isr_check(replica);
         }
+        longest_stall
     }
 
     fn check_isr_as_leader(
@@ -183,10 +186,11 @@ impl Partition {
             let stall_max = context
                 .stall_max
                 .map(|limit| limit.saturating_add(extra_stall_time));
-            leader.rules.check_isr(LeaderContext {
+            let context = LeaderContext {
                 stall_max,
                 ..context
-            })
+            };
+            (leader.rules).check_isr_with(context, |id| self.context.signals.shorter_stall(id))
         });
         let Some(proposal) = leader.rules.proposal() else {
             return;

@@ -178,6 +178,11 @@ impl<'a> Fetcher<'a> {
                 _ => request.session_epoch.checked_add(1).unwrap_or(1),
             };
 
+            let mut answers = response.responses.iter().flat_map(|it| &it.partitions);
+            if answers.any(|data| data.records.as_ref().is_some_and(|it| !it.is_empty())) {
+                self.context.broker.signals.exchanges.record(self.leader);
+            }
+
             let mut diverged = Vec::new();
             for topic in response.responses {
                 for data in topic.partitions {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::settings::keys;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
+use tracing::info;
 
 use crate::partition::PartitionTable;
 use crate::state::{BrokerContext, MetadataCache};
@@ -21,21 +22,31 @@ pub(crate) async fn check_isrs(
     partitions: Arc<PartitionTable>,
 ) {
     let interval = ISR_CHECK_INTERVAL.min(broker.settings.get(&keys::REPLICA_LAG_MAX) / 2);
+    let stall_max = broker.settings.get(&keys::REPLICA_STALL_MAX);
     loop {
         let due = Instant::now() + interval;
-        tokio::time::sleep_until(due).await;
+        let _ = timeout_at(due, broker.signals.follower_cut_off.notified()).await;
         // If this process was held up, its followers' fetches are still waiting to be read.
         if due.elapsed() > interval {
             continue;
         }
         let (image, extra_stall_time) = (metadata.image(), broker.disk_latency.extra_stall_time());
+        let mut longest_stall = None;
         for (count, id) in (1..).zip(broker.signals.isr_checks.take_now()) {
             if let Some(partition) = partitions.get(id) {
-                partition.check_isr(&image, extra_stall_time);
+                longest_stall = longest_stall.max(partition.check_isr(&image, extra_stall_time));
             }
             if count % PARTITIONS_PER_TURN == 0 {
                 tokio::task::yield_now().await;
             }
+        }
+        let limit = stall_max.saturating_add(extra_stall_time);
+        if let Some((stall, follower)) = longest_stall
+            && !stall_max.is_zero()
+            && (limit / 2..limit).contains(&stall)
+        {
+            let (stall, limit) = (stall.as_millis(), limit.as_millis());
+            info!("follower {follower} stood still for {stall} ms, against a limit of {limit} ms");
         }
     }
 }

@@ -37,6 +37,14 @@ impl DiskLatency {
         TimedWrite(self.0.clone(), began)
     }
 
+    /// The longest that a recent slow write took, of those that ended `within` that long.
+    pub fn slowest_within(&self, within: Duration) -> Duration {
+        let (now, writes) = (now(), self.0.lock());
+        let slow = writes.slow.iter();
+        let recent = slow.filter(|&&(ended, took)| now < ended + MEMORY && took < within);
+        recent.map(|&(_, took)| took).max().unwrap_or_default()
+    }
+
     /// How much longer than usual a follower may stand still.
     pub fn extra_stall_time(&self) -> Duration {
         let (now, mut writes) = (now(), self.0.lock());

@@ -3,6 +3,7 @@
 mod context;
 mod counts;
 mod disk_latency;
+mod exchanges;
 mod internal_topics;
 mod metadata_cache;
 mod signals;

@@ -1,0 +1,226 @@
+//! Watches a broker closely while records pass between it and this one.
+//!
+//! No answer is weak evidence, since load can cause it. It only goes to the controller, which
+//! weighs it with its own. No answer and no new connection either is strong, since a busy
+//! broker's kernel still accepts connections. That cuts the timeouts short.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_host::{Host, now};
+use highwater_metadata::liveness::{Delays, OUTAGE, PULSE_INTERVAL, may_cut_short};
+use highwater_metadata::settings::{Key, Settings, keys};
+use highwater_protocol::NodeId;
+use highwater_rpc::{Connection, RpcError};
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::peers::{PeerWatchdog, outcome};
+
+/// A silence is counted in these steps, so that a pause of this process adds only one.
+const STEP: Duration = Duration::from_millis(50);
+
+/// The limits in a calm cluster. The more a verdict moves, the longer it takes.
+const SILENCE_MIN: Duration = Duration::from_millis(300);
+const STALL_MIN: Duration = Duration::from_millis(200);
+const ISOLATION_MIN: Duration = Duration::from_millis(600);
+
+/// How long a probe may go unanswered before each verdict. Absent where the settings forbid it.
+struct Limits {
+    silence: Duration,
+    stall: Option<Duration>,
+    isolation: Option<Duration>,
+    /// For each attempt to connect, and before the first.
+    connect: Duration,
+}
+
+/// What a peer's silence has shown so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Verdict {
+    pub is_silent: bool,
+    /// As a follower, it may stand still only this long.
+    shorter_stall: Option<Duration>,
+    pub is_unreachable: bool,
+}
+
+impl Limits {
+    fn new(delays: &Delays, settings: &Settings) -> Self {
+        let limit = |key: &Key<Duration>, floor| {
+            let timeout = settings.get(key);
+            let limit = delays.limit(floor, timeout);
+            (may_cut_short(key, timeout) && limit < timeout).then_some(limit)
+        };
+        Self {
+            silence: delays.limit(SILENCE_MIN, OUTAGE),
+            stall: limit(&keys::REPLICA_STALL_MAX, STALL_MIN),
+            isolation: limit(&keys::LEADER_ISOLATION_MAX, ISOLATION_MIN),
+            connect: delays.limit(STALL_MIN, OUTAGE) / 2,
+        }
+    }
+
+    fn judge(&self, silence: Duration, has_accepted: bool) -> Verdict {
+        let is_passed = |&limit: &Duration| !has_accepted && silence >= limit;
+        Verdict {
+            is_silent: silence >= self.silence,
+            // It may have had nothing to fetch when the silence began.
+            shorter_stall: self.stall.filter(is_passed).map(|limit| limit / 2),
+            is_unreachable: self.isolation.filter(is_passed).is_some(),
+        }
+    }
+}
+
+/// Whether the settings leave any timeout that close watching could cut short.
+fn is_of_use(settings: &Settings) -> bool {
+    let timeouts = [
+        &keys::SESSION_TIMEOUT,
+        &keys::REPLICA_STALL_MAX,
+        &keys::LEADER_ISOLATION_MAX,
+        &keys::DISK_STALL_MAX,
+    ];
+    (timeouts.into_iter()).any(|key| may_cut_short(key, settings.get(key)))
+}
+
+/// The verdict on one peer, which is withdrawn when this is dropped.
+struct Witness<'a>(&'a PeerWatchdog, NodeId);
+
+impl Witness<'_> {
+    fn testify(&self, verdict: Option<Verdict>) {
+        let (&Self(watchdog, peer), mut before) = (self, None);
+        watchdog.health.verdicts.send_if_modified(|verdicts| {
+            before = match verdict {
+                Some(verdict) => verdicts.insert(peer, verdict),
+                None => verdicts.remove(&peer),
+            };
+            before != verdict
+        });
+
+        let (before, verdict) = (before.unwrap_or_default(), verdict.unwrap_or_default());
+        let signals = &watchdog.broker.signals;
+        if before.shorter_stall != verdict.shorter_stall {
+            signals.set_shorter_stall(peer, verdict.shorter_stall);
+        }
+        if before.is_unreachable != verdict.is_unreachable {
+            if verdict.is_unreachable {
+                warn!("broker {peer} has stopped answering, and accepts no connection");
+            }
+            signals.heartbeat.notify_one();
+        }
+    }
+}
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        self.testify(None);
+    }
+}
+
+impl PeerWatchdog {
+    pub(super) async fn watch_closely(self: Arc<Self>, host: Host, peer: NodeId) {
+        if !is_of_use(&self.broker.settings) {
+            return;
+        }
+        let (witness, exchanges) = (Witness(&self, peer), &self.broker.signals.exchanges);
+        let (mut connection, mut delays) = (None, Delays::default());
+        loop {
+            exchanges.until_under_way(peer).await;
+            let mut due = now();
+            while exchanges.is_under_way(peer) {
+                let Some(open) = connection.take() else {
+                    // A handshake and a login say nothing of how soon an answer is due.
+                    witness.testify(None);
+                    connection = self.peers.connect(peer, OUTAGE).await.ok();
+                    if connection.is_none() {
+                        sleep(OUTAGE).await;
+                    }
+                    due = now();
+                    continue;
+                };
+                let limits = Limits::new(&delays, &self.broker.settings);
+                connection = self.probe(&host, &witness, open, limits).await;
+                if connection.is_some() {
+                    witness.testify(Some(Verdict::default()));
+                    // This includes the time by which this process itself was late.
+                    delays.record(now().saturating_duration_since(due), PULSE_INTERVAL);
+                }
+                due = now() + PULSE_INTERVAL;
+                sleep(PULSE_INTERVAL).await;
+            }
+            witness.testify(None);
+        }
+    }
+
+    /// Asks once, and passes verdicts until the answer comes or the ordinary timeouts take over.
+    async fn probe(
+        self: &Arc<Self>,
+        host: &Host,
+        witness: &Witness<'_>,
+        connection: Connection,
+        limits: Limits,
+    ) -> Option<Connection> {
+        let peer = witness.1;
+        let mut asking = pin!(self.ask_until_answered(peer, connection));
+        let (mut silence, mut connecting, mut has_accepted) = (Duration::ZERO, None, false);
+        let mut connect_after = limits.connect;
+        while silence < OUTAGE {
+            tokio::select! {
+                biased;
+                answer = &mut asking => return answer,
+                is_accepted = outcome(&mut connecting) => {
+                    (connecting, has_accepted) = (None, is_accepted);
+                }
+                () = sleep(STEP) => silence += STEP,
+            }
+            witness.testify(Some(limits.judge(silence, has_accepted)));
+            // Each attempt replaces the last, so that one lost packet decides nothing.
+            if !has_accepted && silence >= connect_after {
+                connect_after = silence + limits.connect;
+                connecting = Some(host.spawn(self.clone().try_connect(peer, OUTAGE)));
+            }
+        }
+        None
+    }
+
+    /// Gives up on a peer that is there and turns us away.
+    async fn ask_until_answered(&self, peer: NodeId, connection: Connection) -> Option<Connection> {
+        let mut connection = Some(connection);
+        loop {
+            match self.ask(peer, connection.take(), OUTAGE).await {
+                Ok(connection) => return Some(connection),
+                Err(error) if error.is_rejection() || matches!(error, RpcError::Closed) => {
+                    return None;
+                }
+                Err(_) => sleep(PULSE_INTERVAL).await,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CALM: Limits = Limits {
+        silence: SILENCE_MIN,
+        stall: Some(STALL_MIN),
+        isolation: Some(ISOLATION_MIN),
+        connect: STEP,
+    };
+
+    #[test]
+    fn a_peer_that_accepts_connections_is_only_ever_silent() {
+        let only_silent = Verdict {
+            is_silent: true,
+            ..Verdict::default()
+        };
+        assert_eq!(CALM.judge(OUTAGE, true), only_silent);
+    }
+
+    #[test]
+    fn a_peer_that_accepts_none_loses_its_isrs_before_its_partitions() {
+        assert_eq!(CALM.judge(STALL_MIN - STEP, false), Verdict::default());
+        let early = CALM.judge(STALL_MIN, false);
+        assert!(early.shorter_stall.is_some() && !early.is_unreachable);
+        assert!(CALM.judge(ISOLATION_MIN, false).is_unreachable);
+    }
+}
