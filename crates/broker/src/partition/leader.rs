@@ -148,7 +148,11 @@ impl Partition {
     /// Does what time alone makes due, and frees what an idle partition should not hold.
     /// Followers may stall for `extra_stall_time` longer than the settings say.
     /// Returns the follower that has stood still for the longest, and for how long.
-    pub fn check_isr(&self, image: &Image, extra_stall_time: Duration) -> Option<(Duration, NodeId)> {
+    pub fn check_isr(
+        &self,
+        image: &Image,
+        extra_stall_time: Duration,
+    ) -> Option<(Duration, NodeId)> {
         let (replica, mut longest_stall) = (&mut *self.replica.lock(), None);
         if let Some(log) = &mut replica.log {
             log.sweep_tail();
@@ -156,7 +160,8 @@ impl Partition {
         self.abort_orphaned_transactions(image, replica);
         if let Ok((log, leader)) = replica.as_leader(None) {
             self.check_isr_as_leader(image, log, leader, extra_stall_time);
-            longest_stall = self.with_leader_context(image, log, |it| leader.rules.longest_stall(it));
+            longest_stall =
+                self.with_leader_context(image, log, |it| leader.rules.longest_stall(it));
             replica.publish_watermark();
             replica.publish_deletions(image, self.id);
         }

@@ -23,6 +23,9 @@ use crate::sessions::Sessions;
 /// How often sessions are checked.
 const TICK: Duration = Duration::from_millis(100);
 
+/// How often while every broker is well and idle.
+const TICK_AT_REST: Duration = Duration::from_millis(500);
+
 impl ControllerState {
     /// Is the active controller whenever the quorum makes this node its leader.
     pub async fn run(self: Arc<Self>, Jobs(mut jobs): Jobs) {
@@ -48,12 +51,13 @@ impl ControllerState {
         self: &Arc<Self>,
         jobs: &mut mpsc::Receiver<Job>,
     ) -> Result<std::convert::Infallible, NotLeader> {
-        let term = *self.quorum.leadership().borrow();
+        let mut leadership = self.quorum.leadership();
+        let term = *leadership.borrow_and_update();
         self.take_over().await?;
         let _search = self.host.spawn(probe::find_the_silent(self.clone(), now()));
         let _mover = self.host.spawn(self.clone().make_moves());
 
-        let mut last_turn = now();
+        let (mut last_turn, mut tick) = (now(), TICK);
         let mut waiting = VecDeque::new();
         loop {
             if waiting.is_empty() {
@@ -61,14 +65,21 @@ impl ControllerState {
                 tokio::select! {
                     biased;
                     _ = jobs.recv_many(&mut batch, JOBS_MAX) => {}
-                    _ = timeout(TICK, self.wakeup.notified()) => {}
+                    _ = timeout(tick, self.wakeup.notified()) => {}
+                    Ok(()) = leadership.changed() => {}
                 }
                 waiting.extend(batch);
             }
             if *self.quorum.leadership().borrow() != term || !self.quorum.has_lease() {
                 return Err(NotLeader);
             }
-            self.take_turn(&mut waiting, &mut last_turn).await?;
+            let version = self.image().version();
+            self.take_turn(&mut waiting, &mut last_turn, tick).await?;
+            let rest = self.with_sessions(|sessions| sessions.rest(now()));
+            tick = match rest {
+                Ok(rest) if version == self.image().version() => rest.clamp(TICK, TICK_AT_REST),
+                _ => TICK,
+            };
         }
     }
 
@@ -111,13 +122,14 @@ impl ControllerState {
         &self,
         waiting: &mut VecDeque<Job>,
         last_turn: &mut Instant,
+        tick: Duration,
     ) -> Result<(), NotLeader> {
         let mut draft = Draft::new(&self.image(), self.file.clone());
         let replies: Vec<_> = self
             .with_sessions(|sessions| {
                 let (now, before) = (now(), std::mem::replace(last_turn, now()));
-                if now - before > 2 * TICK {
-                    sessions.discount(now - before - TICK, now);
+                if now - before > tick + TICK {
+                    sessions.discount(now - before - tick, now);
                 }
                 sessions.reconcile(&mut draft, now);
                 let mut replies = Vec::new();

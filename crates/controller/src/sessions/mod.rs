@@ -212,6 +212,7 @@ impl Sessions {
         let is_content = heartbeat.wish == DesiredState::Serve
             && broker.is_active()
             && session.logs.is_empty()
+            && session.unreachable.is_empty()
             && !session.has_damage_news;
         let reply = HeartbeatReply {
             session_timeout_ms: session.timeout.as_millis() as u64,
@@ -236,6 +237,20 @@ impl Sessions {
         {
             session.is_gone |= session.heard_at <= probed_at;
         }
+    }
+
+    /// For how long no session needs a look. A pause of the controller that falls into this time
+    /// goes unnoticed, so it is a small part of any session.
+    pub fn rest(&self, now: Instant) -> Duration {
+        let rests = self.sessions.values().map(|session| {
+            let is_at_rest = session.wish == Some(DesiredState::Serve)
+                && session.logs.is_empty()
+                && session.unreachable.is_empty()
+                && !session.pulses.are_expected(now)
+                && now < session.heard_at + session.timeout / 3;
+            is_at_rest.then_some(session.timeout / 4)
+        });
+        rests.min().flatten().unwrap_or_default()
     }
 
     /// Blames no broker for a time in which the controller itself was not listening.

@@ -50,6 +50,10 @@ impl Pulses {
         }
     }
 
+    pub fn are_expected(&self, now: Instant) -> bool {
+        self.within(OUTAGE, now).is_some()
+    }
+
     fn within(&self, age_max: Duration, now: Instant) -> Option<&Testimony> {
         self.last.as_ref().filter(|last| now < last.at + age_max)
     }
@@ -64,8 +68,7 @@ impl Session {
 
     /// For how long it may give no sign, if the other brokers miss it too.
     fn silence_max(&self, now: Instant) -> Duration {
-        let is_pulsing = self.pulses.within(OUTAGE, now).is_some();
-        if is_pulsing && may_cut_short(&keys::SESSION_TIMEOUT, self.timeout) {
+        if self.pulses.are_expected(now) && may_cut_short(&keys::SESSION_TIMEOUT, self.timeout) {
             self.pulses.delays.limit(SILENCE_MIN, self.timeout)
         } else {
             self.timeout
@@ -81,7 +84,7 @@ impl Session {
             info!("broker {id} was silent for {silence} ms, against a limit of {limit} ms");
         }
         // Its peers may have reported it meanwhile, and have yet to take that back.
-        if silence > SILENCE_MIN + PULSE_INTERVAL && self.pulses.within(OUTAGE, now).is_some() {
+        if silence > SILENCE_MIN + PULSE_INTERVAL && self.pulses.are_expected(now) {
             self.steady_since = now;
         }
     }
@@ -151,6 +154,9 @@ impl Sessions {
         let others = self.sessions.iter().filter(|&(&other, _)| other != id);
         let answers = others
             .filter_map(|(_, session)| question(session.pulses.within(TESTIMONY_AGE_MAX, now)?));
-        answers.map(|is_yes| if is_yes { 1 } else { -1 }).sum::<i32>() > 0
+        answers
+            .map(|is_yes| if is_yes { 1 } else { -1 })
+            .sum::<i32>()
+            > 0
     }
 }
