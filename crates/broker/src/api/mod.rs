@@ -11,6 +11,7 @@ mod data;
 mod error_codes;
 mod failed_batches;
 mod groups;
+mod holds;
 mod inventory;
 mod metering;
 mod moves;

@@ -8,7 +8,7 @@ use highwater_metadata::Image;
 use highwater_protocol::{
     Call, ErrorCode, Frame, Header, KafkaRequest, Refusal, Request, WireError, apis,
 };
-use highwater_rpc::Reply;
+use highwater_rpc::{Answer, Reply};
 use tracing::debug;
 
 use super::client::Client;
@@ -16,8 +16,9 @@ use super::context::Context;
 use super::cost::Cost;
 use super::error_codes;
 use super::groups::{self, ShardClient};
-use super::scheduling::Handling;
+use super::scheduling::{Handling, Resume};
 use crate::security::{Operation, Right};
+use crate::state::Hold;
 
 /// Commands' calls wait, and so hold what they carry outside the budget for requests.
 const COMMAND_BYTES_MAX: usize = 1024;
@@ -89,7 +90,7 @@ impl<R> Access<R> {
 }
 
 pub(super) type Handler<R> =
-    Box<dyn Fn(Context, &Client, R) -> Result<Handling, WireError> + Send + Sync>;
+    Box<dyn Fn(Context, &Arc<Client>, R) -> Result<Handling, WireError> + Send + Sync>;
 
 /// A row, whatever the type of its request.
 pub(super) trait Route: Send + Sync {
@@ -100,7 +101,7 @@ pub(super) trait Route: Send + Sync {
 
     fn accepts(&self, header: &Header, is_peer: bool) -> bool;
 
-    fn serve(&self, client: &Client, request: Request) -> Result<Handling, WireError>;
+    fn serve(&self, client: &Arc<Client>, request: Request) -> Result<Handling, WireError>;
 }
 
 impl<R> Route for Row<R> {
@@ -123,7 +124,7 @@ impl<R> Route for Row<R> {
             }
     }
 
-    fn serve(&self, client: &Client, mut request: Request) -> Result<Handling, WireError> {
+    fn serve(&self, client: &Arc<Client>, mut request: Request) -> Result<Handling, WireError> {
         let mut context = client.context(&mut request, self.access.rights());
         let Header {
             key,
@@ -228,6 +229,31 @@ pub(super) fn direct<R: 'static>(
     handle: impl Fn(Context, &Client, R) -> Result<Reply, WireError> + Send + Sync + 'static,
 ) -> Handler<R> {
     Box::new(move |context, client, request| handle(context, client, request).map(Handling::Done))
+}
+
+/// Has `handler` take the request only after the wait that `hold` asks for, if any.
+pub(super) fn held<R: Send + 'static>(
+    hold: fn(&Context, &R) -> Option<Hold>,
+    handler: Handler<R>,
+) -> Handler<R> {
+    let handler = Arc::new(handler);
+    Box::new(
+        move |mut context: Context, client: &Arc<Client>, request: R| {
+            let Some(hold) = hold(&context, &request) else {
+                return handler(context, client, request);
+            };
+            let (handler, client) = (handler.clone(), client.clone());
+            Ok(Handling::Suspended(Box::pin(async move {
+                hold.wait(&client.parts.broker, &client.parts.metadata)
+                    .await;
+                Box::new(move || {
+                    context.view.image = context.parts.metadata.image();
+                    handler(context, &client, request)
+                        .unwrap_or_else(|error| Handling::Done(Reply::Now(Answer::Fail(error))))
+                }) as Resume
+            })))
+        },
+    )
 }
 
 pub(super) fn now<R: KafkaRequest + 'static>(answer: fn(&Context, R) -> R::Response) -> Handler<R> {

@@ -21,8 +21,10 @@ const NOBODY: NodeId = NodeId(-1);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(750);
 
-/// The pause after every voter has been tried.
-const ROUND_PAUSE: Duration = Duration::from_millis(50);
+/// The pause after every voter has been tried grows by this each round, since the election that
+/// follows a killed controller takes only a few syncs.
+const ROUND_PAUSE_STEP: Duration = Duration::from_millis(2);
+const ROUND_PAUSE_MAX: Duration = Duration::from_millis(50);
 
 /// An election takes fewer rounds. After this many, the controllers may have changed.
 const ROUNDS_BEFORE_SEARCH: u32 = 20;
@@ -208,7 +210,7 @@ impl Channel<'_> {
             if self.failed_rounds.is_multiple_of(ROUNDS_BEFORE_SEARCH) {
                 self.link.locator.search_soon();
             }
-            sleep(ROUND_PAUSE).await;
+            sleep(ROUND_PAUSE_MAX.min(ROUND_PAUSE_STEP * self.failed_rounds)).await;
             self.tried.clear();
         }
         let (link, target) = (self.link, self.target);

@@ -9,12 +9,14 @@ use highwater_host::{BoxFuture, Task};
 use highwater_metadata::Image;
 use highwater_protocol::{ErrorCode, PartitionId};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::machine::StateMachine;
 use super::shard::CoordinatorShard;
 use crate::partition::PartitionTable;
 use crate::security::Authorized;
-use crate::state::{BrokerContext, MetadataCache};
+use crate::state::{BrokerContext, Hold, LAG_MAX, MetadataCache};
 
 /// A shard, and the task that loads it and runs its timers.
 type Running<M> = (Arc<CoordinatorShard<M>>, Task<()>);
@@ -32,6 +34,8 @@ pub(crate) struct CoordinatorRuntime<M> {
     empty: Box<dyn Fn() -> M + Send + Sync>,
     companion: Companion<M>,
     shards: Mutex<BTreeMap<PartitionId, Running<M>>>,
+    /// Notified when the shards match the metadata again, which clients see a moment earlier.
+    followed: Notify,
 }
 
 impl<M: StateMachine> CoordinatorRuntime<M> {
@@ -50,6 +54,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
             empty: Box::new(empty),
             companion: Box::new(|_, _| Box::pin(async {})),
             shards: Mutex::default(),
+            followed: Notify::new(),
         }
     }
 
@@ -94,6 +99,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
                 shards.insert(id, (shard, self.broker.host.spawn(running)));
             }
         }
+        self.followed.notify_waiters();
     }
 
     pub(super) fn resign(&self) {
@@ -110,6 +116,36 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
     ) -> Result<Arc<CoordinatorShard<M>>, ErrorCode> {
         let shard = partition_of::<M>(image, key).and_then(|id| self.shard_at(id));
         shard.ok_or(ErrorCode::NotCoordinator)
+    }
+
+    /// As [`Self::shard_of`], but waits a moment for a shard that may be about to come here. It is
+    /// for requests with one key, which so wait only once.
+    pub async fn await_shard_of(
+        &self,
+        image: &Image,
+        key: Authorized<'_, str>,
+    ) -> Result<Arc<CoordinatorShard<M>>, ErrorCode> {
+        let id = partition_of::<M>(image, key).ok_or(ErrorCode::NotCoordinator)?;
+        self.await_shard_at(id).await
+    }
+
+    pub(super) async fn await_shard_at(
+        &self,
+        id: PartitionId,
+    ) -> Result<Arc<CoordinatorShard<M>>, ErrorCode> {
+        if let Some(shard) = self.shard_at(id) {
+            return Ok(shard);
+        }
+        let (broker, metadata) = (&self.broker, &self.metadata);
+        if let Some(hold) = Hold::for_leader(broker, metadata, &metadata.image(), id) {
+            hold.wait(broker, metadata).await;
+        }
+        let followed = self.followed.notified();
+        let leader = metadata.image().partition(id).and_then(|it| it.leader);
+        if leader == Some(broker.id) && self.shard_at(id).is_none() {
+            let _ = timeout(LAG_MAX, followed).await;
+        }
+        self.shard_at(id).ok_or(ErrorCode::NotCoordinator)
     }
 
     pub(super) fn shard_at(&self, id: PartitionId) -> Option<Arc<CoordinatorShard<M>>> {

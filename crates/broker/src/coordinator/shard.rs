@@ -25,6 +25,9 @@ use super::machine::StateMachine;
 use crate::partition::Partition;
 use crate::state::MetadataCache;
 
+/// How long a new shard's requests wait for it to load, which spares their clients a back-off.
+const LOAD_WAIT_MAX: Duration = Duration::from_millis(500);
+
 /// One step of the state machine.
 pub(crate) trait Step<M: StateMachine, T>:
     FnOnce(&mut M, Moment<'_>, &mut Appender<'_, M::Content>) -> T + Send + 'static
@@ -57,6 +60,8 @@ pub(crate) struct CoordinatorShard<M> {
     metadata: Arc<MetadataCache>,
     commit_timeout: Duration,
     slot: Mutex<Slot<M>>,
+    /// Until then, a step waits for the state to be loaded.
+    load_deadline: Instant,
     /// Long steps queue here, so that none takes up a compute thread to wait for another.
     turn: Arc<tokio::sync::Mutex<()>>,
     share: CpuShare,
@@ -84,6 +89,7 @@ impl<M: StateMachine> CoordinatorShard<M> {
             metadata,
             commit_timeout,
             slot: Mutex::new(Slot::Absent(ErrorCode::CoordinatorLoadInProgress)),
+            load_deadline: Instant::now() + LOAD_WAIT_MAX,
             turn: Arc::default(),
             share: CpuShare::default(),
             returned: Notify::new(),
@@ -135,6 +141,7 @@ impl<M: StateMachine> CoordinatorShard<M> {
         event: M::Event<'_>,
         step: impl Step<M, T>,
     ) -> Result<Stepped<T>, ErrorCode> {
+        self.await_load().await;
         let step = match self.step_if_brief(event, step).await? {
             Ok(stepped) => return Ok(stepped),
             Err(step) => step,
@@ -153,8 +160,19 @@ impl<M: StateMachine> CoordinatorShard<M> {
         event: M::Event<'_>,
         step: impl Step<M, T>,
     ) -> Result<Stepped<T>, ErrorCode> {
+        self.await_load().await;
         let turn = self.turn.clone().lock_owned().await;
         self.step_in_turn(turn, event, step).await
+    }
+
+    async fn await_load(&self) {
+        while Instant::now() < self.load_deadline {
+            let changed = self.returned.notified();
+            if self.absence() != Some(ErrorCode::CoordinatorLoadInProgress) {
+                return;
+            }
+            let _ = timeout_at(self.load_deadline, changed).await;
+        }
     }
 
     /// Gives a long step back.

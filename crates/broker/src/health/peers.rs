@@ -14,12 +14,15 @@ use highwater_host::{Host, Lane, Task};
 use highwater_metadata::settings::keys;
 use highwater_protocol::{BrokerEpoch, Hello, NodeId};
 use highwater_rpc::{Connection, RpcError};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{CHECKS, Health};
 use crate::peer::PeerClient;
 use crate::state::{BrokerContext, MetadataCache};
+
+/// Short, since clients are held until a new connection shows that the peer is still there.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) struct PeerWatchdog {
     pub broker: Arc<BrokerContext>,
@@ -95,11 +98,32 @@ impl PeerWatchdog {
                 silence.accepted_after = silence.checks;
             }
             self.set_unreachable(peer, silence.is_unreachable(checks_max));
-            if !matches!(answer, Err(RpcError::TimedOut(_))) {
-                sleep(interval).await;
-            }
-            connection = answer.ok();
+            connection = match answer {
+                Ok(connection) => self.keep_watch(peer, connection, interval).await,
+                Err(RpcError::TimedOut(_)) => None,
+                Err(_) => {
+                    self.broker.suspects.lost(peer);
+                    sleep(interval).await;
+                    None
+                }
+            };
         }
+    }
+
+    /// Waits until it is time to ask again. Gives the connection back unless it has broken.
+    async fn keep_watch(
+        &self,
+        peer: NodeId,
+        mut connection: Connection,
+        interval: Duration,
+    ) -> Option<Connection> {
+        self.broker.suspects.found(peer);
+        if timeout(interval, connection.closed()).await.is_err() {
+            return Some(connection);
+        }
+        self.broker.suspects.lost(peer);
+        sleep(RECONNECT_PAUSE).await;
+        None
     }
 
     /// Whether the peer's address accepts a connection.

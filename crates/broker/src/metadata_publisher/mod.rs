@@ -134,6 +134,10 @@ impl MetadataPublisher {
             .as_deref()
             .filter(|it| it.defaults_on(me) == defaults);
         let mut changed = changed_partitions(&self.partitions, comparable, image);
+        if let Some(previous) = &previous {
+            self.broker.suspects.note_stops(previous, image);
+            self.broker.resignations.note(me, previous, image, &changed);
+        }
         if (previous.as_ref())
             .is_none_or(|it| it.listener_configs(me) != image.listener_configs(me))
         {

@@ -34,7 +34,9 @@ impl PeerClient {
             node: Some(peer),
             founding: self.broker.founding(),
         };
-        Ok(self.broker.connector.greet(endpoint, hello, limit).await?.0)
+        let (connection, _) = self.broker.connector.greet(endpoint, hello, limit).await?;
+        self.broker.suspects.found(peer);
+        Ok(connection)
     }
 
     /// Asks another broker one thing, on a connection of its own.

@@ -12,7 +12,9 @@ use highwater_security::acl::Denials;
 
 use super::counts::{ConnectionCounts, ErrorCounts};
 use super::disk_latency::DiskLatency;
+use super::resignations::Resignations;
 use super::signals::Signals;
+use super::suspects::Suspects;
 
 pub(crate) struct BrokerContext {
     pub id: NodeId,
@@ -28,6 +30,8 @@ pub(crate) struct BrokerContext {
     pub signals: Arc<Signals>,
     pub disk_latency: DiskLatency,
     pub refused_verifications: RefusedVerifications,
+    pub suspects: Suspects,
+    pub resignations: Resignations,
     pub errors: ErrorCounts,
     pub connections: ConnectionCounts,
     pub denials: Arc<Denials>,
@@ -91,6 +95,8 @@ impl BrokerContext {
             signals: Arc::default(),
             disk_latency: DiskLatency::default(),
             refused_verifications: RefusedVerifications::default(),
+            suspects: Suspects::default(),
+            resignations: Resignations::default(),
             errors: ErrorCounts::default(),
             connections: ConnectionCounts::default(),
             denials: Arc::default(),

@@ -4,14 +4,18 @@ mod context;
 mod counts;
 mod disk_latency;
 mod exchanges;
+mod hold;
 mod internal_topics;
 mod metadata_cache;
+mod resignations;
 mod signals;
 mod slow_reads;
+mod suspects;
 mod throttle;
 
 pub(crate) use context::BrokerContext;
 pub(crate) use counts::{ErrorCounts, OpenConnection};
+pub(crate) use hold::{Hold, LAG_MAX};
 pub(crate) use internal_topics::InternalTopic;
 pub(crate) use metadata_cache::{MetadataCache, resolve};
 pub(crate) use signals::{Signals, WorkSet};

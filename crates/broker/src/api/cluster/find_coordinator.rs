@@ -3,7 +3,7 @@
 use highwater_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use highwater_protocol::messages::find_coordinator_response::Coordinator;
 use highwater_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
-use highwater_protocol::{ErrorCode, Refusal, StrBytes};
+use highwater_protocol::{ErrorCode, PartitionId, Refusal, StrBytes};
 
 use crate::api::transactions::check_enabled;
 use crate::api::view::Address;
@@ -12,7 +12,7 @@ use crate::coordinator::{Groups, Transactions, partition_of};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
-const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
+pub(in crate::api) const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
 
 pub(in crate::api) fn answer(
     context: &Context,
@@ -47,9 +47,14 @@ pub(in crate::api) fn answer(
         .with_port(found.port)
 }
 
-fn find(context: &Context, key_type: i8, key: &str) -> Result<Address, Refusal> {
+/// The topic that holds such keys, and if it exists, the partition whose leader coordinates this one.
+pub(in crate::api) fn home_of(
+    context: &Context,
+    key_type: i8,
+    key: &str,
+) -> Result<(&'static str, Option<PartitionId>), Refusal> {
     let view = &context.view;
-    let (topic, partition) = match key_type {
+    Ok(match key_type {
         GROUP => {
             let group = context.permit.group(key).map_err(denied)?;
             (OFFSETS_TOPIC, partition_of::<Groups>(&view.image, group))
@@ -68,7 +73,12 @@ fn find(context: &Context, key_type: i8, key: &str) -> Result<Address, Refusal> 
                 format!("Coordinator type {key_type} is not supported."),
             ));
         }
-    };
+    })
+}
+
+fn find(context: &Context, key_type: i8, key: &str) -> Result<Address, Refusal> {
+    let view = &context.view;
+    let (topic, partition) = home_of(context, key_type, key)?;
     let unavailable = |cause: String| Refusal::new(ErrorCode::CoordinatorNotAvailable, cause);
     let Some(partition) = partition else {
         context.parts.controller.queue_auto_create(topic);

@@ -14,7 +14,7 @@ use highwater_protocol::{ErrorCode, NodeId, TopicId, text};
 
 use crate::api::Context;
 use crate::api::mutations;
-use crate::api::view::broker_ids;
+use crate::api::view::{Address, broker_ids};
 use crate::security::{Operation, ResourceType};
 use crate::state::InternalTopic;
 
@@ -71,8 +71,8 @@ pub(in crate::api) fn answer(context: &Context, request: MetadataRequest) -> Met
         }
     }
 
-    let brokers = view
-        .listed_addresses(context.parts.broker.id)
+    let names_topics = asked.is_some_and(|topics| !topics.is_empty());
+    let brokers = listed_brokers(context, names_topics)
         .into_iter()
         .map(|broker| {
             MetadataResponseBroker::default()
@@ -90,6 +90,21 @@ pub(in crate::api) fn answer(context: &Context, request: MetadataRequest) -> Met
         response.cluster_authorized_operations = context.permit.caller.operations_on_cluster();
     }
     response
+}
+
+/// If one answer both moves a partition and drops its old leader, librdkafka 2.10 and later forget
+/// the new leader too, and ask again up to a second later. So producers and consumers, which name
+/// their topics, are still told of a broker that has only just gone.
+fn listed_brokers(context: &Context, names_topics: bool) -> Vec<Address> {
+    let (view, me) = (&context.view, &context.parts.broker);
+    let mut listed = view.listed_addresses(me.id);
+    if names_topics {
+        let departed = me.suspects.departing().filter(|&id| !view.is_live(id));
+        listed.extend(departed.filter_map(|id| view.address(view.image.broker(id)?)));
+        listed.sort_by_key(|broker| broker.id.0);
+        listed.dedup_by_key(|broker| broker.id.0);
+    }
+    listed
 }
 
 fn is_by_id(topic: &MetadataRequestTopic) -> bool {

@@ -102,6 +102,19 @@ impl ShardClient {
             .shard_of(&view.image, permit.group(group_id)?)
     }
 
+    /// The same for a request about one group, which may wait for this broker to take it over.
+    pub(super) async fn await_shard(
+        &self,
+        group_id: &str,
+    ) -> Result<Arc<CoordinatorShard<Groups>>, ErrorCode> {
+        let context = &self.context;
+        let (groups, group) = (
+            &context.parts.coordinator.groups,
+            context.permit.group(group_id)?,
+        );
+        groups.await_shard_of(&context.view.image, group).await
+    }
+
     fn in_context<T, S: Step<T>>(
         self: &Arc<Self>,
         transaction: Option<VerifiedTransaction>,
@@ -166,7 +179,9 @@ impl ShardClient {
         event: Event<'_>,
         step: impl Step<T>,
     ) -> Result<(Arc<CoordinatorShard<Groups>>, T), ErrorCode> {
-        let shard = self.shard(event.group_id().unwrap_or_default())?;
+        let shard = self
+            .await_shard(event.group_id().unwrap_or_default())
+            .await?;
         let outcome = if self.is_large {
             let stepped = shard.long_step(event, self.in_context(None, step));
             stepped.await?.outcome

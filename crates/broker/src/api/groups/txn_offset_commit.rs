@@ -78,7 +78,7 @@ async fn commit(
         return Err(ErrorCode::UnknownTopicOrPartition);
     }
 
-    let shard = client.shard(&request.group_id)?;
+    let shard = client.await_shard(&request.group_id).await?;
     let producer_id = request.producer_id.0;
     let verified = client.context.parts.coordinator.verify_offsets(
         &shard,

@@ -5,10 +5,10 @@ use highwater_protocol::messages::*;
 use super::{Rows, api_versions};
 use crate::api::bounds::proportional;
 use crate::api::cluster::*;
-use crate::api::cost;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
-use crate::api::pipeline::{Row, direct, kafka, now};
+use crate::api::pipeline::{Row, direct, held, kafka, now};
+use crate::api::{cost, holds};
 use crate::security::Operation::*;
 use crate::security::ResourceType::{Group, Topic, TransactionalId};
 
@@ -19,14 +19,14 @@ pub(super) fn rows() -> Rows {
             senders: Clients(cost::of_metadata),
             bounds: proportional,
             access: OnEach(&[(Describe, Topic)]),
-            handler: now(metadata::answer),
+            handler: held(holds::metadata, now(metadata::answer)),
         }),
         Box::new(Row {
             request: kafka::<FindCoordinatorRequest>(),
             senders: Clients(cost::cheap_if_small),
             bounds: proportional,
             access: OnEach(&[(Describe, Group), (Describe, TransactionalId)]),
-            handler: now(find_coordinator::answer),
+            handler: held(holds::find_coordinator, now(find_coordinator::answer)),
         }),
         Box::new(Row {
             request: kafka::<ApiVersionsRequest>()

@@ -8,8 +8,8 @@ use crate::api::bounds::proportional;
 use crate::api::data::*;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
-use crate::api::pipeline::{Row, direct, kafka, later, now};
-use crate::api::{bounds, cost};
+use crate::api::pipeline::{Row, direct, held, kafka, later, now};
+use crate::api::{bounds, cost, holds};
 use crate::security::Operation::*;
 use crate::security::ResourceType::{Cluster, Topic, TransactionalId};
 
@@ -20,21 +20,21 @@ pub(super) fn rows() -> Rows {
             senders: Clients(cost::of_produce),
             bounds: proportional,
             access: OnEach(&[(Write, Topic), (Write, TransactionalId)]),
-            handler: Box::new(produce::handle),
+            handler: held(holds::produce, Box::new(produce::handle)),
         }),
         Box::new(Row {
             request: kafka::<FetchRequest>(),
             senders: Clients(cost::cheap_if_small),
             bounds: bounds::fetch,
             access: OnEach(&[(Read, Topic)]),
-            handler: direct(fetch::handle),
+            handler: held(holds::fetch, direct(fetch::handle)),
         }),
         Box::new(Row {
             request: kafka::<ListOffsetsRequest>(),
             senders: Clients(cost::cheap_if_small),
             bounds: bounds::list_offsets,
             access: OnEach(&[(Describe, Topic)]),
-            handler: later(list_offsets::answer),
+            handler: held(holds::list_offsets, later(list_offsets::answer)),
         }),
         Box::new(Row {
             request: kafka::<DeleteRecordsRequest>(),
@@ -59,7 +59,7 @@ pub(super) fn rows() -> Rows {
             senders: Clients(cost::cheap_if_small),
             bounds: proportional,
             access: OnClusterOrEach(ClusterAction, &[(Describe, Topic)]),
-            handler: now(offset_for_leader_epoch::answer),
+            handler: held(holds::end_of_epoch, now(offset_for_leader_epoch::answer)),
         }),
     ]
 }

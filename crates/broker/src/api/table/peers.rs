@@ -14,8 +14,8 @@ use crate::api::data::fetch;
 use crate::api::moves;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
-use crate::api::pipeline::{Row, call, close, direct, kafka, reply_later, reply_now};
-use crate::api::{bounds, peers};
+use crate::api::pipeline::{Row, call, close, direct, held, kafka, reply_later, reply_now};
+use crate::api::{bounds, holds, peers};
 use crate::coordinator::Relay;
 use crate::peer::{
     CleanedUntil, ListHoldings, ReadBatches, ReadStartState, ReadStartWithTransactions,
@@ -30,7 +30,7 @@ pub(super) fn rows() -> Rows {
             senders: Peers,
             bounds: bounds::fetch,
             access: OnCluster(ClusterAction, close),
-            handler: direct(fetch::handle),
+            handler: held(holds::replica_fetch, direct(fetch::handle)),
         }),
         Box::new(Row {
             request: call::<Hello>(),

@@ -126,8 +126,8 @@ impl TransactionCoordinator {
     async fn carry_out(&self, id: &str, request: Request) -> Outcome {
         self.limits.check(id, &request)?;
         let partition = state_partition(&self.metadata.image(), id);
-        let shard = partition.and_then(|partition| self.runtime.shard_at(partition));
-        let shard = shard.ok_or(ErrorCode::NotCoordinator)?;
+        let partition = partition.ok_or(ErrorCode::NotCoordinator)?;
+        let shard = self.runtime.await_shard_at(partition).await?;
 
         let (waiter, outcome) = oneshot::channel();
         let step = Transactions::handling(id, request.clone(), waiter);

@@ -98,7 +98,7 @@ impl RelayedMarker {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Verification {
     pub transactional_id: String,
     pub producer_id: i64,

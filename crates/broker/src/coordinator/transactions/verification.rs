@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::relayed::{RelayedRequest, Results, Verification};
 use super::{HOLD_MAX, TransactionCoordinator, state_partition};
+use crate::state::Hold;
 
 impl TransactionCoordinator {
     /// Asks the id's coordinator, wherever that is.
@@ -37,7 +38,7 @@ impl TransactionCoordinator {
             adds,
         };
         let mut results = self
-            .ask_coordinator(verification)
+            .ask_through_failover(&verification)
             .await
             .into_iter()
             .flatten();
@@ -48,12 +49,30 @@ impl TransactionCoordinator {
         ids.iter().map(result_of).collect()
     }
 
-    /// `None` if there is no coordinator, or it does not answer.
-    async fn ask_coordinator(&self, verification: Verification) -> Option<Results> {
+    /// Asks the successor of a coordinator that has just gone, as the producer would after a back-off.
+    async fn ask_through_failover(&self, verification: &Verification) -> Option<Results> {
         if verification.partitions.is_empty() {
             return None;
         }
-        let latest_seen = self.latest_coordinator_seen(&verification);
+        let before = self.metadata.image();
+        let results = self.ask_coordinator(verification).await;
+        let is_disowned = |results: &Results| results.contains(&Err(ErrorCode::NotCoordinator));
+        if !results.as_ref().is_none_or(is_disowned) {
+            return results;
+        }
+        let home = state_partition(&before, &verification.transactional_id)?;
+        let hold = Hold::for_successor(&self.broker, &before, home)?;
+        hold.wait(&self.broker, &self.metadata).await;
+        let epoch_in = |image: &Image| image.partition(home).map(|state| state.leader_epoch);
+        if epoch_in(&self.metadata.image()) == epoch_in(&before) {
+            return results;
+        }
+        self.ask_coordinator(verification).await
+    }
+
+    /// `None` if there is no coordinator, or it does not answer.
+    async fn ask_coordinator(&self, verification: &Verification) -> Option<Results> {
+        let latest_seen = self.latest_coordinator_seen(verification);
         let mut images = self.metadata.applied.subscribe();
         let home = state_partition(&images.borrow(), &verification.transactional_id)?;
         let leader_in = |image: &Image| image.partition(home)?.leader;
@@ -65,11 +84,11 @@ impl TransactionCoordinator {
         }
         let coordinator = state.leader?;
         if coordinator == self.broker.id {
-            return Some(self.verify_here(&verification).await);
+            return Some(self.verify_here(verification).await);
         }
         tokio::select! {
             biased;
-            results = self.relay.send(coordinator, RelayedRequest::Verify(verification)) => results,
+            results = self.relay.send(coordinator, RelayedRequest::Verify(verification.clone())) => results,
             _ = images.wait_for(|image| leader_in(image) != Some(coordinator)) => None,
         }
     }

@@ -68,7 +68,7 @@ struct Appending {
 
 pub(in crate::api) fn handle(
     context: Context,
-    client: &Client,
+    client: &Arc<Client>,
     request: Produce,
 ) -> Result<Handling, WireError> {
     let mut appending = Appending::new(context, client, request)?;
@@ -198,6 +198,10 @@ impl Appending {
     }
 
     fn reply(mut self) -> Reply {
+        // A replica resigns before clients see the metadata that names its successor.
+        if self.explanations > 0 {
+            self.context.view.image = self.context.parts.metadata.received.borrow().clone();
+        }
         let partitions = self.outcomes.iter().flat_map(|(_, partitions)| partitions);
         let mut results = partitions.map(|(_, result)| result);
         if self.acks == ACKS_NONE {

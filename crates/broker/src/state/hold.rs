@@ -1,0 +1,93 @@
+//! Short waits for metadata that is about to arrive.
+//!
+//! A client that is sent to a dead leader, or refused by a new one, backs off for 100 ms to several
+//! seconds, while the failover takes a few milliseconds. A held request has had no effect yet, and is
+//! then handled as if it had arrived later. So no hold bears on safety.
+
+use std::time::Duration;
+
+use highwater_metadata::Image;
+use highwater_protocol::{LeaderEpoch, PartitionId};
+use tokio::time::{sleep_until, timeout};
+
+use super::context::BrokerContext;
+use super::metadata_cache::MetadataCache;
+use super::suspects::DOUBT_MAX;
+
+/// How far this broker's metadata is expected to lag behind another's.
+pub(crate) const LAG_MAX: Duration = Duration::from_millis(50);
+
+/// What a request waits for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Hold {
+    /// The controller's decision about the brokers that are doubted.
+    Decision,
+    /// The metadata in which the partition has this leader epoch.
+    Epoch(PartitionId, LeaderEpoch),
+}
+
+impl Hold {
+    /// For a request that is meant for the partition's leader, and names the leader epoch.
+    pub fn for_epoch(image: &Image, id: PartitionId, epoch: LeaderEpoch) -> Option<Self> {
+        (epoch > image.partition(id)?.leader_epoch).then_some(Self::Epoch(id, epoch))
+    }
+
+    /// For one that names none. Its sender is either ahead of this broker or behind it.
+    pub fn for_leader(
+        broker: &BrokerContext,
+        metadata: &MetadataCache,
+        image: &Image,
+        id: PartitionId,
+    ) -> Option<Self> {
+        let (state, me) = (image.partition(id)?, broker.id);
+        if state.leader == Some(me) || !(state.isr.contains(&me) || state.elr.contains(&me)) {
+            return None;
+        }
+        let hold = Self::for_successor(broker, image, id)?;
+        let is_elected = || {
+            let received = metadata.received.borrow();
+            (received.partition(id)).is_some_and(|state| state.leader == Some(me))
+        };
+        // One that is behind should learn of the new leader at once.
+        let may_be_ahead =
+            matches!(hold, Self::Decision) || !broker.resignations.is_recent() || is_elected();
+        may_be_ahead.then_some(hold)
+    }
+
+    /// For the partition's next leader, whoever that is.
+    pub fn for_successor(broker: &BrokerContext, image: &Image, id: PartitionId) -> Option<Self> {
+        let (state, doubted) = (image.partition(id)?, broker.suspects.doubted(image));
+        Some(match state.leader {
+            Some(leader) if doubted.contains_key(&leader) => Self::Decision,
+            _ => Self::Epoch(id, LeaderEpoch(state.leader_epoch.0.saturating_add(1))),
+        })
+    }
+
+    pub async fn wait(self, broker: &BrokerContext, metadata: &MetadataCache) {
+        match self {
+            Self::Decision => _ = timeout(DOUBT_MAX, decision(broker, metadata)).await,
+            Self::Epoch(id, epoch) => {
+                let mut images = metadata.applied.subscribe();
+                let reached = images.wait_for(|image| Self::for_epoch(image, id, epoch).is_none());
+                let _ = timeout(LAG_MAX, reached).await;
+            }
+        }
+    }
+}
+
+/// Resolves once each doubted broker is fenced, has answered, or has had its time.
+async fn decision(broker: &BrokerContext, metadata: &MetadataCache) {
+    let (mut images, mut suspects) = (metadata.applied.subscribe(), broker.suspects.subscribe());
+    loop {
+        let doubted = broker.suspects.doubted(&metadata.image());
+        let Some(end) = doubted.into_values().min() else {
+            return;
+        };
+        tokio::select! {
+            biased;
+            _ = images.changed() => {}
+            _ = suspects.changed() => {}
+            () = sleep_until(end) => {}
+        }
+    }
+}
