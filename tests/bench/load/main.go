@@ -36,6 +36,7 @@ func main() {
 		"create":    create,
 		"touch":     touch,
 		"await-isr": awaitISR,
+		"read-back": readBack,
 		"stream":    stream,
 		"transact":  transact,
 		"flood":     flood,
