@@ -53,6 +53,12 @@ pub trait Disk: Send + Sync {
     /// thousands of files. Fails with `Unsupported` where the system cannot.
     fn sync_file_system(&self, path: &Path) -> io::Result<()>;
 
+    /// Identifies the file system that holds `path`, if [`Self::sync_file_system`] is known to
+    /// reach its disk and to report a failure.
+    fn syncable_file_system(&self, _path: &Path) -> Option<u64> {
+        None
+    }
+
     /// Locks the file at `path`, creating it. Fails with `WouldBlock` if it is held.
     fn lock(&self, path: &Path) -> io::Result<DiskLock>;
 

@@ -3,10 +3,10 @@
 
 mod aside;
 mod identity;
+mod opening;
 mod room;
 mod trash;
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +18,6 @@ use highwater_protocol::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tracing::warn;
 
 use crate::error::At;
 use crate::files::PooledFile;
@@ -26,6 +25,7 @@ use crate::log::PARTITION_METADATA_FILE;
 use crate::{Flush, Log, Start, Storage, StorageError};
 pub use aside::SetAside;
 pub(crate) use identity::{IDENTITY_FILE, Identity};
+pub use opening::{Opened, OpenedReplica, Opening};
 use trash::Census;
 
 pub(crate) const LOCK_FILE: &str = ".lock";
@@ -69,22 +69,6 @@ impl Sealed for CleanStop {
 pub struct ReplicaName<'a> {
     pub topic: &'a str,
     pub id: PartitionId,
-}
-
-/// A replica that was on disk at the start.
-pub struct OpenedReplica {
-    pub id: PartitionId,
-    pub topic: String,
-    pub log: Log,
-    pub high_watermark: Offset,
-    /// Whether the manifest vouches that the cluster put it here.
-    pub is_listed: bool,
-}
-
-pub struct Opened {
-    pub replicas: Vec<OpenedReplica>,
-    /// The incarnations whose writes are all here. None after a crash or any damage.
-    pub intact_since: Vec<IncarnationId>,
 }
 
 pub struct LogDirectory {
@@ -180,86 +164,6 @@ impl LogDirectory {
         Ok(())
     }
 
-    /// Recovers every replica. From here on a crash counts as one.
-    pub fn open(&self) -> Result<Opened, StorageError> {
-        let disk = self.storage.disk();
-        let clean_stop = self
-            .load::<CleanStop>(CLEAN_STOP_FILE)?
-            .and_then(Result::ok);
-        self.storage
-            .files
-            .file(self.path.join(CLEAN_STOP_FILE))
-            .remove()?;
-        disk.sync_directory(&self.path).synced(&self.path)?;
-
-        let manifest = self.load::<Manifest>(MANIFEST_FILE)?.and_then(Result::ok);
-        let mut is_intact = clean_stop.is_some() && manifest.is_some();
-        let listed = manifest.unwrap_or_default().0.into_iter();
-        let mut listed: BTreeMap<_, _> = listed.map(|entry| (entry.id, entry)).collect();
-
-        self.census.lock().listed = listed.keys().copied().collect();
-        self.ensure_trash();
-
-        let mut replicas = Vec::new();
-        let mut has_lost_a_log = false;
-        for entry in disk.list(&self.path).at("list", &self.path)? {
-            let path = self.path.join(&entry.name);
-            let Some((topic, _)) = parse_replica_name(&path).filter(|_| entry.is_directory) else {
-                continue;
-            };
-            let Some(id) = self.identify(&path)? else {
-                self.set_aside_path(&path, "it does not say which topic it belongs to")?;
-                continue;
-            };
-            self.census.lock().present.insert(id);
-            let entry = listed.remove(&id);
-            let entry = entry.as_ref();
-            let had_state = entry.is_some_and(|entry| entry.has_saved_state);
-            let start = entry.map(|entry| entry.log_start).unwrap_or_default();
-            let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
-            let (log, has_lost_state) =
-                Log::recover(&self.storage, &path, had_state, start, checkpoint)?;
-            has_lost_a_log |= has_lost_state;
-            is_intact &= entry.is_none_or(|entry| entry.log_end == log.end());
-            log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
-            let high_watermark = checkpoint.clamp(log.start(), log.end());
-            replicas.push(OpenedReplica {
-                id,
-                topic: topic.to_owned(),
-                log,
-                high_watermark,
-                is_listed: entry.is_some(),
-            });
-        }
-        let mut missing: Vec<_> = listed.into_keys().collect();
-        self.excuse_deleted(&mut missing);
-        for id in missing {
-            warn!(
-                "{:?} has lost its replica of partition {} of the topic with id {}",
-                self.path, id.index, id.topic
-            );
-            has_lost_a_log = true;
-        }
-        // To the cluster this is then a new disk, whose short logs prove nothing.
-        if has_lost_a_log {
-            is_intact = false;
-            self.change_identity(|identity| identity.directory = self.fresh_id)?;
-        }
-
-        // A killed process may have left a truncation unsynced.
-        if !is_intact {
-            let flushes = replicas.iter().map(|found| found.log.plan_sync());
-            self.flush(&flushes.collect::<Vec<_>>())?;
-        }
-        let intact_since = clean_stop
-            .filter(|_| is_intact)
-            .map_or(Vec::new(), |stop| stop.0);
-        Ok(Opened {
-            replicas,
-            intact_since,
-        })
-    }
-
     fn identify(&self, replica: &Path) -> Result<Option<PartitionId>, StorageError> {
         identify(self.storage.disk(), replica)
     }
@@ -305,6 +209,9 @@ impl LogDirectory {
 
     pub fn write_manifest(&self, replicas: Vec<ManifestEntry>) -> Result<(), StorageError> {
         let ids: Vec<_> = replicas.iter().map(|replica| replica.id).collect();
+        if self.census.lock().listed.iter().eq(&ids) {
+            return self.store(MANIFEST_FILE, &Manifest(replicas));
+        }
         // After a failure, the disk may have either manifest.
         self.census.lock().listed.extend(&ids);
         self.store(MANIFEST_FILE, &Manifest(replicas))?;

@@ -42,7 +42,8 @@ impl FilePool {
     pub fn file(self: &Arc<Self>, path: PathBuf) -> Arc<PooledFile> {
         Arc::new(PooledFile {
             pool: self.clone(),
-            path,
+            // A joined path has room to spare, and a broker keeps three for each segment.
+            path: path.as_path().into(),
             handle: Mutex::default(),
             was_used: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
@@ -73,7 +74,7 @@ impl FilePool {
 
 pub(crate) struct PooledFile {
     pool: Arc<FilePool>,
-    path: PathBuf,
+    path: Box<Path>,
     handle: Mutex<Option<Arc<dyn File>>>,
     was_used: AtomicBool,
     is_retired: AtomicBool,

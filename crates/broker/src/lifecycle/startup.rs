@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use highwater_host::{Lane, Task};
+use futures_util::future::join_all;
+use highwater_host::{Host, Lane, Task};
 use highwater_metadata::settings::{TopicSettings, keys};
 use highwater_metadata::{Configs, Registration};
 use highwater_protocol::IncarnationId;
 use highwater_rpc::Acceptor;
 use highwater_security::SecurityProtocol;
+use highwater_storage::{LogDirectory, Opened, StorageError};
 
 use crate::api::Parts;
 use crate::controller_client::send_heartbeats;
@@ -25,6 +27,9 @@ use crate::observe::set_aside;
 use crate::partition::{Partition, PartitionContext};
 use crate::replication::{FetcherContext, FetcherManager, check_isrs};
 use crate::state::BrokerContext;
+
+/// Recovery mostly waits for small reads, which a disk serves side by side.
+const PARALLEL_RECOVERIES_MAX: usize = 8;
 
 /// The directories' ids are added once they are open.
 pub(super) fn registration(broker: &BrokerContext, sockets: &[Acceptor]) -> Registration {
@@ -87,12 +92,7 @@ pub(super) async fn join_cluster(
         slow_reads: parts.log_reader.slow_reads.clone(),
         refusals: Default::default(),
     });
-    let opening = (parts.clone(), context.clone());
-    if let Err(error) = broker
-        .host
-        .blocking(move || open(&opening.0, &opening.1))
-        .await
-    {
+    if let Err(error) = open(&parts, &context).await {
         broker.signals.fail(error);
         return Vec::new();
     }
@@ -242,15 +242,45 @@ fn start_tasks(
     ]
 }
 
-fn open(parts: &Parts, context: &Arc<PartitionContext>) -> Result<(), FatalError> {
+async fn open(parts: &Arc<Parts>, context: &Arc<PartitionContext>) -> Result<(), FatalError> {
+    let (host, directories) = (&parts.broker.host, &parts.partitions.directories);
+    let mut opened = Vec::new();
+    for directory in directories {
+        opened.push(recover(host, directory).await?);
+    }
+    let (parts, context) = (parts.clone(), context.clone());
+    host.blocking(move || take_in(&parts, &context, opened))
+        .await
+}
+
+async fn recover(host: &Host, directory: &Arc<LogDirectory>) -> Result<Opened, StorageError> {
+    let shared = directory.clone();
+    let opening = Arc::new(host.blocking(move || shared.begin_opening()).await?);
+    let start = |_| {
+        let (directory, opening) = (directory.clone(), opening.clone());
+        host.blocking(move || directory.recover_replicas(&opening))
+    };
+    let threads = opening.waiting().min(PARALLEL_RECOVERIES_MAX);
+    for outcome in join_all((0..threads).map(start)).await {
+        outcome?;
+    }
+    let shared = directory.clone();
+    host.blocking(move || shared.finish_opening(&opening)).await
+}
+
+/// `opened` has what was found in each directory. Blocks.
+fn take_in(
+    parts: &Parts,
+    context: &Arc<PartitionContext>,
+    opened: Vec<Opened>,
+) -> Result<(), FatalError> {
     let settings = TopicSettings::resolve(
         &Configs::new(),
         &Configs::new(),
         &parts.broker.settings.explicit,
     );
     let mut intact_since: Option<Vec<IncarnationId>> = None;
-    for directory in &parts.partitions.directories {
-        let opened = directory.open()?;
+    for (directory, opened) in parts.partitions.directories.iter().zip(opened) {
         // The stop was clean only if it was clean in every directory.
         intact_since
             .get_or_insert_with(|| opened.intact_since.clone())

@@ -90,6 +90,22 @@ impl Disk for RealDisk {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    #[cfg(target_os = "linux")]
+    fn syncable_file_system(&self, path: &Path) -> Option<u64> {
+        use std::os::unix::fs::MetadataExt;
+        use std::sync::LazyLock;
+
+        // Their magic numbers: ext4, XFS and Btrfs.
+        const LOCAL: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
+        static IS_KERNEL_FIT: LazyLock<bool> = LazyLock::new(|| {
+            let release = fs::read_to_string("/proc/sys/kernel/osrelease");
+            release.is_ok_and(|release| syncfs_reports_failures(&release))
+        });
+        let kind = rustix::fs::statfs(path).ok()?.f_type as u32;
+        let device = fs::metadata(path).ok()?.dev();
+        (*IS_KERNEL_FIT && LOCAL.contains(&kind)).then_some(device)
+    }
+
     fn lock(&self, path: &Path) -> io::Result<DiskLock> {
         let file = read_write().create(true).truncate(false).open(path)?;
         file.try_lock()?;
@@ -106,6 +122,13 @@ impl Disk for RealDisk {
         let limit = getrlimit(Resource::Nofile).current;
         limit.map_or(usize::MAX, |limit| limit as usize)
     }
+}
+
+/// Before Linux 5.17, `syncfs` dropped the error of a failed journal commit.
+#[cfg(target_os = "linux")]
+fn syncfs_reports_failures(release: &str) -> bool {
+    let mut numbers = release.split(['.', '-']).map(|it| it.trim().parse().ok());
+    (numbers.next().flatten(), numbers.next().flatten()) >= (Some(5_u32), Some(17))
 }
 
 struct RealFile(fs::File);
@@ -163,6 +186,15 @@ mod tests {
         disk.replace(&path, b"new").unwrap();
         assert_eq!(disk.read(&path).unwrap().unwrap(), b"new");
         assert_eq!(disk.open(&path).unwrap().read_at(1, 10).unwrap(), b"ew");
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn syncfs_is_trusted_only_on_a_recent_kernel_and_a_local_disk() {
+        let releases = ["4.18.0-553.el8", "5.15.0-91", "5.17-rc3", "6.1.0\n", "odd"];
+        let trusted = releases.map(syncfs_reports_failures);
+        assert_eq!(trusted, [false, false, true, true, false]);
+        assert_eq!(RealDisk.syncable_file_system(Path::new("/proc")), None);
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::{Storage, StorageError};
 const STAGED_FILE: &str = "log.state.staged";
 
 /// From this many logs on, it pays to have the file system write them all at once first.
-const BULK_LOGS_MIN: usize = 64;
+pub(crate) const BULK_LOGS_MIN: usize = 64;
 
 /// The work of syncing one log. Only one flush of a log may run at a time.
 pub struct Flush {

@@ -37,6 +37,7 @@ use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 
 pub use compaction::{Compacted, Compaction};
 pub use compaction_progress::CompactionRules;
+pub(crate) use flush::BULK_LOGS_MIN;
 pub use flush::Flush;
 pub use holes::{DamagedSegment, Hole};
 pub use read::{ColdRead, Read};
@@ -134,6 +135,10 @@ impl Log {
 
     pub fn configure(&mut self, settings: LogSettings) {
         self.settings = settings;
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.shared.path
     }
 
     pub fn start(&self) -> Offset {

@@ -28,6 +28,11 @@ impl Log {
         self.durable_end
     }
 
+    /// Counts as durable only what `log.state` covers.
+    pub(crate) fn doubt_durability(&mut self) {
+        self.durable_end = self.durable_end.min(self.synced_end());
+    }
+
     pub fn plan_data_sync(&self) -> DataSync {
         let unsynced = &self.segments[self.segment_of(self.durable_end)..];
         let mut files: Vec<_> = unsynced

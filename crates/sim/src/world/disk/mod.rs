@@ -172,6 +172,11 @@ impl SimDisk {
         std::mem::take(&mut self.volume.lock().lost)
     }
 
+    /// How many operations all processes have performed, reads included.
+    pub fn operations(&self) -> u64 {
+        self.volume.lock().operations
+    }
+
     /// Whether the present process has met a full disk or a failed sync.
     pub fn has_refused(&self) -> bool {
         self.volume.lock().has_refused

@@ -117,6 +117,10 @@ impl Disk for Mount {
         })
     }
 
+    fn syncable_file_system(&self, _: &Path) -> Option<u64> {
+        Some(0)
+    }
+
     fn lock(&self, path: &Path) -> io::Result<DiskLock> {
         let id = self.operate(("lock", path), |volume| {
             let id = volume.open_or_create(path)?.lock().status().id;
