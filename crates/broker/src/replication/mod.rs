@@ -1,5 +1,6 @@
 //! The follower's side of replication, and the leader's checks of the ISR.
 
+mod assignments;
 mod fetcher;
 mod fetcher_manager;
 mod isr_check;

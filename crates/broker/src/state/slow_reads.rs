@@ -16,17 +16,19 @@ pub(crate) struct SlowReads(Mutex<BTreeMap<NodeId, Reads>>);
 
 #[derive(Default)]
 struct Reads {
-    running_since: Option<Instant>,
+    /// When each began, oldest first. A follower of many partitions has several fetchers.
+    running_since: Vec<Instant>,
     last_slow_until: Option<Instant>,
 }
 
 /// A read for a follower, until it is dropped.
-pub(crate) struct Reading<'a>(&'a SlowReads, NodeId);
+pub(crate) struct Reading<'a>(&'a SlowReads, NodeId, Instant);
 
 impl SlowReads {
     pub fn begin(&self, follower: NodeId) -> Reading<'_> {
-        self.0.lock().entry(follower).or_default().running_since = Some(highwater_host::now());
-        Reading(self, follower)
+        let (mut all, now) = (self.0.lock(), highwater_host::now());
+        all.entry(follower).or_default().running_since.push(now);
+        Reading(self, follower, now)
     }
 
     /// The last moment at which a slow read held up this follower.
@@ -38,7 +40,7 @@ impl SlowReads {
 impl Reads {
     fn last_slow_moment(&self) -> Option<Instant> {
         let now = highwater_host::now();
-        let is_slow = self.running_since.is_some_and(|since| now >= since + SLOW);
+        let is_slow = self.running_since.first().is_some_and(|&since| now >= since + SLOW);
         is_slow.then_some(now).or(self.last_slow_until)
     }
 }
@@ -47,7 +49,9 @@ impl Drop for Reading<'_> {
     fn drop(&mut self) {
         self.0.0.lock().entry(self.1).and_modify(|reads| {
             reads.last_slow_until = reads.last_slow_moment();
-            reads.running_since = None;
+            if let Some(own) = reads.running_since.iter().position(|&it| it == self.2) {
+                reads.running_since.remove(own);
+            }
         });
     }
 }
