@@ -267,8 +267,15 @@ impl Leadership {
 
     /// Whether no ISR check can change anything before the next append, fetch or update.
     pub fn is_at_rest(&self, log_end: Offset) -> bool {
-        let is_done = |follower: &Follower| {
-            self.isr.contains(&follower.id) && follower.end() == Some(log_end)
+        self.is_at_rest_without(log_end, |_| false)
+    }
+
+    /// The same for a caller that also checks the ISR when a broker changes state. A follower
+    /// that is outside the ISR cannot join while its broker `is_away`.
+    pub fn is_at_rest_without(&self, log_end: Offset, is_away: impl Fn(NodeId) -> bool) -> bool {
+        let is_done = |follower: &Follower| match self.isr.contains(&follower.id) {
+            true => follower.end() == Some(log_end),
+            false => is_away(follower.id),
         };
         self.proposal.is_none()
             && self.high_watermark == log_end

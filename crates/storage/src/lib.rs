@@ -32,7 +32,9 @@ use std::sync::Arc;
 
 use highwater_host::Disk;
 
-pub use directory::{LogDirectory, ManifestEntry, Opened, OpenedReplica, Opening, ReplicaName, SetAside};
+pub use directory::{
+    LogDirectory, ManifestEntry, Opened, OpenedReplica, Opening, ReplicaName, SetAside,
+};
 pub use error::StorageError;
 pub use inspection::{
     inspect_log_directories, inspect_recovered_directories, list_replicas, refuse_kafkas_directory,

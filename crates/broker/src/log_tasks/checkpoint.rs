@@ -1,22 +1,39 @@
 //! Writes each directory's manifest, and does the disk work that has to wait for it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use highwater_metadata::settings::keys;
-use highwater_protocol::Offset;
+use highwater_protocol::{Offset, PartitionId};
 use highwater_storage::{Log, LogDirectory, ManifestEntry, StorageError};
 use tokio::time::timeout;
 
 use crate::partition::{Partition, PartitionTable};
 use crate::rollback_guard::RollbackGuard;
-use crate::state::{BrokerContext, MetadataCache};
+use crate::state::{BrokerContext, MetadataCache, Round};
 
-/// What a directory's files are known to hold.
+/// What the checkpoints know of one directory.
 #[derive(Clone, Default)]
-struct Written {
-    listing: Option<Vec<ManifestEntry>>,
+struct Ledger {
+    listing: BTreeMap<PartitionId, ManifestEntry>,
+    /// Whether the manifest is known to hold that.
+    is_written: bool,
+    /// The replicas that have been used since a checkpoint last succeeded. No other can have
+    /// anything to sync or to delete.
+    due: BTreeSet<PartitionId>,
     seen_revision: u64,
+}
+
+impl Ledger {
+    /// Takes in the entry that a replica has now, if the directory holds it.
+    fn update(&mut self, id: PartitionId, entry: Option<ManifestEntry>) {
+        self.is_written &= self.listing.get(&id) == entry.as_ref();
+        match entry {
+            Some(entry) => self.listing.insert(id, entry),
+            None => self.listing.remove(&id),
+        };
+    }
 }
 
 pub(crate) struct Checkpointer {
@@ -30,29 +47,18 @@ impl Checkpointer {
     /// Syncs full segments, records watermarks and starts, and frees the space of what is deleted.
     pub async fn run(self: Arc<Self>) {
         let interval = self.broker.settings.get(&keys::CHECKPOINT_INTERVAL);
-        let mut written = vec![Written::default(); self.partitions.directories.len()];
+        let mut ledgers = vec![Ledger::default(); self.partitions.directories.len()];
         loop {
             let _ = timeout(interval, self.broker.signals.checkpoint.notified()).await;
             let (flush_lock, layout_lock) = self.partitions.lock_flush_and_layout().await;
             let shared = self.clone();
             let round = self.broker.host.blocking(move || {
                 let _flush_lock = flush_lock;
-                let listings: Vec<_> = shared
-                    .partitions
-                    .directories
-                    .iter()
-                    .map(|directory| shared.partitions.listing(directory))
-                    .collect();
+                shared.review_used(&mut ledgers);
                 drop(layout_lock);
                 let mut has_failed = false;
-                for ((directory, listing), written) in shared
-                    .partitions
-                    .directories
-                    .iter()
-                    .zip(listings)
-                    .zip(&mut written)
-                {
-                    if let Err(error) = shared.checkpoint_directory(directory, listing, written) {
+                for (directory, ledger) in shared.partitions.directories.iter().zip(&mut ledgers) {
+                    if let Err(error) = shared.checkpoint_directory(directory, ledger) {
                         has_failed = true;
                         shared.broker.signals.write_failed(error);
                     }
@@ -69,45 +75,60 @@ impl Checkpointer {
                     .signals
                     .lacks_checkpoint
                     .store(has_failed, Ordering::Relaxed);
-                written
+                ledgers
             });
-            written = round.await;
+            ledgers = round.await;
+        }
+    }
+
+    /// Needs the layout lock.
+    fn review_used(&self, ledgers: &mut [Ledger]) {
+        let table = &self.partitions;
+        for id in table.take_used(&self.broker.signals, Round::Checkpoint) {
+            let partition = table.get(id);
+            for (directory, ledger) in table.directories.iter().zip(&mut *ledgers) {
+                let held = (partition.as_ref()).filter(|it| Arc::ptr_eq(&it.directory, directory));
+                ledger.update(id, held.and_then(|partition| partition.listing()));
+                ledger.due.extend(held.map(|_| id));
+            }
         }
     }
 
     fn checkpoint_directory(
         &self,
         directory: &Arc<LogDirectory>,
-        listing: Vec<ManifestEntry>,
-        written: &mut Written,
+        ledger: &mut Ledger,
     ) -> Result<(), StorageError> {
-        let listed = if written.listing.as_ref() == Some(&listing) {
+        let listed = if ledger.is_written {
             Ok(())
         } else {
+            let listing = ledger.listing.values().cloned().collect();
             let _timed = self.broker.disk_latency.time();
-            directory.write_manifest(listing.clone())
+            directory.write_manifest(listing)
         };
+        ledger.is_written = listed.is_ok();
+        let due = ledger.due.iter().filter_map(|&id| self.partitions.get(id));
+        let due = Vec::from_iter(due.filter(|it| Arc::ptr_eq(&it.directory, directory)));
+
         // A full disk refuses the manifest, and only deleting makes room. If a crash follows,
         // the deleted segments count as damage until they expire again.
         let image = self.metadata.image();
-        for entry in listing
-            .iter()
-            .filter(|entry| entry.log_start.offset() > Offset(0))
-        {
-            if let Some(partition) = self.partitions.get(entry.id) {
+        for partition in &due {
+            let start = ledger.listing.get(&partition.id).map(|it| it.log_start);
+            if let Some(start) = start.filter(|start| start.offset() > Offset(0)) {
                 if listed.is_ok() {
-                    partition.record_listing(&image, entry.log_start);
+                    partition.record_listing(&image, start);
                 }
-                partition.remove_expired(entry.log_start)?;
+                partition.remove_expired(start)?;
             }
         }
-        written.listing = listed.is_ok().then_some(listing);
         directory.empty_trash()?;
         listed?;
         self.rollback_guard
-            .save(directory, &mut written.seen_revision);
-        let partitions = self.partitions.in_directory(directory);
-        flush(directory, &partitions, Log::has_unsynced_segment)
+            .save(directory, &mut ledger.seen_revision);
+        flush(directory, &due, Log::has_unsynced_segment)?;
+        ledger.due.clear();
+        Ok(())
     }
 
     /// Deleting a segment can take a little room first: for its successor, and for `log.state`.

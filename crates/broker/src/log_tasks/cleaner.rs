@@ -30,8 +30,7 @@ impl Cleaner {
             self.back_off().await;
             let key_bytes_max =
                 (self.broker.settings).live(&keys::CLEANER_BUFFER_BYTES, &self.metadata.image());
-            let mut partitions = self.partitions.all();
-            partitions.retain(|partition| partition.settings().compacts);
+            let partitions = self.partitions.matching(Partition::is_compacted);
             let cleaned_elsewhere = self.ask_other_replicas(&partitions).await;
             for partition in partitions {
                 let elsewhere = cleaned_elsewhere

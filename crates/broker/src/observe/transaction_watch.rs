@@ -22,7 +22,7 @@ use super::{ANSWER_TIMEOUT, coordinated};
 use crate::coordinator::Coordinator;
 use crate::partition::PartitionTable;
 use crate::peer::PeerClient;
-use crate::state::{BrokerContext, MetadataCache};
+use crate::state::{BrokerContext, MetadataCache, Round};
 
 /// A later one holds no reader back yet, and gets its turn as these end.
 const WATCHED_PER_PARTITION: usize = 5;
@@ -69,16 +69,22 @@ impl TransactionWatch {
     }
 
     pub async fn run(self: Arc<Self>) {
+        // No other partition can have an open transaction until it is used again.
+        let mut watched = BTreeSet::new();
         loop {
             sleep(self.interval).await;
+            watched
+                .extend((self.partitions).take_used(&self.broker.signals, Round::TransactionCheck));
+            let scan = self.scan(watched).await;
+            let open = scan.sightings.iter().map(|it| it.question.partition);
+            watched = open.chain(scan.in_doubt.iter().copied()).collect();
             if self.metadata.image().feature_level().has_transactions() {
-                self.check().await;
+                self.check(scan).await;
             }
         }
     }
 
-    async fn check(&self) {
-        let mut scan = self.scan(None).await;
+    async fn check(&self, mut scan: Scan) {
         scan.in_doubt.truncate(REPORTED_MAX);
         *self.in_doubt.lock() = scan.in_doubt;
         let questions = self.watchlist.lock().scanned(scan.sightings, now());
@@ -93,15 +99,13 @@ impl TransactionWatch {
         }
     }
 
-    /// Looks at `only` those partitions, or else at all.
-    async fn scan(&self, only: Option<BTreeSet<PartitionId>>) -> Scan {
+    async fn scan(&self, ids: BTreeSet<PartitionId>) -> Scan {
+        if ids.is_empty() {
+            return Scan::default();
+        }
         let scan = |table: &PartitionTable| {
-            let partitions = match only {
-                Some(ids) => ids.into_iter().filter_map(|id| table.get(id)).collect(),
-                None => table.all(),
-            };
             let mut scan = Scan::default();
-            for partition in partitions {
+            for partition in ids.into_iter().filter_map(|id| table.get(id)) {
                 match partition.oldest_transactions(WATCHED_PER_PARTITION) {
                     Some(sightings) => scan.sightings.extend(sightings),
                     None => scan.in_doubt.push(partition.id),
@@ -167,7 +171,7 @@ impl TransactionWatch {
         if watched.is_empty() {
             return Vec::new();
         }
-        let later = timeout(REFRESH_TIMEOUT, self.scan(Some(watched))).await;
+        let later = timeout(REFRESH_TIMEOUT, self.scan(watched)).await;
         let later = later.ok().map(|scan| scan.sightings);
         self.watchlist.lock().report(later.as_deref(), now())
     }

@@ -18,7 +18,7 @@ impl Partition {
             partition_epoch,
             high_watermark,
             ..
-        } = &mut *self.replica.lock();
+        } = &mut *self.replica.lock_unnoticed();
         let settings = self.settings();
         let rules = CompactionRules {
             now_ms,
@@ -78,6 +78,9 @@ impl Partition {
         self.if_compacted(now_ms, |log, rules| {
             if let Err(error) = log.roll_for_cleaning(&rules) {
                 self.context.signals.write_failed(error);
+            }
+            if log.has_unsynced_segment() {
+                self.replica.note_use();
             }
             log.plan_compaction(CompactionRules {
                 cleaned_elsewhere,

@@ -166,7 +166,7 @@ impl Partition {
             replica.publish_deletions(image, self.id);
         }
         replica.needs_isr_check = false;
-        if !self.is_at_rest(replica) {
+        if !self.is_at_rest(image, replica) {
             self.schedule_isr_check(replica);
         }
         longest_stall
@@ -212,11 +212,13 @@ impl Partition {
         }
     }
 
-    fn is_at_rest(&self, replica: &Replica) -> bool {
+    fn is_at_rest(&self, image: &Image, replica: &Replica) -> bool {
         match (&replica.log, &replica.role) {
             (Some(log), _) if log.has_tail() => false,
             (Some(log), Role::Leader(leader)) => {
-                leader.rules.is_at_rest(log.end())
+                leader
+                    .rules
+                    .is_at_rest_without(log.end(), |id| !image.is_active(id))
                     && leader.awaiting_deletion.is_empty()
                     && leader.guards.is_empty()
                     && !replica.has_orphaned_transaction()

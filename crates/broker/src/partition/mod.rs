@@ -12,6 +12,7 @@ mod follower_reads;
 mod guards;
 mod leader;
 mod linked;
+mod lock;
 mod lookups;
 mod open_transactions;
 mod reader;
@@ -43,6 +44,7 @@ use tokio::time::Instant;
 use crate::state::{Signals, SlowReads};
 use durability::FirstSync;
 use leader::Leader;
+use lock::ReplicaLock;
 use traffic::Traffic;
 use watch::Watchers;
 use writes::Refusals;
@@ -86,7 +88,7 @@ pub(crate) struct Partition {
     write_settings: RwLock<WriteSettings>,
     /// When `flush.ms` has the log synced next. It is locked after the replica.
     sync_deadline: Mutex<Option<Instant>>,
-    replica: Mutex<Replica>,
+    replica: ReplicaLock<Replica>,
 }
 
 struct Replica {
@@ -149,16 +151,20 @@ impl Partition {
             topic: found.topic.into(),
             directory,
             traffic: Traffic::default(),
+            replica: ReplicaLock::new(found.id, context.signals.clone(), replica),
             context,
             settings: RwLock::new(settings),
             write_settings: RwLock::default(),
             sync_deadline: Mutex::default(),
-            replica: Mutex::new(replica),
         })
     }
 
     pub fn settings(&self) -> TopicSettings {
         self.settings.read().clone()
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.settings.read().compacts
     }
 
     pub fn write_settings(&self) -> WriteSettings {
@@ -239,7 +245,7 @@ impl Partition {
 
     /// The entry for the directory's manifest.
     pub fn listing(&self) -> Option<ManifestEntry> {
-        let replica = self.replica.lock();
+        let replica = self.replica.peek();
         let log = replica.log.as_ref()?;
         let listed = ManifestEntry {
             id: self.id,
@@ -254,16 +260,14 @@ impl Partition {
 
     /// Plans a flush if `is_due` says that the log needs one.
     pub fn plan_flush(&self, is_due: fn(&Log) -> bool) -> Option<Result<Flush, StorageError>> {
-        self.replica
-            .lock()
-            .log
-            .as_mut()
-            .filter(|log| is_due(log))
-            .map(Log::plan_flush)
+        let mut replica = self.replica.lock_unnoticed();
+        let log = replica.log.as_mut().filter(|log| is_due(log))?;
+        self.replica.note_use();
+        Some(log.plan_flush())
     }
 
     pub fn report(&self) -> Option<ReplicaReport> {
-        let replica = self.replica.lock();
+        let replica = self.replica.peek();
         let mut followers = Vec::new();
         if let Role::Leader(leader) = &replica.role {
             followers.extend(
@@ -282,7 +286,7 @@ impl Partition {
     }
 
     pub fn size(&self) -> u64 {
-        self.replica.lock().log.as_ref().map_or(0, Log::size)
+        self.replica.peek().log.as_ref().map_or(0, Log::size)
     }
 
     pub fn latest_epochs(&self, count: usize) -> Vec<EpochEnd> {

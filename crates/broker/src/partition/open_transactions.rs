@@ -47,7 +47,7 @@ impl Partition {
     /// Empty unless it leads. `None` while damage may hide a marker, since a transaction that
     /// looks open may then have been committed.
     pub fn oldest_transactions(&self, count: usize) -> Option<Vec<Sighting>> {
-        let replica = self.replica.lock();
+        let replica = self.replica.peek();
         let Some(log) = replica.led_log() else {
             return Some(Vec::new());
         };
@@ -61,7 +61,7 @@ impl Partition {
 
     /// How far the last stable offset is behind the high watermark, if it leads.
     pub fn last_stable_offset_lag(&self) -> Option<i64> {
-        let replica = self.replica.lock();
+        let replica = self.replica.peek();
         let stable = replica
             .led_log()?
             .last_stable_offset(replica.high_watermark);

@@ -129,7 +129,7 @@ impl Partition {
 
     /// Call once the manifest has this start.
     pub fn record_listing(&self, image: &Image, listed: Start) {
-        let mut replica = self.replica.lock();
+        let mut replica = self.replica.lock_unnoticed();
         // The log may have been emptied since it was listed.
         if let Some(log) = &replica.log {
             replica.listed_start = listed.offset().clamp(log.base(), log.start());
@@ -138,7 +138,7 @@ impl Partition {
     }
 
     pub fn needs_room_to_delete(&self) -> bool {
-        let replica = self.replica.lock();
+        let replica = self.replica.peek();
         replica.log.as_ref().is_some_and(Log::needs_room_to_delete)
     }
 
@@ -156,12 +156,14 @@ impl Partition {
 
     /// Deletes the segments before this start. Blocks, and needs the flush lock.
     pub fn remove_expired(&self, listed: Start) -> Result<(), StorageError> {
-        let mut replica = self.replica.lock();
+        let mut replica = self.replica.lock_unnoticed();
         let Some(log) = &mut replica.log else {
             return Ok(());
         };
         // It is tried again with each checkpoint, until the disk has room.
-        let _ = log.roll_if_expired();
+        if log.roll_if_expired().is_err() {
+            self.replica.note_use();
+        }
         let Some(expired) = log.detach_expired(listed) else {
             return Ok(());
         };

@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{Partition, TopicTraffic};
 use crate::security::Authorized;
+use crate::state::{Round, Signals};
 
 pub(crate) struct PartitionTable {
     pub directories: Vec<Arc<LogDirectory>>,
@@ -54,6 +55,20 @@ impl PartitionTable {
 
     pub fn all(&self) -> Vec<Arc<Partition>> {
         self.partitions.read().values().cloned().collect()
+    }
+
+    pub fn matching(&self, is_wanted: impl Fn(&Partition) -> bool) -> Vec<Arc<Partition>> {
+        let partitions = self.partitions.read();
+        (partitions.values().filter(|it| is_wanted(it)).cloned()).collect()
+    }
+
+    /// The replicas that have been added, used or removed since the last round of this kind.
+    pub fn take_used(&self, signals: &Signals, round: Round) -> Vec<PartitionId> {
+        let used = signals.used.take(round);
+        for partition in used.iter().filter_map(|&id| self.get(id)) {
+            partition.replica.begin_round(round);
+        }
+        used
     }
 
     /// The local replica of a partition that a request names.
@@ -110,7 +125,8 @@ impl PartitionTable {
     pub fn insert(&self, partition: Arc<Partition>) {
         self.preferred.write().remove(&partition.id);
         self.former.write().remove(&partition.id);
-        self.partitions.write().insert(partition.id, partition);
+        (self.partitions.write()).insert(partition.id, partition.clone());
+        partition.replica.note_use();
     }
 
     pub fn remove(&self, id: PartitionId) -> Option<Arc<Partition>> {
@@ -175,9 +191,7 @@ impl PartitionTable {
     }
 
     pub fn in_directory(&self, directory: &Arc<LogDirectory>) -> Vec<Arc<Partition>> {
-        let mut partitions = self.all();
-        partitions.retain(|partition| Arc::ptr_eq(&partition.directory, directory));
-        partitions
+        self.matching(|partition| Arc::ptr_eq(&partition.directory, directory))
     }
 
     /// Complete only under the layout lock.

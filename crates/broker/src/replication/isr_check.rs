@@ -24,15 +24,18 @@ pub(crate) async fn check_isrs(
     let interval = ISR_CHECK_INTERVAL.min(broker.settings.get(&keys::REPLICA_LAG_MAX) / 2);
     let stall_max = broker.settings.get(&keys::REPLICA_STALL_MAX);
     loop {
+        broker.signals.isr_checks.until_any().await;
         let due = Instant::now() + interval;
         let _ = timeout_at(due, broker.signals.follower_cut_off.notified()).await;
         // If this process was held up, its followers' fetches are still waiting to be read.
         if due.elapsed() > interval {
             continue;
         }
+        // In this order, no partition is put to rest by metadata older than what listed it.
+        let listed = broker.signals.isr_checks.take_now();
         let (image, extra_stall_time) = (metadata.image(), broker.disk_latency.extra_stall_time());
         let mut longest_stall = None;
-        for (count, id) in (1..).zip(broker.signals.isr_checks.take_now()) {
+        for (count, id) in (1..).zip(listed) {
             if let Some(partition) = partitions.get(id) {
                 longest_stall = longest_stall.max(partition.check_isr(&image, extra_stall_time));
             }

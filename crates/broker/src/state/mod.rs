@@ -12,6 +12,7 @@ mod signals;
 mod slow_reads;
 mod suspects;
 mod throttle;
+mod used_replicas;
 
 pub(crate) use context::BrokerContext;
 pub(crate) use counts::{ErrorCounts, OpenConnection};
@@ -22,3 +23,4 @@ pub(crate) use signals::{Signals, WorkSet};
 pub(crate) use slow_reads::SlowReads;
 pub(crate) use throttle::Throttle;
 pub(crate) use throttle::{Allowances, ReplicationQuotas, ThrottledBy};
+pub(crate) use used_replicas::Round;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use super::exchanges::Exchanges;
+use super::used_replicas::UsedReplicas;
 use crate::error::FatalError;
 
 /// A set of items that one task takes in batches.
@@ -44,6 +45,12 @@ impl<T: Ord> WorkSet<T> {
         std::mem::take(&mut *self.items.lock())
     }
 
+    pub async fn until_any(&self) {
+        while self.len() == 0 {
+            self.added.notified().await;
+        }
+    }
+
     /// Waits until there are any, and takes them all.
     pub async fn take(&self) -> BTreeSet<T> {
         loop {
@@ -71,6 +78,7 @@ pub(crate) struct Signals {
     /// How long the followers that are cut off may stand still.
     shorter_stalls: Mutex<BTreeMap<NodeId, Duration>>,
     pub exchanges: Exchanges,
+    pub used: UsedReplicas,
     /// The replicas that are to be set aside and copied anew.
     pub displaced: WorkSet<PartitionId>,
     /// The replicas with damaged files, or with none because they cannot be created.

@@ -40,7 +40,10 @@ impl SlowReads {
 impl Reads {
     fn last_slow_moment(&self) -> Option<Instant> {
         let now = highwater_host::now();
-        let is_slow = self.running_since.first().is_some_and(|&since| now >= since + SLOW);
+        let is_slow = self
+            .running_since
+            .first()
+            .is_some_and(|&since| now >= since + SLOW);
         is_slow.then_some(now).or(self.last_slow_until)
     }
 }

@@ -21,12 +21,16 @@ impl ControllerState {
     pub(super) async fn make_moves(self: Arc<Self>) {
         *self.mover.lock() = Findings::default();
         let (mut mover, share) = (Mover::default(), CpuShare::presumed_costly());
+        let mut published = self.quorum.published();
         loop {
             sleep(PAUSE).await;
             let (view, now) = (Draft::new(&self.image(), self.file.clone()), now());
             let usages = self.mover.lock().recent_usages(now);
             let (mut steps, mut status) = (mover.watch_brokers(&view, now), MovesStatus::default());
-            if view.image().moves().is_busy() {
+            // Time alone calls for a step only while something moves or a broker is down.
+            let (image, version) = (view.image(), view.image().version());
+            let is_calm = !image.moves().is_busy() && image.brokers().all(|it| it.is_active());
+            if image.moves().is_busy() {
                 let advancing = self.host.compute(&share, move || {
                     let outcome = mover.advance(&view, &usages, now);
                     (mover, outcome)
@@ -39,6 +43,8 @@ impl ControllerState {
             if !steps.is_empty() {
                 // Steps that are lost are chosen again.
                 let _ = self.take_steps(steps).await;
+            } else if is_calm {
+                let _ = published.wait_for(|it| it.image.version() > version).await;
             }
         }
     }
