@@ -48,6 +48,15 @@ pub struct Query {
     pub json: bool,
 }
 
+/// The arguments of a command that lists something, unless it is given another action.
+#[derive(clap::Args)]
+pub struct ListOr<Action: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    #[command(flatten)]
+    pub query: Query,
+}
+
 #[derive(Clone, clap::Args)]
 pub struct Bootstrap {
     /// The brokers to connect to first, separated by commas

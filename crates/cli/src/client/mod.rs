@@ -24,7 +24,7 @@ use highwater_rpc::RpcError;
 use tokio::time::{Instant, sleep};
 
 use bootstrap::open_any;
-pub use bootstrap::{Bootstrap, Query};
+pub use bootstrap::{Bootstrap, ListOr, Query};
 pub use channel::{
     CommandConfig, connector, has_command_config, load_command_config, note_command_config,
     read_client_settings, use_file,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::arguments::parse_address;
-use crate::client::{ANSWER_TIMEOUT, BACKOFF, Client, Query, Rejection};
+use crate::client::{ANSWER_TIMEOUT, BACKOFF, Client, ListOr, Rejection};
 use crate::terminal::{AnsweredNo, Consent, ProgressBar, or_dash, print, print_json, table, warn};
 
 /// The longest that a broker holds a change before it answers.
@@ -31,17 +31,11 @@ Examples:
   highwater controllers add 102 host2:9093
   highwater controllers remove 101 --yes";
 
-#[derive(clap::Args)]
-#[command(after_help = HELP)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Option<Action>,
-    #[command(flatten)]
-    query: Query,
-}
+pub type Arguments = ListOr<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+#[command(after_help = HELP)]
+pub enum Action {
     /// Show each controller, and whether it votes and is up to date
     List,
     /// Make a running controller a voter
@@ -60,7 +54,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Target {
+pub struct Target {
     /// The controller's node.id
     #[arg(value_parser = clap::value_parser!(i32).range(0..))]
     id: i32,

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use highwater_metadata::access::described_acls;
 use highwater_protocol::messages::create_acls_request::AclCreation;
 use highwater_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use highwater_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 use highwater_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 use highwater_protocol::text;
-use highwater_security::acl::{Acl, Operation, PatternType, Permission, ResourceType};
+use highwater_security::acl::Acl;
 use serde_json::{Value, json};
 
 use crate::client::{Client, Query, Rejection};
@@ -109,27 +109,11 @@ async fn list(client: &mut Client, resources: &Resources) -> Result<Vec<Acl>> {
         let response = client.ask(&request).await?;
         Rejection::check(response.error_code, response.error_message.as_ref())
             .context("cannot list the ACLs")?;
-        for resource in &response.resources {
-            for entry in &resource.acls {
-                acls.insert(
-                    read(resource, entry).context("the broker has an ACL of a newer kind")?,
-                );
-            }
+        for acl in described_acls(&response) {
+            acls.insert(acl.context("the broker has an ACL of a newer kind")?);
         }
     }
     Ok(acls.into_iter().collect())
-}
-
-fn read(resource: &DescribeAclsResource, entry: &AclDescription) -> Option<Acl> {
-    Some(Acl {
-        principal: entry.principal.as_str().into(),
-        resource_type: ResourceType::of_code(resource.resource_type)?,
-        pattern_type: PatternType::of_code(resource.pattern_type)?,
-        name: resource.resource_name.as_str().into(),
-        operation: Operation::of_code(entry.operation)?,
-        permission: Permission::of_code(entry.permission_type)?,
-        host: entry.host.as_str().into(),
-    })
 }
 
 async fn add(client: &mut Client, acls: Vec<Acl>) -> Result<Vec<Acl>> {

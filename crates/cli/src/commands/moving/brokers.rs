@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{connect, decommission, preview, survey, watch};
-use crate::client::Query;
+use crate::client::{ListOr, Query};
 use crate::terminal::{or_dash, print, print_json, spell_bytes, table, warn};
 
 const HELP: &str = "\
@@ -23,17 +23,11 @@ Examples:
   highwater brokers --json
   highwater brokers decommission 4 --wait";
 
-#[derive(clap::Args)]
-#[command(after_help = HELP)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Option<Action>,
-    #[command(flatten)]
-    query: Query,
-}
+pub type Arguments = ListOr<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+#[command(after_help = HELP)]
+pub enum Action {
     /// List the brokers. This is the default
     List,
     /// Move everything off a broker, and unregister it

@@ -11,8 +11,8 @@ use highwater_host::Disk;
 use highwater_metadata::{Change, Image};
 use highwater_protocol::{DirectoryId, FoundingId, NodeId};
 
-use super::contents::Contents;
 use super::journal::{self, FILE_NAME, Journal, JournalRecord};
+use super::store::recover_own;
 use crate::quorum::QuorumError;
 use crate::quorum::format::{Checkpoint, LogId, Membership, Payload};
 use crate::quorum::types::{BootstrapRecord, ReplicaKey};
@@ -40,19 +40,7 @@ pub fn read_survivor(
     let Some(records) = Journal::read(disk, directory)? else {
         return Ok(None);
     };
-    let directory = directory.to_owned();
-    let contents = match Contents::recover(records) {
-        Ok(contents) => contents,
-        Err(cause) => return Err(QuorumError::Damaged { directory, cause }),
-    };
-    let owner = contents.owner.node;
-    if owner != node {
-        return Err(QuorumError::OtherNode {
-            directory,
-            owner,
-            node,
-        });
-    }
+    let contents = recover_own(records, directory, node)?;
 
     let snapshot = contents.snapshot.as_ref();
     let mut survivor = Survivor {

@@ -3,10 +3,11 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
+use std::path::Path;
 use std::sync::Arc;
 
 use highwater_host::{Host, Task};
-use highwater_protocol::DirectoryId;
+use highwater_protocol::{DirectoryId, NodeId};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::{Mutex, MutexGuard};
@@ -44,12 +45,13 @@ impl OpenDirectory {
     }
 }
 
-/// Fails unless the records are this controller's.
-pub(crate) fn recover(
+/// Fails unless the records, which were read in `directory`, are those of `node`.
+pub(super) fn recover_own(
     records: Vec<JournalRecord>,
-    config: &QuorumConfig,
+    directory: &Path,
+    node: NodeId,
 ) -> Result<Contents, QuorumError> {
-    let (directory, node) = (config.directory.clone(), config.node);
+    let directory = directory.to_owned();
     let contents = match Contents::recover(records) {
         Ok(contents) => contents,
         Err(cause) => return Err(QuorumError::Damaged { directory, cause }),
@@ -62,6 +64,15 @@ pub(crate) fn recover(
             node,
         });
     }
+    Ok(contents)
+}
+
+/// Also fails if the settings leave out a voter.
+pub(crate) fn recover(
+    records: Vec<JournalRecord>,
+    config: &QuorumConfig,
+) -> Result<Contents, QuorumError> {
+    let contents = recover_own(records, &config.directory, config.node)?;
     // Only a founder is sure to have any roster that there is.
     if let Some(bootstrap_record) = &contents.bootstrap_record
         && bootstrap_record.initial_voters.contains(&contents.owner)
