@@ -162,3 +162,19 @@ def test_a_node_that_dies_is_reported_and_can_be_started(local: Highwater, port:
     wait_for("a warning", child.stderr.read_text, lambda text: "broker 1 has failed" in text)
     local.succeeds("cluster", "start", 1)
     assert status(local)[1][3] == "ready"
+
+
+def test_a_decommissioned_broker_is_not_waited_for(
+    local: Highwater, highwater: Highwater, port: int
+) -> None:
+    shape = ("--brokers", 2, "--controllers", 1)
+    child = up(local, port, *shape)
+    through = ("--bootstrap-server", f"{LOOPBACK}:{port}")
+    highwater.succeeds("brokers", "decommission", 2, "--yes", "--wait", *through)
+    local.succeeds("cluster", "kill", 2)
+    assert b"broker 2 started, but is decommissioned" in local.succeeds("cluster", "start", 2)
+
+    local.succeeds("cluster", "kill", 2)
+    child.terminate()
+    assert child.wait() == 0
+    assert "broker 2 started, but is decommissioned" in up(local, port, *shape).stdout.read_text()

@@ -45,6 +45,14 @@ pub enum Goal {
     Ready,
 }
 
+/// How a start has ended, if the node runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Started {
+    AsWanted,
+    /// It will not be ready.
+    Decommissioned,
+}
+
 struct Run {
     /// Not yet reaped, so its id is still its own.
     child: Option<Child>,
@@ -115,7 +123,7 @@ impl NodeProcess {
         Ok(())
     }
 
-    pub async fn reach(&self, goal: Goal) -> Result<()> {
+    pub async fn reach(&self, goal: Goal) -> Result<Started> {
         if self.run.borrow().port_was_taken {
             let _ = timeout(BIND_TIMEOUT, self.exit()).await;
         }
@@ -131,8 +139,9 @@ impl NodeProcess {
                     bail!("{} was stopped before it was ready", self.spec)
                 }
                 _ if answer.is_some_and(|identity| identity.ready || goal == Goal::Listening) => {
-                    return Ok(());
+                    return Ok(Started::AsWanted);
                 }
+                _ if self.is_decommissioned() => return Ok(Started::Decommissioned),
                 _ => sleep(POLL_INTERVAL).await,
             }
         }
@@ -206,6 +215,12 @@ impl NodeProcess {
         while pid.is_some() && self.pid() == pid {
             sleep(POLL_INTERVAL).await;
         }
+    }
+
+    /// The cluster lets such a broker do nothing, so only its log tells.
+    fn is_decommissioned(&self) -> bool {
+        let tail = read_tail(&self.spec.log(), self.run.borrow().log_start);
+        tail.is_ok_and(|it| it.contains(&format!("broker {} is decommissioned", self.spec.id)))
     }
 
     /// The error that the process ended with, or else how it ended.

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::control::{self, Action, Control, NodeCommand};
 use super::layout::{ClusterSpec, DEFAULT_DIRECTORY, DEFAULT_PORT, Layout, REPLICATION_FACTOR};
-use super::node::{Goal, NodeProcess, State};
+use super::node::{Goal, NodeProcess, Started, State};
 use super::secure::{ADMIN, Secrets};
 use crate::client::{self, identify};
 use crate::signals::StopSignals;
@@ -23,6 +23,8 @@ use crate::terminal::{self, count, or_dash, say, shell_word, table};
 const START_PATIENCE: Duration = Duration::from_secs(30);
 
 const ORDERS_AT_ONCE_MAX: usize = 64;
+
+const DECOMMISSIONED: &str = "started, but is decommissioned: it serves nobody until `highwater brokers decommission` is run for it with --cancel";
 
 struct Supervisor {
     program: PathBuf,
@@ -130,11 +132,15 @@ impl Supervisor {
         let mut waits: FuturesUnordered<_> = self
             .nodes
             .iter()
-            .map(|node| node.reach(Goal::Ready))
+            .map(|node| async move { (node, node.reach(Goal::Ready).await) })
             .collect();
         loop {
             match timeout(START_PATIENCE, waits.next()).await {
-                Ok(Some(outcome)) => outcome?,
+                Ok(Some((node, outcome))) => {
+                    if outcome? == Started::Decommissioned {
+                        say(format_args!("{} {DECOMMISSIONED}", node.spec));
+                    }
+                }
                 Ok(None) => return Ok(()),
                 Err(_) => say(format_args!(
                     "Still starting; each node's server.log may say why.\n{}",
@@ -222,7 +228,10 @@ impl Supervisor {
             )
         };
         match timeout(START_PATIENCE, node.reach(goal)).await {
-            Ok(outcome) => outcome.map(|()| done),
+            Ok(outcome) => Ok(match outcome? {
+                Started::AsWanted => done,
+                Started::Decommissioned => DECOMMISSIONED,
+            }),
             Err(_) => bail!(
                 "{} is running, but not ready after {START_PATIENCE:?} (see {})",
                 node.spec,

@@ -53,7 +53,7 @@ impl Throwaway {
 
     pub async fn start_broker(&self, id: usize) -> Result<()> {
         self.nodes[id - 1].launch(&self.program)?;
-        self.nodes[id - 1].reach(Goal::Ready).await
+        self.nodes[id - 1].reach(Goal::Ready).await.map(drop)
     }
 }
 
