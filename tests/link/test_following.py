@@ -240,6 +240,9 @@ def test_bad_input_is_refused_and_leaves_no_link(
 ) -> None:
     closed = source.bootstrap.rsplit(":", 1)[0] + ":1"
     assert f"the source at {closed}" in link.refusal("create", "--from", closed)
+    itself = ("--from", target.bootstrap)
+    assert "this cluster itself" in link.refusal("create", *itself)
+    assert "this cluster itself" in link.command.fails("link", "check", *itself)
     here = ("--from", source.bootstrap)
     assert "not a regular expression" in link.refusal("create", *here, "--topics", "(")
     assert "cannot read" in link.refusal("create", *here, "--source-config", "missing")

@@ -92,7 +92,9 @@ impl Links {
     async fn reach(&self, access: &SourceAccess, meant: Option<String>) -> Result<String, Refusal> {
         let source = Source::open(&self.broker.host, access.clone(), meant).await;
         let source = source.map_err(invalid)?;
-        Ok(source.layout(Some(&[])).await.map_err(invalid)?.cluster_id)
+        let layout = source.layout(Some(&[])).await.map_err(invalid)?;
+        (layout.check_is_other_than(&self.metadata.image())).map_err(invalid)?;
+        Ok(layout.cluster_id)
     }
 
     /// Metadata that shows every change that was made before this call.

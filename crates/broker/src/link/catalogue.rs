@@ -1,12 +1,10 @@
 //! Follows the source's topics, their partitions and settings, and its ACLs.
 
-use std::collections::BTreeMap;
-
 use highwater_metadata::link::{SkippedTopic, SourceTopic, SourceUpdate};
-use highwater_protocol::{Endpoint, ErrorCode, TopicId};
+use highwater_protocol::{ErrorCode, TopicId};
 use highwater_security::acl::AclChange;
 
-use super::choice::{choose_settings, choose_topics, defaults};
+use super::choice::{choose_settings, choose_topics, defaults, keep_disputed};
 use super::notes::Concern;
 use super::{OpenLink, Trouble};
 
@@ -36,12 +34,11 @@ impl OpenLink {
         let (layout, image) = (self.source.layout(None).await?, self.image());
         let (link, broker) = (&self.link, &self.links.broker);
         let (names, mut skipped) = choose_topics(&layout, &link.pattern, &link.name, &image)?;
-        let settings = self.source.topic_settings(&names, None).await?;
         let defaults = defaults(image.configs(), &broker.settings.explicit);
+        let settings = self.source.topic_settings(&names).await?;
 
         let mut changed = Vec::new();
-        let mut unconfirmed = BTreeMap::<Endpoint, Vec<SourceTopic>>::new();
-        for (name, (from, settings)) in settings {
+        for (name, settings) in settings {
             let (topic, here) = (layout.topic(&name)?, image.topic_named(&name));
             if here.is_none() && !may_create {
                 let reason = "the ACLs come first".to_owned();
@@ -49,8 +46,8 @@ impl OpenLink {
                 continue;
             }
             // Under our defaults it might lose records that the source keeps.
-            let configs = match settings {
-                Ok(settings) => choose_settings(&settings, &defaults).0,
+            let settings = match settings {
+                Ok(settings) => settings,
                 Err(trouble) => {
                     let reason = format!("its settings cannot be read: {trouble}");
                     skipped.push(SkippedTopic { name, reason });
@@ -58,16 +55,16 @@ impl OpenLink {
                 }
             };
             let linked = here.and_then(|here| image.links().topic(here.id));
+            let mut configs = choose_settings(&settings, &defaults).0;
+            if let Some(linked) = linked {
+                keep_disputed(&mut configs, &settings, &linked.configs);
+            }
             if linked.is_some_and(|linked| linked.configs == configs)
                 && here.is_some_and(|here| here.partitions.len() >= topic.leaders.len())
             {
                 continue;
             }
-            let list = match here {
-                Some(_) => unconfirmed.entry(from).or_default(),
-                None => &mut changed,
-            };
-            list.push(SourceTopic {
+            changed.push(SourceTopic {
                 id: here.map_or_else(|| TopicId::from_random(broker.host.random()), |it| it.id),
                 name,
                 source_id: linked.map_or(topic.id, |linked| linked.source_id),
@@ -75,29 +72,6 @@ impl OpenLink {
                 replication_factor: here.is_none().then_some(topic.replication_factor),
                 configs,
             });
-        }
-
-        // A broker that is cut off from its cluster has old settings, so a change needs two answers.
-        for (heard, topics) in unconfirmed {
-            let names = Vec::from_iter(topics.iter().map(|it| it.name.as_str()));
-            let again = self.source.topic_settings(&names, Some(&heard)).await;
-            for topic in topics {
-                let answer = again.as_ref().map(|all| all.get(&topic.name));
-                let reason = match answer {
-                    Ok(Some((_, Ok(settings))))
-                        if choose_settings(settings, &defaults).0 == topic.configs =>
-                    {
-                        changed.push(topic);
-                        continue;
-                    }
-                    Ok(Some((_, Err(trouble)))) | Err(trouble) => {
-                        format!("its settings cannot be confirmed: {trouble}")
-                    }
-                    Ok(_) => "the source's brokers do not agree on its settings yet".to_owned(),
-                };
-                let name = topic.name;
-                skipped.push(SkippedTopic { name, reason });
-            }
         }
 
         for some in changed.chunks(TOPICS_AT_ONCE_MAX) {
@@ -118,8 +92,7 @@ impl OpenLink {
 
     /// Says why some can never be here, if there are any.
     async fn follow_acls(&self) -> Result<Option<Trouble>, Trouble> {
-        let mut heard = None;
-        let Some((wanted, others)) = self.source.acls(&mut heard).await? else {
+        let Some((wanted, others)) = self.source.acls().await? else {
             return Ok(Some("the source has no authorizer".to_owned()));
         };
         let lacking = (others > 0).then(|| {
@@ -137,14 +110,6 @@ impl OpenLink {
         }
         if changes.is_empty() {
             return Ok(lacking);
-        }
-        if self
-            .source
-            .acls(&mut heard)
-            .await?
-            .is_none_or(|(again, _)| again != wanted)
-        {
-            return Err("the source's brokers do not agree on them yet".to_owned());
         }
         let mut results = (self.tell_controller(vec![SourceUpdate::Acls(changes)])).await?;
         let result = results.pop().unwrap_or(Ok(()));

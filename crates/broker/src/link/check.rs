@@ -31,6 +31,7 @@ pub(super) async fn check_against(
 ) -> Result<SourceCheck, Trouble> {
     let source = Source::open(host, call.source, None).await?;
     let layout = source.layout(None).await?;
+    layout.check_is_other_than(image)?;
     let (names, skipped) = choose_topics(&layout, &call.pattern, "", image)?;
     let mut check = SourceCheck {
         cluster_id: layout.cluster_id.clone(),
@@ -45,7 +46,7 @@ pub(super) async fn check_against(
 
     let (defaults, brokers) = (defaults(image.configs(), node), image.brokers().count());
     let mut shrinking = 0;
-    for (name, (_, settings)) in source.topic_settings(&names, None).await? {
+    for (name, settings) in source.topic_settings(&names).await? {
         let (topic, mut texts) = (layout.topic(&name)?, Vec::new());
         match settings {
             Ok(settings) => {
@@ -161,7 +162,7 @@ async fn read_first_batch(source: &Source, layout: &Layout, name: &str) -> Resul
 
 async fn security_findings(source: &Source) -> Vec<String> {
     let mut texts = Vec::new();
-    match source.acls(&mut None).await {
+    match source.acls().await {
         Ok(None) => {}
         Ok(Some((acls, others))) => {
             let (acls, others) = (acls.len() as u64, others as u64);

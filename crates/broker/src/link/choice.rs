@@ -95,6 +95,16 @@ pub(super) fn choose_settings<'a>(
     (taken, refused)
 }
 
+/// Leaves a setting as it was `before` while the source's brokers have different defaults for it.
+pub(super) fn keep_disputed(chosen: &mut Configs, source: &[SourceSetting], before: &Configs) {
+    for SourceSetting { name, .. } in source.iter().filter(|it| it.is_disputed) {
+        match before.get(name) {
+            Some(value) => chosen.insert(name.clone(), value.clone()),
+            None => chosen.remove(name),
+        };
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,13 +123,17 @@ mod tests {
             name: name.into(),
             value: value.into(),
             is_own,
+            is_disputed: name == "retention.ms",
         });
         let ours = defaults(&Configs::new(), &Configs::new());
-        let (taken, refused) = choose_settings(&source, &ours);
+        let (mut taken, refused) = choose_settings(&source, &ours);
         assert_eq!(Vec::from_iter(taken.keys()), ["retention.ms", "segment.ms"]);
         assert_eq!(
             Vec::from_iter(refused.iter().map(|it| &it.name)),
             ["vendor.feature"]
         );
+
+        keep_disputed(&mut taken, &source, &Configs::new());
+        assert_eq!(Vec::from_iter(taken.keys()), ["segment.ms"]);
     }
 }

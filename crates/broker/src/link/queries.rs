@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
+use highwater_metadata::access::described_acls;
 use highwater_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use highwater_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use highwater_protocol::messages::list_groups_response::ListedGroup;
 use highwater_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use highwater_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use highwater_protocol::messages::{
-    DescribeAclsRequest, DescribeConfigsRequest, ListGroupsRequest, ListOffsetsRequest,
+    DescribeAclsRequest, DescribeAclsResponse, DescribeConfigsRequest, ListGroupsRequest, ListOffsetsRequest,
     OffsetForLeaderEpochRequest,
 };
 use highwater_protocol::{Endpoint, EpochEnd, ErrorCode, LeaderEpoch, Offset, text};
-use highwater_security::acl::{Acl, Operation, PatternType, Permission, ResourceType};
+use highwater_security::acl::Acl;
 
 use super::Trouble;
 use super::source::{Layout, Source, check_code, topic_name};
@@ -23,7 +25,10 @@ const CONSUMER: i32 = -1;
 const ANY: i8 = 1;
 const RESOURCE_TOPIC: i8 = 2;
 const SET_ON_THE_TOPIC: i8 = 1;
+const SET_FOR_ALL_BROKERS: i8 = 3;
 const TOPICS_PER_REQUEST: usize = 500;
+
+const DISAGREEMENT: &str = "the source's brokers do not agree on them yet";
 
 /// One of the source's partitions, under the leader of this epoch.
 #[derive(Clone, Copy)]
@@ -44,6 +49,8 @@ pub(super) struct SourceSetting {
     pub value: String,
     /// Whether the topic has it itself, and not from a broker's default.
     pub is_own: bool,
+    /// Whether it is a default that another broker has otherwise.
+    pub is_disputed: bool,
 }
 
 type SettingsAnswer = Result<Vec<SourceSetting>, Trouble>;
@@ -113,25 +120,21 @@ impl Source {
         Ok(in_order(asked.iter().map(|(it, _)| *it), answers))
     }
 
-    /// Each with the broker that has answered, which is another than `heard` if there is one.
+    /// As two brokers agree on them.
     pub async fn topic_settings(
         &self,
         topics: &[&str],
-        heard: Option<&Endpoint>,
-    ) -> Result<BTreeMap<String, (Endpoint, SettingsAnswer)>, Trouble> {
+    ) -> Result<BTreeMap<String, SettingsAnswer>, Trouble> {
         let mut all = BTreeMap::new();
         for some in topics.chunks(TOPICS_PER_REQUEST) {
-            let (from, response) = self.ask_other(heard, &settings_request(some), 2).await?;
-            for result in response.results {
-                let settings = result.configs.into_iter().filter_map(|setting| {
-                    Some(SourceSetting {
-                        name: setting.name.to_string(),
-                        value: setting.value?.to_string(),
-                        is_own: setting.config_source == SET_ON_THE_TOPIC,
-                    })
-                });
-                let settings = check_code(result.error_code).map(|()| settings.collect());
-                all.insert(result.resource_name.to_string(), (from.clone(), settings));
+            let (first, second) = self.ask_two(&settings_request(some), 2).await?;
+            let others = second.as_ref().unwrap_or(&first).results.iter();
+            let others = BTreeMap::from_iter(others.map(|it| (it.resource_name.as_str(), it)));
+            for result in &first.results {
+                let other = others.get(result.resource_name.as_str());
+                let other = other.ok_or_else(|| DISAGREEMENT.to_owned());
+                let agreed = other.and_then(|other| agreed_settings(result, other));
+                all.insert(result.resource_name.to_string(), agreed);
             }
         }
         Ok(all)
@@ -156,11 +159,7 @@ impl Source {
     }
 
     /// The ACLs that Highwater can hold, and the number of others. `None` without an authorizer.
-    /// Avoids the broker in `heard` if there is another, and leaves there the one that has answered.
-    pub async fn acls(
-        &self,
-        heard: &mut Option<Endpoint>,
-    ) -> Result<Option<(BTreeSet<Acl>, usize)>, Trouble> {
+    pub async fn acls(&self) -> Result<Option<(BTreeSet<Acl>, usize)>, Trouble> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
             .with_resource_name_filter(None)
@@ -169,34 +168,53 @@ impl Source {
             .with_host_filter(None)
             .with_operation(ANY)
             .with_permission_type(ANY);
-        let (from, response) = self.ask_other(heard.as_ref(), &request, 2).await?;
-        *heard = Some(from);
-        if response.error_code == ErrorCode::SecurityDisabled.code() {
-            return Ok(None);
+        let (first, second) = self.ask_two(&request, 2).await?;
+        let first = read_acls(&first)?;
+        match second.as_ref().map(read_acls).transpose()? {
+            Some(second) if second != first => Err(DISAGREEMENT.to_owned()),
+            _ => Ok(first),
         }
-        check_code(response.error_code)?;
-        let (mut acls, mut others) = (BTreeSet::new(), 0);
-        for resource in &response.resources {
-            for entry in &resource.acls {
-                let read = || {
-                    Some(Acl {
-                        principal: entry.principal.as_str().into(),
-                        resource_type: ResourceType::of_code(resource.resource_type)?,
-                        pattern_type: PatternType::of_code(resource.pattern_type)?,
-                        name: resource.resource_name.as_str().into(),
-                        operation: Operation::of_code(entry.operation)?,
-                        permission: Permission::of_code(entry.permission_type)?,
-                        host: entry.host.as_str().into(),
-                    })
-                };
-                match read().filter(|acl| acl.check().is_ok()) {
-                    Some(acl) => acls.extend([acl]),
-                    None => others += 1,
-                }
-            }
-        }
-        Ok(Some((acls, others)))
     }
+}
+
+/// What is in the source's metadata must be the same in both answers. A default may differ, since
+/// each broker has a file of its own.
+fn agreed_settings(first: &DescribeConfigsResult, second: &DescribeConfigsResult) -> SettingsAnswer {
+    check_code(first.error_code).and(check_code(second.error_code))?;
+    let in_metadata = |result: &DescribeConfigsResult| {
+        let all = result.configs.iter();
+        let set = all.filter(|it| [SET_ON_THE_TOPIC, SET_FOR_ALL_BROKERS].contains(&it.config_source));
+        BTreeMap::from_iter(set.map(|it| (it.name.clone(), it.value.clone())))
+    };
+    let differ = first.configs != second.configs;
+    if differ && in_metadata(first) != in_metadata(second) {
+        return Err(DISAGREEMENT.to_owned());
+    }
+    let settings = first.configs.iter().filter_map(|setting| {
+        let mut others = second.configs.iter();
+        Some(SourceSetting {
+            name: setting.name.to_string(),
+            value: setting.value.as_ref()?.to_string(),
+            is_own: setting.config_source == SET_ON_THE_TOPIC,
+            is_disputed: differ && others.any(|it| it.name == setting.name && it.value != setting.value),
+        })
+    });
+    Ok(settings.collect())
+}
+
+fn read_acls(response: &DescribeAclsResponse) -> Result<Option<(BTreeSet<Acl>, usize)>, Trouble> {
+    if response.error_code == ErrorCode::SecurityDisabled.code() {
+        return Ok(None);
+    }
+    check_code(response.error_code)?;
+    let (mut acls, mut others) = (BTreeSet::new(), 0);
+    for acl in described_acls(response) {
+        match acl.filter(|acl| acl.check().is_ok()) {
+            Some(acl) => acls.extend([acl]),
+            None => others += 1,
+        }
+    }
+    Ok(Some((acls, others)))
 }
 
 fn bounds_request(asked: &[Asked<'_>], bound: Bound) -> ListOffsetsRequest {
@@ -240,4 +258,35 @@ fn settings_request(topics: &[&str]) -> DescribeConfigsRequest {
             .with_configuration_keys(None)
     });
     DescribeConfigsRequest::default().with_resources(resources.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use highwater_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+
+    use super::*;
+
+    const IN_THE_FILE: i8 = 4;
+
+    fn retention(value: &str, source: i8) -> DescribeConfigsResult {
+        let setting = DescribeConfigsResourceResult::default()
+            .with_name(text("retention.ms"))
+            .with_value(Some(text(value)))
+            .with_config_source(source);
+        DescribeConfigsResult::default().with_configs(vec![setting])
+    }
+
+    #[test]
+    fn two_brokers_may_differ_only_in_their_own_defaults() {
+        let is_disputed = |first, second| {
+            let agreed = agreed_settings(&retention("1", first), &second);
+            agreed.ok().map(|settings| settings[0].is_disputed)
+        };
+        for source in [SET_ON_THE_TOPIC, SET_FOR_ALL_BROKERS] {
+            assert_eq!(is_disputed(source, retention("1", source)), Some(false));
+            assert_eq!(is_disputed(source, retention("2", source)), None);
+            assert_eq!(is_disputed(IN_THE_FILE, retention("2", source)), None);
+        }
+        assert_eq!(is_disputed(IN_THE_FILE, retention("2", IN_THE_FILE)), Some(true));
+    }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use highwater_host::Host;
-use highwater_metadata::Configs;
 use highwater_metadata::link::SourceAccess;
+use highwater_metadata::{Configs, Image};
 use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
 use highwater_protocol::messages::{
     ApiVersionsRequest, FetchRequest, MetadataRequest, MetadataResponse, TopicName,
@@ -141,6 +141,19 @@ impl Layout {
         layout
     }
 
+    /// Fails if this is the cluster of `image`. The id alone does not show that, since it can be
+    /// configured, and a cluster that takes another's place may keep it.
+    pub fn check_is_other_than(&self, image: &Image) -> Result<(), Trouble> {
+        let has_our_id = image.cluster().is_some_and(|it| it.id == self.cluster_id);
+        let mut listeners = image.brokers().flat_map(|it| &it.registration.listeners);
+        match listeners.find(|(_, ours)| has_our_id && self.brokers.contains(ours)) {
+            Some((_, ours)) => Err(format!(
+                "the source is this cluster itself, with its broker at {ours}; --from names the cluster to copy from, and --bootstrap-server the one to copy to"
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn topic(&self, name: &str) -> Result<&TopicLayout, Trouble> {
         let missing = ErrorCode::UnknownTopicOrPartition.code();
         self.topics
@@ -236,6 +249,7 @@ impl Session {
 
 pub(super) struct Source {
     pub access: SourceAccess,
+    host: Host,
     connector: Connector,
     /// Absent before the link is made.
     cluster_id: Option<String>,
@@ -263,6 +277,7 @@ impl Source {
         let security = security.await.map_err(|error| error.to_string())?;
         Ok(Self {
             access,
+            host: host.clone(),
             connector: Connector::secured(host.clone(), security),
             cluster_id,
             state: Mutex::default(),
@@ -339,18 +354,53 @@ impl Source {
         request: &R,
         version: i16,
     ) -> Result<R::Response, Trouble> {
-        Ok(self.ask_other(None, request, version).await?.1)
+        let turn = {
+            let mut state = self.state.lock();
+            state.turn += 1;
+            state.turn
+        };
+        let (_, response) = (self.ask_in_order(self.candidates(turn), request, version)).await?;
+        Ok(response)
     }
 
-    /// Does not ask `heard`, unless the source has no other broker. Says who has answered.
-    pub async fn ask_other<R: KafkaRequest>(
+    /// The answers of two brokers, unless the source has only one. A broker that is cut off has
+    /// old settings and ACLs, so one answer shows neither that they have changed nor that they have not.
+    pub async fn ask_two<R: KafkaRequest>(
         &self,
-        heard: Option<&Endpoint>,
+        request: &R,
+        version: i16,
+    ) -> Result<(R::Response, Option<R::Response>), Trouble> {
+        // Taking turns could give a question that is asked in every round to the same two.
+        let mut candidates = self.candidates(self.host.random() as usize);
+        // A bootstrap address may be another name for one of the brokers.
+        let brokers = self.state.lock().brokers.clone();
+        if brokers.len() > 1 {
+            candidates.retain(|it| brokers.contains(it));
+        }
+        let (heard, first) = (self.ask_in_order(candidates.clone(), request, version)).await?;
+        if brokers.len() <= 1 {
+            return Ok((first, None));
+        }
+        candidates.retain(|it| *it != heard);
+        let second = self.ask_in_order(candidates, request, version).await;
+        let (_, second) = second.map_err(|it| format!("only one broker answers: {it}"))?;
+        Ok((first, Some(second)))
+    }
+
+    /// The first answer, and who has given it.
+    async fn ask_in_order<R: KafkaRequest>(
+        &self,
+        mut addresses: Vec<Endpoint>,
         request: &R,
         version: i16,
     ) -> Result<(Endpoint, R::Response), Trouble> {
+        {
+            let failed_at = &mut self.state.lock().failed_at;
+            failed_at.retain(|_, at| at.elapsed() < SHUN_TIME);
+            addresses.sort_by_key(|address| failed_at.get(address).copied());
+        }
         let mut first_trouble = None;
-        for address in self.candidates(heard) {
+        for address in addresses {
             match self.ask(&address, request, version).await {
                 Ok(response) => return Ok((address, response)),
                 Err(trouble) => drop(first_trouble.get_or_insert(trouble)),
@@ -360,20 +410,13 @@ impl Source {
         Err(first_trouble.unwrap_or_else(|| "the source has no address".to_owned()))
     }
 
-    fn candidates(&self, heard: Option<&Endpoint>) -> Vec<Endpoint> {
-        let state = &mut *self.state.lock();
-        state.failed_at.retain(|_, at| at.elapsed() < SHUN_TIME);
-        state.turn += 1;
-        let mut all = state.brokers.clone();
-        all.rotate_left(state.turn % state.brokers.len().max(1));
+    /// The brokers, beginning with the one whose turn it is, and then the bootstrap addresses.
+    fn candidates(&self, turn: usize) -> Vec<Endpoint> {
+        let brokers = &self.state.lock().brokers;
+        let mut all = brokers.clone();
+        all.rotate_left(turn % brokers.len().max(1));
         let bootstrap = self.access.bootstrap.iter();
-        all.extend(bootstrap.filter(|it| !state.brokers.contains(it)).cloned());
-        // A bootstrap address may be another name for the broker that was heard.
-        let is_other = |it: &Endpoint| Some(it) != heard && state.brokers.contains(it);
-        if heard.is_some() && all.iter().any(is_other) {
-            all.retain(is_other);
-        }
-        all.sort_by_key(|address| state.failed_at.get(address).copied());
+        all.extend(bootstrap.filter(|it| !brokers.contains(it)).cloned());
         all
     }
 

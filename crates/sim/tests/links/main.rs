@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use highwater_metadata::link::{CopyState, LinkChange, Progress, Promotion, Stop};
-use highwater_protocol::{Offset, PartitionId};
-use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, TransactionVersion};
+use highwater_protocol::{CallKey, Offset, PartitionId};
+use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, TransactionVersion, requests};
 use tokio::time::sleep;
 
 /// A standby of three brokers, and its source of two.
@@ -266,5 +266,33 @@ fn a_copy_waits_out_full_disks_and_an_outage_of_the_source() {
         write(&source, orders, &["3"]).await;
         standby.wait_until_copied(copy, Offset(3)).await;
         assert_eq!(standby.read_all(copy).await, ["1", "2", "3"]);
+    });
+}
+
+#[test]
+fn a_broker_with_old_settings_cannot_pass_a_promotion() {
+    linked(async |source, standby| {
+        let short = [("retention.ms", "60000")];
+        let orders = source.create_topic("orders", &[vec![A]], &short).await[0];
+        let copy = follow(&standby, &source, orders).await;
+
+        // B stays a broker of the source, but hears of no more changes.
+        let stale = source.machine(B).name().to_owned();
+        let is_fetch = Some(CallKey::FetchMetadata as i16);
+        let mut fetches = (source.network()).hold(move |it| it.from == stale && it.key() == is_fetch);
+        fetches.wait().await;
+        let change = requests::set_topic_config("orders", "retention.ms", "-1");
+        source.request(A, &change).await.unwrap();
+
+        for _ in 0..6 {
+            let attempt = standby.promote(&[], false).await;
+            assert!(matches!(attempt, Ok(Promotion::NotYet { .. })), "{attempt:?}");
+        }
+        fetches.release();
+        sleep(Duration::from_secs(3)).await;
+        let attempt = standby.promote(&[], false).await;
+        assert!(matches!(attempt, Ok(Promotion::Done(_))), "{attempt:?}");
+        let image = standby.image();
+        assert_eq!(image.topic(copy.topic).unwrap().configs["retention.ms"], "-1");
     });
 }
