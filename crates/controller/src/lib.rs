@@ -130,8 +130,9 @@ impl Controller {
         }
     }
 
-    /// The founding ids that the directory's cluster had before it was recovered. It blocks.
-    pub fn ancestors(host: &Host, settings: &Settings) -> Result<Vec<FoundingId>, Error> {
+    /// The founding ids that the directory's cluster had before it was recovered, or `None` if
+    /// the controller has yet to copy any metadata. It blocks.
+    pub fn ancestors(host: &Host, settings: &Settings) -> Result<Option<Vec<FoundingId>>, Error> {
         let config = quorum_config(settings, IncarnationId::from_random(host.random()));
         let inspected = quorum::inspect(&**host.disk(), &config).map_err(FatalError::from)?;
         Ok(inspected.ancestors)

@@ -28,6 +28,8 @@ pub struct Whereabouts {
     /// It leads a majority.
     pub is_leading: bool,
     pub controllers: Addresses,
+    /// It is rejoining its cluster and has none of the metadata yet, so it knows of no ancestors.
+    pub lacks_metadata: bool,
 }
 
 /// Asks the active controller for [`Controllers`].

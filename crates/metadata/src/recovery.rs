@@ -37,6 +37,17 @@ impl Image {
     }
 }
 
+/// Whether two recoveries of one cluster were made, each without knowledge of the other. Each
+/// quorum is given by its founding id and its ancestors.
+pub fn are_rivals(
+    (one, before_one): (FoundingId, &[FoundingId]),
+    (other, before_other): (FoundingId, &[FoundingId]),
+) -> bool {
+    let share_origin = !before_one.is_empty() && before_one.first() == before_other.first();
+    let is_one_line = one == other || before_one.contains(&other) || before_other.contains(&one);
+    share_origin && !is_one_line
+}
+
 /// Writes into the settings of a registration that the broker is ahead of the recovered metadata.
 pub fn declare_ahead(settings: &mut Configs) {
     settings.insert(AHEAD_SETTING.to_owned(), true.to_string());
@@ -103,4 +114,25 @@ pub struct ReadCommitted;
 impl Call for ReadCommitted {
     const KEY: i16 = CallKey::ReadCommitted as i16;
     type Reply = Snapshot;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_recoveries_of_one_cluster_that_skip_each_other_are_rivals() {
+        let [origin, first, second, stranger] = [2, 4, 6, 8].map(FoundingId::from_random);
+        let with_first = |other, before: &[FoundingId]| {
+            let (one, other) = ((first, &[origin][..]), (other, before));
+            assert_eq!(are_rivals(one, other), are_rivals(other, one));
+            are_rivals(one, other)
+        };
+        assert!(with_first(second, &[origin]));
+        assert!(!with_first(second, &[origin, first]));
+        assert!(!with_first(first, &[origin]));
+        assert!(!with_first(origin, &[]));
+        assert!(!with_first(second, &[stranger]));
+        assert!(!are_rivals((first, &[]), (second, &[])));
+    }
 }

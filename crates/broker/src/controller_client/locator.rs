@@ -8,11 +8,13 @@ use futures_util::future::join_all;
 use highwater_metadata::Image;
 use highwater_metadata::control::SurveyQuorum;
 use highwater_metadata::controllers::{Addresses, FindControllers, Whereabouts};
+use highwater_metadata::recovery::are_rivals;
 use highwater_protocol::{Endpoint, FoundingId, Hello, NodeId};
 use highwater_rpc::{Connection, Connector};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
+use tracing::error;
 
 use crate::state::{BrokerContext, MetadataCache};
 
@@ -34,6 +36,7 @@ pub(crate) struct Found {
     servers: Addresses,
     hearsay: Addresses,
     is_foreign: bool,
+    has_rival_heirs: bool,
 }
 
 /// What answered at one address.
@@ -42,6 +45,16 @@ struct Answer {
     endpoint: Endpoint,
     founding: Option<FoundingId>,
     whereabouts: Whereabouts,
+}
+
+impl Answer {
+    fn lineage(&self) -> Option<(FoundingId, &[FoundingId])> {
+        Some((self.founding?, &self.whereabouts.ancestors))
+    }
+
+    fn descends_from(&self, ours: FoundingId) -> bool {
+        self.whereabouts.ancestors.contains(&ours)
+    }
 }
 
 impl Found {
@@ -140,29 +153,43 @@ impl Locator {
             servers: self.found.lock().servers.clone(),
             ..Found::default()
         };
-        let (known, mut strangers, mut has_kin) = (self.metadata.latest(), 0, false);
+        if let Some(ours) = ours {
+            found.has_rival_heirs = self.follow_heir(&answers, ours).await;
+            // A recovered cluster expects strangers, whose logs its controllers have them give up.
+            let is_recovered = self.metadata.latest().recovery().is_some();
+            let count = self.controllers().len().max(servers.len());
+            found.is_foreign = !is_recovered && are_mostly_strangers(&answers, ours, count);
+        }
         for answer in answers {
-            match ours.zip(answer.founding) {
-                Some((ours, _)) if answer.whereabouts.ancestors.contains(&ours) => {
-                    has_kin = true;
-                    self.inherit_from(&answer, ours).await;
-                }
-                Some((ours, theirs)) if ours == theirs => {
-                    has_kin |= answer.whereabouts.is_leading;
-                }
-                Some((_, theirs)) if !known.ancestors().contains(&theirs) => strangers += 1,
-                _ => {}
-            }
             found.note(answer, &servers, ours);
         }
-        let count = self.controllers().len().max(servers.len());
-        found.is_foreign = !has_kin && strangers > count / 2;
 
         let mut last = self.found.lock();
         if found.hearsay.is_empty() {
             found.hearsay = std::mem::take(&mut last.hearsay);
         }
         *last = found;
+    }
+
+    /// Moves to the quorum that was rebuilt in place of this broker's, if there is one. Returns
+    /// whether there are two, which would divide the brokers between them if each chose one.
+    async fn follow_heir(&self, answers: &[Answer], ours: FoundingId) -> bool {
+        let is_heir = |it: &&Answer| it.descends_from(ours) && it.whereabouts.is_leading;
+        let heirs = Vec::from_iter(answers.iter().filter(is_heir));
+        let lineages = || heirs.iter().filter_map(|heir| heir.lineage());
+        if lineages().any(|one| lineages().any(|other| are_rivals(one, other))) {
+            if !self.found.lock().has_rival_heirs {
+                let ids = Vec::from_iter(heirs.iter().map(|heir| heir.id));
+                error!(
+                    "`highwater recover` was run more than once, and controllers {ids:?} each lead a quorum of their own; this broker joins none until only one is left"
+                );
+            }
+            return true;
+        }
+        for heir in heirs {
+            self.inherit_from(heir, ours).await;
+        }
+        false
     }
 
     /// Takes the metadata of a quorum that was rebuilt in place of this broker's, if `heir` is
@@ -187,6 +214,18 @@ impl Locator {
             self.metadata.inherited.send_replace(Some(Arc::new(image)));
         })
     }
+}
+
+/// Whether most of `count` controllers are known to be of a cluster that is nothing to `ours`. One
+/// that lacks its metadata cannot say what its cluster descends from, and is no proof.
+fn are_mostly_strangers(answers: &[Answer], ours: FoundingId, count: usize) -> bool {
+    let is_kin = |it: &Answer| {
+        it.descends_from(ours) || (it.founding == Some(ours) && it.whereabouts.is_leading)
+    };
+    let is_stranger = |it: &&Answer| {
+        it.founding.is_some_and(|theirs| theirs != ours) && !it.whereabouts.lacks_metadata
+    };
+    !answers.iter().any(is_kin) && answers.iter().filter(is_stranger).count() > count / 2
 }
 
 async fn ask_around(

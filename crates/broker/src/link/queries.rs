@@ -12,8 +12,8 @@ use highwater_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use highwater_protocol::messages::{
-    DescribeAclsRequest, DescribeAclsResponse, DescribeConfigsRequest, ListGroupsRequest, ListOffsetsRequest,
-    OffsetForLeaderEpochRequest,
+    DescribeAclsRequest, DescribeAclsResponse, DescribeConfigsRequest, ListGroupsRequest,
+    ListOffsetsRequest, OffsetForLeaderEpochRequest,
 };
 use highwater_protocol::{Endpoint, EpochEnd, ErrorCode, LeaderEpoch, Offset, text};
 use highwater_security::acl::Acl;
@@ -179,11 +179,15 @@ impl Source {
 
 /// What is in the source's metadata must be the same in both answers. A default may differ, since
 /// each broker has a file of its own.
-fn agreed_settings(first: &DescribeConfigsResult, second: &DescribeConfigsResult) -> SettingsAnswer {
+fn agreed_settings(
+    first: &DescribeConfigsResult,
+    second: &DescribeConfigsResult,
+) -> SettingsAnswer {
     check_code(first.error_code).and(check_code(second.error_code))?;
     let in_metadata = |result: &DescribeConfigsResult| {
         let all = result.configs.iter();
-        let set = all.filter(|it| [SET_ON_THE_TOPIC, SET_FOR_ALL_BROKERS].contains(&it.config_source));
+        let set =
+            all.filter(|it| [SET_ON_THE_TOPIC, SET_FOR_ALL_BROKERS].contains(&it.config_source));
         BTreeMap::from_iter(set.map(|it| (it.name.clone(), it.value.clone())))
     };
     let differ = first.configs != second.configs;
@@ -196,7 +200,8 @@ fn agreed_settings(first: &DescribeConfigsResult, second: &DescribeConfigsResult
             name: setting.name.to_string(),
             value: setting.value.as_ref()?.to_string(),
             is_own: setting.config_source == SET_ON_THE_TOPIC,
-            is_disputed: differ && others.any(|it| it.name == setting.name && it.value != setting.value),
+            is_disputed: differ
+                && others.any(|it| it.name == setting.name && it.value != setting.value),
         })
     });
     Ok(settings.collect())
@@ -287,6 +292,9 @@ mod tests {
             assert_eq!(is_disputed(source, retention("2", source)), None);
             assert_eq!(is_disputed(IN_THE_FILE, retention("2", source)), None);
         }
-        assert_eq!(is_disputed(IN_THE_FILE, retention("2", IN_THE_FILE)), Some(true));
+        assert_eq!(
+            is_disputed(IN_THE_FILE, retention("2", IN_THE_FILE)),
+            Some(true)
+        );
     }
 }

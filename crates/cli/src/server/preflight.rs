@@ -81,10 +81,12 @@ fn check_directories(host: &Host, settings: &Settings) -> Result<bool> {
         return Ok(false);
     };
     // After a recovery, either role may be the first to have moved to the new quorum.
+    let may_rejoin = settings.has_fellow_controllers() || broker.knows_other_controllers();
     let is_of_one_cluster = match of_controller {
         Some(own) if own == founding || broker.ancestors().contains(&own) => true,
-        Some(_) => Controller::ancestors(host, settings).is_ok_and(|it| it.contains(&founding)),
-        None => settings.has_fellow_controllers() || broker.knows_other_controllers(),
+        Some(_) => Controller::ancestors(host, settings)
+            .is_ok_and(|known| known.map_or(may_rejoin, |it| it.contains(&founding))),
+        None => may_rejoin,
     };
     ensure!(
         is_of_one_cluster,

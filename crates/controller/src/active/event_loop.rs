@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::probe;
 use super::state::{ControllerState, JOBS_MAX, Job, Jobs};
-use crate::decide::{Draft, Subject, cluster};
+use crate::decide::{Draft, Subject, cluster, controllers};
 use crate::quorum::NotLeader;
 use crate::sessions::Sessions;
 
@@ -125,6 +125,7 @@ impl ControllerState {
         tick: Duration,
     ) -> Result<(), NotLeader> {
         let mut draft = Draft::new(&self.image(), self.file.clone());
+        controllers::record_discovered(&mut draft, || self.quorum.discovered_controllers());
         let replies: Vec<_> = self
             .with_sessions(|sessions| {
                 let (now, before) = (now(), std::mem::replace(last_turn, now()));

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use highwater_metadata::controllers::{
-    CONTROLLERS_MAX, ChangeControllers, ControllerChange, Controllers, QuorumRecord, Roster,
+    Addresses, CONTROLLERS_MAX, ChangeControllers, ControllerChange, Controllers, QuorumRecord,
+    Roster,
 };
 use highwater_metadata::{Extension, FeatureLevel, Record};
 use highwater_protocol::{DirectoryId, Endpoint, ErrorCode, NodeId, Refusal};
@@ -70,6 +71,27 @@ pub(crate) fn change(
     let record = Extension::Quorum(QuorumRecord::Roster(roster));
     draft.push(Record::Extension(record));
     Ok(())
+}
+
+/// Gives the cluster a roster if `discovered` has one. Bootstrap servers name no ids, so a recovery
+/// would otherwise know only the controllers that answer it.
+///
+/// It waits for the first broker, since a cluster that is founded by mistake must stay untouched.
+pub(crate) fn record_discovered(draft: &mut Draft, discovered: impl FnOnce() -> Option<Addresses>) {
+    let image = draft.image();
+    if image.roster().is_none()
+        && image.feature_level() > FeatureLevel::FIRST
+        && image.brokers().next().is_some()
+        && let Some(controllers) = discovered()
+    {
+        let ids = Vec::from_iter(controllers.keys());
+        draft.note(Subject::Cluster, format!("the controllers are {ids:?}"));
+        let roster = QuorumRecord::Roster(Roster {
+            controllers,
+            ..Roster::default()
+        });
+        draft.push(Record::Extension(Extension::Quorum(roster)));
+    }
 }
 
 pub(crate) fn check_level(level: FeatureLevel) -> Result<(), Refusal> {

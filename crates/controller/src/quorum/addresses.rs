@@ -60,6 +60,10 @@ impl AddressBook {
         self.servers.lock().insert(endpoint, node);
     }
 
+    pub fn has_unknown_server(&self) -> bool {
+        self.servers.lock().len() < self.config.bootstrap_servers.len()
+    }
+
     pub fn note_hearsay(&self, addresses: Addresses) {
         self.hearsay.lock().extend(addresses);
     }

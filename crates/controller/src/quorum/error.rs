@@ -52,6 +52,11 @@ pub enum QuorumError {
     )]
     Needless { directory: PathBuf, leader: NodeId },
     #[error(
+        "`highwater recover` wrote the log in {}, but it was run on another controller too, and that quorum has started, under controller {leader}; empty that directory to join it",
+        directory.display()
+    )]
+    RecoveredTwice { directory: PathBuf, leader: NodeId },
+    #[error(
         "the metadata log in {} is damaged ({cause}); if a majority of the controllers are intact, wipe that directory, and this one rejoins as blank; if not, run `highwater recover`",
         directory.display()
     )]

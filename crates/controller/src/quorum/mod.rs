@@ -111,11 +111,13 @@ impl Quorum {
             leadership: watch::Sender::default(),
             suspects: watch::Sender::default(),
             last_append: Mutex::default(),
+            last_rival_warning: Mutex::default(),
             committed_at_start: OnceLock::new(),
             failure,
         });
         if let Some(bootstrap_record) = bootstrap_record {
-            node.check_recovery_is_needed().await?;
+            node.check_recovery_is_needed(bootstrap_record.founding)
+                .await?;
             node.start_raft(bootstrap_record).await?;
         } else {
             let (disk, path) = (host.disk().clone(), node.config.directory.clone());
@@ -142,6 +144,15 @@ impl Quorum {
     /// The addresses of those, and of one that may still be leaving.
     pub fn controller_addresses(&self) -> Addresses {
         self.node.controller_addresses()
+    }
+
+    /// Every controller with its address, if this node's settings name none by its id.
+    pub fn discovered_controllers(&self) -> Option<Addresses> {
+        if !self.node.config.voters.is_empty() {
+            return None;
+        }
+        let located = |id| Some((id, self.address_of(id)?));
+        self.controller_ids().into_iter().map(located).collect()
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<Endpoint> {

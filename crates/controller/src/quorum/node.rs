@@ -36,6 +36,7 @@ pub(crate) struct QuorumNode {
     /// The latest leader whose connection has closed.
     pub suspects: watch::Sender<Option<Suspect>>,
     pub last_append: Mutex<Option<Instant>>,
+    pub last_rival_warning: Mutex<Option<Instant>>,
     /// The index that was committed when this process first heard of one from a leader.
     pub committed_at_start: OnceLock<u64>,
     pub failure: Failure,

@@ -387,6 +387,9 @@ fn an_address_that_the_brokers_may_not_know_is_named() {
         says(&findings, "do not name c1:9093")
     };
     assert!(warns("gone") && !warns("c1"));
+
+    let (_, findings) = rebuild(evidence([inventory(1, &cluster(1, &[1]), &[])])).unwrap();
+    assert!(!says(&findings, "do not name"));
 }
 
 #[test]

@@ -38,7 +38,9 @@ pub(super) fn warnings(
             ));
         }
     }
-    if let Some(own) = own.filter(|&own| !former.values().any(|it| it == own)) {
+    // Without a roster, nothing suggests that the address is new.
+    let is_new = |own: &&Endpoint| !former.is_empty() && !former.values().any(|it| it == *own);
+    if let Some(own) = own.filter(is_new) {
         warnings.push(format!(
             "A broker whose settings do not name {own} may not find this controller. Add it there, and restart that broker."
         ));

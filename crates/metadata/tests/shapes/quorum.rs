@@ -55,6 +55,7 @@ pub fn pin(pins: &mut Pins) {
         ancestors: vec![FoundingId::from_random(4)],
         is_leading: true,
         controllers: [(NODE, endpoint())].into(),
+        lacks_metadata: false,
     };
     pins.call("FindControllers", FindControllers, whereabouts);
     let controllers = Controllers {

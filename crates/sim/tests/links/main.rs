@@ -279,20 +279,27 @@ fn a_broker_with_old_settings_cannot_pass_a_promotion() {
         // B stays a broker of the source, but hears of no more changes.
         let stale = source.machine(B).name().to_owned();
         let is_fetch = Some(CallKey::FetchMetadata as i16);
-        let mut fetches = (source.network()).hold(move |it| it.from == stale && it.key() == is_fetch);
+        let mut fetches =
+            (source.network()).hold(move |it| it.from == stale && it.key() == is_fetch);
         fetches.wait().await;
         let change = requests::set_topic_config("orders", "retention.ms", "-1");
         source.request(A, &change).await.unwrap();
 
         for _ in 0..6 {
             let attempt = standby.promote(&[], false).await;
-            assert!(matches!(attempt, Ok(Promotion::NotYet { .. })), "{attempt:?}");
+            assert!(
+                matches!(attempt, Ok(Promotion::NotYet { .. })),
+                "{attempt:?}"
+            );
         }
         fetches.release();
         sleep(Duration::from_secs(3)).await;
         let attempt = standby.promote(&[], false).await;
         assert!(matches!(attempt, Ok(Promotion::Done(_))), "{attempt:?}");
         let image = standby.image();
-        assert_eq!(image.topic(copy.topic).unwrap().configs["retention.ms"], "-1");
+        assert_eq!(
+            image.topic(copy.topic).unwrap().configs["retention.ms"],
+            "-1"
+        );
     });
 }

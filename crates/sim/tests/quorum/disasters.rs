@@ -14,7 +14,7 @@ use crate::{FIRST, SECOND, THIRD, has_logged, seconds, write};
 
 const ALL: [NodeId; 3] = [FIRST, SECOND, THIRD];
 
-async fn recover(cluster: &Cluster, controller: NodeId, how: Recover) -> Findings {
+pub async fn recover(cluster: &Cluster, controller: NodeId, how: Recover) -> Findings {
     let before = cluster.image().ancestors().len();
     let findings = cluster.recover(controller, how).await.unwrap();
     cluster.start(controller);
@@ -23,7 +23,7 @@ async fn recover(cluster: &Cluster, controller: NodeId, how: Recover) -> Finding
     findings
 }
 
-fn without(missing_max: usize) -> Recover {
+pub fn without(missing_max: usize) -> Recover {
     Recover {
         missing_max,
         ..Recover::default()

@@ -1,6 +1,7 @@
 //! The quorum's controllers change, and a quorum that is lost is rebuilt.
 
 mod disasters;
+mod rejoining;
 mod voters;
 
 use std::time::Duration;

@@ -1,9 +1,10 @@
 //! Adding and removing controllers, and finding them through bootstrap servers.
 
 use highwater_protocol::NodeId;
-use highwater_sim::cluster::{A, B, C, Cluster, MinIsr};
+use highwater_sim::cluster::{A, B, C, Cluster, MinIsr, Recover};
 use tokio::time::sleep;
 
+use crate::disasters::recover;
 use crate::{FIRST, SECOND, THIRD, has_logged, seconds, write};
 
 const ALL: [NodeId; 3] = [FIRST, SECOND, THIRD];
@@ -82,8 +83,20 @@ fn bootstrap_servers_found_a_cluster_only_when_all_of_them_are_up() {
 
         start(&cluster, &[THIRD]).await;
         cluster.wait_for_voters(&ALL).await;
-        // The addresses are in no log, so they have to be found again.
         ALL.into_iter().for_each(|id| cluster.restart(id));
+        cluster.wait_for_voters(&ALL).await;
+    });
+}
+
+#[test]
+fn a_quorum_from_bootstrap_servers_is_recovered_with_those_that_do_not_answer() {
+    story(7, &ALL, async |cluster| {
+        start(&cluster, &ALL).await;
+        ALL.into_iter().for_each(|id| cluster.wipe(id));
+
+        let findings = recover(&cluster, SECOND, Recover::default()).await;
+        assert!(findings.controllers.keys().eq(&ALL), "{findings:?}");
+        [FIRST, THIRD].into_iter().for_each(|id| cluster.start(id));
         cluster.wait_for_voters(&ALL).await;
     });
 }

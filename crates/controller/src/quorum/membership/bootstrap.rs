@@ -181,16 +181,17 @@ impl QuorumNode {
                     {
                         return Ok(Finding::Adopted(bootstrap_record));
                     }
-                    followers.push(node);
+                    followers.push((node, bootstrap_record.founding));
                 }
                 BootstrapState::Blank | BootstrapState::Joining => {}
             }
         }
 
         // The leader may be a controller that the settings do not name.
-        for &node in &followers {
-            let whereabouts = self.ask_whereabouts(node).await.unwrap_or_default();
-            self.network.addresses.note_hearsay(whereabouts.controllers);
+        for &(node, founding) in &followers {
+            if let Some(whereabouts) = self.ask_whereabouts(node, founding).await {
+                self.network.addresses.note_hearsay(whereabouts.controllers);
+            }
         }
         // A cluster exists, even if none of the would-be founders is in it.
         if !followers.is_empty() {

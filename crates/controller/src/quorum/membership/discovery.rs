@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt};
 use highwater_metadata::controllers::{FindControllers, Whereabouts};
+use highwater_metadata::recovery::are_rivals;
 use highwater_protocol::{Endpoint, FoundingId, Hello, NodeId};
 use tokio::time::sleep;
 
@@ -13,11 +14,14 @@ use crate::quorum::transport::calls::{BootstrapState, Discover, DiscoverReply};
 
 impl QuorumNode {
     pub(crate) fn whereabouts(&self) -> Whereabouts {
-        let ancestors = self.published.borrow().image.ancestors().to_vec();
+        let image = self.published.borrow().image.clone();
+        let is_founder = (self.joined.get())
+            .is_some_and(|it| it.bootstrap_record.initial_voters.contains(&self.member));
         Whereabouts {
-            ancestors,
+            ancestors: image.ancestors().to_vec(),
             is_leading: self.has_lease(),
             controllers: self.controller_addresses(),
+            lacks_metadata: image.cluster().is_none() && !is_founder,
         }
     }
 
@@ -42,15 +46,25 @@ impl QuorumNode {
         }
     }
 
-    /// A peer of the first release does not answer.
-    pub(crate) async fn ask_whereabouts(&self, node: NodeId) -> Option<Whereabouts> {
+    /// Absent if the peer does not answer, or has left the cluster with that founding id. One of the
+    /// first release has nothing to say.
+    pub(crate) async fn ask_whereabouts(
+        &self,
+        node: NodeId,
+        founding: FoundingId,
+    ) -> Option<Whereabouts> {
         let (endpoint, limit) = (
             self.network.addresses.of(node)?,
             self.config.election_timeout,
         );
         let greeted = (self.network.connector).greet(&endpoint, Hello::default(), limit);
-        let (mut connection, _) = greeted.await.ok()?;
-        connection.may_call::<FindControllers>().then_some(())?;
+        let (mut connection, found) = greeted.await.ok()?;
+        if (found.node, found.founding) != (node, Some(founding)) {
+            return None;
+        }
+        if !connection.may_call::<FindControllers>() {
+            return Some(Whereabouts::default());
+        }
         connection.call(&FindControllers, limit).await.ok()
     }
 
@@ -82,6 +96,9 @@ impl QuorumNode {
                 if let Err(astray) = self.check_peers(ours, discover, lacks_an_address).await {
                     return astray;
                 }
+            } else if self.network.addresses.has_unknown_server() {
+                // It may be a controller that has moved away from its address in the roster.
+                self.identify_servers().await;
             }
             discover.is_news = false;
             sleep(self.config.election_timeout).await;
@@ -104,12 +121,14 @@ impl QuorumNode {
             if theirs == ours && !lacks_an_address {
                 continue;
             }
-            let whereabouts = self.ask_whereabouts(node).await.unwrap_or_default();
+            let Some(whereabouts) = self.ask_whereabouts(node, theirs).await else {
+                continue;
+            };
             if theirs == ours {
                 self.network.addresses.note_hearsay(whereabouts.controllers);
             } else if whereabouts.ancestors.contains(&ours) {
                 return Err(self.superseded(theirs));
-            } else if ids.contains(&node) {
+            } else if ids.contains(&node) && !whereabouts.lacks_metadata {
                 strangers.push(theirs);
             }
         }
@@ -129,8 +148,12 @@ impl QuorumNode {
     }
 
     /// Fails at the first start after a recovery if the old quorum has come back meanwhile. The
-    /// recovered metadata may be far behind by then, and must not take its place.
-    pub(crate) async fn check_recovery_is_needed(&self) -> Result<(), QuorumError> {
+    /// recovered metadata may be far behind by then, and must not take its place. It also fails if
+    /// another controller was recovered too, and has started.
+    pub(crate) async fn check_recovery_is_needed(
+        &self,
+        ours: FoundingId,
+    ) -> Result<(), QuorumError> {
         let ancestors = {
             let contents = self.store.contents();
             let unused = contents
@@ -147,14 +170,18 @@ impl QuorumNode {
             is_news: false,
         });
         while let Some(report) = reports.next().await {
-            if let BootstrapState::Joined(theirs) = report.bootstrap_state
-                && report.has_lease
-                && ancestors.contains(&theirs.founding)
+            let theirs = match report.bootstrap_state {
+                BootstrapState::Joined(theirs) if report.has_lease => theirs.founding,
+                _ => continue,
+            };
+            let (directory, leader) = (self.config.directory.clone(), report.member.node);
+            if ancestors.contains(&theirs) {
+                return Err(QuorumError::Needless { directory, leader });
+            }
+            if let Some(found) = self.ask_whereabouts(leader, theirs).await
+                && are_rivals((ours, &ancestors), (theirs, &found.ancestors))
             {
-                return Err(QuorumError::Needless {
-                    directory: self.config.directory.clone(),
-                    leader: report.member.node,
-                });
+                return Err(QuorumError::RecoveredTwice { directory, leader });
             }
         }
         Ok(())

@@ -4,18 +4,23 @@
 //! be from before the roster changed, and would then have it found a cluster of its own.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use highwater_host::now;
 use highwater_metadata::Image;
 use highwater_metadata::controllers::Roster;
-use highwater_protocol::{DirectoryId, NodeId};
+use highwater_metadata::recovery::are_rivals;
+use highwater_protocol::{DirectoryId, FoundingId, NodeId};
 use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::quorum::node::{Joined, QuorumNode, leads, silence};
 use crate::quorum::transport::calls::Invite;
 use crate::quorum::transport::network::Sightings;
 use crate::quorum::types::ReplicaKey;
+
+const RIVAL_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 impl QuorumNode {
     pub(crate) async fn invite_the_absent(&self, joined: &Joined) -> Infallible {
@@ -97,8 +102,24 @@ impl QuorumNode {
         let is_mistake = is_founded_by_mistake(&image, self.controller_ids().len(), is_recovered);
         if invite.ancestors.contains(&ours) || (is_mistake && self.is_in_touch()) {
             self.failure.report(self.superseded(invite.founding));
+        } else if are_rivals(
+            (ours, image.ancestors()),
+            (invite.founding, &invite.ancestors),
+        ) {
+            self.warn_of_rival(ours, invite.founding);
         }
         None
+    }
+
+    /// Neither quorum gives way, since brokers may have taken writes under each.
+    fn warn_of_rival(&self, ours: FoundingId, theirs: FoundingId) {
+        let mut last = self.last_rival_warning.lock();
+        if last.is_none_or(|at| now() - at >= RIVAL_WARNING_INTERVAL) {
+            *last = Some(now());
+            error!(
+                "`highwater recover` has made two quorums of this cluster, this one with founding id {ours} and another with {theirs}; stop the controllers of the one that no broker has joined, and empty their __cluster_metadata directories"
+            );
+        }
     }
 
     /// Waits until this controller is not one of the cluster's. It then says how to add it, and
@@ -141,7 +162,6 @@ fn is_founded_by_mistake(image: &Image, founders: usize, inviter_is_recovered: b
 mod tests {
     use highwater_metadata::controllers::QuorumRecord;
     use highwater_metadata::{Change, Cluster, Extension, Record};
-    use highwater_protocol::FoundingId;
 
     use super::*;
 

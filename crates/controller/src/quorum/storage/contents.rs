@@ -20,7 +20,7 @@ pub(crate) struct Contents {
     pub entries: BTreeMap<u64, Entry>,
     pub committed: Option<LogId>,
     /// Of every roster in the log, since an election may need them before they are known to be
-    /// committed. Empty if the controllers have never changed.
+    /// committed. Empty if the cluster has no roster.
     pub addresses: Addresses,
 }
 

@@ -15,8 +15,8 @@ use crate::quorum::{QuorumConfig, QuorumError};
 pub struct Inspected {
     pub founding: Option<FoundingId>,
     pub cluster_id: Option<String>,
-    /// Its founding ids before it was recovered.
-    pub ancestors: Vec<FoundingId>,
+    /// Its founding ids before it was recovered. Absent until the log has anything that could tell.
+    pub ancestors: Option<Vec<FoundingId>>,
 }
 
 /// Fails where [`crate::quorum::Quorum::start`] would refuse the directory. It blocks.
@@ -35,8 +35,10 @@ pub fn inspect(
             .as_ref()
             .map(|bootstrap_record| bootstrap_record.founding),
         cluster_id: cluster_id(&contents),
+        // The log of a recovered quorum begins with a snapshot.
         ancestors: (contents.snapshot.as_ref())
-            .map_or_else(Vec::new, |it| it.snapshot.ancestors().to_vec()),
+            .map(|it| it.snapshot.ancestors().to_vec())
+            .or_else(|| contents.last().map(|_| Vec::new())),
     })
 }
 
