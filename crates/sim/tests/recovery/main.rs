@@ -1,6 +1,7 @@
 //! How the cluster recovers from each kind of fault. Times are simulated, and so exact.
 
 mod balance;
+mod clients;
 mod damage;
 mod deletion;
 mod elections;
