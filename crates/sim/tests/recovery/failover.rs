@@ -1,4 +1,4 @@
-//! How long writes stop, with the default settings.
+//! How long writes stop with the default settings, before any delays have been seen.
 
 use highwater_protocol::{NodeId, PartitionId};
 use highwater_sim::cluster::{A, B, C, Cluster, MinIsr};

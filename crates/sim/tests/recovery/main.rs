@@ -5,6 +5,7 @@ mod clients;
 mod damage;
 mod deletion;
 mod elections;
+mod evidence;
 mod failover;
 mod full_disk;
 mod full_quorum;

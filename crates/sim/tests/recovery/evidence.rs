@@ -1,0 +1,233 @@
+//! Faults that are declared before their timeouts have passed, and what must prevent that.
+
+use std::time::Duration;
+
+use highwater_protocol::{NodeId, PartitionId};
+use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, Plan};
+use tokio::time::{Instant, sleep};
+
+use crate::{seconds, time_to_write};
+
+/// Enough for the limits to be drawn from the delays seen.
+const WARM_UP_S: f64 = 11.0;
+
+async fn write_for(cluster: &Cluster, partition: PartitionId, duration_s: f64) {
+    let end = Instant::now() + seconds(duration_s);
+    while Instant::now() < end {
+        sleep(seconds(0.45)).await;
+        cluster.produce(partition, "paid", Acks::All).await.unwrap();
+    }
+}
+
+/// Tells a story of a partition that A leads, and that has taken writes in a calm cluster.
+fn when_calm(plan: Plan, story: impl AsyncFnOnce(&Cluster, PartitionId)) {
+    plan.run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        write_for(&cluster, orders, WARM_UP_S).await;
+        story(&cluster, orders).await;
+    });
+}
+
+fn assert_recovers(within_s: f64, isr: [NodeId; 2], strike: fn(&Cluster)) {
+    for seed in 0..2 {
+        when_calm(Cluster::with_seed(seed), async |cluster, orders| {
+            strike(cluster);
+            let gap = time_to_write(cluster, orders).await;
+            assert!(gap <= seconds(within_s), "writes stopped for {gap:?}");
+            cluster.wait_for_isr(orders, isr).await;
+            assert!(cluster.is_intact(orders));
+        });
+    }
+}
+
+/// Checks that a fault which ends after `duration_s` changes nothing, with a write waiting on it.
+async fn assert_rides_out(
+    cluster: &Cluster,
+    orders: PartitionId,
+    duration_s: f64,
+    strike: impl FnOnce(&Cluster),
+) {
+    let before = cluster.state(orders);
+    strike(cluster);
+    let repair = async {
+        sleep(seconds(duration_s)).await;
+        cluster.heal();
+        for node in cluster.nodes() {
+            cluster.resume(node);
+            cluster.machine(node).restore_disk();
+        }
+    };
+    tokio::join!(biased; repair, time_to_write(cluster, orders));
+    write_for(cluster, orders, 2.5).await;
+    assert_eq!(cluster.state(orders), before);
+}
+
+fn freeze_leader(cluster: &Cluster) {
+    cluster.pause(A);
+}
+
+fn cut_follower(cluster: &Cluster) {
+    cluster.partition(A, C);
+}
+
+fn cut_both_followers(cluster: &Cluster) {
+    cluster.partition(A, B);
+    cluster.partition(A, C);
+}
+
+fn hang_leaders_disk(cluster: &Cluster) {
+    cluster.machine(A).hang_disk();
+    cluster.machine(A).pause_data_lane();
+}
+
+/// Each with a duration that its timeout rides out, and that a calm cluster does not.
+const FAULTS: [(fn(&Cluster), f64); 4] = [
+    (freeze_leader, 1.2),
+    (cut_follower, 0.6),
+    (cut_both_followers, 1.0),
+    (hang_leaders_disk, 1.4),
+];
+
+#[test]
+fn a_leader_that_the_controller_and_its_followers_miss_is_fenced_early() {
+    assert_recovers(0.8, [B, C], freeze_leader);
+    assert_recovers(0.8, [B, C], |cluster| cluster.isolate(A));
+}
+
+#[test]
+fn a_follower_that_accepts_no_connection_leaves_the_isr_early() {
+    assert_recovers(0.4, [A, B], cut_follower);
+}
+
+#[test]
+fn a_leader_that_accepts_no_connection_from_its_followers_is_replaced_early() {
+    assert_recovers(1.0, [B, C], cut_both_followers);
+}
+
+#[test]
+fn a_disk_that_alone_stops_all_records_is_given_up_early() {
+    assert_recovers(1.3, [B, C], hang_leaders_disk);
+}
+
+#[test]
+fn the_timeouts_hold_until_delays_have_been_seen() {
+    for (strike, duration_s) in FAULTS {
+        Cluster::with_seed(1).run(async |cluster| {
+            let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+            write_for(&cluster, orders, 2.0).await;
+            assert_rides_out(&cluster, orders, duration_s, strike).await;
+        });
+    }
+}
+
+#[test]
+fn timeouts_above_their_defaults_hold_in_a_calm_cluster() {
+    let settings = [
+        "broker.session.timeout.ms",
+        "replica.stall.time.max.ms",
+        "leader.isolation.time.max.ms",
+        "log.dir.stall.time.max.ms",
+    ];
+    for (setting, (strike, _)) in settings.into_iter().zip(FAULTS) {
+        let plan = Cluster::with_seed(1).set(setting, 5000);
+        when_calm(plan, async |cluster, orders| {
+            assert_rides_out(cluster, orders, 1.5, strike).await;
+        });
+    }
+}
+
+#[test]
+fn a_long_session_rides_out_a_short_cut_that_the_followers_report() {
+    let plan = Cluster::with_seed(1).set("broker.session.timeout.ms", 20_000);
+    when_calm(plan, async |cluster, orders| {
+        assert_rides_out(cluster, orders, 0.8, |cluster| cluster.isolate(A)).await;
+    });
+}
+
+#[test]
+fn one_kind_of_witness_is_not_enough() {
+    let busy_leader: fn(&Cluster) = |cluster| cluster.machine(A).pause_data_lane();
+    let busy_follower: fn(&Cluster) = |cluster| cluster.machine(C).pause_data_lane();
+    let cut_from_controller: fn(&Cluster) =
+        |cluster| cluster.partition(A, cluster.controllers()[0]);
+    for (strike, duration_s) in [
+        (busy_leader, 2.5),
+        (busy_follower, 0.8),
+        (cut_from_controller, 1.2),
+    ] {
+        when_calm(Cluster::with_seed(1), async |cluster, orders| {
+            assert_rides_out(cluster, orders, duration_s, strike).await;
+        });
+    }
+}
+
+#[test]
+fn witnesses_that_were_paused_blame_nobody() {
+    let everybody: fn(&Cluster) = |cluster| {
+        let nodes = cluster.nodes();
+        nodes.into_iter().for_each(|node| cluster.pause(node));
+    };
+    let controller_and_busy_leader: fn(&Cluster) = |cluster| {
+        cluster.pause(cluster.controllers()[0]);
+        cluster.machine(A).pause_data_lane();
+    };
+    for strike in [everybody, controller_and_busy_leader] {
+        when_calm(Cluster::with_seed(1), async |cluster, orders| {
+            assert_rides_out(cluster, orders, 1.5, strike).await;
+        });
+    }
+}
+
+#[test]
+fn storage_that_holds_up_every_broker_gets_its_whole_timeout() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        let hang_all = |cluster: &Cluster| {
+            for broker in [A, B, C] {
+                cluster.machine(broker).hang_disk();
+                cluster.machine(broker).pause_data_lane();
+            }
+        };
+        assert_rides_out(cluster, orders, 1.5, hang_all).await;
+    });
+}
+
+#[test]
+fn a_broker_that_a_partition_needs_gets_its_whole_session() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        cluster.create_partition([A, B], MinIsr(2)).await;
+        assert_rides_out(cluster, orders, 1.2, freeze_leader).await;
+    });
+}
+
+#[test]
+fn a_broker_that_was_fenced_for_a_short_pause_rides_out_the_next() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        for is_fenced in [true, false] {
+            cluster.pause(A);
+            sleep(seconds(0.9)).await;
+            assert_eq!(!cluster.image().is_active(A), is_fenced);
+            cluster.resume(A);
+            cluster.wait_for_isr(orders, [A, B, C]).await;
+            write_for(cluster, orders, WARM_UP_S).await;
+        }
+    });
+}
+
+#[test]
+fn jitter_moves_nothing_and_lengthens_the_limits() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        let (before, host, nodes) = (cluster.state(orders), cluster.host(), cluster.nodes());
+        let jitter = async {
+            for _ in 0..60 {
+                for (&from, &to) in nodes.iter().flat_map(|a| nodes.iter().map(move |b| (a, b))) {
+                    let extra = Duration::from_millis(host.random() as u64 % 51);
+                    (cluster.network()).delay(cluster.machine(from), cluster.machine(to), extra);
+                }
+                sleep(seconds(0.1)).await;
+            }
+        };
+        tokio::join!(biased; jitter, write_for(cluster, orders, 6.0));
+        assert_eq!(cluster.state(orders), before);
+        assert_rides_out(cluster, orders, 0.5, cut_follower).await;
+    });
+}
