@@ -1,10 +1,12 @@
 """Measures Highwater at two sizes, ten times apart: of partitions, of connections and of logs.
 
 It fails if time or memory grows much faster than the work, or if a busy partition is slower among
-many idle ones.
+many idle ones. Then it takes 100,000 partitions through a failover and a restart, and fails if
+they miss a target or lose a record.
 """
 
 import argparse
+import os
 import resource
 import signal
 import sys
@@ -16,7 +18,7 @@ from statistics import median
 from bench import markdown
 from bench.speed import table, workloads
 from bench.speed.contenders import HIGHWATER
-from bench.speed.rig import Rig, say, set_up
+from bench.speed.rig import Flags, Rig, say, set_up
 from bench.speed.workloads import BULK, Figures
 from harness.wire import Api, Connection
 
@@ -27,6 +29,14 @@ NOISE = 1.5
 
 CONSTANT = ("p50 of one busy partition, ms", "memory with a log, MB", "adding to a log, s")
 """The figures that must not grow at all."""
+
+MANY = 100_000
+REPLICAS = 3
+USUAL_DESCRIPTORS = 1024
+SETTLE_S = 15
+"""The last checkpoint has been written by then."""
+IDLE_S = 30
+MANY_TARGETS = {"failing over, s": 5, "restarting, s": 20, "memory for each replica, KB": 8}
 
 
 def partitions(rig: Rig, scale: int) -> Figures:
@@ -74,6 +84,34 @@ def logs(rig: Rig, scale: int) -> Figures:
     }
 
 
+def many(rig: Rig, count: int) -> Figures:
+    """Every partition gets a record when it is created, and another after the kill."""
+    each = workloads.PARTITIONS_PER_TOPIC
+    names = ",".join(f"many{number}" for number in range(count // each))
+    topics: Flags = {"topics": names, "partitions": each, "retry": "250ms"}
+    create_s = rig.time("create", topics)
+    rig.load("await-isr", topics)
+    os.sync()
+    time.sleep(SETTLE_S)
+    idle, created_mb = rig.cores_used(IDLE_S) * 100, rig.resident_mb()
+    say(f"{count:,} partitions are created and idle")
+
+    restarted = workloads.kill_and_restart(rig, topics)
+    say(f"the killed broker is back: {restarted}")
+    # By then it leads its share again, so its own copies are read too.
+    time.sleep(IDLE_S)
+    memory_mb = max(created_mb, rig.resident_mb())
+    rig.load("read-back", {**topics, "records": 2})
+    rig.cluster.assert_no_crash()
+    return {
+        "creating them and writing to each, s": create_s,
+        "idle CPU, % of a core": idle,
+        "failing over, s": restarted["many.fail-over"],
+        "restarting, s": restarted["many.restart"],
+        "memory for each replica, KB": memory_mb * 1000 / (count * REPLICAS),
+    }
+
+
 def measure(check: Callable[[Rig, int], Figures], scale: int, rounds: int) -> Figures:
     runs = []
     for _ in range(rounds):
@@ -84,12 +122,8 @@ def measure(check: Callable[[Rig, int], Figures], scale: int, rounds: int) -> Fi
     return {name: median(run[name] for run in runs) for name in runs[0]}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/bench growth", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def compare_sizes(rounds: int) -> list[str]:
+    """Returns the figures that grow too fast."""
     _, descriptors_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors_max, descriptors_max))
     rows, too_steep = [["", "Small", "Ten times as large", "Ratio"]], []
@@ -102,9 +136,34 @@ def main() -> None:
             )
             if ratio > NOISE * (1 if name in CONSTANT else FACTOR):
                 too_steep.append(name)
-    print(markdown.table(rows))
-    if too_steep:
-        sys.exit(f"FAILED: {'; '.join(too_steep)}")
+    print(markdown.table(rows), end="\n\n", flush=True)
+    return too_steep
+
+
+def run_many(count: int) -> list[str]:
+    """Returns the targets that are missed. The limit on open files stays lowered."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (USUAL_DESCRIPTORS, USUAL_DESCRIPTORS))
+    with set_up(HIGHWATER) as rig:
+        rig.start()
+        figures = many(rig, count)
+        rows = [[name, table.number(figure)] for name, figure in figures.items()]
+        print(markdown.table([["", f"{count:,} partitions"], *rows]), flush=True)
+        say("deleting the files, which takes long on a disk that is mounted with discard")
+    missed = {name: most for name, most in MANY_TARGETS.items() if figures[name] > most}
+    return [f"{name} is over {most}" for name, most in missed.items()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench growth", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="of the two sizes; 0 skips them")
+    parser.add_argument("--partitions", type=int, default=MANY, help="of the last run; 0 skips it")
+    options = parser.parse_args()
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    failures = compare_sizes(options.rounds) if options.rounds else []
+    failures += run_many(options.partitions) if options.partitions else []
+    if failures:
+        sys.exit(f"FAILED: {'; '.join(failures)}")
 
 
 if __name__ == "__main__":
