@@ -388,6 +388,18 @@ fn a_proposal_says_what_was_seen_of_those_that_it_drops() {
 }
 
 #[test]
+fn a_leader_rests_without_a_follower_that_is_away_once_it_has_left_the_isr() {
+    let rests_without = |story: &Story, away| {
+        (story.leadership).is_at_rest_without(Offset(0), |id| id == NodeId(away))
+    };
+    let mut story = Story::elected(&[1, 2, 3], 0);
+    story.fetch(2, 0);
+    assert!(!rests_without(&story, 3));
+    story.commit_isr(&[1, 2]);
+    assert!(rests_without(&story, 3) && !rests_without(&story, 2));
+}
+
+#[test]
 fn a_leader_rests_only_while_every_replica_has_everything() {
     let rests = |story: &Story| story.leadership.is_at_rest(Offset(story.facts.log_end));
     let mut story = Story::elected(&[1, 2, 3], 0);

@@ -285,6 +285,11 @@ impl Partition {
         })
     }
 
+    #[cfg(test)]
+    pub fn hold_lock(&self) -> impl Sized {
+        self.replica.peek()
+    }
+
     pub fn size(&self) -> u64 {
         self.replica.peek().log.as_ref().map_or(0, Log::size)
     }

@@ -12,6 +12,7 @@ mod full_quorum;
 mod give_up;
 mod late_calls;
 mod lost_replies;
+mod many;
 mod moves;
 mod overload;
 mod power;

@@ -9,7 +9,9 @@ use highwater_host::{Disk, DiskLock, Entry, File};
 use highwater_protocol::batch::{BatchBuilder, Rules, ValidBatch};
 use highwater_protocol::{DirectoryId, LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 use highwater_sim::world::SimDisk;
-use highwater_storage::{Log, LogDirectory, Read, ReplicaName, Span, Storage};
+use highwater_storage::{
+    Log, LogDirectory, Opened, Read, ReplicaName, Span, Storage, StorageError,
+};
 
 const SEGMENT: &str = "/data/orders-0/00000000000000000000.log";
 const MIB: usize = 1 << 20;
@@ -143,6 +145,49 @@ fn a_flush_of_many_logs_does_not_rest_on_syncfs() {
     let is_whole = |log: &Log| log.end() == Offset(1) && log.is_synced();
     let whole = replicas.iter().filter(|found| is_whole(&found.log));
     assert_eq!(whole.count(), 100);
+}
+
+/// A disk with this many logs of one batch each, whose process was killed before any sync.
+fn killed_with_logs(count: i32) -> SimDisk {
+    let disk = SimDisk::new(0);
+    let (directory, _) = lock(&disk);
+    (0..count).for_each(|index| drop(write_log(&directory, index, &[10])));
+    disk.kill();
+    disk
+}
+
+/// Opens it on a disk whose `syncfs` works.
+fn open_trusting(disk: &SimDisk) -> Result<Opened, StorageError> {
+    let (storage, id) = (
+        Storage::new(disk.mount(), 16, 0),
+        DirectoryId::from_random(1),
+    );
+    LogDirectory::lock(&storage, Path::new("/data"), NodeId(1), id)?.open()
+}
+
+#[test]
+fn a_start_after_a_kill_syncs_many_logs_at_once_only_where_syncfs_works() {
+    let (trusted, doubted) = (killed_with_logs(100), killed_with_logs(100));
+    let at_once = open_trusting(&trusted).unwrap().replicas;
+    let singly = lock(&doubted).0.open().unwrap().replicas;
+    assert!(trusted.operations() + 3 * 100 <= doubted.operations());
+    // Only its own sync shows that a file has lost no write.
+    assert!(at_once.iter().all(|it| it.log.durable_end() == Offset(0)));
+    assert!(singly.iter().all(|it| it.log.durable_end() == Offset(1)));
+
+    for disk in [trusted, doubted] {
+        disk.cut_power_losing_all();
+        let replicas = lock(&disk).0.open().unwrap().replicas;
+        let whole = replicas.iter().filter(|found| found.log.end() == Offset(1));
+        assert_eq!(whole.count(), 100);
+    }
+}
+
+#[test]
+fn a_start_fails_if_the_sync_of_its_many_logs_does() {
+    let disk = killed_with_logs(100);
+    disk.fail_next_sync();
+    assert!(open_trusting(&disk).is_err_and(|error| error.is_failed_sync()));
 }
 
 #[test]

@@ -1,0 +1,79 @@
+//! Many partitions: what they cost at rest, and that the savings lose nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use highwater_protocol::PartitionId;
+use highwater_sim::cluster::{A, Acks, B, C, Cluster};
+use tokio::time::sleep;
+
+use crate::seconds;
+
+/// Enough for a start to sync them all at once.
+const MANY: usize = 70;
+
+/// Each has a record.
+async fn written_partitions(cluster: &Cluster, count: usize) -> Vec<PartitionId> {
+    let assignment = vec![vec![A, B, C]; count];
+    let partitions = cluster.create_topic("orders", &assignment, &[]).await;
+    for &partition in &partitions {
+        cluster.produce(partition, "paid", Acks::All).await.unwrap();
+    }
+    partitions
+}
+
+/// The leader's disk operations and the cluster's steps, in an idle minute.
+fn idle_cost(partitions: usize, scrub_rate: u64) -> (u64, u64) {
+    let plan = Cluster::with_seed(1)
+        .set("log.scrub.bytes.per.second", scrub_rate)
+        .set("log.scrub.interval.ms", 20_000)
+        .set("log.retention.check.interval.ms", 20_000);
+    plan.run(async |cluster| {
+        written_partitions(&cluster, partitions).await;
+        sleep(seconds(15.0)).await;
+
+        let (disk, steps) = (cluster.machine(A).disk(), Arc::new(AtomicU64::new(0)));
+        let (before, counter) = (disk.operations(), steps.clone());
+        cluster.world().after_each_step(move |_| {
+            counter.fetch_add(1, Ordering::Relaxed);
+        });
+        sleep(seconds(60.0)).await;
+        (disk.operations() - before, steps.load(Ordering::Relaxed))
+    })
+}
+
+#[test]
+fn idle_partitions_add_no_disk_operation_and_no_step_of_their_own() {
+    let ((few_operations, few_steps), (operations, _)) = (idle_cost(1, 0), idle_cost(MANY, 0));
+    // The disk's watchdog may get in one more write.
+    assert!(
+        operations <= few_operations + 2,
+        "{operations} against {few_operations}"
+    );
+
+    // The scrub reads each log three times, but does not wake for each.
+    let (scrubbing_operations, steps) = idle_cost(MANY, 8 << 20);
+    assert!(scrubbing_operations >= operations + 2 * MANY as u64);
+    assert!(
+        steps < few_steps + 9 * MANY as u64,
+        "{steps} against {few_steps}"
+    );
+}
+
+#[test]
+fn what_a_killed_broker_had_written_survives_a_power_cut_after_its_next_start() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let partitions = written_partitions(&cluster, MANY).await;
+        cluster.kill(A);
+        cluster.wait_until_fenced(A).await;
+        cluster.start(A);
+        for &partition in &partitions {
+            cluster.wait_for_isr(partition, [A, B, C]).await;
+        }
+
+        cluster.cut_power_losing_all(A);
+        for &partition in &partitions {
+            assert_eq!(cluster.values_on_disk(A, partition), ["paid"]);
+        }
+    });
+}
