@@ -99,9 +99,12 @@ func readBacklog(topic topic) time.Duration {
 // latencies is printed as its percentiles, in milliseconds.
 type latencies []time.Duration
 
-// newLatencies has room for a whole run, so that the load never stops to move them.
+// newLatencies has room for a whole run, in memory that has been touched, so that the load stops
+// neither to move them nor for a page fault.
 func newLatencies() latencies {
-	return make(latencies, 0, 16<<20)
+	room := make(latencies, *rate*int64(max(*duration, 10*time.Second)/time.Second))
+	clear(room)
+	return room[:0]
 }
 
 func (l *latencies) add(due, now time.Duration) {

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.speed.contenders import Contender
+from bench.speed.page_cache import prepare_page_cache
 from harness import REPOSITORY, web
 from harness.certificates import RSA
 from harness.child import run
@@ -48,19 +49,6 @@ def scratch() -> Iterator[Path]:
     """A directory on the project's disk, since the system's own may be in memory."""
     with tempfile.TemporaryDirectory(prefix="data-", dir=REPOSITORY / "target/bench") as path:
         yield Path(path)
-
-
-def prepare_page_cache(gigabytes: int) -> None:
-    """Leaves no write pending, and that much memory just freed.
-
-    A virtual machine may hand its free memory back to its host. Taking a page again then costs
-    more than all that a broker does with it, and would be counted as the broker's time.
-    """
-    os.sync()
-    with scratch() as directory, (directory / "filler").open("wb", buffering=0) as filler:
-        megabyte = bytes(1 << 20)
-        for _ in range(gigabytes << 10):
-            filler.write(megabyte)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.speed.rig import Flags, Rig, Streamed, prepare_page_cache, run_load, scratch
+from bench.speed.page_cache import prepare_page_cache
+from bench.speed.rig import Flags, Rig, Streamed, run_load, scratch
 from harness.tools import StockTools
 
 Figures = dict[str, float]
