@@ -27,6 +27,8 @@ pub(super) struct State {
     pub may_exit: bool,
     /// Its controller must not found a cluster.
     pub has_cluster: bool,
+    /// Its controller's metadata is not taken for the cluster's.
+    pub is_astray: bool,
     /// Why the latest process gave up, if it did.
     pub exit: Option<String>,
     controller: Weak<Controller>,
@@ -46,7 +48,11 @@ impl Node {
     /// The metadata of the node's controller, if it has changed since the last call.
     pub fn new_image(&self) -> Option<Arc<Image>> {
         let mut state = self.state.lock();
-        let image = state.controller.upgrade()?.image();
+        let image = state
+            .controller
+            .upgrade()
+            .filter(|_| !state.is_astray)?
+            .image();
         (std::mem::replace(&mut state.seen, image.version()) != image.version()).then_some(image)
     }
 }

@@ -130,6 +130,12 @@ impl Cluster {
         self.node(controller).state.lock().has_cluster = true;
     }
 
+    /// Says whether the story has this controller in a quorum that no broker is to follow. The
+    /// checks know of one history, and leave its metadata out meanwhile.
+    pub fn set_astray(&self, controller: NodeId, is_astray: bool) {
+        self.node(controller).state.lock().is_astray = is_astray;
+    }
+
     /// Runs `highwater recover` on the machine of a controller that is not running.
     pub async fn recover(&self, controller: NodeId, how: Recover) -> Result<Findings, String> {
         let configs = self.node(controller).state.lock().configs.clone();

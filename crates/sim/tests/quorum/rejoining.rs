@@ -43,7 +43,7 @@ fn controllers_that_have_no_metadata_yet_are_not_taken_for_another_cluster() {
         let is_snapshot = Some(CallKey::InstallSnapshot as i16);
         let snapshots = cluster.network().hold(move |it| it.key() == is_snapshot);
         lost[1..].iter().for_each(|&id| cluster.start(id));
-        sleep(seconds(3)).await;
+        sleep(seconds(2)).await;
         assert!(snapshots.caught() >= 3);
 
         // These two still have the old founding id, and meet only the three.
@@ -51,7 +51,7 @@ fn controllers_that_have_no_metadata_yet_are_not_taken_for_another_cluster() {
             cluster.partition(id, FIRST);
             cluster.start(id);
         }
-        sleep(seconds(10)).await;
+        sleep(seconds(4)).await;
         snapshots.release();
         cluster.heal();
         assert_whole(&cluster, orders).await;
@@ -62,10 +62,14 @@ fn controllers_that_have_no_metadata_yet_are_not_taken_for_another_cluster() {
 fn a_broker_that_has_moved_outlasts_controllers_that_founded_a_cluster_by_mistake() {
     Cluster::with_seed(2).controllers(3).run(async |cluster| {
         let orders = paid_orders(&cluster).await;
-        ALL.into_iter().for_each(|id| cluster.wipe(id));
+        for id in ALL {
+            cluster.wipe(id);
+            cluster.set_astray(id, true);
+        }
         ALL.into_iter().for_each(|id| cluster.start(id));
         cluster.wait_for_voters(&ALL).await;
         ALL.into_iter().for_each(|id| cluster.kill(id));
+        cluster.set_astray(FIRST, false);
         recover(&cluster, FIRST, Recover::default()).await;
         cluster.wait_for_isr(orders, [A, B, C]).await;
         cluster.stop(A).await;
@@ -74,7 +78,7 @@ fn a_broker_that_has_moved_outlasts_controllers_that_founded_a_cluster_by_mistak
         [SECOND, THIRD, A]
             .into_iter()
             .for_each(|id| cluster.start(id));
-        sleep(seconds(10)).await;
+        sleep(seconds(4)).await;
         cluster.start(FIRST);
         assert_whole(&cluster, orders).await;
     });
@@ -104,22 +108,24 @@ fn brokers_that_meet_two_recoveries_join_neither_until_one_is_gone() {
     Cluster::with_seed(4).controllers(3).run(async |cluster| {
         let orders = paid_orders(&cluster).await;
         recover_twice(&cluster).await;
+        cluster.set_astray(SECOND, true);
         for id in [FIRST, SECOND] {
             cluster.isolate(id);
             cluster.start(id);
         }
-        sleep(seconds(5)).await;
+        sleep(seconds(4)).await;
         // No broker is to be in the middle of a search when both come into reach.
         [A, B, C].into_iter().for_each(|id| cluster.kill(id));
         cluster.heal();
         [A, B, C].into_iter().for_each(|id| cluster.start(id));
 
-        sleep(seconds(10)).await;
+        sleep(seconds(4)).await;
         assert!(has_logged(&cluster, "has made two quorums"));
         assert!(has_logged(&cluster, "this broker joins none"));
         assert!(!has_logged(&cluster, "starts again to join it"));
 
         cluster.wipe(SECOND);
+        cluster.set_astray(SECOND, false);
         [SECOND, THIRD].into_iter().for_each(|id| cluster.start(id));
         assert_whole(&cluster, orders).await;
     });
