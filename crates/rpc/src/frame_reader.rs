@@ -117,6 +117,10 @@ impl FrameReader {
         Poll::Pending
     }
 
+    pub fn is_buffer_full(&self) -> bool {
+        self.buffer.len() >= BUFFER_BYTES
+    }
+
     /// How much of the previewed message has been received.
     pub fn received(&self) -> usize {
         self.message.as_ref().map_or(0, Vec::len)

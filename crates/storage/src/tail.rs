@@ -15,6 +15,9 @@ use crate::{Batches, Span};
 /// How much committed data a log keeps for consumers that are a moment behind.
 const COMMITTED_BYTES_MAX: usize = 1 << 20;
 
+/// So many are quicker to walk than the whole tail is to bisect.
+const LATEST_BATCHES: usize = 16;
+
 pub(crate) struct TailBudget {
     bytes_max: usize,
     bytes: AtomicUsize,
@@ -102,8 +105,7 @@ impl Tail {
             return None;
         }
         let mut read = Batches::none(span.from);
-        let first = self.batches.partition_point(|(end, _)| *end <= span.from);
-        for (end, batch) in self.batches.range(first..) {
+        for (end, batch) in self.batches.range(self.position_of(span.from)..) {
             let fits = read.size + batch.len() <= span.bytes_max;
             if *end > span.until || !(fits || (span.at_least_one && read.size == 0)) {
                 break;
@@ -111,6 +113,16 @@ impl Tail {
             read.push(batch.clone(), *end);
         }
         Some(read)
+    }
+
+    /// The first batch that ends after `offset`. Most readers are only a few batches behind.
+    fn position_of(&self, offset: Offset) -> usize {
+        let is_passed = |(end, _): &(Offset, Bytes)| *end <= offset;
+        let mut latest = self.batches.iter().rev().take(LATEST_BATCHES);
+        match latest.position(is_passed) {
+            Some(unread) => self.batches.len() - unread,
+            None => self.batches.partition_point(is_passed),
+        }
     }
 }
 

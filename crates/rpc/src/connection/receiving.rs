@@ -91,8 +91,11 @@ impl<S: Service> Served<S> {
         if size > BUFFER_BYTES && !self.seat.try_as_client() {
             return Err(Closed::Finished);
         }
-        // A peer that has sent little more than a size gets no lease for it.
         (self.request_size, self.request_key) = (size, key);
+        if size > BUFFER_BYTES && self.reader.is_buffer_full() {
+            return Ok(self.find_room());
+        }
+        // A peer that has sent little more than a size gets no lease for it.
         Ok(Receiving::Body(size.min(BUFFER_BYTES)))
     }
 
