@@ -22,42 +22,41 @@ async fn written_partitions(cluster: &Cluster, count: usize) -> Vec<PartitionId>
     partitions
 }
 
-/// The leader's disk operations and the cluster's steps, in an idle minute.
-fn idle_cost(partitions: usize, scrub_rate: u64) -> (u64, u64) {
+/// The leader's disk operations and the cluster's steps, in an idle time that holds a round of
+/// every periodic task.
+fn idle_cost(partitions: u64, scrub_rate: u64) -> (u64, u64) {
     let plan = Cluster::with_seed(1)
         .set("log.scrub.bytes.per.second", scrub_rate)
-        .set("log.scrub.interval.ms", 20_000)
-        .set("log.retention.check.interval.ms", 20_000);
+        .set("log.scrub.interval.ms", 10_000)
+        .set("log.retention.check.interval.ms", 10_000);
     plan.run(async |cluster| {
-        written_partitions(&cluster, partitions).await;
-        sleep(seconds(15.0)).await;
+        written_partitions(&cluster, partitions as usize).await;
+        sleep(seconds(10.0)).await;
 
         let (disk, steps) = (cluster.machine(A).disk(), Arc::new(AtomicU64::new(0)));
         let (before, counter) = (disk.operations(), steps.clone());
         cluster.world().after_each_step(move |_| {
             counter.fetch_add(1, Ordering::Relaxed);
         });
-        sleep(seconds(60.0)).await;
+        sleep(seconds(15.0)).await;
         (disk.operations() - before, steps.load(Ordering::Relaxed))
     })
 }
 
 #[test]
 fn idle_partitions_add_no_disk_operation_and_no_step_of_their_own() {
-    let ((few_operations, few_steps), (operations, _)) = (idle_cost(1, 0), idle_cost(MANY, 0));
+    let count = 30;
+    let ((few_operations, few_steps), (operations, _)) = (idle_cost(1, 0), idle_cost(count, 0));
     // The disk's watchdog may get in one more write.
     assert!(
         operations <= few_operations + 2,
         "{operations} against {few_operations}"
     );
 
-    // The scrub reads each log three times, but does not wake for each.
-    let (scrubbing_operations, steps) = idle_cost(MANY, 8 << 20);
-    assert!(scrubbing_operations >= operations + 2 * MANY as u64);
-    assert!(
-        steps < few_steps + 9 * MANY as u64,
-        "{steps} against {few_steps}"
-    );
+    // Each broker's scrub reads every log, but does not wake for each.
+    let (scrubbing_operations, steps) = idle_cost(count, 8 << 20);
+    assert!(scrubbing_operations >= operations + count);
+    assert!(steps < few_steps + 3 * count, "{steps} against {few_steps}");
 }
 
 #[test]
