@@ -8,18 +8,21 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench.events import EVENTS, Stage
-from bench.trial import attempt
+from bench.stream import Clients
+from bench.trial import Terms, attempts
 from harness.compose import ComposeCluster
 
 
 def main(directory: Path, name: str, tries: int, cap_s: float) -> None:
     """Prints each try as a line of JSON."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with closing(ComposeCluster(directory)) as cluster:
+    with (
+        closing(ComposeCluster(directory)) as cluster,
+        closing(Clients(directory, None)) as clients,
+    ):
         cluster.start_all()
-        stage, event = Stage(cluster), EVENTS[name]
-        for number in range(tries):
-            done = attempt(stage, event, number, system="highwater", cap_s=cap_s, needs_quiet=True)
+        terms = Terms("highwater", cap_s)
+        for done in attempts(Stage(cluster, clients), EVENTS[name], terms, tries):
             print(json.dumps(asdict(done)))
 
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bench.stream import Clients
 from harness.cluster import Cluster
 from harness.disks import Disk
 from harness.network import Host, Network, between
@@ -16,6 +17,7 @@ Shape = Literal["separate", "disks", "combined", "compose"]
 @dataclass(frozen=True)
 class Stage:
     cluster: Cluster
+    clients: Clients
     network: Network | None = None
     disks: dict[int, Disk] = field(default_factory=dict)
 
@@ -31,13 +33,19 @@ class Event:
     name: str
     title: str
     target_s: float
+    """For the tuned producer."""
     fault: Callable[[Stage, Cast], AbstractContextManager[None]]
-    times_faster: int | None = None
-    """How many times shorter than that of Kafka, with its defaults, the gap has to be."""
+    default_target_s: float | None = None
+    """For producers with default settings."""
     shape: Shape = "separate"
     strikes_follower: bool = False
     waits_for_timer: bool = True
     """Whether Kafka only reacts when a timeout has passed."""
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the fault closes no connection."""
+        return self.fault not in (stop, kill)
 
 
 @contextmanager
@@ -86,34 +94,33 @@ def _cut(stage: Stage, victim: int, others: list[Host]) -> Iterator[None]:
 
 _EVENTS = [
     Event("leader-stopped", "A leader is stopped (SIGTERM)", 0.3, stop, waits_for_timer=False),
-    Event("leader-killed", "A leader is killed", 1, kill, 10),
-    Event("follower-killed", "A follower is killed", 1, kill, 10, strikes_follower=True),
+    Event("leader-killed", "A leader is killed", 0.05, kill, default_target_s=0.2),
+    Event("follower-killed", "A follower is killed", 0.05, kill, strikes_follower=True),
     Event("container-killed", "A leader's container is killed", 1, kill, shape="compose"),
-    Event("leader-frozen", "A leader freezes (SIGSTOP)", 3, freeze, 3),
-    Event("leader-cut-off", "A leader is cut off silently", 3, cut_off, 3),
+    Event("leader-frozen", "A leader freezes", 1, freeze),
+    Event("leader-cut-off", "A leader is cut off silently", 1, cut_off),
     Event(
         "controller-killed",
         "The killed leader is also the active controller",
-        2.5,
+        0.2,
         kill,
         shape="combined",
     ),
     Event(
         "follower-stalled",
         "A follower stalls but still heartbeats",
-        1.5,
+        0.4,
         cut_from_leader,
-        20,
         strikes_follower=True,
     ),
     Event(
         "leader-isolated",
         "A leader reaches the controller but no follower",
-        5,
+        1.2,
         cut_from_brokers,
         shape="disks",
     ),
-    Event("disk-hung", "A leader's disk hangs", 5, hang_disk, shape="disks"),
+    Event("disk-hung", "A leader's disk hangs", 1.5, hang_disk, shape="disks"),
 ]
 
 EVENTS = {event.name: event for event in _EVENTS}

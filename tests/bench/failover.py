@@ -1,21 +1,23 @@
 """Measures the longest gap between acknowledged acks=all writes after each kind of fault.
 
-Every try has a new partition with three replicas and min.insync.replicas=2, and a new idempotent
-librdkafka producer that writes every 10 ms, with the same settings for all systems. Nodes and
-client each have a network namespace. Highwater has three controllers and Kafka one, which only
-helps it; on combined nodes both have three. Tries share a cluster and rotate the victim, which is
-repaired, or started again, once the writes have resumed.
+Every try has a new partition with three replicas and min.insync.replicas=2, and seven new clients
+that use it side by side: a producer and a consumer each of Java, librdkafka and franz-go with
+default settings, and a librdkafka producer with short timeouts. Each node has a network namespace,
+and the clients have one. Highwater has three controllers and Kafka one, which only helps it; on
+combined nodes both have three. Tries share a cluster and rotate the victim, which is repaired, or
+started again, once the clients have resumed.
 
-Highwater runs first, alone. Kafka's tries are mostly idle waits, so three of its clusters run at a
-time. They take turns to start a JVM and to time the first five seconds of a fault. Only the waits
-for Kafka's default timeouts, nine seconds or more, overlap another cluster's turn.
+Tries are mostly idle waits, so several clusters of one product run at a time. They take turns to
+start a node and to time the first five seconds of a fault. Only the waits for Kafka's default
+timeouts, nine seconds or more, and for a client's own overlap another cluster's turn.
+
+The tables for docs/recovery.md go to the standard output, and Highwater's targets to the error.
 
 Needs root. The container's row also needs dockerd, and a static binary in HIGHWATER_STATIC_BIN.
 """
 
 import argparse
 import json
-import logging
 import os
 import shutil
 import signal
@@ -26,24 +28,32 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import groupby
 from pathlib import Path
 from tempfile import mkdtemp
 
 from bench import report
 from bench.events import EVENTS, Event, Shape, Stage
-from bench.stream import CLIENT_HOST, CLIENT_SETTINGS
-from bench.trial import Try, attempt, cancelled, processor
+from bench.stream import CLIENT_HOST, Clients
+from bench.streams.librdkafka import TUNED_SETTINGS
+from bench.trial import Terms, Try, attempts, cancelled, processor
 from harness import REPOSITORY
 from harness.child import run
-from harness.cluster import Settings
+from harness.cluster import Cluster, Settings
 from harness.disks import Disk
 from harness.network import Network, isolate_or_skip
 from harness.processes import ProcessCluster
+from harness.rdkafka import Writer, create_partition, delete_topic
 from harness.systems import Highwater, Kafka, System
 
 BROKERS = (1, 2, 3)
 CONTROLLERS = (101, 102, 103)
 NO_DOCKER_ENGINE = 77
+
+WARM_UP_WRITES = 3000
+
+# Neither bears on a failover. They let a group form, and Kafka restart, sooner.
+SHARED: Settings = {"group.initial.rebalance.delay.ms": 0, "offsets.topic.num.partitions": 3}
 
 TUNED: Settings = {
     "broker.heartbeat.interval.ms": 500,
@@ -60,29 +70,54 @@ TUNED: Settings = {
 
 @dataclass(frozen=True)
 class Contender:
-    name: str
+    terms: Terms
     system: System
-    cap_s: float
-    """Longer than any of its timeouts; Kafka's default for a lagging follower is up to 45 s."""
     settings: Settings = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return self.terms.system
 
-HIGHWATER = Contender("highwater", Highwater(), 15)
-KAFKA = Contender("kafka", Kafka(), 50)
-KAFKA_TUNED = Contender("kafka-tuned", Kafka(), 15, TUNED)
 
-Lane = tuple[Contender, list[Shape]]
-"""Clusters that run one after another."""
+HIGHWATER = Contender(Terms("highwater", 15), Highwater())
+# Kafka's default for a lagging follower is up to 45 s.
+KAFKA = Contender(Terms("kafka", 50, has_long_timeouts=True), Kafka())
+KAFKA_TUNED = Contender(Terms("kafka-tuned", 15), Kafka(), TUNED)
+
+Lane = tuple[Contender, list[str]]
+"""Events that run one after another. Neighbours of the same shape share a cluster."""
+
+_EXITS = ["leader-stopped", "leader-killed", "follower-killed", "controller-killed"]
+_SILENCES = ["leader-frozen", "leader-cut-off"]
 
 # The lanes of a phase run at the same time, and are about equally long.
 PHASES: list[list[Lane]] = [
-    [(HIGHWATER, ["separate", "combined", "disks", "compose"])],
     [
-        (KAFKA, ["separate"]),
-        (KAFKA, ["disks", "combined"]),
-        (KAFKA_TUNED, ["separate", "combined", "disks"]),
+        (HIGHWATER, _EXITS),
+        (HIGHWATER, _SILENCES),
+        (HIGHWATER, ["follower-stalled", "leader-isolated", "disk-hung"]),
+    ],
+    [(HIGHWATER, ["container-killed"])],
+    [
+        (KAFKA, _EXITS),
+        (KAFKA, [*_SILENCES, "follower-stalled"]),
+        (KAFKA, ["leader-isolated", "disk-hung"]),
+        (KAFKA_TUNED, _EXITS),
+        (KAFKA_TUNED, [*_SILENCES, "follower-stalled", "leader-isolated", "disk-hung"]),
     ],
 ]
+
+
+def warm_up(cluster: Cluster) -> None:
+    """Has each broker lead and follow until a JVM has compiled those paths."""
+    one_by_one: Settings = {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": "true"}
+    for turn in range(len(cluster.brokers)):
+        topic = f"warm-up-{turn}"
+        create_partition(cluster, topic, cluster.brokers[turn:] + cluster.brokers[:turn])
+        writer = Writer(cluster, topic, one_by_one)
+        writer.send(["warm"] * WARM_UP_WRITES)
+        writer.assert_all_written()
+        delete_topic(cluster, topic)
 
 
 @contextmanager
@@ -97,15 +132,17 @@ def set_stage(contender: Contender, shape: Shape, directory: Path) -> Iterator[S
         cluster = ProcessCluster(
             contender.system,
             directory,
-            settings=contender.settings,
+            settings={**SHARED, **contender.settings},
             combined=shape == "combined",
             network=network,
             disks={broker: disk.path for broker, disk in disks.items()},
         )
         stack.callback(cluster.close)
         with processor:
+            clients = stack.enter_context(closing(Clients(directory, network)))
             cluster.start_all()
-        yield Stage(cluster, network, disks)
+            warm_up(cluster)
+        yield Stage(cluster, clients, network, disks)
         cluster.assert_no_crash()
 
 
@@ -119,12 +156,13 @@ class Benchmark:
         self._started = time.monotonic()
 
     def run_lane(self, lane: Lane) -> None:
-        contender, shapes = lane
-        for shape in shapes:
-            events = [event for event in self._events if event.shape == shape]
-            if not events or cancelled.is_set():
-                continue
-            name = f"{contender.name}-{shape}"
+        contender, names = lane
+        chosen = [EVENTS[name] for name in names if EVENTS[name] in self._events]
+        for shape, neighbours in groupby(chosen, lambda event: event.shape):
+            if cancelled.is_set():
+                return
+            events = list(neighbours)
+            name = f"{contender.name}-{events[0].name}"
             self.say(f"starting the cluster {name}")
             try:
                 if shape == "compose":
@@ -142,15 +180,7 @@ class Benchmark:
 
     def _run_events(self, contender: Contender, events: list[Event], stage: Stage) -> None:
         for event in events:
-            for number in range(self._tries):
-                done = attempt(
-                    stage,
-                    event,
-                    number,
-                    system=contender.name,
-                    cap_s=contender.cap_s,
-                    needs_quiet=contender is not KAFKA or not event.waits_for_timer,
-                )
+            for number, done in enumerate(attempts(stage, event, contender.terms, self._tries)):
                 self._keep(done, number)
 
     def _run_containers(self, contender: Contender, events: list[Event], directory: Path) -> None:
@@ -161,8 +191,9 @@ class Benchmark:
         engine = REPOSITORY / "scripts/with-private-docker"
         program = ["env", f"HIGHWATER_BIN={binary}", sys.executable, "-m", "bench.containers"]
         for event in events:
-            arguments = map(str, (directory / event.name, event.name, self._tries, contender.cap_s))
-            timeout_s = 120 + 30 * self._tries
+            cap_s = contender.terms.cap_s
+            arguments = map(str, (directory / event.name, event.name, self._tries, cap_s))
+            timeout_s = 200 + 30 * self._tries
             ended = run([engine, *program, *arguments], check=False, timeout_s=timeout_s)
             if ended.returncode == NO_DOCKER_ENGINE:
                 self.say("SKIPPED: no Docker engine is available")
@@ -200,9 +231,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     (runs := REPOSITORY / "target/bench").mkdir(parents=True, exist_ok=True)
     directory = Path(mkdtemp(prefix=time.strftime("failover-%Y%m%d-%H%M-"), dir=runs))
-    logging.basicConfig(
-        filename=directory / "clients.log", format="%(asctime)s %(name)s %(message)s"
-    )
 
     events = [event for name, event in EVENTS.items() if name in options.events]
     benchmark = Benchmark(directory, events, options.tries)
@@ -214,16 +242,17 @@ def main() -> None:
             except KeyboardInterrupt:
                 cancelled.set()
 
-    tables = report.markdown(benchmark.results)
+    tables, details = report.for_docs(benchmark.results), report.details(benchmark.results)
     figures = {
-        "client_settings": CLIENT_SETTINGS,
+        "tuned_client_settings": TUNED_SETTINGS,
         "kafka_tuned_settings": TUNED,
         "tries": [asdict(done) for done in benchmark.results],
     }
-    (directory / "failover.md").write_text(tables)
+    (directory / "failover.md").write_text(f"{tables}\n{details}")
     (directory / "failover.json").write_text(json.dumps(figures, indent=2) + "\n")
     for image in directory.glob("*/*.image"):
         image.unlink()
+    print(details, file=sys.stderr)
     print(tables)
     benchmark.say(f"failover.md, failover.json and the logs are in {directory}")
     if benchmark.failures or cancelled.is_set():

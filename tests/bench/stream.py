@@ -1,93 +1,119 @@
-"""The client whose acknowledgements the failover benchmark times."""
+"""The clients that the failover benchmark times, which all use one partition side by side.
 
-import logging
-import threading
+Each library has a program of its own, which lives as long as the cluster. A line of input,
+`BOOTSTRAP TOPIC INTERVAL_MS`, starts a new producer and a new consumer in a group of its own, and
+an empty line closes them. It prints `TOPIC producer SENT AT` for each acknowledgement,
+`TOPIC consumer AT AT` for records read, and `TOPIC failed CAUSE`. Times are the wall clock's.
+"""
+
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, Self
+from pathlib import Path
 
-from confluent_kafka import KafkaError, Message, Producer
-
+from harness import REPOSITORY, drivers
+from harness.child import Child, Command
 from harness.network import Network
 
 CLIENT_HOST = "client"
-WRITE_INTERVAL_S = 0.01
 
-CLIENT_SETTINGS: dict[str, Any] = {
-    "acks": "all",
-    "enable.idempotence": True,
-    "linger.ms": 0,
-    "socket.nagle.disable": True,
-    "message.timeout.ms": 0,
-    # librdkafka's defaults for these are up to a minute, which would hide any broker's speed.
-    "request.timeout.ms": 400,
-    "socket.timeout.ms": 500,
-    "socket.connection.setup.timeout.ms": 1000,
-    "retry.backoff.ms": 10,
-    "retry.backoff.max.ms": 50,
-    "reconnect.backoff.ms": 10,
-    "reconnect.backoff.max.ms": 100,
-    "topic.metadata.refresh.interval.ms": 100,
-    "metadata.max.age.ms": 900_000,
-    "enable.sparse.connections": False,
-}
+TUNED = "tuned producer"
+LIBRARIES = ("Java", "librdkafka", "franz-go")
+ROLES = ("producer", "consumer")
+CLIENTS = (TUNED, *(f"{library} {role}" for role in ROLES for library in LIBRARIES))
 
-_VALUE = bytes(100)
+_SOURCES = Path(__file__).parent / "streams"
+_LIBRDKAFKA: Command = [sys.executable, _SOURCES / "librdkafka.py"]
+
+# A gap cannot be shorter. The others write less often, to keep the load off the processors.
+TUNED_INTERVAL_MS = 10
+DEFAULT_INTERVAL_MS = 25
+
 _FLOW_S = 1.0
 
 
 class Stream:
-    """Writes at a steady rate, whether or not earlier writes have been acknowledged."""
+    """When each of one client's records was sent, and when it was acknowledged or read."""
 
-    def __init__(self, bootstrap: str, topic: str, network: Network | None) -> None:
-        self._acknowledgements: list[tuple[float, float]] = []
-        self._stop = threading.Event()
-        self._pool = ThreadPoolExecutor(max_workers=1)
-        self._writing = self._pool.submit(self._write, bootstrap, topic, network)
+    def __init__(self) -> None:
+        self.times: list[tuple[float, float]] = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._pool.shutdown()
-        self._writing.result()
-
-    def has_flowed_since(self, moment: float) -> bool:
-        """Whether writes begun after that moment have been acknowledged for a whole second."""
-        if self._writing.done():
-            self._writing.result()
-        later = [(sent, at) for sent, at in self._acknowledgements[:] if sent > moment]
-        return bool(later) and later[-1][0] - later[0][1] >= _FLOW_S
+    def has_flowed_since(self, moment: float, for_s: float = _FLOW_S) -> bool:
+        """Whether records begun after that moment have been arriving for so long."""
+        first = next((at for sent, at in self.times if sent > moment), None)
+        return first is not None and self.times[-1][0] - first >= for_s
 
     def longest_gap_s(self, since: float, fault_at: float) -> float | None:
-        """None if the writes have stopped and not resumed.
+        """None if the records have stopped and not resumed.
 
         A write that the fault caught on its way does not count: its acknowledgement could split an
         outage in two without showing that the partition takes writes.
         """
-        times = [at for sent, at in self._acknowledgements[:] if not sent < fault_at < at]
-        if time.monotonic() - times[-1] > _FLOW_S:
+        times = [at for sent, at in self.times if not sent < fault_at < at]
+        if time.time() - times[-1] > _FLOW_S:
             return None
         return max(later - earlier for earlier, later in pairwise(times) if later > since)
 
-    def _write(self, bootstrap: str, topic: str, network: Network | None) -> None:
-        if network:
-            network.move_thread_to(CLIENT_HOST)
-        logger = logging.getLogger(topic)
-        producer = Producer({**CLIENT_SETTINGS, "bootstrap.servers": bootstrap, "logger": logger})
-        while not self._stop.is_set():
-            sent = time.monotonic()
-            producer.produce(topic, _VALUE, partition=0, on_delivery=partial(self._settle, sent))
-            while (left_s := sent + WRITE_INTERVAL_S - time.monotonic()) > 0:
-                producer.poll(max(left_s, 0.001))
-        producer.purge()
-        producer.flush(0)
 
-    def _settle(self, sent: float, error: KafkaError | None, _: Message) -> None:
-        if error is None:
-            self._acknowledgements.append((sent, time.monotonic()))
-        else:
-            assert self._stop.is_set(), f"a write failed for good: {error}"
+class _Program:
+    def __init__(self, name: str, command: Command, interval_ms: int, directory: Path) -> None:
+        self.name = name
+        self.interval_ms = interval_ms
+        output, self._log = directory / f"{name}.times", directory / f"{name}.log"
+        self.child = Child(command, stdout=output, stderr=self._log)
+        self._read_bytes = 0
+
+    def new_lines(self) -> list[str]:
+        assert self.child.exit_code() is None, f"{self.name} has exited; see {self._log}"
+        with self.child.stdout.open("rb") as output:
+            output.seek(self._read_bytes)
+            whole, newline, _ = output.read().rpartition(b"\n")
+        self._read_bytes += len(whole + newline)
+        return whole.decode().splitlines()
+
+
+class Clients:
+    def __init__(self, directory: Path, network: Network | None) -> None:
+        launcher = network.launcher(CLIENT_HOST) if network else ()
+        commands: dict[str, tuple[Command, int]] = {
+            "tuned": ([*_LIBRDKAFKA, "tuned"], TUNED_INTERVAL_MS),
+            "Java": (drivers.java(str(_SOURCES / "Stream.java")), DEFAULT_INTERVAL_MS),
+            "librdkafka": (_LIBRDKAFKA, DEFAULT_INTERVAL_MS),
+            "franz-go": ([REPOSITORY / "target/bench/franz"], DEFAULT_INTERVAL_MS),
+        }
+        self._programs = [
+            _Program(name, [*launcher, *command], interval_ms, directory)
+            for name, (command, interval_ms) in commands.items()
+        ]
+        self._topic = ""
+        self._streams: dict[str, Stream] = {}
+
+    @contextmanager
+    def running(self, bootstrap: str, topic: str) -> Iterator[None]:
+        """The producers write at a steady rate, whether or not they get acknowledgements."""
+        self._topic = topic
+        self._streams = {client: Stream() for client in CLIENTS}
+        for program in self._programs:
+            program.child.write(f"{bootstrap} {topic} {program.interval_ms}\n".encode())
+        try:
+            yield
+        finally:
+            for program in self._programs:
+                program.child.write(b"\n")
+
+    def streams(self) -> dict[str, Stream]:
+        """Each client's, up to now."""
+        for program in self._programs:
+            for line in program.new_lines():
+                topic, role, rest = line.split(" ", 2)
+                if topic == self._topic:
+                    assert role != "failed", f"a write of {program.name} failed for good: {rest}"
+                    sent, at = map(float, rest.split())
+                    self._streams[f"{program.name} {role}"].times.append((sent, at))
+        return self._streams
+
+    def close(self) -> None:
+        for program in self._programs:
+            program.child.kill()

@@ -1,12 +1,14 @@
-"""One try of one event: a new topic, a steady writer, the fault, and the repair."""
+"""The tries of one event. Each has a new topic, new clients, the fault, and the repair."""
 
+import math
 import threading
 import time
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from bench.events import Cast, Event, Stage
-from bench.stream import Stream
+from bench.stream import CLIENTS, TUNED
 from harness import probe
 from harness.rdkafka import create_partition, delete_topic
 from harness.state import wait_for_full_isr
@@ -14,6 +16,21 @@ from harness.waiting import wait_for
 
 QUIET_S = 5.0
 """Beyond this a gap is a wait for some timer, which a busy processor hardly changes."""
+
+LEAD_S = 5.5
+"""A client that has run for long may ask for metadata at once. franz-go's first 5 s differ."""
+
+SILENT_LEAD_S = 12.0
+"""Highwater judges a silence by the delays that it has seen in 10 s of writes."""
+
+SILENT_FAULT_S = 4.0
+"""It would take a shorter silence for such a delay, and be slower in the next try."""
+
+CLIENT_CAP_S = 70.0
+"""Longer than any default client's timeout for a request. librdkafka's is 60 s."""
+
+OWN_TIMEOUT_S = 10.0
+"""A client that takes this much longer than the tuned one is waiting for its own timeout."""
 
 _POLL_INTERVAL_S = 0.05
 
@@ -24,28 +41,55 @@ cancelled = threading.Event()
 
 
 @dataclass(frozen=True)
+class Terms:
+    system: str
+    cap_s: float
+    """Longer than any of the system's timeouts."""
+    has_long_timeouts: bool = False
+    """If so, a busy processor or a short history changes none of its waits for them."""
+
+
+@dataclass(frozen=True)
 class Try:
     system: str
     event: str
     victim: int
-    cap_s: float
-    gap_s: float | None
-    """None if writes had not resumed by the cap."""
+    waited_s: float
+    gaps_s: dict[str, float | None]
+    """Of each client that was waited for. None if it had not resumed by the end of the wait."""
     replaced_s: float | None
-    """When another broker reported the victim replaced. The rest of the gap is the client's."""
+    """When another broker reported the victim replaced. The rest of a gap is the client's."""
     restart_s: float | None
     """From the victim's launch until every broker has it in the ISR again."""
 
+    def gap_s(self, client: str) -> float:
+        gap_s = self.gaps_s[client]
+        return math.inf if gap_s is None else gap_s
+
     def __str__(self) -> str:
-        figures = {"gap": self.gap_s, "replaced": self.replaced_s, "restart": self.restart_s}
-        known = [f"{name} {value:.2f} s" for name, value in figures.items() if value is not None]
-        never = [f"no write within {self.cap_s:g} s"] if self.gap_s is None else []
-        return f"{self.system}, {self.event}, broker {self.victim}: {', '.join(never + known)}"
+        figures = {"replaced": self.replaced_s, "restart": self.restart_s}
+        known = [f"{name} {value:.2f}" for name, value in figures.items() if value is not None]
+        gaps = [f"{client} {self.gap_s(client):.3f}" for client in self.gaps_s]
+        return f"{self.system}, {self.event}, broker {self.victim}: {', '.join(gaps + known)}"
 
 
-def attempt(
-    stage: Stage, event: Event, number: int, *, system: str, cap_s: float, needs_quiet: bool
-) -> Try:
+def attempts(stage: Stage, event: Event, terms: Terms, count: int) -> Iterator[Try]:
+    """Leaves out the long waits whose outcome is known.
+
+    A client that has sat out its own timeout is not waited for again, and two tries in which no
+    write succeeds are the last.
+    """
+    awaited, failures = list(CLIENTS), 0
+    for number in range(count):
+        done = _attempt(stage, event, terms, number, awaited)
+        yield done
+        awaited = [it for it in awaited if done.gap_s(it) <= done.gap_s(TUNED) + OWN_TIMEOUT_S]
+        failures += done.gaps_s[TUNED] is None
+        if failures == number + 1 == 2:
+            return
+
+
+def _attempt(stage: Stage, event: Event, terms: Terms, number: int, awaited: list[str]) -> Try:
     cluster = stage.cluster
     victim = cluster.brokers[number % len(cluster.brokers)]
     if event.shape == "combined":
@@ -54,39 +98,14 @@ def attempt(
         )
         assert active
         victim = active
-    others = [broker for broker in cluster.brokers if broker != victim]
+    # The next in turn takes over, since it was restarted longest ago.
+    others = sorted(set(cluster.brokers) - {victim}, key=lambda broker: (broker < victim, broker))
     replicas = [*others, victim] if event.strikes_follower else [victim, *others]
-    bystander = cluster.nodes[others[-1]].address
 
-    topic = f"{system}-{event.name}-{number}"
+    topic = f"{terms.system}-{event.name}-{number}"
     create_partition(cluster, topic, replicas)
-
-    def is_replaced() -> bool:
-        (state,) = probe.partitions(bystander, topic)
-        return victim not in state.isr if event.strikes_follower else state.leader in others
-
-    with Stream(cluster.bootstrap, topic, stage.network) as stream, ExitStack() as quiet:
-        wait_for("writes to flow", lambda: stream.has_flowed_since(0))
-        if needs_quiet:
-            quiet.enter_context(processor)
-        before = wait_for_full_isr(cluster, topic)[0]
-        assert before.leader == replicas[0], f"{topic} changed its leader without a fault: {before}"
-
-        struck = time.monotonic()
-        replaced_s = None
-        with event.fault(stage, Cast(victim, replicas[0])):
-            in_place = time.monotonic()
-            while (elapsed_s := time.monotonic() - struck) < cap_s:
-                if cancelled.wait(_POLL_INTERVAL_S):
-                    raise InterruptedError
-                if elapsed_s > QUIET_S:
-                    quiet.close()
-                if replaced_s is None:
-                    replaced_s = time.monotonic() - struck if is_replaced() else None
-                elif stream.has_flowed_since(struck + replaced_s):
-                    break
-            gap_s = stream.longest_gap_s(struck, in_place)
-            quiet.close()
+    with stage.clients.running(cluster.bootstrap, topic):
+        waited_s, gaps_s, replaced_s = _strike(stage, event, terms, topic, replicas, awaited)
 
     restart_s = None
     if victim not in cluster.live_brokers:
@@ -98,4 +117,53 @@ def attempt(
     cluster.await_start(victim)
     wait_for_full_isr(cluster, topic)
     delete_topic(cluster, topic)
-    return Try(system, event.name, victim, cap_s, gap_s, replaced_s, restart_s)
+    return Try(terms.system, event.name, victim, waited_s, gaps_s, replaced_s, restart_s)
+
+
+def _strike(
+    stage: Stage, event: Event, terms: Terms, topic: str, replicas: list[int], awaited: list[str]
+) -> tuple[float, dict[str, float | None], float | None]:
+    """Returns how long it waited, the gaps, and when the victim was replaced."""
+    cluster = stage.cluster
+    victim = replicas[-1] if event.strikes_follower else replicas[0]
+    bystander = cluster.nodes[replicas[1] if event.strikes_follower else replicas[-1]].address
+    is_slow = terms.has_long_timeouts and event.waits_for_timer
+
+    def is_replaced() -> bool:
+        (state,) = probe.partitions(bystander, topic)
+        return victim not in state.isr if event.strikes_follower else state.leader in replicas[1:]
+
+    def stopped(clients: Collection[str], moment: float, for_s: float) -> list[str]:
+        streams = stage.clients.streams()
+        return [it for it in clients if not streams[it].has_flowed_since(moment, for_s)]
+
+    tuned_lead_s = SILENT_LEAD_S if event.is_silent and not is_slow else LEAD_S
+    wait_for(
+        "every client's records to flow",
+        lambda: stopped(CLIENTS, 0, LEAD_S) + stopped([TUNED], 0, tuned_lead_s),
+        lambda left: not left,
+    )
+    with ExitStack() as quiet:
+        if not is_slow:
+            quiet.enter_context(processor)
+        before = wait_for_full_isr(cluster, topic)[0]
+        assert before.leader == replicas[0], f"{topic} changed its leader without a fault: {before}"
+
+        struck, replaced_s = time.time(), None
+        with event.fault(stage, Cast(victim, replicas[0])):
+            in_place = time.time()
+            while not cancelled.wait(_POLL_INTERVAL_S):
+                waited_s = time.time() - struck
+                if replaced_s is None and is_replaced():
+                    replaced_s = time.time() - struck
+                left = awaited if replaced_s is None else stopped(awaited, struck + replaced_s, 1)
+                if waited_s > QUIET_S or not left:
+                    quiet.close()
+                is_done = not left and (waited_s > SILENT_FAULT_S or not event.is_silent)
+                if is_done or waited_s > (terms.cap_s if TUNED in left else CLIENT_CAP_S):
+                    streams = stage.clients.streams()
+                    gaps_s = {it: streams[it].longest_gap_s(struck, in_place) for it in awaited}
+                    break
+            else:
+                raise InterruptedError
+    return waited_s, gaps_s, replaced_s
