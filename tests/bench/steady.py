@@ -1,11 +1,15 @@
-"""Saturates the processors with acks=all writes to three brokers and three controllers, and fails
-if a controller fences a broker or changes a partition's leader or ISR.
+"""Saturates three brokers and three controllers with acks=all writes, beside CPU hogs, under a CPU
+quota and with network jitter. Fails if a controller fences a broker or changes a partition's leader
+or ISR. It needs root, iptables and nftables.
 
+A calm comes first, so that the fault detectors have their shortest limits when all of that begins.
 Each writer fills a topic, deletes it and starts another, which bounds the use of the disk.
 """
 
 import argparse
 import itertools
+import os
+import re
 import signal
 import sys
 import tempfile
@@ -17,7 +21,9 @@ from pathlib import Path
 
 from confluent_kafka import KafkaError, Message, Producer
 
+from bench.noise import Noise
 from harness import REPOSITORY, changes
+from harness.network import Network, isolate_or_skip
 from harness.processes import ProcessCluster
 from harness.rdkafka import create_topic, delete_topic
 from harness.systems import Highwater
@@ -30,6 +36,16 @@ PARTITIONS = 6
 TOPIC_BYTES = 800 * 10**6
 DISK_BYTES_MAX = 14 * 10**9
 REPORT_INTERVAL_S = 15
+CALM_S = 15
+
+BROKERS, CONTROLLERS = (1, 2, 3), (101, 102, 103)
+
+DETECTORS = {
+    "a silent broker": r"broker \d+ was silent",
+    "a stalled follower": r"follower \d+ stood still",
+    "a hung disk": r"a disk was silent",
+}
+"""What each logs when a delay takes more than half of its limit."""
 
 
 class Load:
@@ -88,7 +104,29 @@ def processor_ticks() -> tuple[int, int]:
     return sum(ticks) - idle - waiting_for_disk, sum(ticks)
 
 
-def saturate(cluster: ProcessCluster, directory: Path, seconds: int) -> None:
+def write_calmly(cluster: ProcessCluster) -> None:
+    create_topic(cluster, "calm", PARTITIONS)
+    producer = Producer({"bootstrap.servers": cluster.bootstrap, "enable.idempotence": True})
+    for number in range(10 * CALM_S):
+        producer.produce("calm", b"calm", partition=number % PARTITIONS)
+        time.sleep(0.1)
+    assert producer.flush(PATIENCE_S) == 0, "writes were not acknowledged"
+
+
+def print_nearest_calls(cluster: ProcessCluster) -> None:
+    logs = "".join(node.log() for node in cluster.nodes.values())
+    for detector, line in DETECTORS.items():
+        found = re.findall(rf"{line} for (\d+) ms, against a limit of (\d+) ms", logs)
+        if found:
+            delay, limit = max(found, key=lambda pair: int(pair[0]) / int(pair[1]))
+            print(f"nearest to {detector}: {delay} ms, against a limit of {limit} ms")
+        else:
+            print(f"nearest to {detector}: under half of the limit")
+    reports = re.findall(r"broker \d+ (?:does not answer|has stopped answering)", logs)
+    print(f"{len(reports)} reports of an unreachable broker")
+
+
+def saturate(cluster: ProcessCluster, noise: Noise, directory: Path, seconds: int) -> None:
     load = Load(cluster)
     started = reported = time.monotonic()
     busy_before, all_before = processor_ticks()
@@ -99,6 +137,7 @@ def saturate(cluster: ProcessCluster, directory: Path, seconds: int) -> None:
             while not any(writer.done() for writer in writers):
                 time.sleep(1)
                 cluster.assert_no_crash()
+                noise.sample()
                 peak_bytes = max(peak_bytes, disk_bytes(directory))
                 assert peak_bytes < DISK_BYTES_MAX, "deleted topics stay on the disk for too long"
 
@@ -123,8 +162,13 @@ def saturate(cluster: ProcessCluster, directory: Path, seconds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench steady", description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--seconds", type=int, default=1800)
+    cores = len(os.sched_getaffinity(0))
+    parser.add_argument("--hogs", type=int, default=2 * cores, help="two for each core")
+    parser.add_argument("--quota", type=float, default=0.25, help="cores for each node, or 0")
+    parser.add_argument("--jitter-ms", type=int, default=50, help="on each packet that a node sends")
     options = parser.parse_args()
+    isolate_or_skip()
 
     # Unwind as on Ctrl-C, so that no node outlives the run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -132,11 +176,21 @@ def main() -> None:
     logs = Path(tempfile.mkdtemp(prefix=time.strftime("steady-%Y%m%d-%H%M-"), dir=runs))
     print(f"the logs are in {logs}", flush=True)
     with tempfile.TemporaryDirectory(dir=logs) as data:
-        disks = {broker: Path(data, str(broker)) for broker in (1, 2, 3)}
-        with closing(ProcessCluster(Highwater(), logs, disks=disks)) as cluster:
+        disks = {broker: Path(data, str(broker)) for broker in BROKERS}
+        network = Network([*BROKERS, *CONTROLLERS])
+        with closing(ProcessCluster(Highwater(), logs, network=network, disks=disks)) as cluster:
             cluster.start_all()
-            saturate(cluster, Path(data), options.seconds)
-            fencings, moves = changes.fencings(cluster), changes.partition_changes(cluster)
+            write_calmly(cluster)
+            with Noise(cluster, network, logs) as noise:
+                if options.jitter_ms:
+                    noise.add_jitter(options.jitter_ms)
+                if options.quota:
+                    noise.add_quota(options.quota)
+                noise.add_hogs(options.hogs)
+                saturate(cluster, noise, Path(data), options.seconds)
+                print(noise.report())
+                print_nearest_calls(cluster)
+                fencings, moves = changes.fencings(cluster), changes.partition_changes(cluster)
             changes.assert_changes_are_noticed(cluster)
 
     print(f"{len(fencings)} fencings, {len(moves)} changes of leader or ISR")
