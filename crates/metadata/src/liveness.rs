@@ -27,6 +27,10 @@ const MARGIN: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(10);
 const PERIODS_REMEMBERED: usize = 6;
 
+/// A delay this long can cause a needless failover, and its cause may recur only now and then.
+const PAUSE: Duration = Duration::from_millis(400);
+const PAUSE_MEMORY: Duration = Duration::from_secs(900);
+
 /// What a broker tells the controller while it watches other brokers closely. It renews no session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pulse {
@@ -68,11 +72,14 @@ pub struct Delays {
     past: VecDeque<Duration>,
     worst: Duration,
     watched: Duration,
+    /// For how much more watching the last pause counts.
+    wary_for: Duration,
 }
 
 impl Delays {
     /// Takes in the delay of one check, of a kind that is made once in each `interval`.
     pub fn record(&mut self, delay: Duration, interval: Duration) {
+        self.wary_for = self.wary_for.saturating_sub(interval);
         self.note(delay);
         self.watched += interval;
         if self.watched >= PERIOD {
@@ -89,11 +96,14 @@ impl Delays {
         if delay < OUTAGE {
             self.worst = self.worst.max(delay);
         }
+        if (PAUSE..OUTAGE).contains(&delay) {
+            self.wary_for = PAUSE_MEMORY;
+        }
     }
 
     /// The silence that these delays cannot explain. It is never longer than `timeout`.
     pub fn limit(&self, floor: Duration, timeout: Duration) -> Duration {
-        let Some(&worst) = self.past.iter().max() else {
+        let Some(&worst) = self.past.iter().max().filter(|_| self.wary_for.is_zero()) else {
             return timeout;
         };
         (MARGIN * worst.max(self.worst)).max(floor).min(timeout)
@@ -133,8 +143,18 @@ mod tests {
         watch_calm(&mut delays, 10);
         delays.note(ms(80));
         assert_eq!(limit(&delays), ms(800));
-        delays.note(ms(900));
+        delays.note(ms(300));
         watch_calm(&mut delays, 69);
+        assert_eq!(limit(&delays), ms(2000));
+        watch_calm(&mut delays, 1);
+        assert_eq!(limit(&delays), ms(500));
+    }
+
+    #[test]
+    fn a_pause_restores_the_timeout_for_a_quarter_of_an_hour() {
+        let mut delays = Delays::default();
+        delays.note(PAUSE);
+        watch_calm(&mut delays, 899);
         assert_eq!(limit(&delays), ms(2000));
         watch_calm(&mut delays, 1);
         assert_eq!(limit(&delays), ms(500));

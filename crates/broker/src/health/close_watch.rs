@@ -8,7 +8,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::{Host, now};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use highwater_host::now;
 use highwater_metadata::liveness::{Delays, OUTAGE, PULSE_INTERVAL, may_cut_short};
 use highwater_metadata::settings::{Key, Settings, keys};
 use highwater_protocol::NodeId;
@@ -16,7 +18,7 @@ use highwater_rpc::{Connection, RpcError};
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::peers::{PeerWatchdog, outcome};
+use super::peers::PeerWatchdog;
 
 /// A silence is counted in these steps, so that a pause of this process adds only one.
 const STEP: Duration = Duration::from_millis(50);
@@ -31,13 +33,14 @@ struct Limits {
     silence: Duration,
     stall: Option<Duration>,
     isolation: Option<Duration>,
-    /// For each attempt to connect, and before the first.
+    /// Before the first attempt to connect.
     connect: Duration,
 }
 
 /// What a peer's silence has shown so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Verdict {
+    is_late: bool,
     pub is_silent: bool,
     /// As a follower, it may stand still only this long.
     shorter_stall: Option<Duration>,
@@ -55,13 +58,14 @@ impl Limits {
             silence: delays.limit(SILENCE_MIN, OUTAGE),
             stall: limit(&keys::REPLICA_STALL_MAX, STALL_MIN),
             isolation: limit(&keys::LEADER_ISOLATION_MAX, ISOLATION_MIN),
-            connect: delays.limit(STALL_MIN, OUTAGE) / 2,
+            connect: delays.limit(STALL_MIN, OUTAGE) / 4,
         }
     }
 
-    fn judge(&self, silence: Duration, has_accepted: bool) -> Verdict {
-        let is_passed = |&limit: &Duration| !has_accepted && silence >= limit;
+    fn judge(&self, silence: Duration, has_reacted: bool) -> Verdict {
+        let is_passed = |&limit: &Duration| !has_reacted && silence >= limit;
         Verdict {
+            is_late: !silence.is_zero(),
             is_silent: silence >= self.silence,
             // It may have had nothing to fetch when the silence began.
             shorter_stall: self.stall.filter(is_passed).map(|limit| limit / 2),
@@ -97,8 +101,9 @@ impl Witness<'_> {
 
         let (before, verdict) = (before.unwrap_or_default(), verdict.unwrap_or_default());
         let signals = &watchdog.broker.signals;
-        if before.shorter_stall != verdict.shorter_stall {
-            signals.set_shorter_stall(peer, verdict.shorter_stall);
+        match verdict.is_late {
+            true => signals.late_peers.insert(peer, verdict.shorter_stall),
+            false => signals.late_peers.remove(peer),
         }
         if before.is_unreachable != verdict.is_unreachable {
             if verdict.is_unreachable {
@@ -116,7 +121,7 @@ impl Drop for Witness<'_> {
 }
 
 impl PeerWatchdog {
-    pub(super) async fn watch_closely(self: Arc<Self>, host: Host, peer: NodeId) {
+    pub(super) async fn watch_closely(self: Arc<Self>, peer: NodeId) {
         if !is_of_use(&self.broker.settings) {
             return;
         }
@@ -137,7 +142,7 @@ impl PeerWatchdog {
                     continue;
                 };
                 let limits = Limits::new(&delays, &self.broker.settings);
-                connection = self.probe(&host, &witness, open, limits).await;
+                connection = self.probe(&witness, open, limits).await;
                 if connection.is_some() {
                     witness.testify(Some(Verdict::default()));
                     // This includes the time by which this process itself was late.
@@ -153,29 +158,27 @@ impl PeerWatchdog {
     /// Asks once, and passes verdicts until the answer comes or the ordinary timeouts take over.
     async fn probe(
         self: &Arc<Self>,
-        host: &Host,
         witness: &Witness<'_>,
         connection: Connection,
         limits: Limits,
     ) -> Option<Connection> {
         let peer = witness.1;
         let mut asking = pin!(self.ask_until_answered(peer, connection));
-        let (mut silence, mut connecting, mut has_accepted) = (Duration::ZERO, None, false);
-        let mut connect_after = limits.connect;
+        let (mut silence, mut has_reacted) = (Duration::ZERO, false);
+        let (mut connecting, mut connect_after) = (FuturesUnordered::new(), limits.connect);
         while silence < OUTAGE {
             tokio::select! {
                 biased;
                 answer = &mut asking => return answer,
-                is_accepted = outcome(&mut connecting) => {
-                    (connecting, has_accepted) = (None, is_accepted);
-                }
+                // A failure counts too, since it may be this broker's own.
+                Some(_) = connecting.next() => has_reacted = true,
                 () = sleep(STEP) => silence += STEP,
             }
-            witness.testify(Some(limits.judge(silence, has_accepted)));
-            // Each attempt replaces the last, so that one lost packet decides nothing.
-            if !has_accepted && silence >= connect_after {
-                connect_after = silence + limits.connect;
-                connecting = Some(host.spawn(self.clone().try_connect(peer, OUTAGE)));
+            witness.testify(Some(limits.judge(silence, has_reacted)));
+            // Two attempts precede any verdict, so one lost packet decides nothing.
+            if !has_reacted && silence >= connect_after {
+                connect_after *= 2;
+                connecting.push(self.clone().try_connect(peer, 2 * OUTAGE));
             }
         }
         None
@@ -210,6 +213,7 @@ mod tests {
     #[test]
     fn a_peer_that_accepts_connections_is_only_ever_silent() {
         let only_silent = Verdict {
+            is_late: true,
             is_silent: true,
             ..Verdict::default()
         };
@@ -218,7 +222,7 @@ mod tests {
 
     #[test]
     fn a_peer_that_accepts_none_loses_its_isrs_before_its_partitions() {
-        assert_eq!(CALM.judge(STALL_MIN - STEP, false), Verdict::default());
+        assert_eq!(CALM.judge(STALL_MIN - STEP, false).shorter_stall, None);
         let early = CALM.judge(STALL_MIN, false);
         assert!(early.shorter_stall.is_some() && !early.is_unreachable);
         assert!(CALM.judge(ISOLATION_MIN, false).is_unreachable);

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{CHECKS, Health};
-use crate::partition::PartitionTable;
+use crate::partition::{Partition, PartitionTable};
 use crate::state::BrokerContext;
 
 /// A disk that hangs again soon after it recovered has to answer for twice as long as the
@@ -26,6 +26,8 @@ const CLOSE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// However prompt it has been, a disk may take this long.
 const HANG_MIN: Duration = Duration::from_millis(800);
+
+const LOOK_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum DiskState {
@@ -66,6 +68,7 @@ impl DiskWatchdog {
             };
             let was_prompt = !self.health.is_disk_hung();
             let delay = self.check(step, limit, timeout).await;
+            delays.note(std::mem::take(&mut *self.health.slowest_sync.lock()));
             if is_close {
                 delays.record(delay, step);
             }
@@ -113,7 +116,10 @@ impl DiskWatchdog {
         {
             waited += step;
             self.health.is_disk_late.store(true, Ordering::Relaxed);
-            let is_hung = waited >= timeout || (waited >= limit && self.is_confirmed(limit));
+            let is_hung = waited >= timeout
+                || (waited >= limit
+                    && self.is_alone_at_a_standstill(limit)
+                    && self.holds_up_a_write().await);
             if is_hung && !self.health.is_disk_hung() {
                 self.set_disk_state(DiskState::Hung);
                 warn!("a disk hangs; giving up partitions until it answers again");
@@ -133,9 +139,23 @@ impl DiskWatchdog {
 
     /// A disk that is only overloaded lets some records through, and storage that the brokers
     /// share holds up all of them.
-    fn is_confirmed(&self, limit: Duration) -> bool {
+    fn is_alone_at_a_standstill(&self, limit: Duration) -> bool {
         !self.broker.signals.exchanges.is_any_within(limit / 2)
             && self.health.are_other_disks_prompt.load(Ordering::Relaxed)
+    }
+
+    /// Whether a write waits for a sync, for a partition's lock or for the data lane. Records also
+    /// stop when nobody sends any.
+    async fn holds_up_a_write(&self) -> bool {
+        if self.health.oldest_sync().is_some() {
+            return true;
+        }
+        let partitions = self.partitions.clone();
+        let looking = (self.broker.host)
+            .spawn(async move { !partitions.matching(Partition::is_locked).is_empty() });
+        tokio::time::timeout(LOOK_TIMEOUT, looking)
+            .await
+            .unwrap_or(true)
     }
 
     /// Returns the state before.

@@ -7,7 +7,7 @@ mod peers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use highwater_host::now;
 use highwater_metadata::control::DesiredState;
@@ -37,6 +37,8 @@ pub(crate) struct Health {
     verdicts: watch::Sender<BTreeMap<NodeId, Verdict>>,
     /// When each sync that a write waits for began.
     syncs: Mutex<Vec<Instant>>,
+    /// Of those that have ended since the disk watchdog last looked.
+    slowest_sync: Mutex<Duration>,
 }
 
 /// Lives as long as the sync does.
@@ -48,6 +50,8 @@ impl Drop for WatchedSync<'_> {
         if let Some(position) = syncs.iter().position(|&began| began == self.1) {
             syncs.swap_remove(position);
         }
+        let mut slowest = self.0.slowest_sync.lock();
+        *slowest = (now() - self.1).max(*slowest);
     }
 }
 

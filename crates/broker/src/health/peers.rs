@@ -52,7 +52,7 @@ impl PeerWatchdog {
                 watches.entry((id, peer.epoch)).or_insert_with(|| {
                     [
                         host.spawn(self.clone().watch_peer(host.clone(), id, interval)),
-                        host.spawn(self.clone().watch_closely(host.clone(), id)),
+                        host.spawn(self.clone().watch_closely(id)),
                     ]
                 });
             }
@@ -176,7 +176,7 @@ impl Silence {
     }
 }
 
-pub(super) async fn outcome(connecting: &mut Option<Task<bool>>) -> bool {
+async fn outcome(connecting: &mut Option<Task<bool>>) -> bool {
     match connecting {
         Some(attempt) => attempt.await,
         None => pending().await,

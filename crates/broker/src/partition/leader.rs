@@ -187,6 +187,7 @@ impl Partition {
         self.sync_if_due(log);
         leader.awaiting_sync.release(self.durable_end(log));
 
+        let cut_off = (self.context.signals.late_peers).sole_cut_off(leader.rules.isr());
         let cause = self.with_leader_context(image, log, |context| {
             let stall_max = context
                 .stall_max
@@ -195,7 +196,8 @@ impl Partition {
                 stall_max,
                 ..context
             };
-            (leader.rules).check_isr_with(context, |id| self.context.signals.shorter_stall(id))
+            let shorter_stall = |id| Some(cut_off.filter(|it| it.0 == id)?.1);
+            leader.rules.check_isr_with(context, shorter_stall)
         });
         let Some(proposal) = leader.rules.proposal() else {
             return;
@@ -226,6 +228,10 @@ impl Partition {
             }
             _ => true,
         }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.replica.is_locked()
     }
 
     pub fn proposal(&self) -> Option<IsrProposal> {

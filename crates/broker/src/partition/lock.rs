@@ -47,6 +47,10 @@ impl<T> ReplicaLock<T> {
         self.replica.lock()
     }
 
+    pub fn is_locked(&self) -> bool {
+        self.replica.is_locked()
+    }
+
     pub fn note_use(&self) {
         for (round, is_listed) in Round::ALL.into_iter().zip(&self.is_listed) {
             if !is_listed.load(Ordering::SeqCst) && !is_listed.swap(true, Ordering::SeqCst) {

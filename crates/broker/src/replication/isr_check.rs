@@ -26,7 +26,7 @@ pub(crate) async fn check_isrs(
     loop {
         broker.signals.isr_checks.until_any().await;
         let due = Instant::now() + interval;
-        let _ = timeout_at(due, broker.signals.follower_cut_off.notified()).await;
+        let _ = timeout_at(due, broker.signals.late_peers.cut_off.notified()).await;
         // If this process was held up, its followers' fetches are still waiting to be read.
         if due.elapsed() > interval {
             continue;

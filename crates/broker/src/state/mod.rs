@@ -6,6 +6,7 @@ mod disk_latency;
 mod exchanges;
 mod hold;
 mod internal_topics;
+mod late_peers;
 mod metadata_cache;
 mod resignations;
 mod signals;

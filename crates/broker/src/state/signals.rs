@@ -1,10 +1,9 @@
 //! How the data path asks the broker's background tasks for something.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use highwater_protocol::{NodeId, PartitionId};
+use highwater_protocol::PartitionId;
 use highwater_storage::StorageError;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -13,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
 use super::exchanges::Exchanges;
+use super::late_peers::LatePeers;
 use super::used_replicas::UsedReplicas;
 use crate::error::FatalError;
 
@@ -73,10 +73,7 @@ pub(crate) struct Signals {
     pub timed_syncs: WorkSet<(Instant, PartitionId)>,
     /// The partitions that the next ISR check may have work for. Idle ones cost it nothing.
     pub isr_checks: WorkSet<PartitionId>,
-    /// Brings the next ISR check forward.
-    pub follower_cut_off: Notify,
-    /// How long the followers that are cut off may stand still.
-    shorter_stalls: Mutex<BTreeMap<NodeId, Duration>>,
+    pub late_peers: LatePeers,
     pub exchanges: Exchanges,
     pub used: UsedReplicas,
     /// The replicas that are to be set aside and copied anew.
@@ -120,19 +117,6 @@ impl Signals {
             }
         }) {
             self.heartbeat.notify_one();
-        }
-    }
-
-    pub fn shorter_stall(&self, follower: NodeId) -> Option<Duration> {
-        self.shorter_stalls.lock().get(&follower).copied()
-    }
-
-    pub fn set_shorter_stall(&self, follower: NodeId, stall_max: Option<Duration>) {
-        if let Some(stall_max) = stall_max {
-            self.shorter_stalls.lock().insert(follower, stall_max);
-            self.follower_cut_off.notify_one();
-        } else {
-            self.shorter_stalls.lock().remove(&follower);
         }
     }
 

@@ -313,12 +313,13 @@ impl Caller {
 }
 
 fn pulse(controller: &ControllerState, pulse: Pulse) -> Result<PulseReply, ControlError> {
-    let (id, accuses) = (pulse.broker, pulse.is_silent.values().any(|&it| it));
-    let reply = controller.with_sessions(|sessions| sessions.pulse(pulse, now()))?;
+    let id = pulse.broker;
+    let answered = controller.with_sessions(|it| it.pulse(pulse, controller.id, now()))?;
+    let (reply, accuses) = answered.ok_or_else(|| isr::stale_broker_epoch(id))?;
     if accuses {
         controller.wakeup.notify_one();
     }
-    Ok(reply.ok_or_else(|| isr::stale_broker_epoch(id))?)
+    Ok(reply)
 }
 
 async fn register(

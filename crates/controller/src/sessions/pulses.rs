@@ -2,7 +2,8 @@
 //!
 //! The controller is one witness: it misses the pulses of the broker's control thread. The
 //! brokers that exchange records with it are the others: they miss the answers of its data
-//! threads. Load can hold up the second, and a bad link either, but neither holds up both.
+//! threads. Load can hold up the second, and one bad link either, but neither holds up both.
+//! A broker in the controller's own process shares its links, so it cannot accuse.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -91,9 +92,18 @@ impl Session {
 }
 
 impl Sessions {
-    /// Returns `None` if the sender is not the broker's latest process.
-    pub fn pulse(&mut self, pulse: Pulse, now: Instant) -> Option<PulseReply> {
-        let id = pulse.broker;
+    /// Returns `None` if the sender is not the broker's latest process, and otherwise also
+    /// whether the pulse accuses a broker anew.
+    pub fn pulse(
+        &mut self,
+        mut pulse: Pulse,
+        controller: NodeId,
+        now: Instant,
+    ) -> Option<(PulseReply, bool)> {
+        let (id, is_last) = (pulse.broker, pulse.is_silent.is_empty());
+        if id == controller {
+            pulse.is_silent.retain(|_, is_silent| !*is_silent);
+        }
         let session = (self.sessions.get_mut(&id)).filter(|it| it.epoch == pulse.epoch)?;
         session.end_silence(id, now);
         let pulses = &mut session.pulses;
@@ -101,8 +111,11 @@ impl Sessions {
             let gap = now.saturating_duration_since(last.at);
             (pulses.delays).record(gap.saturating_sub(PULSE_INTERVAL), PULSE_INTERVAL);
         }
+        let was_accused =
+            |peer| (pulses.last.as_ref()).is_some_and(|it| it.is_silent.get(peer) == Some(&true));
+        let accuses = (pulse.is_silent.iter()).any(|(peer, &is)| is && !was_accused(peer));
         pulses.excused = Duration::ZERO;
-        pulses.last = (!pulse.is_silent.is_empty()).then_some(Testimony {
+        pulses.last = (!is_last).then_some(Testimony {
             at: now,
             is_silent: pulse.is_silent,
             is_disk_late: pulse.is_disk_late,
@@ -110,9 +123,12 @@ impl Sessions {
 
         let are_other_disks_prompt =
             pulse.is_disk_late && self.most_others_say(id, now, |it| Some(!it.is_disk_late));
-        Some(PulseReply {
-            are_other_disks_prompt,
-        })
+        Some((
+            PulseReply {
+                are_other_disks_prompt,
+            },
+            accuses,
+        ))
     }
 
     /// Adds to `changes` the fencing of each broker that all witnesses miss. One that some

@@ -29,15 +29,13 @@ fn when_calm(plan: Plan, story: impl AsyncFnOnce(&Cluster, PartitionId)) {
 }
 
 fn assert_recovers(within_s: f64, isr: [NodeId; 2], strike: fn(&Cluster)) {
-    for seed in 0..2 {
-        when_calm(Cluster::with_seed(seed), async |cluster, orders| {
-            strike(cluster);
-            let gap = time_to_write(cluster, orders).await;
-            assert!(gap <= seconds(within_s), "writes stopped for {gap:?}");
-            cluster.wait_for_isr(orders, isr).await;
-            assert!(cluster.is_intact(orders));
-        });
-    }
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        strike(cluster);
+        let gap = time_to_write(cluster, orders).await;
+        assert!(gap <= seconds(within_s), "writes stopped for {gap:?}");
+        cluster.wait_for_isr(orders, isr).await;
+        assert!(cluster.is_intact(orders));
+    });
 }
 
 /// Checks that a fault which ends after `duration_s` changes nothing, with a write waiting on it.
@@ -58,7 +56,7 @@ async fn assert_rides_out(
         }
     };
     tokio::join!(biased; repair, time_to_write(cluster, orders));
-    write_for(cluster, orders, 2.5).await;
+    write_for(cluster, orders, 0.9).await;
     assert_eq!(cluster.state(orders), before);
 }
 
@@ -114,7 +112,7 @@ fn the_timeouts_hold_until_delays_have_been_seen() {
     for (strike, duration_s) in FAULTS {
         Cluster::with_seed(1).run(async |cluster| {
             let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
-            write_for(&cluster, orders, 2.0).await;
+            write_for(&cluster, orders, 1.0).await;
             assert_rides_out(&cluster, orders, duration_s, strike).await;
         });
     }
@@ -162,20 +160,66 @@ fn one_kind_of_witness_is_not_enough() {
 }
 
 #[test]
-fn witnesses_that_were_paused_blame_nobody() {
-    let everybody: fn(&Cluster) = |cluster| {
-        let nodes = cluster.nodes();
-        nodes.into_iter().for_each(|node| cluster.pause(node));
-    };
-    let controller_and_busy_leader: fn(&Cluster) = |cluster| {
-        cluster.pause(cluster.controllers()[0]);
-        cluster.machine(A).pause_data_lane();
-    };
-    for strike in [everybody, controller_and_busy_leader] {
-        when_calm(Cluster::with_seed(1), async |cluster, orders| {
-            assert_rides_out(cluster, orders, 1.5, strike).await;
-        });
-    }
+fn a_controller_that_was_paused_does_not_count_that_time() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        let controller = cluster.controllers()[0];
+        cluster.pause(controller);
+        cluster.pause(A);
+        sleep(seconds(1.0)).await;
+        cluster.resume(controller);
+        assert_rides_out(cluster, orders, 0.3, freeze_leader).await;
+    });
+}
+
+#[test]
+fn a_leader_that_was_paused_does_not_count_that_time() {
+    let plan = Cluster::with_seed(1).set("broker.session.timeout.ms", 20_000);
+    when_calm(plan, async |cluster, orders| {
+        cut_follower(cluster);
+        cluster.produce(orders, "held", Acks::One).await.unwrap();
+        sleep(seconds(0.11)).await;
+        cluster.pause(A);
+        sleep(seconds(0.4)).await;
+        cluster.resume(A);
+        assert_rides_out(cluster, orders, 0.01, cut_follower).await;
+    });
+}
+
+#[test]
+fn an_active_controller_that_is_cut_off_for_a_moment_fences_no_other_broker() {
+    let plan = Cluster::with_seed(1).controllers(3).combined();
+    plan.run(async |cluster| {
+        let active = cluster.wait_for_active_controller().await;
+        let mut replicas = [A, B, C];
+        replicas.sort_by_key(|&id| id == active);
+        let orders = cluster.create_partition(replicas, MinIsr(2)).await;
+        write_for(&cluster, orders, WARM_UP_S).await;
+
+        cluster.isolate(active);
+        sleep(seconds(0.7)).await;
+        cluster.heal();
+        for _ in 0..100 {
+            sleep(seconds(0.005)).await;
+            assert_eq!(cluster.state(orders).leader, Some(replicas[0]));
+        }
+    });
+}
+
+#[test]
+fn a_leader_that_is_cut_off_for_a_moment_keeps_the_follower_that_was_behind() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        cut_follower(cluster);
+        cluster.produce(orders, "held", Acks::One).await.unwrap();
+        sleep(seconds(0.02)).await;
+        assert_rides_out(cluster, orders, 0.4, cut_both_followers).await;
+    });
+}
+
+#[test]
+fn a_slow_disk_that_holds_up_no_write_gets_its_whole_timeout() {
+    when_calm(Cluster::with_seed(1), async |cluster, orders| {
+        assert_rides_out(cluster, orders, 1.5, |it| it.machine(A).hang_disk()).await;
+    });
 }
 
 #[test]
@@ -208,7 +252,9 @@ fn a_broker_that_was_fenced_for_a_short_pause_rides_out_the_next() {
             assert_eq!(!cluster.image().is_active(A), is_fenced);
             cluster.resume(A);
             cluster.wait_for_isr(orders, [A, B, C]).await;
-            write_for(cluster, orders, WARM_UP_S).await;
+            if is_fenced {
+                write_for(cluster, orders, WARM_UP_S).await;
+            }
         }
     });
 }

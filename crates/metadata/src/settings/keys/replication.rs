@@ -18,7 +18,8 @@ declare! {
     SESSION_TIMEOUT: Duration = "broker.session.timeout.ms", Int(1),
         "How long the controller waits for a heartbeat before it fences a broker. A value in the \
          controller's file overrides one in the broker's. If neither sets it, it is 4.5 heartbeat \
-         intervals."
+         intervals. Up to the default it is an upper bound: a broker that its peers miss too may \
+         be fenced sooner. A longer session is never cut short."
         .default("2250");
     ELECTION_TIMEOUT: Duration = "controller.quorum.election.timeout.ms", Int(10),
         "How long a controller waits to hear from the active controller before it starts an \

@@ -36,16 +36,19 @@ declare! {
     REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),
         "How long a follower may make no progress while another follower does, before it is \
          removed from an ISR that can spare it. A leader whose own disk is overloaded allows up \
-         to 15 s more. With 0, only replica.lag.time.max.ms applies. Not a Kafka setting."
+         to 15 s more. A follower that is cut off may be removed sooner, unless this is above the \
+         default. With 0, only replica.lag.time.max.ms applies. Not a Kafka setting."
         .default("1000");
     LEADER_ISOLATION_MAX: Duration = "leader.isolation.time.max.ms", Long(0),
         "How long a broker may get neither an answer from another broker nor a new connection to \
          it, before it tells the controller. The controller replaces a leader that too few of its \
-         followers can reach. 0 turns this off. Not a Kafka setting."
+         followers can reach. In a calm cluster it may be told sooner, unless this is above the \
+         default. 0 turns this off. Not a Kafka setting."
         .default("2000");
     DISK_STALL_MAX: Duration = "log.dir.stall.time.max.ms", Long(0),
-        "How long a disk may hang before its broker hands its partitions over to other brokers. 0 \
-         turns this off. Not a Kafka setting."
+        "How long a disk may hang before its broker hands its partitions over to other brokers. A \
+         disk that was prompt and alone holds up writes may be given up sooner, unless this is \
+         above the default. 0 turns this off. Not a Kafka setting."
         .default("2000");
     SCRUB_RATE: u64 = "log.scrub.bytes.per.second", Long(0),
         "How fast a broker reads its logs in the background to find damage, which is called \

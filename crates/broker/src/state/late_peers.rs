@@ -1,0 +1,39 @@
+//! Tells the ISR check which brokers are late in answering a probe, and which are cut off.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater_protocol::NodeId;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub(crate) struct LatePeers {
+    /// For one that is cut off, how long it may stand still as a follower.
+    late: Mutex<BTreeMap<NodeId, Option<Duration>>>,
+    /// Brings the next ISR check forward.
+    pub cut_off: Notify,
+}
+
+impl LatePeers {
+    pub fn insert(&self, peer: NodeId, shorter_stall: Option<Duration>) {
+        let before = self.late.lock().insert(peer, shorter_stall).flatten();
+        if before.is_none() && shorter_stall.is_some() {
+            self.cut_off.notify_one();
+        }
+    }
+
+    pub fn remove(&self, peer: NodeId) {
+        self.late.lock().remove(&peer);
+    }
+
+    /// The member that is cut off, if all the others answer. If not, the fault may be the leader's.
+    pub fn sole_cut_off(&self, isr: &[NodeId]) -> Option<(NodeId, Duration)> {
+        let late = self.late.lock();
+        let mut members = isr.iter().filter_map(|id| Some((*id, *late.get(id)?)));
+        match (members.next(), members.next()) {
+            (Some((id, shorter_stall)), None) => Some((id, shorter_stall?)),
+            _ => None,
+        }
+    }
+}
