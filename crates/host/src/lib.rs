@@ -24,7 +24,7 @@ use task_group::Tracking;
 
 pub use cpu::{CpuPool, CpuShare};
 pub use disk::{Disk, DiskLock, Entry, File};
-pub use network::{Listener, Network, Stream};
+pub use network::{HangUp, Listener, Network, Stream};
 pub use real::{RealDisk, Runtimes};
 pub use task::Task;
 pub use task_group::TaskGroup;

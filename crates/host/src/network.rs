@@ -25,9 +25,17 @@ pub trait Network: Send + Sync {
     ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
 }
 
+/// Ends the connections that a listener has accepted. It needs nothing of the threads that serve them.
+pub type HangUp = Box<dyn Fn() + Send + Sync>;
+
 pub trait Listener: Send {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Box<dyn Stream>, SocketAddr)>>;
 
     /// The bound port, which the system chose if 0 was asked for.
     fn port(&self) -> u16;
+
+    /// By default it ends nothing.
+    fn hang_up_switch(&self) -> HangUp {
+        Box::new(|| {})
+    }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use highwater_host::{Host, Listener, Stream};
+use highwater_host::{HangUp, Host, Listener, Stream};
 use highwater_protocol::Endpoint;
 use highwater_security::Principal;
 use tokio::time::sleep;
@@ -70,6 +70,10 @@ impl Acceptor {
     /// The bound port, which the system chose if 0 was asked for.
     pub fn port(&self) -> u16 {
         self.listener.port()
+    }
+
+    pub fn hang_up_switch(&self) -> HangUp {
+        self.listener.hang_up_switch()
     }
 
     /// Waits for the next connection, through any failures to accept one.

@@ -3,6 +3,7 @@
 
 mod close_watch;
 mod disks;
+mod hang_up;
 mod peers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use close_watch::Verdict;
 use disks::DiskState;
 
 pub(crate) use disks::DiskWatchdog;
+pub(crate) use hang_up::hang_up_when_replaced;
 pub(crate) use peers::PeerWatchdog;
 
 /// A fault is declared after this many checks in a row have met it. Counting checks

@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use crate::api::{Api, Parts};
 use crate::error::{Error, FatalError};
+use crate::health::hang_up_when_replaced;
 use crate::metadata_copy;
 use crate::observe::Monitor;
 use startup::{join_cluster, registration};
@@ -32,6 +33,7 @@ pub struct Broker {
     /// Recovers the logs, and then holds the tasks that need them.
     startup: Task<Vec<Task<()>>>,
     _listeners: Vec<Task<()>>,
+    _hang_up: Task<()>,
     /// Every task and blocking job of this broker.
     tasks: TaskGroup,
 }
@@ -82,6 +84,12 @@ impl Broker {
             let serving = (socket.with_quotas(quotas)).serve(broker.host.clone(), limits, api);
             broker.host.spawn(serving)
         };
+        let _hang_up = broker.host.on(Lane::Control).spawn(hang_up_when_replaced(
+            broker.id,
+            parts.metadata.clone(),
+            parts.health.clone(),
+            sockets.iter().map(Acceptor::hang_up_switch).collect(),
+        ));
         let _listeners = sockets
             .into_iter()
             .zip(&registration.listeners)
@@ -92,6 +100,7 @@ impl Broker {
             parts,
             startup,
             _listeners,
+            _hang_up,
             tasks,
         })
     }

@@ -1,5 +1,6 @@
 //! The host of a real process.
 
+mod accepted;
 mod cgroup;
 mod disk;
 mod names;

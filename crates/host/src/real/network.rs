@@ -9,8 +9,9 @@ use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
+use super::accepted::OpenConnections;
 use super::names::SYSTEM_NAMES;
-use crate::{BoxFuture, Listener, Network, Stream};
+use crate::{BoxFuture, HangUp, Listener, Network, Stream};
 
 const BACKLOG: i32 = 1024;
 
@@ -44,7 +45,8 @@ impl Network for Tcp {
                 listen((address.ok_or(io::ErrorKind::AddrNotAvailable)?, port).into())?
             };
             let port = listener.local_addr()?.port();
-            Ok(Box::new(Bound { listener, port }) as Box<dyn Listener>)
+            let open = OpenConnections::default();
+            Ok(Box::new(Bound { listener, port, open }) as Box<dyn Listener>)
         })
     }
 
@@ -56,7 +58,7 @@ impl Network for Tcp {
         Box::pin(async move {
             let addresses = SYSTEM_NAMES.addresses(host).await?;
             let connect = |address| TcpStream::connect(SocketAddr::new(address, port));
-            Ok(tuned(first_to_connect(addresses, connect).await?))
+            Ok(Box::new(tuned(first_to_connect(addresses, connect).await?)) as Box<dyn Stream>)
         })
     }
 }
@@ -102,15 +104,16 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// The options fail only on a connection that is already dead, as its first read will say.
-fn tuned(stream: TcpStream) -> Box<dyn Stream> {
+fn tuned(stream: TcpStream) -> TcpStream {
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-    Box::new(stream)
+    stream
 }
 
 struct Bound {
     listener: TcpListener,
     port: u16,
+    open: OpenConnections,
 }
 
 impl Listener for Bound {
@@ -118,7 +121,7 @@ impl Listener for Bound {
         Box::pin(async move {
             let (stream, peer) = self.listener.accept().await?;
             Ok((
-                tuned(stream),
+                Box::new(self.open.add(tuned(stream))) as Box<dyn Stream>,
                 SocketAddr::new(peer.ip().to_canonical(), peer.port()),
             ))
         })
@@ -126,6 +129,11 @@ impl Listener for Bound {
 
     fn port(&self) -> u16 {
         self.port
+    }
+
+    fn hang_up_switch(&self) -> HangUp {
+        let open = self.open.clone();
+        Box::new(move || open.hang_up())
     }
 }
 

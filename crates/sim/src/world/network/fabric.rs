@@ -347,6 +347,16 @@ impl Fabric {
         broken.iter().for_each(|&id| self.forget_if_over(id));
     }
 
+    /// Resets the connections that were made to a port.
+    pub fn hang_up(&mut self, address: usize, port: u16) {
+        let is_open = |end: &End| end.phase == Phase::Open && !end.is_reset;
+        let ends = self.select(|end| (end.address, end.port) == (address, port) && is_open(end));
+        for id in ends.into_iter().filter(|id| !id.is_client) {
+            self.end(id).reset();
+            self.send(id, Packet::Reset);
+        }
+    }
+
     fn remove_listeners(&mut self, address: usize) {
         let removed = (self.listeners).extract_if(.., |place, _| place.0 == address);
         removed.for_each(|(_, mut backlog)| wake(&mut backlog.acceptor));

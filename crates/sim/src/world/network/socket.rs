@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Buf;
-use highwater_host::{BoxFuture, Listener, Network, Stream};
+use highwater_host::{BoxFuture, HangUp, Listener, Network, Stream};
 use parking_lot::MutexGuard;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -114,6 +114,15 @@ impl Listener for Bound {
 
     fn port(&self) -> u16 {
         self.port
+    }
+
+    fn hang_up_switch(&self) -> HangUp {
+        let (interface, port) = (self.interface.clone(), self.port);
+        Box::new(move || {
+            if let Ok(mut fabric) = interface.fabric() {
+                fabric.hang_up(interface.address, port);
+            }
+        })
     }
 }
 
