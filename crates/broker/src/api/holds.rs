@@ -12,7 +12,7 @@ use highwater_protocol::messages::{
     OffsetForLeaderEpochRequest,
 };
 use highwater_protocol::produce::{Produce, TopicRef};
-use highwater_protocol::{LeaderEpoch, PartitionId, TopicId};
+use highwater_protocol::{LeaderEpoch, NodeId, PartitionId, TopicId};
 
 use super::Context;
 use super::cluster::find_coordinator::{FIRST_VERSION_WITH_MANY_KEYS, home_of};
@@ -22,7 +22,7 @@ const OPENING_SESSION_EPOCH: i32 = 0;
 
 /// If the answer would name a doubted broker as a leader.
 pub(super) fn metadata(context: &Context, request: &MetadataRequest) -> Option<Hold> {
-    let (image, is_doubted) = (&context.view.image, has_doubted_leader(context)?);
+    let (image, doubted_leader) = (&context.view.image, doubted_leader(context)?);
     let named = |asked: &MetadataRequestTopic| {
         let by_name = || image.topic_named(asked.name.as_ref()?);
         Some(image.topic(TopicId(asked.topic_id)).or_else(by_name)?.id)
@@ -32,12 +32,10 @@ pub(super) fn metadata(context: &Context, request: &MetadataRequest) -> Option<H
         Some(asked) => asked.iter().filter_map(named).collect(),
         None => image.topics().map(|topic| topic.id).collect(),
     };
-    let mut topics = ids.into_iter().filter_map(|id| image.topic(id));
-    let is_affected = topics.any(|topic| {
-        topic.partitions.iter().any(|state| is_doubted(state))
-            && context.permit.allows_topic(&topic.name)
-    });
-    is_affected.then_some(Hold::Decision)
+    let topics = ids.into_iter().filter_map(|id| image.topic(id));
+    let visible = topics.filter(|topic| context.permit.allows_topic(&topic.name));
+    let states = visible.flat_map(|topic| &topic.partitions);
+    decision_about(states.filter_map(|state| doubted_leader(state)))
 }
 
 /// If the answer would name a doubted broker.
@@ -45,7 +43,7 @@ pub(super) fn find_coordinator(
     context: &Context,
     request: &FindCoordinatorRequest,
 ) -> Option<Hold> {
-    let is_doubted = has_doubted_leader(context)?;
+    let doubted_leader = doubted_leader(context)?;
     let keys = match context.version() {
         FIRST_VERSION_WITH_MANY_KEYS.. => &request.coordinator_keys[..],
         _ => std::slice::from_ref(&request.key),
@@ -53,19 +51,22 @@ pub(super) fn find_coordinator(
     let homes = keys
         .iter()
         .filter_map(|key| home_of(context, request.key_type, key).ok()?.1);
-    let mut states = homes.filter_map(|id| context.view.image.partition(id));
-    states
-        .any(|state| is_doubted(state))
-        .then_some(Hold::Decision)
+    let states = homes.filter_map(|id| context.view.image.partition(id));
+    decision_about(states.filter_map(|state| doubted_leader(state)))
 }
 
 /// Absent unless some broker is doubted, as is nearly always so.
-fn has_doubted_leader(context: &Context) -> Option<impl Fn(&PartitionState) -> bool + use<>> {
+fn doubted_leader(context: &Context) -> Option<impl Fn(&PartitionState) -> Option<NodeId> + use<>> {
     let doubted = context.parts.broker.suspects.doubted(&context.view.image);
     if doubted.is_empty() {
         return None;
     }
-    Some(move |state: &PartitionState| state.leader.is_some_and(|id| doubted.contains_key(&id)))
+    Some(move |state: &PartitionState| state.leader.filter(|id| doubted.contains_key(id)))
+}
+
+fn decision_about(leaders: impl Iterator<Item = NodeId>) -> Option<Hold> {
+    let leaders = BTreeSet::from_iter(leaders);
+    (!leaders.is_empty()).then_some(Hold::Decision(leaders))
 }
 
 /// If this broker may have been elected for a partition that it would refuse.

@@ -21,10 +21,12 @@ const NOBODY: NodeId = NodeId(-1);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(750);
 
-/// The pause after every voter has been tried grows by this each round, since the election that
-/// follows a killed controller takes only a few syncs.
-const ROUND_PAUSE_STEP: Duration = Duration::from_millis(2);
-const ROUND_PAUSE_MAX: Duration = Duration::from_millis(50);
+/// The pause after every voter has been tried.
+const ROUND_PAUSE: Duration = Duration::from_millis(50);
+
+/// An eager caller's pause grows to that by this much each round, since the election that follows
+/// a killed controller takes only a few syncs.
+const EAGER_PAUSE_STEP: Duration = Duration::from_millis(2);
 
 /// An election takes fewer rounds. After this many, the controllers may have changed.
 const ROUNDS_BEFORE_SEARCH: u32 = 20;
@@ -76,6 +78,15 @@ impl ControllerLink {
             author: None,
             tried: BTreeSet::new(),
             failed_rounds: 0,
+            pause_step: ROUND_PAUSE,
+        }
+    }
+
+    /// For the one caller that clients wait for in a failover. Each round costs new connections.
+    pub(super) fn eager_channel(&self) -> Channel<'_> {
+        Channel {
+            pause_step: EAGER_PAUSE_STEP,
+            ..self.channel()
         }
     }
 
@@ -181,6 +192,7 @@ pub(crate) struct Channel<'a> {
     /// The voters that have failed in this round.
     tried: BTreeSet<NodeId>,
     failed_rounds: u32,
+    pause_step: Duration,
 }
 
 impl Channel<'_> {
@@ -210,7 +222,7 @@ impl Channel<'_> {
             if self.failed_rounds.is_multiple_of(ROUNDS_BEFORE_SEARCH) {
                 self.link.locator.search_soon();
             }
-            sleep(ROUND_PAUSE_MAX.min(ROUND_PAUSE_STEP * self.failed_rounds)).await;
+            sleep(ROUND_PAUSE.min(self.pause_step * self.failed_rounds)).await;
             self.tried.clear();
         }
         let (link, target) = (self.link, self.target);

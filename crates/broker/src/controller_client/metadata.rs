@@ -26,7 +26,7 @@ impl ControllerClient {
         self.membership.registered().await;
         let mut reader = Reader {
             controller: &self,
-            channel: self.link.channel(),
+            channel: self.link.eager_channel(),
             latest: Vec::new(),
             has_warned: false,
             has_warned_of_acls: false,

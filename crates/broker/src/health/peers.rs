@@ -101,8 +101,10 @@ impl PeerWatchdog {
             connection = match answer {
                 Ok(connection) => self.keep_watch(peer, connection, interval).await,
                 Err(RpcError::TimedOut(_)) => None,
-                Err(_) => {
-                    self.broker.suspects.lost(peer);
+                Err(error) => {
+                    if !error.is_rejection() {
+                        self.broker.suspects.lost(peer);
+                    }
                     sleep(interval).await;
                     None
                 }

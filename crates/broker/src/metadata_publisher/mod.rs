@@ -136,7 +136,9 @@ impl MetadataPublisher {
         let mut changed = changed_partitions(&self.partitions, comparable, image);
         if let Some(previous) = &previous {
             self.broker.suspects.note_stops(previous, image);
-            self.broker.resignations.note(me, previous, image, &changed);
+            self.broker
+                .stragglers
+                .note_resignations(me, previous, image, &changed);
         }
         if (previous.as_ref())
             .is_none_or(|it| it.listener_configs(me) != image.listener_configs(me))

@@ -53,7 +53,7 @@ pub(super) fn start(
         loop {
             let mut fetcher = Fetcher::new(&context, leader, broker_epoch, &assignment);
             let Err(error) = fetcher.run().await;
-            if matches!(error, RpcError::Closed | RpcError::Io(_)) {
+            if fetcher.has_fetched && matches!(error, RpcError::Closed | RpcError::Io(_)) {
                 context.broker.suspects.lost(leader);
             }
             failures = if fetcher.has_fetched { 0 } else { failures + 1 };

@@ -12,8 +12,8 @@ use highwater_security::acl::Denials;
 
 use super::counts::{ConnectionCounts, ErrorCounts};
 use super::disk_latency::DiskLatency;
-use super::resignations::Resignations;
 use super::signals::Signals;
+use super::stragglers::Stragglers;
 use super::suspects::Suspects;
 
 pub(crate) struct BrokerContext {
@@ -31,7 +31,7 @@ pub(crate) struct BrokerContext {
     pub disk_latency: DiskLatency,
     pub refused_verifications: RefusedVerifications,
     pub suspects: Suspects,
-    pub resignations: Resignations,
+    pub stragglers: Stragglers,
     pub errors: ErrorCounts,
     pub connections: ConnectionCounts,
     pub denials: Arc<Denials>,
@@ -96,7 +96,7 @@ impl BrokerContext {
             disk_latency: DiskLatency::default(),
             refused_verifications: RefusedVerifications::default(),
             suspects: Suspects::default(),
-            resignations: Resignations::default(),
+            stragglers: Stragglers::default(),
             errors: ErrorCounts::default(),
             connections: ConnectionCounts::default(),
             denials: Arc::default(),

@@ -98,9 +98,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_ends_when_it_is_dropped_or_hung_up_on_unpolled() {
-        let (listener, all) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), OpenConnections::default());
+        let (listener, all) = (
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            OpenConnections::default(),
+        );
         let connect = async || {
-            let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let client = TcpStream::connect(listener.local_addr().unwrap())
+                .await
+                .unwrap();
             (client, all.add(listener.accept().await.unwrap().0))
         };
         let (mut first, dropped) = connect().await;

@@ -46,7 +46,11 @@ impl Network for Tcp {
             };
             let port = listener.local_addr()?.port();
             let open = OpenConnections::default();
-            Ok(Box::new(Bound { listener, port, open }) as Box<dyn Listener>)
+            Ok(Box::new(Bound {
+                listener,
+                port,
+                open,
+            }) as Box<dyn Listener>)
         })
     }
 

@@ -10,7 +10,8 @@ use highwater_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use highwater_protocol::messages::*;
-use highwater_protocol::{ErrorCode, KafkaRequest, NodeId, Offset, PartitionId, text};
+use highwater_protocol::{ErrorCode, KafkaRequest, LeaderEpoch, NodeId, Offset, PartitionId, text};
+use highwater_sim::cluster::security::STRANGER;
 use highwater_sim::cluster::{
     A, Acks, B, C, ClientError, Cluster, MinIsr, TransactionVersion, requests,
 };
@@ -129,7 +130,7 @@ fn a_broker_that_follows_none_of_the_dead_ones_partitions_holds_its_answer_too()
 }
 
 #[test]
-fn without_a_quorum_only_those_who_ask_for_the_dead_leader_wait_and_only_at_first() {
+fn without_a_quorum_only_connections_that_ask_for_the_dead_leader_wait_and_only_at_first() {
     tell(async |cluster, orders| {
         let healthy = cluster.create_partition([B, C], MinIsr(1)).await;
         cluster.kill(cluster.controllers()[0]);
@@ -280,16 +281,121 @@ fn a_leader_that_has_just_handed_over_names_its_successor_at_once() {
 }
 
 #[test]
-fn a_write_to_a_follower_that_is_not_elected_is_soon_refused() {
+fn a_burst_of_writes_to_a_follower_that_is_not_elected_waits_only_once() {
     tell(async |cluster, orders| {
-        let (began, batch) = (Instant::now(), requests::batch(&["paid"], None));
-        let written = cluster.client().produce(C, orders, batch, Acks::All).await;
-        assert_eq!(
-            written,
-            Err(ClientError::Refused(ErrorCode::NotLeaderOrFollower))
+        let (mut connection, batch) = (
+            cluster.connect(C).await.unwrap(),
+            requests::batch(&["paid"], None),
         );
-        assert!(began.elapsed() < seconds(0.05) + AT_ONCE);
+        let write = requests::produce(orders, batch, Acks::All, seconds(1.0));
+        let (began, version) = (Instant::now(), requests::version_of::<ProduceRequest>());
+        (0..100).for_each(|_| connection.send(&write, version).unwrap());
+        for _ in 0..100 {
+            let response = connection
+                .receive::<ProduceRequest>(seconds(1.0))
+                .await
+                .unwrap();
+            let error = response.responses[0].partition_responses[0].error_code;
+            assert_eq!(error, ErrorCode::NotLeaderOrFollower.code());
+        }
+        assert!(
+            began.elapsed() < seconds(0.05) + AT_ONCE,
+            "{:?}",
+            began.elapsed()
+        );
     });
+}
+
+#[test]
+fn a_doubt_about_another_broker_holds_up_nobody() {
+    Cluster::with_seed(0).brokers(4).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        sleep(seconds(1.0)).await;
+        let (bystander, asked) = (cluster.machine(NodeId(4)), cluster.machine(C));
+        cluster.network().partition(bystander, asked);
+        cluster.network().break_connections(bystander, asked);
+
+        let (news, request) = (
+            withhold_metadata(&cluster, C),
+            metadata_of(&cluster, orders),
+        );
+        kill(&cluster, A).await;
+        let (response, took) = ahead_of(news, timed(&cluster, C, &request)).await;
+        assert_eq!(leader_in(&response), B);
+        assert!(took < MOMENT + AT_ONCE, "{took:?}");
+    });
+}
+
+#[test]
+fn no_delay_shows_a_stranger_that_a_topic_exists() {
+    Cluster::with_seed(0).secured("PLAIN").run(async |cluster| {
+        cluster.grant_all().await;
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        fill(&cluster, orders, 1).await;
+        let (stranger, endpoint) = (
+            cluster.connector_as(STRANGER, None),
+            cluster.broker_endpoint(C),
+        );
+        let mut connection = stranger.connect(&endpoint, seconds(1.0)).await.unwrap();
+        cluster.kill(cluster.controllers()[0]);
+        kill(&cluster, A).await;
+
+        let write = requests::produce(orders, requests::batch(&["paid"], None), Acks::All, AT_ONCE);
+        let fetch = requests::fetch(orders, LeaderEpoch(9), Offset(0));
+        let describe = metadata_of(&cluster, orders);
+        connection.request(&describe, 12, AT_ONCE).await.unwrap();
+        connection.request(&write, 13, AT_ONCE).await.unwrap();
+        connection.request(&fetch, 17, AT_ONCE).await.unwrap();
+        assert!(timed(&cluster, C, &describe).await.1 > seconds(0.3));
+    });
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_sends_its_clients_away_once_it_is_replaced() {
+    tell(async |cluster, orders| {
+        let mut client = cluster.client().with_timeout(seconds(30.0));
+        client.latest_offset(A, orders).await.unwrap();
+        cluster.machine(A).hang_disk();
+        cluster.machine(A).pause_data_lane();
+        let write = async {
+            let written = client
+                .produce(A, orders, requests::batch(&["paid"], None), Acks::All)
+                .await;
+            assert!(
+                matches!(written, Err(ClientError::NoAnswer(_))),
+                "{written:?}"
+            );
+            Instant::now()
+        };
+        let replace = async {
+            cluster.wait_for_leader_to_be(orders, B).await;
+            Instant::now()
+        };
+        let (closed, replaced) = tokio::join!(biased; write, replace);
+        assert!((replaced..replaced + AT_ONCE).contains(&closed));
+    });
+}
+
+#[test]
+fn a_client_is_told_the_new_leader_even_if_the_active_controller_died_with_the_old() {
+    for seed in 0..SEEDS {
+        Cluster::with_seed(seed)
+            .controllers(3)
+            .combined()
+            .run(async |cluster| {
+                let victim = cluster.wait_for_active_controller().await;
+                let mut replicas = [A, B, C];
+                replicas.sort_by_key(|&id| id != victim);
+                let orders = cluster.create_partition(replicas, MinIsr(2)).await;
+                fill(&cluster, orders, 1).await;
+                kill(&cluster, victim).await;
+
+                let (request, began) = (metadata_of(&cluster, orders), Instant::now());
+                let (response, _) = timed(&cluster, replicas[2], &request).await;
+                assert_eq!(leader_in(&response), replicas[1]);
+                assert!(began.elapsed() < seconds(0.2), "{:?}", began.elapsed());
+            });
+    }
 }
 
 #[test]
