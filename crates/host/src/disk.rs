@@ -53,6 +53,11 @@ pub trait Disk: Send + Sync {
     /// thousands of files. Fails with `Unsupported` where the system cannot.
     fn sync_file_system(&self, path: &Path) -> io::Result<()>;
 
+    /// From this many files on, it pays to have the file system write them all at once.
+    fn bulk_sync_files_min(&self) -> usize {
+        64
+    }
+
     /// Identifies the file system that holds `path`, if [`Self::sync_file_system`] is known to
     /// reach its disk and to report a failure.
     fn syncable_file_system(&self, _path: &Path) -> Option<u64> {

@@ -88,7 +88,7 @@ impl Leadership {
             isr: Vec::new(),
             min_isr,
             proposal: None,
-            followers: Vec::new(),
+            followers: Vec::with_capacity(state.replicas.len().saturating_sub(1)),
             high_watermark,
         };
         leadership.update(state, min_isr, context);

@@ -49,6 +49,19 @@ struct Scan {
     in_doubt: Vec<PartitionId>,
 }
 
+impl Scan {
+    fn of(table: &PartitionTable, ids: BTreeSet<PartitionId>) -> Self {
+        let mut scan = Self::default();
+        for partition in ids.into_iter().filter_map(|id| table.get(id)) {
+            match partition.oldest_transactions(WATCHED_PER_PARTITION) {
+                Some(sightings) => scan.sightings.extend(sightings),
+                None => scan.in_doubt.push(partition.id),
+            }
+        }
+        scan
+    }
+}
+
 impl TransactionWatch {
     pub fn new(
         partitions: Arc<PartitionTable>,
@@ -70,12 +83,15 @@ impl TransactionWatch {
 
     pub async fn run(self: Arc<Self>) {
         // No other partition can have an open transaction until it is used again.
-        let mut watched = BTreeSet::new();
+        let mut watched = BTreeSet::<PartitionId>::new();
         loop {
             sleep(self.interval).await;
-            watched
-                .extend((self.partitions).take_used(&self.broker.signals, Round::TransactionCheck));
-            let scan = self.scan(watched).await;
+            let signals = self.broker.signals.clone();
+            let scanning = self.partitions.read_for_monitoring(move |table| {
+                watched.extend(table.take_used(&signals, Round::TransactionCheck));
+                Scan::of(table, watched)
+            });
+            let scan = scanning.await;
             let open = scan.sightings.iter().map(|it| it.question.partition);
             watched = open.chain(scan.in_doubt.iter().copied()).collect();
             if self.metadata.image().feature_level().has_transactions() {
@@ -97,23 +113,6 @@ impl TransactionWatch {
                 self.announce(question);
             }
         }
-    }
-
-    async fn scan(&self, ids: BTreeSet<PartitionId>) -> Scan {
-        if ids.is_empty() {
-            return Scan::default();
-        }
-        let scan = |table: &PartitionTable| {
-            let mut scan = Scan::default();
-            for partition in ids.into_iter().filter_map(|id| table.get(id)) {
-                match partition.oldest_transactions(WATCHED_PER_PARTITION) {
-                    Some(sightings) => scan.sightings.extend(sightings),
-                    None => scan.in_doubt.push(partition.id),
-                }
-            }
-            scan
-        };
-        self.partitions.read_for_monitoring(scan).await
     }
 
     /// Asks every coordinator about transactions that were open before this is called.
@@ -171,7 +170,8 @@ impl TransactionWatch {
         if watched.is_empty() {
             return Vec::new();
         }
-        let later = timeout(REFRESH_TIMEOUT, self.scan(watched)).await;
+        let scanning = (self.partitions).read_for_monitoring(|table| Scan::of(table, watched));
+        let later = timeout(REFRESH_TIMEOUT, scanning).await;
         let later = later.ok().map(|scan| scan.sightings);
         self.watchlist.lock().report(later.as_deref(), now())
     }

@@ -65,7 +65,7 @@ impl Partition {
     }
 
     pub fn cleaned_until(&self) -> Offset {
-        let replica = self.replica.lock();
+        let replica = self.replica.peek();
         replica.log.as_ref().map_or(Offset(0), Log::cleaned_until)
     }
 

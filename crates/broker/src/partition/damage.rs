@@ -98,7 +98,7 @@ impl Partition {
 
     /// Starts on the first segment whose base offset is at least `base`.
     pub fn scrub(&self, base: Offset) -> Option<Scrub> {
-        self.replica.lock().log.as_ref()?.scrub(base)
+        self.replica.peek().log.as_ref()?.scrub(base)
     }
 
     /// Reads for a peer that is repairing its own copy.

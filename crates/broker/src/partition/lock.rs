@@ -1,6 +1,7 @@
 //! A replica's lock, which tells the periodic work that the replica has been used.
 //!
 //! Whoever takes it may change anything, so no change has to remember to announce itself.
+//! Retention takes it of every replica, so even a change that was made without it is seen by then.
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Deals the partitions that this broker follows out to its fetchers.
 //!
 //! A fetcher starts over when its partitions change, and names them all to its leader again. With
-//! a bound on their number, one new topic or election costs the same in a cluster of any size.
+//! several fetchers for a leader, a new topic or an election disturbs only a share of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,10 @@ use highwater_protocol::{LeaderEpoch, NodeId, PartitionId};
 
 use super::fetcher::Assignment;
 
-const PARTITIONS_PER_FETCHER_MAX: usize = 4096;
+const PARTITIONS_PER_FETCHER: usize = 4096;
+
+/// Each takes one of the connections that a leader reserves for nodes. With this many, they grow.
+const FETCHERS_PER_LEADER_MAX: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FetcherId {
@@ -55,7 +58,7 @@ impl Assignments {
             while !partitions.is_empty() {
                 let fetcher = self.fetcher_with_room(leader);
                 let assignment = self.by_fetcher.entry(fetcher).or_default();
-                let room = PARTITIONS_PER_FETCHER_MAX - assignment.len();
+                let room = PARTITIONS_PER_FETCHER - assignment.len() % PARTITIONS_PER_FETCHER;
                 for (id, epoch) in partitions.drain(partitions.len().saturating_sub(room)..) {
                     assignment.insert(id, epoch);
                     self.fetcher_of.insert(id, fetcher);
@@ -70,10 +73,11 @@ impl Assignments {
 
     /// The one with the fewest partitions, which is the cheapest to start over, or a new one.
     fn fetcher_with_room(&mut self, leader: NodeId) -> FetcherId {
-        let open = self.by_fetcher.iter().filter(|(id, assignment)| {
-            id.leader == leader && assignment.len() < PARTITIONS_PER_FETCHER_MAX
-        });
-        if let Some((&id, _)) = open.min_by_key(|(_, assignment)| assignment.len()) {
+        let own = self.by_fetcher.iter().filter(|(id, _)| id.leader == leader);
+        let may_add = own.clone().count() < FETCHERS_PER_LEADER_MAX;
+        if let Some((&id, smallest)) = own.min_by_key(|(_, assignment)| assignment.len())
+            && (smallest.len() < PARTITIONS_PER_FETCHER || !may_add)
+        {
             return id;
         }
         self.last_number += 1;
@@ -112,6 +116,13 @@ mod tests {
         assert_eq!(sizes(&all), [(2, 4096)]);
         assert_eq!(follow(&mut all, 4096..4100, Some((2, 0))), 4);
         assert_eq!(sizes(&all), [(2, 4096), (2, 4)]);
+    }
+
+    #[test]
+    fn beyond_eight_fetchers_for_a_leader_they_grow() {
+        let mut all = Assignments::default();
+        follow(&mut all, 0..16 * 4096, Some((2, 0)));
+        assert_eq!(sizes(&all), [(2, 2 * 4096); 8]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The follower's end of Fetch: one task and one connection for each leader.
+//! The follower's end of Fetch: one task and one connection, for some or all of a leader's partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use highwater_protocol::PartitionId;
-use highwater_sim::cluster::{A, Acks, B, C, Cluster};
+use highwater_protocol::batch::BatchBuilder;
+use highwater_protocol::{Offset, PartitionId};
+use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, Plan};
 use tokio::time::sleep;
 
-use crate::seconds;
+use crate::{fill, seconds};
 
 /// Enough for a start to sync them all at once.
 const MANY: usize = 70;
@@ -60,12 +61,26 @@ fn idle_partitions_add_no_disk_operation_and_no_step_of_their_own() {
 }
 
 #[test]
+fn a_leader_that_has_come_to_rest_takes_a_follower_back_without_a_write() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = written_partitions(&cluster, 1).await[0];
+        cluster.kill(C);
+        cluster.wait_for_isr(orders, [A, B]).await;
+        sleep(seconds(2.0)).await;
+        cluster.start(C);
+        cluster.wait_for_isr(orders, [A, B, C]).await;
+    });
+}
+
+#[test]
 fn what_a_killed_broker_had_written_survives_a_power_cut_after_its_next_start() {
     Cluster::with_seed(1).run(async |cluster| {
         let partitions = written_partitions(&cluster, MANY).await;
+        (cluster.set_topic_config(partitions[0], "flush.messages", "1")).await;
         cluster.kill(A);
         cluster.wait_until_fenced(A).await;
         cluster.start(A);
+        // It promises a leader its records only once it has synced each file again.
         for &partition in &partitions {
             cluster.wait_for_isr(partition, [A, B, C]).await;
         }
@@ -74,5 +89,42 @@ fn what_a_killed_broker_had_written_survives_a_power_cut_after_its_next_start() 
         for &partition in &partitions {
             assert_eq!(cluster.values_on_disk(A, partition), ["paid"]);
         }
+    });
+}
+
+/// Neither retention nor the scrub brings an idle replica to the checkpoint's notice.
+fn undisturbed() -> Plan {
+    Cluster::with_seed(1)
+        .brokers(1)
+        .set("log.retention.check.interval.ms", 3_600_000)
+        .set("log.scrub.bytes.per.second", 0)
+}
+
+#[test]
+fn checkpoints_finish_a_deletion_in_a_replica_that_nothing_else_uses() {
+    undisturbed().run(async |cluster| {
+        let orders = cluster.create_partition([A], MinIsr(1)).await;
+        fill(&cluster, orders, 3).await;
+        let deleted = cluster.client().delete_records(A, orders, Offset(3)).await;
+        assert_eq!(deleted, Ok(Offset(3)));
+        sleep(seconds(15.0)).await;
+        assert_eq!(cluster.segments(A, "").len(), 0);
+    });
+}
+
+#[test]
+fn a_segment_that_the_cleaner_closes_is_synced_and_compacted_though_nothing_else_uses_it() {
+    let plan = undisturbed().set("log.cleaner.backoff.ms", 11_000);
+    plan.run(async |cluster| {
+        let configs = [("cleanup.policy", "compact"), ("segment.ms", "1000")];
+        let orders = cluster.create_topic("orders", &[vec![A]], &configs).await[0];
+        let mut builder = BatchBuilder::new(cluster.host().wall_clock_ms());
+        builder.push(Some(b"order"), Some(b"placed"));
+        builder.push(Some(b"order"), Some(b"paid"));
+        let batch = builder.finish(None).freeze();
+        (cluster.produce_batch(orders, batch, Acks::All).await).unwrap();
+        // The first round of retention comes after 30 s.
+        sleep(seconds(24.0)).await;
+        assert_eq!(cluster.values_on_disk(A, orders), ["paid"]);
     });
 }

@@ -184,6 +184,49 @@ fn a_start_after_a_kill_syncs_many_logs_at_once_only_where_syncfs_works() {
 }
 
 #[test]
+fn a_cut_that_a_killed_process_left_unsynced_is_durable_after_the_next_start() {
+    let disk = killed_with_logs(100);
+    let killed = disk.mount();
+    killed.sync_file_system(Path::new("/data")).unwrap();
+    killed
+        .open(Path::new(SEGMENT))
+        .unwrap()
+        .truncate(0)
+        .unwrap();
+    disk.kill();
+
+    open_trusting(&disk).unwrap();
+    disk.cut_power_losing_all();
+    assert_eq!(disk.read_from(SEGMENT, 0), Some(Vec::new()));
+}
+
+#[test]
+fn a_start_that_is_killed_does_not_forget_that_a_log_had_lost_its_state() {
+    let (old_id, new_id) = (DirectoryId::from_random(1), DirectoryId::from_random(8));
+    let lock_anew = |disk: &SimDisk| {
+        let storage = Storage::new(disk.mount(), 16, 0);
+        LogDirectory::lock(&storage, Path::new("/data"), NodeId(1), new_id).unwrap()
+    };
+    for operations in 1..60 {
+        let disk = SimDisk::new(operations);
+        let (directory, _) = lock(&disk);
+        let flush = write_log(&directory, 0, &[10]).plan_flush().unwrap();
+        directory.flush(&[flush]).unwrap();
+        disk.kill();
+        disk.flip_bit("/data/orders-0/log.state", 100).unwrap();
+
+        let killed = lock_anew(&disk);
+        assert_eq!(killed.id(), old_id);
+        disk.kill_after(operations);
+        let _ = killed.open();
+        disk.kill();
+        let directory = lock_anew(&disk);
+        directory.open().unwrap();
+        assert_eq!(directory.id(), new_id, "killed in operation {operations}");
+    }
+}
+
+#[test]
 fn a_start_fails_if_the_sync_of_its_many_logs_does() {
     let disk = killed_with_logs(100);
     disk.fail_next_sync();

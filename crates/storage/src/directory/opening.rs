@@ -12,7 +12,6 @@ use super::{
     parse_replica_name,
 };
 use crate::error::At;
-use crate::log::BULK_LOGS_MIN;
 use crate::{Log, StorageError};
 
 /// A replica that was on disk at the start.
@@ -119,13 +118,19 @@ impl LogDirectory {
         let had_state = entry.is_some_and(|entry| entry.has_saved_state);
         let start = entry.map(|entry| entry.log_start).unwrap_or_default();
         let checkpoint = entry.map_or(Offset(0), |entry| entry.high_watermark);
-        let (log, has_lost_state) =
-            Log::recover(&self.storage, path, had_state, start, checkpoint)?;
+        let record_loss = || self.record_loss(&mut opening.0.lock());
+        let log = Log::recover(
+            &self.storage,
+            path,
+            had_state,
+            start,
+            checkpoint,
+            record_loss,
+        )?;
         log.suspect(entry.map_or(&[], |entry| &entry.damaged_segments));
 
         let is_as_listed = entry.is_none_or(|entry| entry.log_end == log.end());
         let mut progress = opening.0.lock();
-        progress.has_lost_a_log |= has_lost_state;
         progress.clean_stop.take_if(|_| !is_as_listed);
         progress.replicas.push(OpenedReplica {
             id,
@@ -137,13 +142,23 @@ impl LogDirectory {
         Ok(())
     }
 
+    /// To the cluster this is then a new disk, whose short logs prove nothing.
+    fn record_loss(&self, progress: &mut Progress) -> Result<(), StorageError> {
+        progress.clean_stop = None;
+        if !progress.has_lost_a_log {
+            self.change_identity(|identity| identity.directory = self.fresh_id)?;
+            progress.has_lost_a_log = true;
+        }
+        Ok(())
+    }
+
     /// Call once, when every call of [`Self::recover_replicas`] has succeeded.
     pub fn finish_opening(&self, opening: &Opening) -> Result<Opened, StorageError> {
         let mut found = std::mem::take(&mut *opening.0.lock());
         for path in &found.unidentified {
             self.set_aside_path(path, "it does not say which topic it belongs to")?;
         }
-        let mut missing: Vec<_> = found.listed.into_keys().collect();
+        let mut missing: Vec<_> = found.listed.keys().copied().collect();
         self.excuse_deleted(&mut missing);
         for id in &missing {
             warn!(
@@ -151,10 +166,8 @@ impl LogDirectory {
                 self.path, id.index, id.topic
             );
         }
-        // To the cluster this is then a new disk, whose short logs prove nothing.
-        if found.has_lost_a_log || !missing.is_empty() {
-            found.clean_stop = None;
-            self.change_identity(|identity| identity.directory = self.fresh_id)?;
+        if !missing.is_empty() {
+            self.record_loss(&mut found)?;
         }
 
         if found.clean_stop.is_none() {
@@ -175,7 +188,7 @@ impl LogDirectory {
             self.flush(&flushes.collect::<Vec<_>>())
         };
         let ours = disk.syncable_file_system(&self.path);
-        let ours = ours.filter(|_| replicas.len() >= BULK_LOGS_MIN);
+        let ours = ours.filter(|_| replicas.len() >= disk.bulk_sync_files_min());
         // A replica's directory may be a link to another disk.
         let (covered, others): (Vec<_>, Vec<_>) = replicas.iter_mut().partition(|found| {
             ours.is_some() && disk.syncable_file_system(found.log.path()) == ours

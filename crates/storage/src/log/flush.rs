@@ -15,9 +15,6 @@ use crate::{Storage, StorageError};
 
 const STAGED_FILE: &str = "log.state.staged";
 
-/// From this many logs on, it pays to have the file system write them all at once first.
-pub(crate) const BULK_LOGS_MIN: usize = 64;
-
 /// The work of syncing one log. Only one flush of a log may run at a time.
 pub struct Flush {
     shared: Arc<Shared>,
@@ -95,7 +92,7 @@ impl Flush {
         // `syncfs` only makes the syncs after it cheap. It proves nothing, since it does not
         // reach a FUSE server, and reports no error before Linux 5.8.
         let write_in_bulk = || {
-            if flushes.len() < BULK_LOGS_MIN {
+            if flushes.len() < storage.disk().bulk_sync_files_min() {
                 return Ok(());
             }
             match storage.disk().sync_file_system(root) {

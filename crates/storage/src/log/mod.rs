@@ -37,7 +37,6 @@ use highwater_protocol::{EpochEnd, LeaderEpoch, Offset};
 
 pub use compaction::{Compacted, Compaction};
 pub use compaction_progress::CompactionRules;
-pub(crate) use flush::BULK_LOGS_MIN;
 pub use flush::Flush;
 pub use holes::{DamagedSegment, Hole};
 pub use read::{ColdRead, Read};

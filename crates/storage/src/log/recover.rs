@@ -21,35 +21,37 @@ use crate::{Storage, StorageError};
 impl Log {
     /// Trusts the log as far as `log.state` goes, and verifies each batch beyond. It is cut
     /// at the first one that is torn or cannot be placed, and what is cut is kept aside.
-    /// Also returns whether `log.state` is lost, and with it the knowledge of how long the
-    /// log should be. `committed` is the high watermark that was last saved.
+    /// If `log.state` is lost, and with it the knowledge of how long the log should be,
+    /// `record_loss` is called before a new one hides that.
+    /// `committed` is the high watermark that was last saved.
     pub(crate) fn recover(
         storage: &Storage,
         path: &Path,
         had_state: bool,
         start: Start,
         committed: Offset,
-    ) -> Result<(Self, bool), StorageError> {
+        record_loss: impl FnOnce() -> Result<(), StorageError>,
+    ) -> Result<Self, StorageError> {
         let state_path = path.join(STATE_FILE);
         let saved = storage.disk().read(&state_path).at("read", &state_path)?;
         let fault = match saved.map(|bytes| State::decode(&bytes)) {
             None if had_state => format!("{STATE_FILE} is missing"),
-            None => return Self::replay(storage, path, start, committed).map(|log| (log, false)),
+            None => return Self::replay(storage, path, start, committed),
             Some(Err(error @ UnsealError::Version(_))) => {
                 return Err(StorageError::unusable(&state_path, error));
             }
             Some(Ok(state)) if state.is_possible() => {
-                return Self::resume(storage, path, state, start, committed)
-                    .map(|log| (log, false));
+                return Self::resume(storage, path, state, start, committed);
             }
             Some(_) => format!("{STATE_FILE} is damaged"),
         };
+        record_loss()?;
         let log = Self::rebuild(storage, path, start, committed)?;
         error!(
             "{path:?} is damaged: {fault}; it has valid records up to offset {}",
             log.end()
         );
-        Ok((log, true))
+        Ok(log)
     }
 
     fn resume(

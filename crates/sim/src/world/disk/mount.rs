@@ -117,6 +117,11 @@ impl Disk for Mount {
         })
     }
 
+    /// Few runs have 64 logs, so every third process syncs any number of them at once.
+    fn bulk_sync_files_min(&self) -> usize {
+        if self.generation % 3 == 2 { 1 } else { 64 }
+    }
+
     fn syncable_file_system(&self, _: &Path) -> Option<u64> {
         Some(0)
     }
