@@ -146,7 +146,8 @@ impl PeerWatchdog {
                 if connection.is_some() {
                     witness.testify(Some(Verdict::default()));
                     // This includes the time by which this process itself was late.
-                    delays.record(now().saturating_duration_since(due), PULSE_INTERVAL);
+                    let delay = now().saturating_duration_since(due);
+                    delays.record(delay, PULSE_INTERVAL + delay.min(PULSE_INTERVAL));
                 }
                 due = now() + PULSE_INTERVAL;
                 sleep(PULSE_INTERVAL).await;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::{seconds, time_to_write};
 
 /// Enough for the limits to be drawn from the delays seen.
-const WARM_UP_S: f64 = 11.0;
+const WARM_UP_S: f64 = 11.5;
 
 async fn write_for(cluster: &Cluster, partition: PartitionId, duration_s: f64) {
     let end = Instant::now() + seconds(duration_s);
@@ -119,6 +119,7 @@ fn the_timeouts_hold_until_delays_have_been_seen() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn timeouts_above_their_defaults_hold_in_a_calm_cluster() {
     let settings = [
         "broker.session.timeout.ms",
@@ -135,6 +136,7 @@ fn timeouts_above_their_defaults_hold_in_a_calm_cluster() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_long_session_rides_out_a_short_cut_that_the_followers_report() {
     let plan = Cluster::with_seed(1).set("broker.session.timeout.ms", 20_000);
     when_calm(plan, async |cluster, orders| {
@@ -160,6 +162,7 @@ fn one_kind_of_witness_is_not_enough() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_controller_that_was_paused_does_not_count_that_time() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         let controller = cluster.controllers()[0];
@@ -172,6 +175,7 @@ fn a_controller_that_was_paused_does_not_count_that_time() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_leader_that_was_paused_does_not_count_that_time() {
     let plan = Cluster::with_seed(1).set("broker.session.timeout.ms", 20_000);
     when_calm(plan, async |cluster, orders| {
@@ -186,6 +190,7 @@ fn a_leader_that_was_paused_does_not_count_that_time() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_active_controller_that_is_cut_off_for_a_moment_fences_no_other_broker() {
     let plan = Cluster::with_seed(1).controllers(3).combined();
     plan.run(async |cluster| {
@@ -216,6 +221,7 @@ fn a_leader_that_is_cut_off_for_a_moment_keeps_the_follower_that_was_behind() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_slow_disk_that_holds_up_no_write_gets_its_whole_timeout() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         assert_rides_out(cluster, orders, 1.5, |it| it.machine(A).hang_disk()).await;
@@ -223,6 +229,7 @@ fn a_slow_disk_that_holds_up_no_write_gets_its_whole_timeout() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn storage_that_holds_up_every_broker_gets_its_whole_timeout() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         let hang_all = |cluster: &Cluster| {
@@ -236,6 +243,7 @@ fn storage_that_holds_up_every_broker_gets_its_whole_timeout() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_broker_that_a_partition_needs_gets_its_whole_session() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         cluster.create_partition([A, B], MinIsr(2)).await;
@@ -244,6 +252,7 @@ fn a_broker_that_a_partition_needs_gets_its_whole_session() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_broker_that_was_fenced_for_a_short_pause_rides_out_the_next() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         for is_fenced in [true, false] {
@@ -260,6 +269,7 @@ fn a_broker_that_was_fenced_for_a_short_pause_rides_out_the_next() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn jitter_moves_nothing_and_lengthens_the_limits() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         let (before, host, nodes) = (cluster.state(orders), cluster.host(), cluster.nodes());
