@@ -13,7 +13,7 @@ use highwater_protocol::{Endpoint, FoundingId, Hello, NodeId};
 use highwater_rpc::{Connection, Connector};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::error;
 
 use crate::state::{BrokerContext, MetadataCache};
@@ -21,6 +21,9 @@ use crate::state::{BrokerContext, MetadataCache};
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(750);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(10);
 const SEARCH_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long one of two recovered quorums must be gone before the other counts as the only one.
+const RIVAL_SILENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Locator {
     broker: Arc<BrokerContext>,
@@ -36,7 +39,7 @@ pub(crate) struct Found {
     servers: Addresses,
     hearsay: Addresses,
     is_foreign: bool,
-    has_rival_heirs: bool,
+    rivals_met_at: Option<Instant>,
 }
 
 /// What answered at one address.
@@ -125,9 +128,14 @@ impl Locator {
         candidates
     }
 
-    /// Whether most controllers are of another cluster than this broker.
+    /// Whether most controllers are of another cluster than this broker. A recovered cluster expects
+    /// that for a while, until its controllers have had the strangers give their logs up.
     pub fn is_foreign(&self) -> bool {
-        self.found.lock().is_foreign
+        !self.is_recovered() && self.found.lock().is_foreign
+    }
+
+    fn is_recovered(&self) -> bool {
+        self.metadata.latest().recovery().is_some()
     }
 
     pub fn search_soon(&self) {
@@ -154,11 +162,14 @@ impl Locator {
             ..Found::default()
         };
         if let Some(ours) = ours {
-            found.has_rival_heirs = self.follow_heir(&answers, ours).await;
-            // A recovered cluster expects strangers, whose logs its controllers have them give up.
-            let is_recovered = self.metadata.latest().recovery().is_some();
+            found.rivals_met_at = self.follow_heir(&answers, ours).await;
             let count = self.controllers().len().max(servers.len());
-            found.is_foreign = !is_recovered && are_mostly_strangers(&answers, ours, count);
+            found.is_foreign = are_mostly_strangers(&answers, ours, count);
+            if found.is_foreign && self.is_recovered() && !self.found.lock().is_foreign {
+                error!(
+                    "this broker belongs to another cluster than most controllers do, or to another recovery of it; it waits for its own, with founding id {ours}"
+                );
+            }
         }
         for answer in answers {
             found.note(answer, &servers, ours);
@@ -171,25 +182,28 @@ impl Locator {
         *last = found;
     }
 
-    /// Moves to the quorum that was rebuilt in place of this broker's, if there is one. Returns
-    /// whether there are two, which would divide the brokers between them if each chose one.
-    async fn follow_heir(&self, answers: &[Answer], ours: FoundingId) -> bool {
+    /// Moves to the quorum that was rebuilt in place of this broker's, if there is one. Two would
+    /// divide the brokers between them if each chose one. Returns when it met two, if that was lately.
+    async fn follow_heir(&self, answers: &[Answer], ours: FoundingId) -> Option<Instant> {
         let is_heir = |it: &&Answer| it.descends_from(ours) && it.whereabouts.is_leading;
         let heirs = Vec::from_iter(answers.iter().filter(is_heir));
         let lineages = || heirs.iter().filter_map(|heir| heir.lineage());
+        let met_at = (self.found.lock().rivals_met_at).filter(|at| at.elapsed() < RIVAL_SILENCE);
         if lineages().any(|one| lineages().any(|other| are_rivals(one, other))) {
-            if !self.found.lock().has_rival_heirs {
+            if met_at.is_none() {
                 let ids = Vec::from_iter(heirs.iter().map(|heir| heir.id));
                 error!(
                     "`highwater recover` was run more than once, and controllers {ids:?} each lead a quorum of their own; this broker joins none until only one is left"
                 );
             }
-            return true;
+            return Some(Instant::now());
         }
-        for heir in heirs {
-            self.inherit_from(heir, ours).await;
+        if met_at.is_none() {
+            for heir in heirs {
+                self.inherit_from(heir, ours).await;
+            }
         }
-        false
+        met_at
     }
 
     /// Takes the metadata of a quorum that was rebuilt in place of this broker's, if `heir` is

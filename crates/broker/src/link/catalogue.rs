@@ -4,7 +4,7 @@ use highwater_metadata::link::{SkippedTopic, SourceTopic, SourceUpdate};
 use highwater_protocol::{ErrorCode, TopicId};
 use highwater_security::acl::AclChange;
 
-use super::choice::{choose_settings, choose_topics, defaults, keep_disputed};
+use super::choice::{choose_settings, choose_topics, defaults, settle_defaults};
 use super::notes::Concern;
 use super::{OpenLink, Trouble};
 
@@ -46,7 +46,7 @@ impl OpenLink {
                 continue;
             }
             // Under our defaults it might lose records that the source keeps.
-            let settings = match settings {
+            let mut settings = match settings {
                 Ok(settings) => settings,
                 Err(trouble) => {
                     let reason = format!("its settings cannot be read: {trouble}");
@@ -55,10 +55,10 @@ impl OpenLink {
                 }
             };
             let linked = here.and_then(|here| image.links().topic(here.id));
-            let mut configs = choose_settings(&settings, &defaults).0;
-            if let Some(linked) = linked {
-                keep_disputed(&mut configs, &settings, &linked.configs);
-            }
+            settle_defaults(&mut settings, |name| {
+                linked?.configs.get(name).or(defaults.get(name))
+            });
+            let configs = choose_settings(&settings, &defaults).0;
             if linked.is_some_and(|linked| linked.configs == configs)
                 && here.is_some_and(|here| here.partitions.len() >= topic.leaders.len())
             {

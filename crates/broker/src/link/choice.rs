@@ -95,13 +95,21 @@ pub(super) fn choose_settings<'a>(
     (taken, refused)
 }
 
-/// Leaves a setting as it was `before` while the source's brokers have different defaults for it.
-pub(super) fn keep_disputed(chosen: &mut Configs, source: &[SourceSetting], before: &Configs) {
-    for SourceSetting { name, .. } in source.iter().filter(|it| it.is_disputed) {
-        match before.get(name) {
-            Some(value) => chosen.insert(name.clone(), value.clone()),
-            None => chosen.remove(name),
-        };
+/// Where the source's brokers have different defaults, takes the one that the copy has `now`, and
+/// failing that the one that keeps more.
+pub(super) fn settle_defaults<'a>(
+    source: &mut [SourceSetting],
+    now: impl Fn(&str) -> Option<&'a String>,
+) {
+    // A negative limit is none, and so the greatest.
+    let extent = |value: &str| value.parse::<i64>().ok().map(|number| number as u64);
+    for setting in source {
+        if let Some(other) = setting.other_default.take() {
+            let merit = |value: &String| (now(&setting.name) == Some(value), extent(value));
+            if merit(&other) > merit(&setting.value) {
+                setting.value = other;
+            }
+        }
     }
 }
 
@@ -123,17 +131,33 @@ mod tests {
             name: name.into(),
             value: value.into(),
             is_own,
-            is_disputed: name == "retention.ms",
+            other_default: None,
         });
         let ours = defaults(&Configs::new(), &Configs::new());
-        let (mut taken, refused) = choose_settings(&source, &ours);
+        let (taken, refused) = choose_settings(&source, &ours);
         assert_eq!(Vec::from_iter(taken.keys()), ["retention.ms", "segment.ms"]);
         assert_eq!(
             Vec::from_iter(refused.iter().map(|it| &it.name)),
             ["vendor.feature"]
         );
+    }
 
-        keep_disputed(&mut taken, &source, &Configs::new());
-        assert_eq!(Vec::from_iter(taken.keys()), ["segment.ms"]);
+    #[test]
+    fn of_two_defaults_the_copy_keeps_the_one_it_has_or_takes_the_longer() {
+        let settled = |value: &str, other: &str, now: Option<&str>| {
+            let mut source = [SourceSetting {
+                name: "retention.ms".into(),
+                value: value.into(),
+                is_own: false,
+                other_default: Some(other.into()),
+            }];
+            let now = now.map(String::from);
+            settle_defaults(&mut source, |_| now.as_ref());
+            source[0].value.clone()
+        };
+        assert_eq!(settled("14", "7", Some("7")), "7");
+        assert_eq!(settled("7", "14", Some("7")), "7");
+        assert_eq!(settled("7", "14", Some("1")), "14");
+        assert_eq!(settled("-1", "14", None), "-1");
     }
 }

@@ -25,6 +25,7 @@ const CONSUMER: i32 = -1;
 const ANY: i8 = 1;
 const RESOURCE_TOPIC: i8 = 2;
 const SET_ON_THE_TOPIC: i8 = 1;
+const SET_FOR_ONE_BROKER: i8 = 2;
 const SET_FOR_ALL_BROKERS: i8 = 3;
 const TOPICS_PER_REQUEST: usize = 500;
 
@@ -49,8 +50,8 @@ pub(super) struct SourceSetting {
     pub value: String,
     /// Whether the topic has it itself, and not from a broker's default.
     pub is_own: bool,
-    /// Whether it is a default that another broker has otherwise.
-    pub is_disputed: bool,
+    /// What another of the source's brokers has, if this is a default and they differ.
+    pub other_default: Option<String>,
 }
 
 type SettingsAnswer = Result<Vec<SourceSetting>, Trouble>;
@@ -184,27 +185,35 @@ fn agreed_settings(
     second: &DescribeConfigsResult,
 ) -> SettingsAnswer {
     check_code(first.error_code).and(check_code(second.error_code))?;
-    let in_metadata = |result: &DescribeConfigsResult| {
-        let all = result.configs.iter();
-        let set =
-            all.filter(|it| [SET_ON_THE_TOPIC, SET_FOR_ALL_BROKERS].contains(&it.config_source));
-        BTreeMap::from_iter(set.map(|it| (it.name.clone(), it.value.clone())))
-    };
-    let differ = first.configs != second.configs;
-    if differ && in_metadata(first) != in_metadata(second) {
-        return Err(DISAGREEMENT.to_owned());
+    let mut others = BTreeMap::new();
+    if first.configs != second.configs {
+        others.extend(second.configs.iter().map(|it| (it.name.as_str(), it)));
     }
-    let settings = first.configs.iter().filter_map(|setting| {
-        let mut others = second.configs.iter();
-        Some(SourceSetting {
+    let mut settings = Vec::new();
+    for setting in &first.configs {
+        let other = others
+            .get(setting.name.as_str())
+            .copied()
+            .unwrap_or(setting);
+        let sources = [setting.config_source, other.config_source];
+        // What is set for one broker hides what is set for all.
+        let is_shared = sources.contains(&SET_ON_THE_TOPIC)
+            || (sources.contains(&SET_FOR_ALL_BROKERS) && !sources.contains(&SET_FOR_ONE_BROKER));
+        if is_shared && (sources[0] != sources[1] || setting.value != other.value) {
+            return Err(DISAGREEMENT.to_owned());
+        }
+        let other_default = other
+            .value
+            .as_ref()
+            .filter(|_| other.value != setting.value);
+        settings.extend(setting.value.as_ref().map(|value| SourceSetting {
             name: setting.name.to_string(),
-            value: setting.value.as_ref()?.to_string(),
+            value: value.to_string(),
             is_own: setting.config_source == SET_ON_THE_TOPIC,
-            is_disputed: differ
-                && others.any(|it| it.name == setting.name && it.value != setting.value),
-        })
-    });
-    Ok(settings.collect())
+            other_default: other_default.map(|it| it.to_string()),
+        }));
+    }
+    Ok(settings)
 }
 
 fn read_acls(response: &DescribeAclsResponse) -> Result<Option<(BTreeSet<Acl>, usize)>, Trouble> {
@@ -285,7 +294,9 @@ mod tests {
     fn two_brokers_may_differ_only_in_their_own_defaults() {
         let is_disputed = |first, second| {
             let agreed = agreed_settings(&retention("1", first), &second);
-            agreed.ok().map(|settings| settings[0].is_disputed)
+            agreed
+                .ok()
+                .map(|settings| settings[0].other_default.is_some())
         };
         for source in [SET_ON_THE_TOPIC, SET_FOR_ALL_BROKERS] {
             assert_eq!(is_disputed(source, retention("1", source)), Some(false));
@@ -296,5 +307,11 @@ mod tests {
             is_disputed(IN_THE_FILE, retention("2", IN_THE_FILE)),
             Some(true)
         );
+        let overridden = retention("2", SET_FOR_ONE_BROKER);
+        assert_eq!(
+            is_disputed(SET_FOR_ALL_BROKERS, overridden.clone()),
+            Some(true)
+        );
+        assert_eq!(is_disputed(SET_ON_THE_TOPIC, overridden), None);
     }
 }

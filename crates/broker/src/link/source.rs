@@ -370,6 +370,9 @@ impl Source {
         request: &R,
         version: i16,
     ) -> Result<(R::Response, Option<R::Response>), Trouble> {
+        if self.state.lock().brokers.is_empty() {
+            self.layout(Some(&[])).await?;
+        }
         // Taking turns could give a question that is asked in every round to the same two.
         let mut candidates = self.candidates(self.host.random() as usize);
         // A bootstrap address may be another name for one of the brokers.

@@ -84,13 +84,17 @@ pub(crate) fn record_discovered(draft: &mut Draft, discovered: impl FnOnce() -> 
         && image.brokers().next().is_some()
         && let Some(controllers) = discovered()
     {
-        let ids = Vec::from_iter(controllers.keys());
+        let mut roster = Roster::default();
+        for (id, endpoint) in controllers {
+            if check_addition(&roster, id, &endpoint).is_err() {
+                return;
+            }
+            roster.controllers.insert(id, endpoint);
+        }
+        let ids = Vec::from_iter(roster.controllers.keys());
         draft.note(Subject::Cluster, format!("the controllers are {ids:?}"));
-        let roster = QuorumRecord::Roster(Roster {
-            controllers,
-            ..Roster::default()
-        });
-        draft.push(Record::Extension(Extension::Quorum(roster)));
+        let record = Extension::Quorum(QuorumRecord::Roster(roster));
+        draft.push(Record::Extension(record));
     }
 }
 

@@ -146,9 +146,11 @@ impl Quorum {
         self.node.controller_addresses()
     }
 
-    /// Every controller with its address, if this node's settings name none by its id.
+    /// Every controller with its address, if this node's settings name none by its id. A single
+    /// bootstrap server does not count, since several controllers may share its name.
     pub fn discovered_controllers(&self) -> Option<Addresses> {
-        if !self.node.config.voters.is_empty() {
+        let config = &self.node.config;
+        if !config.voters.is_empty() || config.bootstrap_servers.len() < 2 {
             return None;
         }
         let located = |id| Some((id, self.address_of(id)?));

@@ -79,7 +79,10 @@ fn a_broker_that_has_moved_outlasts_controllers_that_founded_a_cluster_by_mistak
             .into_iter()
             .for_each(|id| cluster.start(id));
         sleep(seconds(4)).await;
+        assert!(has_logged(&cluster, "it waits for its own"));
         cluster.start(FIRST);
+        cluster.wait_for_voters(&ALL).await;
+        ALL.into_iter().for_each(|id| cluster.set_astray(id, false));
         assert_whole(&cluster, orders).await;
     });
 }
@@ -119,7 +122,10 @@ fn brokers_that_meet_two_recoveries_join_neither_until_one_is_gone() {
         cluster.heal();
         [A, B, C].into_iter().for_each(|id| cluster.start(id));
 
+        sleep(seconds(2)).await;
+        cluster.partition(A, FIRST);
         sleep(seconds(4)).await;
+        cluster.heal();
         assert!(has_logged(&cluster, "has made two quorums"));
         assert!(has_logged(&cluster, "this broker joins none"));
         assert!(!has_logged(&cluster, "starts again to join it"));

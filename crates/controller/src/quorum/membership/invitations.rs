@@ -117,7 +117,7 @@ impl QuorumNode {
         if last.is_none_or(|at| now() - at >= RIVAL_WARNING_INTERVAL) {
             *last = Some(now());
             error!(
-                "`highwater recover` has made two quorums of this cluster, this one with founding id {ours} and another with {theirs}; stop the controllers of the one that no broker has joined, and empty their __cluster_metadata directories"
+                "`highwater recover` has made two quorums of this cluster, this one with founding id {ours} and another with {theirs}; keep the one that brokers have joined, or else the one with the later metadata; stop every controller of the other, and empty their __cluster_metadata directories"
             );
         }
     }
