@@ -17,6 +17,8 @@ const (
 	checksumAt   = 17
 	attributesAt = 21
 	lastDeltaAt  = 23
+	producerAt   = 43
+	sequenceAt   = 53
 	countAt      = 57
 	recordsAt    = 61
 )
@@ -131,6 +133,10 @@ func (b batch) keys(yield func(int64) bool) {
 			return
 		}
 	}
+}
+
+func (b batch) producer() int64 {
+	return int64(binary.BigEndian.Uint64(b[producerAt:]))
 }
 
 func (b batch) field(at int) uint32 {

@@ -18,19 +18,24 @@ const (
 	readUncommitted   = 0
 )
 
-// A consumer reads a topic from its start. It fails if a batch is damaged, or if an offset is
-// skipped or repeated.
+// A consumer reads a topic from its start. It fails if a batch is damaged, or if an offset or
+// a producer's sequence number is skipped or repeated.
 type consumer struct {
 	topic   topic
 	poller  *poller
-	next    []int64
 	request []byte
+
+	// By partition.
+	next, highWatermarks []int64
+	sequences            map[origin]uint32
 
 	count    int64
 	lastRead time.Duration
 	// Nil unless the records' keys are the times at which they were due.
 	endToEnd latencies
 }
+
+type origin struct{ producer, partition int64 }
 
 // A session keeps one fetch in flight to a leader.
 type session struct {
@@ -41,7 +46,10 @@ type session struct {
 }
 
 func startConsumer(topic topic) *consumer {
-	c := &consumer{topic: topic, poller: newPoller(), next: make([]int64, len(topic.leaders))}
+	c := &consumer{
+		topic: topic, poller: newPoller(), sequences: map[origin]uint32{},
+		next: make([]int64, len(topic.leaders)), highWatermarks: make([]int64, len(topic.leaders)),
+	}
 	for address, led := range topic.byLeader(topic.partitions()) {
 		s := &session{moved: led}
 		s.connection = c.poller.connect(address, func(body *kbin.Reader) {
@@ -60,6 +68,11 @@ func (c *consumer) readUntil(expected func() int64) {
 	}
 	if c.count != expected() {
 		log.Fatalf("read %d records, and %d were written", c.count, expected())
+	}
+	for partition, end := range c.highWatermarks {
+		if end > c.next[partition] {
+			log.Fatalf("partition %d has more records than were written", partition)
+		}
 	}
 }
 
@@ -105,7 +118,8 @@ func (c *consumer) read(s *session, body *kbin.Reader) {
 		for range body.CompactArrayLen() {
 			partition := body.Int32()
 			checkCode(body.Int16())
-			body.Span(3 * 8)       // The high watermark, and the last stable and log start offsets.
+			c.highWatermarks[partition] = body.Int64()
+			body.Span(2 * 8)       // The last stable offset and the log start offset.
 			body.CompactArrayLen() // No aborted transactions.
 			body.Int32()           // The preferred replica.
 			if count := c.verify(partition, body.CompactNullableBytes(), now); count > 0 {
@@ -122,7 +136,12 @@ func (c *consumer) read(s *session, body *kbin.Reader) {
 func (c *consumer) verify(partition int32, batches []byte, now time.Duration) int64 {
 	before := c.next[partition]
 	for batch, rest := cutBatch(batches); batch != nil; batch, rest = cutBatch(rest) {
-		c.next[partition] += batch.verify(c.next[partition])
+		count, from := batch.verify(c.next[partition]), origin{batch.producer(), int64(partition)}
+		if sequence := batch.field(sequenceAt); sequence != c.sequences[from] {
+			log.Fatalf("read sequence number %d where %d was next", sequence, c.sequences[from])
+		}
+		c.next[partition] += count
+		c.sequences[from] += uint32(count)
 		if c.endToEnd != nil {
 			for key := range batch.keys {
 				c.endToEnd.add(time.Duration(key), now)

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// The most records that a producer has unacknowledged.
+// The most records that are unacknowledged.
 const (
 	bufferedMax      = 16 << 10
 	pacedBufferedMax = 1 << 20
@@ -29,6 +29,7 @@ const (
 var (
 	duration  = flag.Duration("duration", 0, "how long to write")
 	producers = flag.Int("producers", 0, "this many producers, with one record in flight each")
+	clients   = flag.Int("clients", 1, "without -producers, this many share the records and the buffer")
 	rate      = flag.Int64("rate", 0, "records a second, if not as many as possible")
 	keyed     = flag.Bool("keyed", false, "give each record a key, and partition by its hash")
 )
@@ -57,14 +58,16 @@ type feed struct {
 func newFeed(client *kgo.Client, topic topic) *feed {
 	f := &feed{
 		topic: topic, layout: newLayout(*keyed || *rate > 0), poller: newPoller(),
-		bufferedMax: bufferedMax, seed: maphash.MakeSeed(),
+		bufferedMax: bufferedMax / *clients, seed: maphash.MakeSeed(),
 	}
 	if *rate > 0 {
 		f.bufferedMax, f.produce, f.late = pacedBufferedMax, newLatencies(), newLatencies()
 	}
 	all := topic.partitions()
 	if *producers == 0 {
-		f.producers = []*producer{newProducer(f, newIdentity(client), all)}
+		for range *clients {
+			f.producers = append(f.producers, newProducer(f, newIdentity(client), all))
+		}
 	}
 	for number := range *producers {
 		f.bufferedMax = 1
@@ -76,16 +79,21 @@ func newFeed(client *kgo.Client, topic topic) *feed {
 // run returns when the last record is acknowledged.
 func (f *feed) run() {
 	f.started = time.Since(began)
+	for wake := f.advance(); !f.isOver || f.acknowledged < f.written; wake = f.advance() {
+		f.poller.serve(min(wake-time.Since(began), time.Second))
+	}
+}
+
+// advance wakes the producers whose time has come, and returns when the next one's does.
+func (f *feed) advance() time.Duration {
+	now, wake := time.Since(began), never
 	for _, p := range f.producers {
-		p.advance()
-	}
-	// Only a lone producer lingers or keeps to a rate. The others act on responses alone.
-	for first := f.producers[0]; !f.isOver || f.acknowledged < f.written; {
-		f.poller.serve(min(first.wake-time.Since(began), time.Second))
-		if first.wake <= time.Since(began) {
-			first.advance()
+		if p.wake <= now {
+			p.advance()
 		}
+		wake = min(wake, p.wake)
 	}
+	return wake
 }
 
 // offer says how many records a producer is to take now, and when to ask again.
@@ -103,8 +111,7 @@ func (f *feed) offer(now time.Duration, buffered int) (count int, again time.Dur
 	if *records > 0 {
 		wanted = min(wanted, *records-f.written)
 	}
-	isFull, isLate := *records > 0 && f.written == *records, *duration > 0 && now-f.started >= *duration
-	if f.isOver = isFull || isLate || f.mustStop.Load(); f.isOver {
+	if f.isOver = f.mustStop.Load() || *records > 0 && f.written == *records; f.isOver {
 		return 0, never
 	}
 	return int(wanted), again

@@ -16,9 +16,8 @@ import (
 
 var (
 	earlier        = flag.Int64("earlier", 0, "how many records earlier streams wrote to the topic")
-	backlog        = flag.String("backlog", "", "a topic to read from its start while writing")
+	backlog        = flag.String("backlog", "", "a topic to read from its start, again and again, while writing")
 	backlogRecords = flag.Int64("backlog-records", 0, "how many records a stream wrote to that topic")
-	backlogReads   = flag.Int("backlog-reads", 1, "how many consumers read it, one after another")
 )
 
 // began is the zero of the times that records carry.
@@ -39,23 +38,16 @@ type streamResult struct {
 
 // stream writes to a topic that `create` has made, while a consumer verifies the records.
 func stream() any {
-	if *rate > 0 && (*keyed || *producers > 0) {
+	if *rate > 0 && (*keyed || *producers > 0 || *clients > 1) {
 		log.Fatal("a stream with -rate has one producer, and its own keys")
 	}
 	client := connect()
+	var old topic
+	if *backlog != "" {
+		old = describe(client, *backlog)
+	}
 	topic := describe(client, topicNames()[0])
 	feed := newFeed(client, topic)
-	var running sync.WaitGroup
-	var result streamResult
-	catchUp := func() {}
-	if *backlog != "" {
-		old := describe(client, *backlog)
-		catchUp = func() {
-			time.Sleep(settling)
-			result.Backlog = readBacklog(old).Seconds()
-			feed.mustStop.Store(true)
-		}
-	}
 	client.Close()
 
 	// From here on there is next to no garbage. Each poller keeps a processor while it waits.
@@ -71,10 +63,19 @@ func stream() any {
 		consumer.endToEnd = newLatencies()
 	}
 
+	var running sync.WaitGroup
+	var result streamResult
 	cpuBefore := processorTime(syscall.RUSAGE_SELF)
 	expected.Store(math.MaxInt64)
 	running.Go(func() { consumer.readUntil(expected.Load) })
-	running.Go(catchUp)
+	if *backlog != "" {
+		running.Go(func() {
+			result.Backlog = readBacklog(old).Seconds()
+			feed.mustStop.Store(true)
+		})
+	} else if *duration > 0 {
+		time.AfterFunc(*duration, func() { feed.mustStop.Store(true) })
+	}
 	feed.run()
 	lastAcknowledged := time.Since(began)
 	expected.Store(held + feed.written)
@@ -87,13 +88,14 @@ func stream() any {
 	return result
 }
 
-// readBacklog returns how long one read took on average.
+// readBacklog starts one consumer after another, and returns how long each took on average.
 func readBacklog(topic topic) time.Duration {
-	started := time.Now()
-	for range *backlogReads {
+	time.Sleep(settling)
+	started, reads := time.Now(), 0
+	for ; reads == 0 || settling+time.Since(started) < *duration; reads++ {
 		startConsumer(topic).readUntil(func() int64 { return topic.held(*backlogRecords) })
 	}
-	return time.Since(started) / time.Duration(*backlogReads)
+	return time.Since(started) / time.Duration(reads)
 }
 
 // latencies is printed as its percentiles, in milliseconds.

@@ -1,8 +1,9 @@
-"""Measures Highwater beside Apache Kafka, and writes a table, JSON and a chart.
+"""Measures Highwater beside Apache Kafka. It writes the figures as a table, JSON and a chart, and
+which targets they meet.
 
 Both have three brokers, one controller, three replicas and min.insync.replicas=2. Producers are
 idempotent, with acks=all. The systems take turns. docs/performance.md describes the workloads.
-It needs Linux, an idle machine and 10 GB of disk.
+It needs Linux, an idle machine, 16 GB of memory and 10 GB of disk.
 """
 
 import argparse
@@ -10,119 +11,177 @@ import json
 import signal
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from bench.speed import chart, table
-from bench.speed.contenders import HIGHWATER, KAFKA, KAFKA_TUNING, Contender
+from bench.speed import chart, conditions, table, targets
+from bench.speed.contenders import HIGHWATER, KAFKA, KAFKA_JVM, KAFKA_TUNING, Contender
 from bench.speed.figures import Runs, compare
-from bench.speed.rig import say, set_up
+from bench.speed.rig import Rig, say, set_up
 from bench.speed.workloads import (
-    WORKLOADS,
+    FLAT_OUT,
+    PACED,
+    RECORD_BYTES,
     Figures,
-    Pace,
     floor_cpu_s_per_gb,
+    perf_test,
     ten_thousand,
     warm_up,
 )
 from harness import REPOSITORY
 
-ON_FRESH_CLUSTERS = ("start", "partitions")
+ON_WARM_CLUSTERS = list(dict.fromkeys([*FLAT_OUT, *PACED, "perf-test"]))
+PARTS = [*ON_WARM_CLUSTERS, "start", "partitions"]
+
+KAFKA_IDLE_S, HIGHWATER_IDLE_S = 15, 60
+# These are rarer by default, and the idle minute is to hold a whole round of each.
+IDLE_CHORES = {"log.retention.check.interval.ms": 60_000, "log.scrub.interval.ms": 40_000}
 
 
+@dataclass
 class Benchmark:
-    def __init__(self, contenders: list[Contender], rounds: int, pace: Pace) -> None:
-        prefix = time.strftime("speed-%Y%m%d-%H%M-")
-        self.directory = Path(tempfile.mkdtemp(prefix=prefix, dir=REPOSITORY / "target/bench"))
-        self._contenders, self._rounds, self._pace = contenders, rounds, pace
-        self._runs: dict[str, Runs] = {each.name: defaultdict(list) for each in contenders}
-        self._floors: list[float] = []
+    directory: Path
+    parts: list[str]
+    rounds: int
+    top_rates: Figures
+    """What the fixed rates are shares of."""
+    runs: dict[str, Runs] = field(default_factory=lambda: {HIGHWATER.name: {}, KAFKA.name: {}})
 
-    def run_warm(self, workloads: list[str]) -> None:
-        """Each cluster idles during the other's turns, since a new JVM would be cold again."""
+    def run(self, kafka: Contender | None, highwater: Contender | None) -> None:
+        """Kafka has one cluster for everything, since a new JVM would be cold again."""
         with ExitStack() as clusters:
-            rigs = [clusters.enter_context(set_up(each)) for each in self._contenders]
-            for rig in rigs:
-                rig.start()
-                say(f"{rig.contender.name}: warming up")
-                self._record(rig.contender, {"compiler_share": warm_up(rig, workloads)})
-            for number in range(1, self._rounds + 1):
-                say(f"round {number} of {self._rounds} on warm clusters")
-                for workload in workloads:
-                    for rig in rigs:
-                        self._record(rig.contender, WORKLOADS[workload](rig, self._pace))
-                if "bulk" in workloads:
-                    self._floors.append(floor_cpu_s_per_gb())
-                    say(f"floor: {self._floors[-1]:.2f} s/GB")
+            rigs = []
+            if kafka:
+                rigs.append(clusters.enter_context(set_up(kafka)))
+                self._start(rigs[0])
+            if set(self.parts) & set(ON_WARM_CLUSTERS):
+                self._take_turns(rigs, highwater)
+            if kafka and "partitions" in self.parts:
+                self._record(kafka, ten_thousand(rigs[0], KAFKA_IDLE_S))
+        if highwater and {"start", "partitions"} & set(self.parts):
+            self._run_fresh(replace(highwater, settings=IDLE_CHORES))
 
-    def run_fresh(self, with_partitions: bool) -> None:
-        for number in range(1, self._rounds + 1):
-            say(f"round {number} of {self._rounds} on fresh clusters")
-            for contender in self._contenders:
-                with set_up(contender) as rig:
-                    self._record(contender, {"start": rig.start()})
-                    if with_partitions:
-                        self._record(contender, ten_thousand(rig))
+    def _start(self, rig: Rig) -> None:
+        seconds = rig.start()
+        if "start" in self.parts:
+            self._record(rig.contender, {"start": seconds})
+
+    def _take_turns(self, started: list[Rig], highwater: Contender | None) -> None:
+        """Each cluster idles during the other's turns."""
+        with ExitStack() as cluster:
+            rigs = list(started)
+            if highwater:
+                rigs.append(cluster.enter_context(set_up(highwater)))
+                rigs[-1].start()
+            for rig in rigs:
+                say(f"{rig.contender.name}: warming up")
+                warm_up(rig, self.parts)
+            for _ in range(self.rounds):
+                self._run_flat_out(rigs)
+            for _ in range(self.rounds):
+                self._run_paced(rigs)
+            for rig in rigs if "perf-test" in self.parts else []:
+                self._record(rig.contender, perf_test(rig))
+
+    def _run_flat_out(self, rigs: list[Rig]) -> None:
+        for name in (name for name in FLAT_OUT if name in self.parts):
+            for rig in rigs:
+                self._record(rig.contender, FLAT_OUT[name](rig))
+                if name == "bulk" and rig.contender is HIGHWATER:
+                    self._record(HIGHWATER, {"floor": floor_cpu_s_per_gb()})
+
+    def _run_paced(self, rigs: list[Rig]) -> None:
+        """The first system's medians set the pace for both."""
+        for workload, top in (PACED[name] for name in PACED if name in self.parts):
+            if top not in self.top_rates:
+                self.top_rates[top] = median(self.runs[rigs[0].contender.name][top])
+            for rig in rigs:
+                self._record(rig.contender, workload(rig, self.top_rates[top]))
+
+    def _run_fresh(self, highwater: Contender) -> None:
+        for number in range(self.rounds):
+            with set_up(highwater) as rig:
+                self._start(rig)
+                if "partitions" in self.parts:
+                    self._record(highwater, ten_thousand(rig, 0 if number else HIGHWATER_IDLE_S))
 
     def _record(self, contender: Contender, figures: Figures) -> None:
         shown = (f"{name} {table.number(value)}" for name, value in figures.items())
         say(f"{contender.name}: {', '.join(shown)}")
         for name, value in figures.items():
-            self._runs[contender.name][name].append(value)
+            self.runs[contender.name].setdefault(name, []).append(value)
         results = {
-            "runs": self._runs,
-            "floor_cpu_s_per_gb": self._floors,
-            "top_records_per_s": self._pace.top_records_per_s,
-            "top_transactions_per_s": self._pace.top_transactions_per_s,
-            "kafka_settings": KAFKA_TUNING,
+            "runs": self.runs,
+            "top_rates": self.top_rates,
+            "kafka_settings": {**KAFKA_TUNING, **KAFKA_JVM},
         }
         (self.directory / "speed.json").write_text(json.dumps(results, indent=2) + "\n")
 
     def report(self) -> str:
-        runs, floors = self._runs, self._floors
-        if len(runs) == 1:
-            text = table.alone(*next(iter(runs.items())))
-        else:
-            comparisons = compare(runs[HIGHWATER.name], runs[KAFKA.name])
+        ours, kafka = self.runs[HIGHWATER.name], self.runs[KAFKA.name]
+        if ours and kafka:
+            comparisons = compare(ours, kafka)
             (self.directory / "speed.svg").write_text(chart.svg(comparisons))
-            text = table.side_by_side(comparisons)
-        if floors and HIGHWATER.name in runs:
-            times = median(runs[HIGHWATER.name]["bulk.cpu"]) / median(floors)
-            text += f"\n\nThe floor is {table.spread(floors)} s/GB."
-            text += f" Highwater takes {times:.2f} times that."
-        (self.directory / "speed.md").write_text(text + "\n")
-        return text
+            figures = table.side_by_side(comparisons)
+        else:
+            figures = table.alone(HIGHWATER.name, ours) if ours else table.alone(KAFKA.name, kafka)
+        figures += f"\n\n{conditions.notes(ours, kafka, self.top_rates.get('bulk.rate'))}\n"
+        verdicts = targets.verdicts(ours, kafka)
+        (self.directory / "speed.md").write_text(figures)
+        (self.directory / "targets.md").write_text(verdicts + "\n")
+        return f"{figures}\n{verdicts}"
 
 
-def main() -> None:
-    contenders = {contender.name: contender for contender in (KAFKA, HIGHWATER)}
-    names = [*WORKLOADS, *ON_FRESH_CLUSTERS]
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench speed", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=contenders, help="measure one system")
-    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", choices=[KAFKA.name, HIGHWATER.name], help="measure one system")
+    parser.add_argument(
+        "--workloads",
+        nargs="+",
+        choices=PARTS,
+        default=[name for name in PARTS if name != "transactions"],
+        help="by default all but transactions, for which Kafka needs a warm-up of their own",
+    )
     parser.add_argument(
         "--top-rate",
         type=float,
         metavar="RECORDS/S",
-        help="what the fixed rates are shares of; by default the first bulk run's",
+        help="what the fixed rates are shares of; by default Kafka's median in the bulk workload",
     )
+    parser.add_argument(
+        "--warm-up", type=int, default=KAFKA.warm_up_s, metavar="SECONDS", help="of Kafka"
+    )
+    parser.add_argument("--directory", type=Path, help="for the results; by default a new one")
     options = parser.parse_args()
-    if "latency" in options.workloads and not ("bulk" in options.workloads or options.top_rate):
-        parser.error("the latency workload needs the bulk workload, or --top-rate")
+    if options.rounds < 1:
+        parser.error("it takes at least one round")
+    is_paced = {"latency", "catch-up"} & set(options.workloads)
+    if is_paced and not ("bulk" in options.workloads or options.top_rate):
+        parser.error("the latency and catch-up workloads need the bulk workload, or --top-rate")
+    return options
 
+
+def main() -> None:
+    options = parse_options()
     # Unwind as on Ctrl-C, so that no node outlives the run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    chosen = [contenders[options.only]] if options.only else list(contenders.values())
-    benchmark = Benchmark(chosen, options.rounds, Pace(options.top_rate))
-    if warm := [name for name in WORKLOADS if name in options.workloads]:
-        benchmark.run_warm(warm)
-    if set(ON_FRESH_CLUSTERS) & set(options.workloads):
-        benchmark.run_fresh("partitions" in options.workloads)
-    print(benchmark.report())
-    say(f"the results are in {benchmark.directory}")
+    prefix, parent = time.strftime("speed-%Y%m%d-%H%M-"), REPOSITORY / "target/bench"
+    directory = options.directory or Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    directory.mkdir(parents=True, exist_ok=True)
+    top_rates = {"bulk.rate": options.top_rate * RECORD_BYTES / 1e6} if options.top_rate else {}
+    benchmark = Benchmark(directory, options.workloads, options.rounds, top_rates)
+    kafka = replace(KAFKA, warm_up_s=options.warm_up)
+    try:
+        benchmark.run(
+            None if options.only == HIGHWATER.name else kafka,
+            None if options.only == KAFKA.name else HIGHWATER,
+        )
+    finally:  # A run that fails or is stopped still gives what it has.
+        print(benchmark.report())
+        say(f"the results are in {directory}")
 
 
 if __name__ == "__main__":

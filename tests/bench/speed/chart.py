@@ -8,7 +8,7 @@ from bench.speed.figures import Comparison
 WIDTH, ROW_HEIGHT, TOP = 860, 24, 64
 PARITY_X, PIXELS_PER_DECADE = 380, 190
 TICKS = (0.5, 1, 2, 5, 10, 20, 50, 100)
-COLOURS = {True: "#1f6fb2", False: "#c8651b", None: "#8a8f98"}
+AHEAD, BEHIND = "#1f6fb2", "#c8651b"
 
 
 def _x(advantage: float) -> float:
@@ -19,8 +19,8 @@ def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(text)}</text>'
 
 
-def _line(x: float, top: float, bottom: float, colour: str, width: int = 1) -> str:
-    return f'<path d="M{x:.0f} {top:.0f}V{bottom:.0f}" stroke="{colour}" stroke-width="{width}"/>'
+def _line(x: float, top: float, bottom: float, colour: str) -> str:
+    return f'<path d="M{x:.0f} {top:.0f}V{bottom:.0f}" stroke="{colour}"/>'
 
 
 def _row(top: float, each: Comparison) -> str:
@@ -30,19 +30,16 @@ def _row(top: float, each: Comparison) -> str:
     parts = [
         _text(_x(TICKS[0]) - 12, top + 16, figure.title, "end"),
         f'<rect x="{left:.0f}" y="{top + 4}" width="{right - left:.0f}" height="16"'
-        f' fill="{COLOURS[each.is_met]}"/>',
+        f' fill="{AHEAD if advantage >= 1 else BEHIND}"/>',
+        _text(right + 8, top + 16, f"{advantage:.1f}"),
     ]
-    if figure.target:
-        target_x = _x(figure.target if figure.is_rate else 1 / figure.target)
-        parts.append(_line(target_x, top + 1, top + 23, "#111", 2))
-        right = max(right, target_x)
-    verdict = ", target missed" if each.is_met is False else ""
-    return "".join([*parts, _text(right + 8, top + 16, f"{advantage:.1f}{verdict}")])
+    return "".join(parts)
 
 
 def svg(comparisons: list[Comparison]) -> str:
+    comparisons = [each for each in comparisons if each.figure.is_compared]
     bottom = TOP + ROW_HEIGHT * len(comparisons)
-    title = "Highwater's advantage over Kafka, as a factor. A black mark is a target."
+    title = "Highwater's advantage over Kafka, as a factor"
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 12}"'
         ' font-family="sans-serif" font-size="13" fill="#111">',

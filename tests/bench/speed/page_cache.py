@@ -17,9 +17,9 @@ _held: list[mmap.mmap] = []
 
 def prepare_page_cache(gigabytes: int) -> None:
     os.sync()
-    size = (gigabytes + _SPARE_GB) << 30
-    if gigabytes and size > max(map(len, _held), default=0):
-        _held.append(_touch_and_free(size))
+    lacking = ((gigabytes + _SPARE_GB) << 30) - sum(map(len, _held))
+    if lacking > 0:
+        _held.append(_touch_and_free(lacking))
 
 
 def _touch_and_free(size: int) -> mmap.mmap:

@@ -7,11 +7,12 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from bench.speed.page_cache import prepare_page_cache
 from harness import REPOSITORY, web
 from harness.certificates import RSA
 from harness.child import run
+from harness.live_settings import LiveSettings, Resource
 from harness.processes import ProcessCluster
 from harness.rdkafka import delete_topic
 from harness.secured import TlsCluster
@@ -57,6 +59,8 @@ class Streamed:
     seconds: float
     client_cpu_s: float
     server_cpu_s: float
+    compiler_cpu_s: float
+    """The part of the servers' time in which JVMs compiled."""
     peak_resident_mb: float
     client: Any
     """All that the load reported."""
@@ -113,7 +117,7 @@ class Rig:
 
     def stream(self, flags: Flags, cache_gb: int = 0, command: str = "stream") -> Streamed:
         prepare_page_cache(cache_gb)
-        cpu_before, peak_mb = self.cpu_s(), 0.0
+        compiling_before, cpu_before, peak_mb = self.compiler_cpu_s(), self.cpu_s(), 0.0
         urls = itertools.cycle(self.cluster.urls.values())
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(self.load, command, flags)
@@ -122,8 +126,26 @@ class Rig:
                 if url := next(urls, None):
                     web.request(url, "/metrics")
         cpu_s, seen = self.cpu_s() - cpu_before, running.result()
+        compiling_s = self.compiler_cpu_s() - compiling_before
         self.cluster.assert_no_crash()
-        return Streamed(seen["records"], seen["seconds"], seen["cpu_s"], cpu_s, peak_mb, seen)
+        return Streamed(
+            seen["records"], seen["seconds"], seen["cpu_s"], cpu_s, compiling_s, peak_mb, seen
+        )
+
+    @contextmanager
+    def threads_for_syncs(self) -> Iterator[None]:
+        """A Kafka broker syncs in its I/O threads, so it then needs more of them."""
+        self._set_io_threads(self.contender.io_threads[1:])
+        yield
+        self._set_io_threads(reversed(self.contender.io_threads[:-1]))
+
+    def _set_io_threads(self, steps: Iterable[int]) -> None:
+        name = "num.io.threads"
+        for count in map(str, steps):
+            for broker in self.cluster.brokers:
+                settings = LiveSettings(self.cluster.nodes[broker].address, Resource.BROKER, broker)
+                settings.change({name: count})
+                wait_for(f"{name}={count}", partial(settings.value, name), partial(eq, count))
 
     def cpu_s(self) -> float:
         """Of all the servers, in user and kernel mode."""
@@ -156,6 +178,7 @@ class Rig:
 @contextmanager
 def set_up(contender: Contender) -> Iterator[Rig]:
     """The cluster is not yet started."""
+    prepare_page_cache(1)
     with scratch() as directory:
         system, settings = contender.system, contender.settings
         kind = partial(TlsCluster, key=RSA) if contender.has_tls else ProcessCluster

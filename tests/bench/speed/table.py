@@ -18,19 +18,10 @@ def spread(values: list[float]) -> str:
 def side_by_side(comparisons: list[Comparison]) -> str:
     def row(each: Comparison) -> list[str]:
         figure = each.figure
-        verdict = "met" if each.is_met else "**missed**"
-        target = f"{'≥' if figure.is_rate else '≤'} {figure.target}: {verdict}"
-        return [
-            f"{figure.title}, {figure.unit}",
-            spread(each.highwater),
-            spread(each.kafka),
-            f"{each.ratio:.2f}",
-            target if figure.target else "",
-            f"{each.ceiling:.2f}" if each.ceiling else "",
-        ]
+        ratio = f"{each.ratio:.2f}" if figure.is_compared else ""
+        return [f"{figure.title}, {figure.unit}", spread(each.highwater), spread(each.kafka), ratio]
 
-    header = ["", "Highwater", "Kafka", "Ratio", "Target", "Client's ceiling"]
-    return markdown.table([header, *map(row, comparisons)])
+    return markdown.table([["", "Highwater", "Kafka", "Ratio"], *map(row, comparisons)])
 
 
 def alone(system: str, runs: Runs) -> str:

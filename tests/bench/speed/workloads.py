@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from bench.speed.page_cache import prepare_page_cache
 from bench.speed.rig import Flags, Rig, Streamed, run_load, scratch
@@ -16,11 +15,9 @@ Figures = dict[str, float]
 RECORD_BYTES = 1024
 BULK_RECORDS = 1_000_000
 """With more, the one disk that the brokers share would set the pace."""
-BULK_CACHE_GB = 3
+BULK_CACHE_GB = 4
+BACKLOG_RECORDS = 500_000
 PERF_TEST_RECORDS = 500_000
-DURATION = "5s"
-TRANSACTIONS_DURATION = "10s"
-"""Long enough for a p99 at a few hundred a second."""
 
 KIB_RECORDS: Flags = {"partitions": 12, "value-bytes": RECORD_BYTES, "batch-bytes": 128 * 1024}
 BULK: Flags = {**KIB_RECORDS, "linger": "10ms"}
@@ -29,117 +26,141 @@ FAN_IN: Flags = {"partitions": 12, "value-bytes": 100, "producers": 200}
 TRANSACTIONS: Flags = {"partitions": 12, "value-bytes": 100, "producers": 16, "spread": 3}
 SYNCED: Flags = {"config": "flush.messages=1"}
 
-WARM_COMPILER_SHARE = 0.05
-_TOPIC_NUMBERS = itertools.count()
-
 PARTITIONS_PER_TOPIC = 500
 SETTLE_S = 5
 IDLE_S = 5
 
-
-@dataclass
-class Pace:
-    """Kafka's top rates, from its first runs. Fixed rates are shares of them."""
-
-    top_records_per_s: float | None = None
-    top_transactions_per_s: float | None = None
-
-    def share(self, fraction: float) -> Flags:
-        assert self.top_records_per_s, "a fixed rate needs the bulk workload, or --top-rate"
-        return {**KIB_RECORDS, "rate": int(self.top_records_per_s * fraction)}
+_TOPIC_NUMBERS = itertools.count()
 
 
-def warm_up(rig: Rig, workloads: list[str]) -> float:
-    """Runs the paths that are measured later, until compiling takes little of the servers' time.
-
-    Returns the share that it took in the last round.
-    """
-    loads = [("transact", TRANSACTIONS)] if "transactions" in workloads else []
+def warm_up(rig: Rig, workloads: list[str]) -> None:
+    """Goes over the paths that are measured later: once, or for as long as a JVM needs."""
+    loads = [("transact", TRANSACTIONS, 10)] if "transactions" in workloads else []
     if workloads != ["transactions"]:
-        streams = (SMALL, FAN_IN, {**BULK, "records": BULK_RECORDS // 2})
-        loads += [("stream", flags) for flags in streams]
-    duration = "8s" if rig.contender.warm_up_s_max else "1s"
-    deadline = time.monotonic() + rig.contender.warm_up_s_max
-    while True:
-        compiling_s, total_s = rig.compiler_cpu_s(), rig.cpu_s()
-        for command, flags in loads:
-            with rig.topic(f"warm-up-{next(_TOPIC_NUMBERS)}", flags) as topic:
-                rig.stream({**topic, "duration": duration}, command=command)
-        share = (rig.compiler_cpu_s() - compiling_s) / (rig.cpu_s() - total_s)
-        if share < WARM_COMPILER_SHARE or time.monotonic() > deadline:
-            return share
+        # The JVM compiles what is called often, so most of the time goes to small requests.
+        loads += [
+            ("stream", FAN_IN, 10),
+            ("stream", SMALL, 3),
+            ("stream", {**KIB_RECORDS, "rate": 20_000}, 4),
+            ("stream", {**BULK, "records": BULK_RECORDS // 2}, 4),
+        ]
+    if any(name.startswith("synced") for name in workloads):
+        loads.append(("stream", {**FAN_IN, **SYNCED}, 2))
+
+    deadline = time.monotonic() + rig.contender.warm_up_s
+    for number, (command, flags, seconds) in enumerate(itertools.cycle(loads)):
+        left_s = int(deadline - time.monotonic())
+        if left_s < 1 and number >= len(loads):
+            return
+        with rig.topic(f"warm-up-{next(_TOPIC_NUMBERS)}", flags) as topic:
+            duration = f"{max(min(seconds, left_s), 1)}s"
+            rig.stream({**topic, "duration": duration}, BULK_CACHE_GB, command)
 
 
-def _costs(name: str, streamed: Streamed, units: float, cost_scale: float) -> Figures:
+def _run(rig: Rig, name: str, flags: Flags, command: str = "stream") -> Streamed:
+    with rig.topic(name, flags) as topic:
+        return rig.stream(topic, BULK_CACHE_GB, command)
+
+
+def _shares(name: str, streamed: Streamed) -> Figures:
+    """In percent: the client's of all the CPU time, and the compilers' of the servers'."""
+    total_s = streamed.client_cpu_s + streamed.server_cpu_s
     return {
-        f"{name}.rate": units / streamed.seconds,
-        f"{name}.cpu": streamed.server_cpu_s / units * cost_scale,
-        f"{name}.client_bound": units / streamed.client_cpu_s * len(os.sched_getaffinity(0)),
+        f"{name}.client": streamed.client_cpu_s / total_s * 100,
+        f"{name}.compiler": streamed.compiler_cpu_s / streamed.server_cpu_s * 100,
+    }
+
+
+def _by_record(name: str, streamed: Streamed) -> Figures:
+    return {
+        f"{name}.rate": streamed.records / streamed.seconds,
+        f"{name}.cpu": streamed.server_cpu_s / streamed.records * 1e6,
+        **_shares(name, streamed),
     }
 
 
 def _by_megabyte(name: str, streamed: Streamed) -> Figures:
-    return _costs(name, streamed, streamed.records * RECORD_BYTES / 1e6, 1000)
-
-
-def _by_record(name: str, flags: Flags) -> Callable[[Rig, Pace], Figures]:
-    def measure(rig: Rig, _: Pace) -> Figures:
-        with rig.topic(name, flags) as topic:
-            streamed = rig.stream({**topic, "duration": DURATION}, cache_gb=1)
-        return _costs(name, streamed, streamed.records, 1e6)
-
-    return measure
-
-
-def bulk(rig: Rig, pace: Pace) -> Figures:
-    """What it writes is then the backlog to catch up with."""
-    with rig.topic("bulk", BULK) as topic:
-        streamed = rig.stream({**topic, "records": BULK_RECORDS}, BULK_CACHE_GB)
-        pace.top_records_per_s = pace.top_records_per_s or streamed.records / streamed.seconds
-        with rig.topic("live", pace.share(0.25)) as live:
-            backlog: Flags = {"backlog": "bulk", "backlog-records": BULK_RECORDS}
-            reading = rig.stream({**live, **backlog}, cache_gb=1)
+    megabytes = streamed.records * RECORD_BYTES / 1e6
     return {
-        **_by_megabyte("bulk", streamed),
-        "bulk.memory": streamed.peak_resident_mb,
-        "catch-up.rate": BULK_RECORDS * RECORD_BYTES / 1e6 / reading.client["backlog_s"],
-        "catch-up.p99": reading.client["produce"]["p99_ms"],
+        f"{name}.rate": megabytes / streamed.seconds,
+        f"{name}.cpu": streamed.server_cpu_s / megabytes * 1000,
+        **_shares(name, streamed),
     }
 
 
-def latency(rig: Rig, pace: Pace) -> Figures:
-    with rig.topic("latency", pace.share(0.5)) as topic:
-        client = rig.stream({**topic, "duration": DURATION}, cache_gb=2).client
+def _percentiles(name: str, seen: Figures) -> Figures:
+    return {f"{name}.{percentile}": seen[f"{percentile}_ms"] for percentile in ("p50", "p99")}
+
+
+def bulk(rig: Rig) -> Figures:
+    streamed = _run(rig, "bulk", {**BULK, "records": BULK_RECORDS})
+    return {**_by_megabyte("bulk", streamed), "bulk.memory": streamed.peak_resident_mb}
+
+
+def shared_bulk(rig: Rig) -> Figures:
+    """Kafka works on one request of a connection at a time, so it may gain from more of them."""
+    flags = {**BULK, "records": BULK_RECORDS // 2, "clients": 4}
+    return _by_megabyte("shared-bulk", _run(rig, "shared-bulk", flags))
+
+
+def small(rig: Rig) -> Figures:
+    return _by_record("small", _run(rig, "small", {**SMALL, "duration": "3s"}))
+
+
+def fan_in(rig: Rig) -> Figures:
+    return _by_record("fan-in", _run(rig, "fan-in", {**FAN_IN, "duration": "4s"}))
+
+
+def synced(rig: Rig) -> Figures:
+    with rig.threads_for_syncs():
+        return _by_record("synced", _run(rig, "synced", {**FAN_IN, **SYNCED, "duration": "3s"}))
+
+
+def synced_bulk(rig: Rig) -> Figures:
+    with rig.threads_for_syncs():
+        flags = {**BULK, **SYNCED, "duration": "3s"}
+        return _by_megabyte("synced-bulk", _run(rig, "synced-bulk", flags))
+
+
+def transactions(rig: Rig) -> Figures:
+    flags = {**TRANSACTIONS, "duration": "10s"}
+    return _by_record("transactions", _run(rig, "transactions", flags, "transact"))
+
+
+def _share_of_bulk(top_mb_per_s: float, fraction: float) -> Flags:
+    return {**KIB_RECORDS, "rate": int(top_mb_per_s * fraction * 1e6 / RECORD_BYTES)}
+
+
+def latency(rig: Rig, top_mb_per_s: float) -> Figures:
+    streamed = _run(rig, "latency", {**_share_of_bulk(top_mb_per_s, 0.5), "duration": "5s"})
     return {
-        f"latency.{path}.{percentile}": client[path][f"{percentile}_ms"]
-        for path in ("produce", "end_to_end")
-        for percentile in ("p50", "p99")
+        **_percentiles("latency.produce", streamed.client["produce"]),
+        **_percentiles("latency.end_to_end", streamed.client["end_to_end"]),
+        "latency.late": streamed.client["late"]["p99_ms"],
+        **_shares("latency", streamed),
     }
 
 
-def transactions(rig: Rig, pace: Pace) -> Figures:
-    """As many as possible, and then half as many a second as Kafka managed in its first run."""
-    flags = {**TRANSACTIONS, "duration": TRANSACTIONS_DURATION}
-    with rig.topic("transactions", flags) as topic:
-        flat_out = rig.stream(topic, command="transact")
-    pace.top_transactions_per_s = pace.top_transactions_per_s or flat_out.records / flat_out.seconds
-    rate = max(int(pace.top_transactions_per_s / 2), 1)
-    with rig.topic("paced-transactions", {**flags, "rate": rate}) as topic:
-        visible = rig.stream(topic, command="transact").client["end_to_end"]
+def catch_up(rig: Rig, top_mb_per_s: float) -> Figures:
+    backlog: Flags = {"backlog": "backlog", "backlog-records": BACKLOG_RECORDS, "duration": "4s"}
+    with rig.topic("backlog", BULK) as topic:
+        rig.stream({**topic, "records": BACKLOG_RECORDS}, BULK_CACHE_GB)
+        streamed = _run(rig, "live", {**_share_of_bulk(top_mb_per_s, 0.25), **backlog})
     return {
-        **_costs("transactions", flat_out, flat_out.records, 1e6),
-        "transactions.p50": visible["p50_ms"],
-        "transactions.p99": visible["p99_ms"],
+        "catch-up.rate": BACKLOG_RECORDS * RECORD_BYTES / 1e6 / streamed.client["backlog_s"],
+        "catch-up.p99": streamed.client["produce"]["p99_ms"],
+        "catch-up.late": streamed.client["late"]["p99_ms"],
+        **_shares("catch-up", streamed),
     }
 
 
-def synced_bulk(rig: Rig, _: Pace) -> Figures:
-    with rig.topic("synced-bulk", {**BULK, **SYNCED}) as topic:
-        streamed = rig.stream({**topic, "records": BULK_RECORDS // 3}, cache_gb=1)
-    return _by_megabyte("synced-bulk", streamed)
+def paced_transactions(rig: Rig, top_per_s: float) -> Figures:
+    flags = {**TRANSACTIONS, "duration": "10s", "rate": max(int(top_per_s / 2), 1)}
+    visible = _run(rig, "paced-transactions", flags, "transact").client["end_to_end"]
+    return _percentiles("transactions", visible)
 
 
-def perf_test(rig: Rig, _: Pace) -> Figures:
+def perf_test(rig: Rig) -> Figures:
     """The bulk load from Kafka's own client, as a cross-check. It has no consumer."""
     tools = StockTools(rig.cluster, rig.directory)
     with rig.topic("perf-test", BULK):
@@ -156,16 +177,20 @@ def perf_test(rig: Rig, _: Pace) -> Figures:
     return {"perf-test.rate": float(summary[1]) * RECORD_BYTES / 1e6}
 
 
-def many_partitions(rig: Rig, count: int) -> tuple[Flags, Figures]:
-    """Creates that many, and leaves them in place."""
+def many_partitions(
+    rig: Rig, count: int, settle_s: int = SETTLE_S, idle_s: int = IDLE_S
+) -> tuple[Flags, Figures]:
+    """Creates that many, and leaves them in place. An `idle_s` of 0 skips that measurement."""
     names = ",".join(f"many{number}" for number in range(count // PARTITIONS_PER_TOPIC))
     topics: Flags = {"topics": names, "partitions": PARTITIONS_PER_TOPIC, "retry": "250ms"}
     os.sync()
-    create_s = rig.time("create", topics)
+    figures = {"many.create": rig.time("create", topics)}
     rig.load("await-isr", topics)
     os.sync()
-    time.sleep(SETTLE_S)
-    return topics, {"many.create": create_s, "many.idle": rig.cores_used(IDLE_S) * 100}
+    time.sleep(settle_s)
+    if idle_s:
+        figures["many.idle"] = rig.cores_used(idle_s) * 100
+    return topics, figures
 
 
 def kill_and_restart(rig: Rig, topics: Flags) -> Figures:
@@ -178,8 +203,9 @@ def kill_and_restart(rig: Rig, topics: Flags) -> Figures:
     return {"many.fail-over": failed_over - started, "many.restart": time.monotonic() - failed_over}
 
 
-def ten_thousand(rig: Rig) -> Figures:
-    topics, figures = many_partitions(rig, 10_000)
+def ten_thousand(rig: Rig, idle_s: int) -> Figures:
+    # The last checkpoint has been written after 15 s.
+    topics, figures = many_partitions(rig, 10_000, 15 if idle_s else SETTLE_S, idle_s)
     return {**figures, **kill_and_restart(rig, topics)}
 
 
@@ -190,14 +216,19 @@ def floor_cpu_s_per_gb() -> float:
         return float(run_load("floor", flags)["cpu_s"]) / (BULK_RECORDS * RECORD_BYTES / 1e9)
 
 
-WORKLOADS: dict[str, Callable[[Rig, Pace], Figures]] = {
+FLAT_OUT: dict[str, Callable[[Rig], Figures]] = {
     "bulk": bulk,
-    "small": _by_record("small", SMALL),
-    "fan-in": _by_record("fan-in", FAN_IN),
-    "latency": latency,
-    "synced": _by_record("synced", {**FAN_IN, **SYNCED}),
+    "shared-bulk": shared_bulk,
+    "small": small,
+    "fan-in": fan_in,
+    "synced": synced,
     "synced-bulk": synced_bulk,
-    "perf-test": perf_test,
     "transactions": transactions,
 }
-"""Those that run on a warm cluster, in this order."""
+
+PACED: dict[str, tuple[Callable[[Rig, float], Figures], str]] = {
+    "latency": (latency, "bulk.rate"),
+    "catch-up": (catch_up, "bulk.rate"),
+    "transactions": (paced_transactions, "transactions.rate"),
+}
+"""Each with the figure of Kafka's that its rate is a share of."""
