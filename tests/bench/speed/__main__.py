@@ -51,17 +51,23 @@ class Benchmark:
 
     def run(self, kafka: Contender | None, highwater: Contender | None) -> None:
         """Kafka has one cluster for everything, since a new JVM would be cold again."""
-        with ExitStack() as clusters:
+        if highwater and "start" in self.parts:
+            for _ in range(self.rounds):
+                with set_up(highwater) as rig:
+                    self._start(rig)
+        with ExitStack() as cluster:
             rigs = []
             if kafka:
-                rigs.append(clusters.enter_context(set_up(kafka)))
+                rigs.append(cluster.enter_context(set_up(kafka)))
                 self._start(rigs[0])
             if set(self.parts) & set(ON_WARM_CLUSTERS):
                 self._take_turns(rigs, highwater)
             if kafka and "partitions" in self.parts:
-                self._record(kafka, ten_thousand(rigs[0], KAFKA_IDLE_S))
-        if highwater and {"start", "partitions"} & set(self.parts):
-            self._run_fresh(replace(highwater, settings=IDLE_CHORES))
+                self._run_partitions(rigs[0], KAFKA_IDLE_S, kills=1)
+        if highwater and "partitions" in self.parts:
+            with set_up(replace(highwater, settings=IDLE_CHORES)) as rig:
+                rig.start()
+                self._run_partitions(rig, HIGHWATER_IDLE_S, kills=self.rounds)
 
     def _start(self, rig: Rig) -> None:
         seconds = rig.start()
@@ -100,12 +106,9 @@ class Benchmark:
             for rig in rigs:
                 self._record(rig.contender, workload(rig, self.top_rates[top]))
 
-    def _run_fresh(self, highwater: Contender) -> None:
-        for number in range(self.rounds):
-            with set_up(highwater) as rig:
-                self._start(rig)
-                if "partitions" in self.parts:
-                    self._record(highwater, ten_thousand(rig, 0 if number else HIGHWATER_IDLE_S))
+    def _run_partitions(self, rig: Rig, idle_s: int, kills: int) -> None:
+        for figures in ten_thousand(rig, idle_s, kills):
+            self._record(rig.contender, figures)
 
     def _record(self, contender: Contender, figures: Figures) -> None:
         shown = (f"{name} {table.number(value)}" for name, value in figures.items())

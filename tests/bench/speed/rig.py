@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -50,7 +51,12 @@ def run_load(command: str, flags: Flags) -> Any:
 def scratch() -> Iterator[Path]:
     """A directory on the project's disk, since the system's own may be in memory."""
     with tempfile.TemporaryDirectory(prefix="data-", dir=REPOSITORY / "target/bench") as path:
-        yield Path(path)
+        try:
+            yield Path(path)
+        finally:
+            # On a disk that is mounted with discard, each removal waits for the device.
+            with ThreadPoolExecutor(32) as pool:
+                pool.map(partial(shutil.rmtree, ignore_errors=True), Path(path).glob("*/data/*/"))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ def spread(values: list[float]) -> str:
 def side_by_side(comparisons: list[Comparison]) -> str:
     def row(each: Comparison) -> list[str]:
         figure = each.figure
-        ratio = f"{each.ratio:.2f}" if figure.is_compared else ""
+        digits = 2 if each.ratio >= 0.1 else 3
+        ratio = f"{each.ratio:.{digits}f}" if figure.is_compared else ""
         return [f"{figure.title}, {figure.unit}", spread(each.highwater), spread(each.kafka), ratio]
 
     return markdown.table([["", "Highwater", "Kafka", "Ratio"], *map(row, comparisons)])

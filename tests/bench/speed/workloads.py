@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from bench.speed.page_cache import prepare_page_cache
 from bench.speed.rig import Flags, Rig, Streamed, run_load, scratch
@@ -180,33 +180,34 @@ def perf_test(rig: Rig) -> Figures:
 def many_partitions(
     rig: Rig, count: int, settle_s: int = SETTLE_S, idle_s: int = IDLE_S
 ) -> tuple[Flags, Figures]:
-    """Creates that many, and leaves them in place. An `idle_s` of 0 skips that measurement."""
+    """Creates that many, and leaves them in place."""
     names = ",".join(f"many{number}" for number in range(count // PARTITIONS_PER_TOPIC))
     topics: Flags = {"topics": names, "partitions": PARTITIONS_PER_TOPIC, "retry": "250ms"}
     os.sync()
-    figures = {"many.create": rig.time("create", topics)}
+    create_s = rig.time("create", topics)
     rig.load("await-isr", topics)
     os.sync()
     time.sleep(settle_s)
-    if idle_s:
-        figures["many.idle"] = rig.cores_used(idle_s) * 100
-    return topics, figures
+    return topics, {"many.create": create_s, "many.idle": rig.cores_used(idle_s) * 100}
 
 
-def kill_and_restart(rig: Rig, topics: Flags) -> Figures:
+def kill_and_restart(rig: Rig, topics: Flags, broker: int = 1) -> Figures:
     started = time.monotonic()
-    rig.cluster.kill(1)
+    rig.cluster.kill(broker)
     rig.load("touch", topics)
     failed_over = time.monotonic()
-    rig.cluster.launch(1)
+    rig.cluster.launch(broker)
     rig.load("await-isr", topics)
     return {"many.fail-over": failed_over - started, "many.restart": time.monotonic() - failed_over}
 
 
-def ten_thousand(rig: Rig, idle_s: int) -> Figures:
+def ten_thousand(rig: Rig, idle_s: int, kills: int) -> Iterator[Figures]:
     # The last checkpoint has been written after 15 s.
-    topics, figures = many_partitions(rig, 10_000, 15 if idle_s else SETTLE_S, idle_s)
-    return {**figures, **kill_and_restart(rig, topics)}
+    topics, figures = many_partitions(rig, 10_000, 15, idle_s)
+    yield figures
+    for broker in itertools.islice(itertools.cycle(rig.cluster.brokers), kills):
+        yield kill_and_restart(rig, topics, broker)
+        time.sleep(SETTLE_S)
 
 
 def floor_cpu_s_per_gb() -> float:
