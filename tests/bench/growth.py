@@ -6,7 +6,6 @@ they miss a target or lose a record.
 """
 
 import argparse
-import os
 import resource
 import signal
 import sys
@@ -18,7 +17,7 @@ from statistics import median
 from bench import markdown
 from bench.speed import table, workloads
 from bench.speed.contenders import HIGHWATER
-from bench.speed.rig import Flags, Rig, say, set_up
+from bench.speed.rig import Rig, say, set_up
 from bench.speed.workloads import BULK, Figures
 from harness.wire import Api, Connection
 
@@ -86,15 +85,9 @@ def logs(rig: Rig, scale: int) -> Figures:
 
 def many(rig: Rig, count: int) -> Figures:
     """Every partition gets a record when it is created, and another after the kill."""
-    each = workloads.PARTITIONS_PER_TOPIC
-    names = ",".join(f"many{number}" for number in range(count // each))
-    topics: Flags = {"topics": names, "partitions": each, "retry": "250ms"}
-    create_s = rig.time("create", topics)
-    rig.load("await-isr", topics)
-    os.sync()
-    time.sleep(SETTLE_S)
-    idle, created_mb = rig.cores_used(IDLE_S) * 100, rig.resident_mb()
-    say(f"{count:,} partitions are created and idle")
+    topics, created = workloads.many_partitions(rig, count, SETTLE_S, IDLE_S)
+    created_mb = rig.resident_mb()
+    say(f"{count:,} partitions are idle, in {created_mb:.0f} MB: {created}")
 
     restarted = workloads.kill_and_restart(rig, topics)
     say(f"the killed broker is back: {restarted}")
@@ -104,8 +97,8 @@ def many(rig: Rig, count: int) -> Figures:
     rig.load("read-back", {**topics, "records": 2})
     rig.cluster.assert_no_crash()
     return {
-        "creating them and writing to each, s": create_s,
-        "idle CPU, % of a core": idle,
+        "creating them and writing to each, s": created["many.create"],
+        "idle CPU, % of a core": created["many.idle"],
         "failing over, s": restarted["many.fail-over"],
         "restarting, s": restarted["many.restart"],
         "memory for each replica, KB": memory_mb * 1000 / (count * REPLICAS),
