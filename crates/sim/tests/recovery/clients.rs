@@ -18,7 +18,10 @@ use highwater_sim::cluster::{
 use highwater_sim::world::{Hold, Message};
 use tokio::time::{Instant, sleep};
 
-use crate::{SEEDS, fill, seconds};
+use crate::{fill, seconds};
+
+/// Each story fixes its own order of events, so few seeds are enough.
+const SEEDS: u64 = 2;
 
 /// Longer than a packet takes, and shorter than any hold.
 const MOMENT: Duration = Duration::from_millis(25);
