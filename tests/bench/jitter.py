@@ -1,4 +1,4 @@
-"""Holds each packet that leaves this network namespace for up to so many milliseconds.
+"""Holds each packet that enters this network namespace for up to so many milliseconds.
 
 Not every kernel has netem. So the firewall queues the packets, and this program says when each may
 go. They stay in the kernel and keep their order, as they would in a switch whose queue varies.
@@ -45,8 +45,9 @@ def open_queue() -> socket.socket:
         CFG_FLAGS: struct.pack("!I", F_GSO),
     }
     send(queue, MSG_CONFIG, settings)
-    # With the bypass, packets flow again once this program has ended.
-    run(["iptables", "-A", "OUTPUT", "-o", "eth0", "-j", "NFQUEUE", "--queue-bypass"])
+    # On its way out, a held packet would count against its socket's small queue and stop the
+    # sender. With the bypass, packets flow again once this program has ended.
+    run(["iptables", "-A", "INPUT", "-i", "eth0", "-j", "NFQUEUE", "--queue-bypass"])
     return queue
 
 

@@ -69,7 +69,7 @@ class Noise:
         trips = sorted(self._round_trips_s)
         low, median, high = (trips[len(trips) * tenth // 10] * 1000 for tenth in (1, 5, 9))
         lines = [
-            f"a packet from a broker took {low:.0f}, {median:.0f}, {high:.0f} ms (p10, p50, p90)"
+            f"a packet to a broker took {low:.0f}, {median:.0f}, {high:.0f} ms (p10, p50, p90)"
         ]
         if self._limited:
             most = max(map(_throttled_share, self._limited))
