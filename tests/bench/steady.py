@@ -166,9 +166,7 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0))
     parser.add_argument("--hogs", type=int, default=2 * cores, help="two for each core")
     parser.add_argument("--quota", type=float, default=0.25, help="cores for each node, or 0")
-    parser.add_argument(
-        "--jitter-ms", type=int, default=50, help="on each packet to a node"
-    )
+    parser.add_argument("--jitter-ms", type=int, default=50, help="on each packet to a node")
     options = parser.parse_args()
     isolate_or_skip()
 

@@ -101,12 +101,16 @@ impl Delays {
         }
     }
 
+    pub fn worst(&self) -> Duration {
+        self.past.iter().copied().fold(self.worst, Ord::max)
+    }
+
     /// The silence that these delays cannot explain. It is never longer than `timeout`.
     pub fn limit(&self, floor: Duration, timeout: Duration) -> Duration {
-        let Some(&worst) = self.past.iter().max().filter(|_| self.wary_for.is_zero()) else {
+        if self.past.is_empty() || !self.wary_for.is_zero() {
             return timeout;
-        };
-        (MARGIN * worst.max(self.worst)).max(floor).min(timeout)
+        }
+        (MARGIN * self.worst()).max(floor).min(timeout)
     }
 }
 

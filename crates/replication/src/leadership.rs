@@ -232,18 +232,18 @@ impl Leadership {
         self.check_isr_with(context, |_| None)
     }
 
-    /// As [`Self::check_isr`], for a leader that knows more of some followers, and allows them
-    /// only a `shorter_stall`.
+    /// As [`Self::check_isr`], for a leader that knows more of some followers, and gives each
+    /// of those its `own_stall_max`.
     pub fn check_isr_with(
         &mut self,
         context: LeaderContext,
-        shorter_stall: impl Fn(NodeId) -> Option<Duration>,
+        own_stall_max: impl Fn(NodeId) -> Option<Duration>,
     ) -> Option<Cause> {
         self.advance(context);
         if self.proposal.is_some() {
             return None;
         }
-        if self.evict_stalled(context, shorter_stall) {
+        if self.evict_stalled(context, own_stall_max) {
             return Some(Cause::Stall);
         }
         let belongs = |this: &Self, follower: &Follower| {
@@ -293,16 +293,14 @@ impl Leadership {
     fn evict_stalled(
         &mut self,
         context: LeaderContext,
-        shorter_stall: impl Fn(NodeId) -> Option<Duration>,
+        own_stall_max: impl Fn(NodeId) -> Option<Duration>,
     ) -> bool {
         let Some(stall_max) = context.stall_max else {
             return false;
         };
         let is_stalled = |follower: &Follower| {
             let stall = follower.stall((context.kept_waiting)(follower.id), context.now);
-            stall.is_some_and(|stall| {
-                stall >= stall_max || shorter_stall(follower.id).is_some_and(|max| stall >= max)
-            })
+            stall.is_some_and(|stall| stall >= own_stall_max(follower.id).unwrap_or(stall_max))
         };
         let members = || {
             self.followers

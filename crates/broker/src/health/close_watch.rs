@@ -28,6 +28,11 @@ const SILENCE_MIN: Duration = Duration::from_millis(300);
 const STALL_MIN: Duration = Duration::from_millis(200);
 const ISOLATION_MIN: Duration = Duration::from_millis(600);
 
+/// One fetch can take this many round trips, as TCP slows down when delays vary.
+const ROUND_TRIPS_PER_FETCH: u32 = 100;
+const CALM_DELAY_MAX: Duration = Duration::from_millis(20);
+const EXTRA_STALL_TIME_MAX: Duration = Duration::from_secs(15);
+
 /// How long a probe may go unanswered before each verdict. Absent where the settings forbid it.
 struct Limits {
     silence: Duration,
@@ -35,6 +40,9 @@ struct Limits {
     isolation: Option<Duration>,
     /// Before the first attempt to connect.
     connect: Duration,
+    /// What the link's delays add to `stall_max`, for a follower that still answers.
+    extra_stall_time: Duration,
+    stall_max: Duration,
 }
 
 /// What a peer's silence has shown so far.
@@ -44,6 +52,7 @@ pub(super) struct Verdict {
     pub is_silent: bool,
     /// As a follower, it may stand still only this long.
     shorter_stall: Option<Duration>,
+    extra_stall_time: Duration,
     pub is_unreachable: bool,
 }
 
@@ -59,14 +68,24 @@ impl Limits {
             stall: limit(&keys::REPLICA_STALL_MAX, STALL_MIN),
             isolation: limit(&keys::LEADER_ISOLATION_MAX, ISOLATION_MIN),
             connect: delays.limit(STALL_MIN, OUTAGE) / 4,
+            extra_stall_time: (ROUND_TRIPS_PER_FETCH
+                * delays.worst().saturating_sub(CALM_DELAY_MAX))
+            .min(EXTRA_STALL_TIME_MAX),
+            stall_max: settings.get(&keys::REPLICA_STALL_MAX),
         }
     }
 
     fn judge(&self, silence: Duration, has_reacted: bool) -> Verdict {
         let is_passed = |&limit: &Duration| !has_reacted && silence >= limit;
+        let is_silent = silence >= self.silence;
+        let has_stopped = silence >= self.stall_max && (is_silent || !has_reacted);
         Verdict {
             is_late: !silence.is_zero(),
-            is_silent: silence >= self.silence,
+            is_silent,
+            extra_stall_time: match has_stopped {
+                true => Duration::ZERO,
+                false => self.extra_stall_time,
+            },
             // It may have had nothing to fetch when the silence began.
             shorter_stall: self.stall.filter(is_passed).map(|limit| limit / 2),
             is_unreachable: self.isolation.filter(is_passed).is_some(),
@@ -101,6 +120,7 @@ impl Witness<'_> {
 
         let (before, verdict) = (before.unwrap_or_default(), verdict.unwrap_or_default());
         let signals = &watchdog.broker.signals;
+        (signals.late_peers).set_extra_stall_time(peer, verdict.extra_stall_time);
         match verdict.is_late {
             true => signals.late_peers.insert(peer, verdict.shorter_stall),
             false => signals.late_peers.remove(peer),
@@ -144,10 +164,11 @@ impl PeerWatchdog {
                 let limits = Limits::new(&delays, &self.broker.settings);
                 connection = self.probe(&witness, open, limits).await;
                 if connection.is_some() {
-                    witness.testify(Some(Verdict::default()));
                     // This includes the time by which this process itself was late.
                     let delay = now().saturating_duration_since(due);
                     delays.record(delay, PULSE_INTERVAL + delay.min(PULSE_INTERVAL));
+                    let limits = Limits::new(&delays, &self.broker.settings);
+                    witness.testify(Some(limits.judge(Duration::ZERO, true)));
                 }
                 due = now() + PULSE_INTERVAL;
                 sleep(PULSE_INTERVAL).await;
@@ -209,6 +230,8 @@ mod tests {
         stall: Some(STALL_MIN),
         isolation: Some(ISOLATION_MIN),
         connect: STEP,
+        extra_stall_time: Duration::ZERO,
+        stall_max: Duration::from_secs(1),
     };
 
     #[test]

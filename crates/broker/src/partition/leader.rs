@@ -187,7 +187,8 @@ impl Partition {
         self.sync_if_due(log);
         leader.awaiting_sync.release(self.durable_end(log));
 
-        let cut_off = (self.context.signals.late_peers).sole_cut_off(leader.rules.isr());
+        let late_peers = &self.context.signals.late_peers;
+        let cut_off = late_peers.sole_cut_off(leader.rules.isr());
         let cause = self.with_leader_context(image, log, |context| {
             let stall_max = context
                 .stall_max
@@ -196,8 +197,10 @@ impl Partition {
                 stall_max,
                 ..context
             };
-            let shorter_stall = |id| Some(cut_off.filter(|it| it.0 == id)?.1);
-            leader.rules.check_isr_with(context, shorter_stall)
+            leader.rules.check_isr_with(context, |id| match cut_off {
+                Some((follower, shorter_stall)) if follower == id => Some(shorter_stall),
+                _ => Some(stall_max?.saturating_add(late_peers.extra_stall_time(id))),
+            })
         });
         let Some(proposal) = leader.rules.proposal() else {
             return;

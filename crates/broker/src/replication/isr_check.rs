@@ -36,18 +36,22 @@ pub(crate) async fn check_isrs(
         let (image, extra_stall_time) = (metadata.image(), broker.disk_latency.extra_stall_time());
         let mut longest_stall = None;
         for (count, id) in (1..).zip(listed) {
-            if let Some(partition) = partitions.get(id) {
-                longest_stall = longest_stall.max(partition.check_isr(&image, extra_stall_time));
+            let stall = (partitions.get(id)).and_then(|it| it.check_isr(&image, extra_stall_time));
+            // Records may be on their way to it, so it stays under watch.
+            if let Some((_, follower)) = stall.filter(|&(stall, _)| stall >= interval) {
+                broker.signals.exchanges.record(follower);
             }
+            longest_stall = longest_stall.max(stall);
             if count % PARTITIONS_PER_TURN == 0 {
                 tokio::task::yield_now().await;
             }
         }
-        let limit = stall_max.saturating_add(extra_stall_time);
-        if let Some((stall, follower)) = longest_stall
-            && !stall_max.is_zero()
-            && (limit / 2..limit).contains(&stall)
-        {
+        let Some((stall, follower)) = longest_stall else {
+            continue;
+        };
+        let for_its_link = broker.signals.late_peers.extra_stall_time(follower);
+        let limit = stall_max.saturating_add(extra_stall_time + for_its_link);
+        if !stall_max.is_zero() && (limit / 2..limit).contains(&stall) {
             let (stall, limit) = (stall.as_millis(), limit.as_millis());
             info!("follower {follower} stood still for {stall} ms, against a limit of {limit} ms");
         }

@@ -1,4 +1,5 @@
-//! Tells the ISR check which brokers are late in answering a probe, and which are cut off.
+//! Tells the ISR check which brokers are late in answering a probe, which are cut off, and
+//! which answer over a slow link.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,6 +12,8 @@ use tokio::sync::Notify;
 pub(crate) struct LatePeers {
     /// For one that is cut off, how long it may stand still as a follower.
     late: Mutex<BTreeMap<NodeId, Option<Duration>>>,
+    /// How much longer than usual each may stand still as a follower.
+    extra_stall_times: Mutex<BTreeMap<NodeId, Duration>>,
     /// Brings the next ISR check forward.
     pub cut_off: Notify,
 }
@@ -25,6 +28,14 @@ impl LatePeers {
 
     pub fn remove(&self, peer: NodeId) {
         self.late.lock().remove(&peer);
+    }
+
+    pub fn set_extra_stall_time(&self, peer: NodeId, extra: Duration) {
+        self.extra_stall_times.lock().insert(peer, extra);
+    }
+
+    pub fn extra_stall_time(&self, peer: NodeId) -> Duration {
+        (self.extra_stall_times.lock().get(&peer).copied()).unwrap_or_default()
     }
 
     /// The member that is cut off, if all the others answer. If not, the fault may be the leader's.

@@ -287,3 +287,25 @@ fn jitter_moves_nothing_and_lengthens_the_limits() {
         assert_rides_out(cluster, orders, 0.5, cut_follower).await;
     });
 }
+
+#[test]
+fn a_follower_on_a_slow_link_gets_longer_only_while_it_answers() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        let (leader, follower) = (cluster.machine(A), cluster.machine(C));
+        cluster.network().delay(leader, follower, seconds(0.08));
+        write_for(&cluster, orders, 2.0).await;
+
+        let hold = cluster.network().hold(|message| {
+            let mut windows = message.bytes.windows(7);
+            message.to == "broker-3" && windows.any(|bytes| bytes == b"crawled")
+        });
+        cluster.produce(orders, "crawled", Acks::One).await.unwrap();
+        sleep(seconds(4.5)).await;
+        assert_eq!(cluster.state(orders).isr, [A, B, C]);
+
+        cut_follower(&cluster);
+        assert!(time_to_write(&cluster, orders).await < seconds(1.6));
+        drop(hold);
+    });
+}

@@ -36,8 +36,9 @@ declare! {
     REPLICA_STALL_MAX: Duration = "replica.stall.time.max.ms", Long(0),
         "How long a follower may make no progress while another follower does, before it is \
          removed from an ISR that can spare it. A leader whose own disk is overloaded allows up \
-         to 15 s more. A follower that is cut off may be removed sooner, unless this is above the \
-         default. With 0, only replica.lag.time.max.ms applies. Not a Kafka setting."
+         to 15 s more, and so does a slow link to a follower that still answers. A follower that \
+         is cut off may be removed sooner, unless this is above the default. With 0, \
+         only replica.lag.time.max.ms applies. Not a Kafka setting."
         .default("1000");
     LEADER_ISOLATION_MAX: Duration = "leader.isolation.time.max.ms", Long(0),
         "How long a broker may get neither an answer from another broker nor a new connection to \
