@@ -47,6 +47,11 @@ class Event:
         """Whether the fault closes no connection."""
         return self.fault not in (stop, kill)
 
+    @property
+    def strands_clients(self) -> bool:
+        """Whether the victim can tell its clients nothing."""
+        return self.fault in (freeze, cut_off)
+
 
 @contextmanager
 def stop(stage: Stage, cast: Cast) -> Iterator[None]:

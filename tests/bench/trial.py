@@ -76,14 +76,15 @@ class Try:
 def attempts(stage: Stage, event: Event, terms: Terms, count: int) -> Iterator[Try]:
     """Leaves out the long waits whose outcome is known.
 
-    A client that has sat out its own timeout is not waited for again, and two tries in which no
-    write succeeds are the last.
+    A stranded client that has sat out its own timeout is not waited for again, and two tries in
+    which no write succeeds are the last.
     """
     awaited, failures = list(CLIENTS), 0
     for number in range(count):
         done = _attempt(stage, event, terms, number, awaited)
         yield done
-        awaited = [it for it in awaited if done.gap_s(it) <= done.gap_s(TUNED) + OWN_TIMEOUT_S]
+        if event.strands_clients:
+            awaited = [it for it in awaited if done.gap_s(it) <= done.gap_s(TUNED) + OWN_TIMEOUT_S]
         failures += done.gaps_s[TUNED] is None
         if failures == number + 1 == 2:
             return
