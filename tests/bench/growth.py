@@ -84,21 +84,25 @@ def logs(rig: Rig, scale: int) -> Figures:
 
 
 def many(rig: Rig, count: int) -> Figures:
-    """Every partition gets a record when it is created, and another after the kill."""
+    """Every partition gets a record when it is created, before the kill and after it."""
     topics, created = workloads.many_partitions(rig, count, SETTLE_S, IDLE_S)
     created_mb = rig.resident_mb()
     say(f"{count:,} partitions are idle, in {created_mb:.0f} MB: {created}")
 
+    # A kernel may have dropped the idle files from its cache. Reading them back is the disk's
+    # time and not the failover's, so it has a figure of its own.
+    touch_s = rig.time("touch", topics)
     restarted = workloads.kill_and_restart(rig, topics)
     say(f"the killed broker is back: {restarted}")
     # By then it leads its share again, so its own copies are read too.
     time.sleep(IDLE_S)
     memory_mb = max(created_mb, rig.resident_mb())
-    rig.load("read-back", {**topics, "records": 2})
+    rig.load("read-back", {**topics, "records": 3})
     rig.cluster.assert_no_crash()
     return {
         "creating them and writing to each, s": created["many.create"],
         "idle CPU, % of a core": created["many.idle"],
+        "writing to each after the idle time, s": touch_s,
         "failing over, s": restarted["many.fail-over"],
         "restarting, s": restarted["many.restart"],
         "memory for each replica, KB": memory_mb * 1000 / (count * REPLICAS),
