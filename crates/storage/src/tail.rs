@@ -131,3 +131,23 @@ impl Drop for Tail {
         self.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_starts_at_the_batch_that_holds_its_offset_however_far_behind() {
+        let mut tail = Tail::new(Arc::new(TailBudget::new(usize::MAX)));
+        let count = 3 * LATEST_BATCHES;
+        let base_of = |number: usize| Offset(2 * number as i64);
+        for number in 0..count {
+            let (base, end) = (base_of(number), base_of(number + 1));
+            tail.push(base, end, Bytes::from_static(b"batch"), Offset(0));
+        }
+        for number in 0..=count {
+            assert_eq!(tail.position_of(base_of(number)), number);
+            assert_eq!(tail.position_of(base_of(number) + 1), number);
+        }
+    }
+}

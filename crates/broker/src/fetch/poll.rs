@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use highwater_protocol::ErrorCode;
 use highwater_rpc::{Budget, Lease};
-use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
 use super::slot::{Cold, PartitionAnswer, ReadParams};
@@ -72,11 +71,6 @@ impl LogReader {
             touched: Vec::new(),
         };
         let mut is_time_up = Instant::now() >= params.deadline;
-        static EXPERIMENT: std::sync::LazyLock<usize> =
-            std::sync::LazyLock::new(|| std::env::var("YIELD").map_or(1, |it| it.len() - 1));
-        if *EXPERIMENT > 1 && pending.budget.is_some() {
-            yield_now().await;
-        }
         loop {
             pending.pass().await;
             if is_time_up
@@ -92,12 +86,6 @@ impl LogReader {
                 params.deadline
             };
             let _ = timeout_at(wake_at, wakeups.woken()).await;
-            // The writes that have already arrived go first, so one response carries them all.
-            static EXPERIMENT: std::sync::LazyLock<usize> =
-                std::sync::LazyLock::new(|| std::env::var("YIELD").map_or(1, |it| it.len() - 1));
-            if *EXPERIMENT > 0 {
-                yield_now().await;
-            }
             is_time_up = Instant::now() >= params.deadline;
         }
     }
