@@ -50,7 +50,7 @@ BROKERS = (1, 2, 3)
 CONTROLLERS = (101, 102, 103)
 NO_DOCKER_ENGINE = 77
 
-WARM_UP_WRITES = 3000
+WARM_UP_WRITES = 1000
 
 # Neither bears on a failover. They let a group form, and Kafka restart, sooner.
 SHARED: Settings = {"group.initial.rebalance.delay.ms": 0, "offsets.topic.num.partitions": 3}
@@ -110,12 +110,13 @@ PHASES: list[list[Lane]] = [
 
 def warm_up(cluster: Cluster) -> None:
     """Has each broker lead and follow until a JVM has compiled those paths."""
-    one_by_one: Settings = {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": "true"}
-    for turn in range(len(cluster.brokers)):
+    brokers, writers = cluster.brokers, {}
+    for turn in range(len(brokers)):
         topic = f"warm-up-{turn}"
-        create_partition(cluster, topic, cluster.brokers[turn:] + cluster.brokers[:turn])
-        writer = Writer(cluster, topic, one_by_one)
-        writer.send(["warm"] * WARM_UP_WRITES)
+        create_partition(cluster, topic, brokers[turn:] + brokers[:turn])
+        writers[topic] = Writer(cluster, topic, {"batch.num.messages": 1})
+        writers[topic].send(["warm"] * WARM_UP_WRITES)
+    for topic, writer in writers.items():
         writer.assert_all_written()
         delete_topic(cluster, topic)
 
