@@ -46,7 +46,10 @@ class Terms:
     cap_s: float
     """Longer than any of the system's timeouts."""
     has_long_timeouts: bool = False
-    """If so, a busy processor or a short history changes none of its waits for them."""
+
+    def is_slow(self, event: Event) -> bool:
+        """If so, neither a busy processor nor a short history changes the gap."""
+        return self.has_long_timeouts and event.waits_for_timer
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,9 @@ def attempts(stage: Stage, event: Event, terms: Terms, count: int) -> Iterator[T
     """
     awaited, failures = list(CLIENTS), 0
     for number in range(count):
-        done = _attempt(stage, event, terms, number, awaited)
+        # librdkafka looks for leaders once a second, so the faults are spread over that second.
+        phase_s = (number + 0.5) / count
+        done = _attempt(stage, event, terms, number, phase_s, awaited)
         yield done
         if event.strands_clients:
             awaited = [it for it in awaited if done.gap_s(it) <= done.gap_s(TUNED) + OWN_TIMEOUT_S]
@@ -90,7 +95,7 @@ def attempts(stage: Stage, event: Event, terms: Terms, count: int) -> Iterator[T
             return
 
 
-def _attempt(stage: Stage, event: Event, terms: Terms, number: int, awaited: list[str]) -> Try:
+def _attempt(stage: Stage, event: Event, terms: Terms, number: int, phase_s: float, awaited: list[str]) -> Try:
     cluster = stage.cluster
     victim = cluster.brokers[number % len(cluster.brokers)]
     if event.shape == "combined":
@@ -106,6 +111,7 @@ def _attempt(stage: Stage, event: Event, terms: Terms, number: int, awaited: lis
     topic = f"{terms.system}-{event.name}-{number}"
     create_partition(cluster, topic, replicas)
     with stage.clients.running(cluster.bootstrap, topic):
+        _let_flow(stage, event, terms, phase_s)
         waited_s, gaps_s, replaced_s = _strike(stage, event, terms, topic, replicas, awaited)
 
     restart_s = None
@@ -121,6 +127,22 @@ def _attempt(stage: Stage, event: Event, terms: Terms, number: int, awaited: lis
     return Try(terms.system, event.name, victim, waited_s, gaps_s, replaced_s, restart_s)
 
 
+def _stopped(stage: Stage, clients: Collection[str], moment: float, for_s: float) -> list[str]:
+    """Those whose records have not flowed for so long since that moment."""
+    streams = stage.clients.streams()
+    return [it for it in clients if not streams[it].has_flowed_since(moment, for_s)]
+
+
+def _let_flow(stage: Stage, event: Event, terms: Terms, phase_s: float) -> None:
+    tuned_lead_s = SILENT_LEAD_S if event.is_silent and not terms.is_slow(event) else LEAD_S
+    wait_for(
+        "every client's records to flow",
+        lambda: _stopped(stage, CLIENTS, 0, LEAD_S) + _stopped(stage, [TUNED], 0, tuned_lead_s),
+        lambda left: not left,
+    )
+    time.sleep(phase_s)
+
+
 def _strike(
     stage: Stage, event: Event, terms: Terms, topic: str, replicas: list[int], awaited: list[str]
 ) -> tuple[float, dict[str, float | None], float | None]:
@@ -128,24 +150,13 @@ def _strike(
     cluster = stage.cluster
     victim = replicas[-1] if event.strikes_follower else replicas[0]
     bystander = cluster.nodes[replicas[1] if event.strikes_follower else replicas[-1]].address
-    is_slow = terms.has_long_timeouts and event.waits_for_timer
 
     def is_replaced() -> bool:
         (state,) = probe.partitions(bystander, topic)
         return victim not in state.isr if event.strikes_follower else state.leader in replicas[1:]
 
-    def stopped(clients: Collection[str], moment: float, for_s: float) -> list[str]:
-        streams = stage.clients.streams()
-        return [it for it in clients if not streams[it].has_flowed_since(moment, for_s)]
-
-    tuned_lead_s = SILENT_LEAD_S if event.is_silent and not is_slow else LEAD_S
-    wait_for(
-        "every client's records to flow",
-        lambda: stopped(CLIENTS, 0, LEAD_S) + stopped([TUNED], 0, tuned_lead_s),
-        lambda left: not left,
-    )
     with ExitStack() as quiet:
-        if not is_slow:
+        if not terms.is_slow(event):
             quiet.enter_context(processor)
         before = wait_for_full_isr(cluster, topic)[0]
         assert before.leader == replicas[0], f"{topic} changed its leader without a fault: {before}"
@@ -157,7 +168,7 @@ def _strike(
                 waited_s = time.time() - struck
                 if replaced_s is None and is_replaced():
                     replaced_s = time.time() - struck
-                left = awaited if replaced_s is None else stopped(awaited, struck + replaced_s, 1)
+                left = awaited if replaced_s is None else _stopped(stage, awaited, struck + replaced_s, 1)
                 if waited_s > QUIET_S or not left:
                     quiet.close()
                 is_done = not left and (waited_s > SILENT_FAULT_S or not event.is_silent)
