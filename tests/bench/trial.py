@@ -95,7 +95,9 @@ def attempts(stage: Stage, event: Event, terms: Terms, count: int) -> Iterator[T
             return
 
 
-def _attempt(stage: Stage, event: Event, terms: Terms, number: int, phase_s: float, awaited: list[str]) -> Try:
+def _attempt(
+    stage: Stage, event: Event, terms: Terms, number: int, phase_s: float, awaited: list[str]
+) -> Try:
     cluster = stage.cluster
     victim = cluster.brokers[number % len(cluster.brokers)]
     if event.shape == "combined":
@@ -168,7 +170,11 @@ def _strike(
                 waited_s = time.time() - struck
                 if replaced_s is None and is_replaced():
                     replaced_s = time.time() - struck
-                left = awaited if replaced_s is None else _stopped(stage, awaited, struck + replaced_s, 1)
+                left = (
+                    awaited
+                    if replaced_s is None
+                    else _stopped(stage, awaited, struck + replaced_s, 1)
+                )
                 if waited_s > QUIET_S or not left:
                     quiet.close()
                 is_done = not left and (waited_s > SILENT_FAULT_S or not event.is_silent)
