@@ -14,9 +14,6 @@ use parking_lot::Mutex;
 
 const FETCH_VERSION: i16 = 17;
 
-/// The first exchange on a connection between brokers is a greeting.
-const GREETING_CORRELATION_ID: i32 = 1;
-
 pub trait Heard: Clone + Send + 'static {
     fn parse(message: &Message) -> Option<Self>;
 }
@@ -73,14 +70,15 @@ impl Heard for Answer {
             version: FETCH_VERSION,
             correlation_id: { message.bytes }.try_get_i32().ok()?,
         };
-        if message.is_request
-            || message.port != BROKER_PORT
-            || header.correlation_id == GREETING_CORRELATION_ID
-        {
+        if message.is_request || message.port != BROKER_PORT {
             return None;
         }
-        let response =
-            header.decode_response::<FetchRequest>(Bytes::copy_from_slice(message.bytes));
+        let bytes = Bytes::copy_from_slice(message.bytes);
+        let greeting = header.decode_greeting(bytes.clone());
+        if greeting.is_ok_and(|(sender, _)| Some(sender.node) == broker_named(message.from)) {
+            return None;
+        }
+        let response = header.decode_response::<FetchRequest>(bytes);
         let response = response.expect("brokers only greet and fetch from each other");
         let Some(data) = response.responses.first().map(|topic| &topic.partitions[0]) else {
             return Some(Self {
