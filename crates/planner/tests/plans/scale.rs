@@ -62,7 +62,7 @@ fn a_hundred_brokers_end_up_within_one_of_even() {
 }
 
 #[test]
-#[ignore = "a benchmark: cargo test --release -p highwater-planner -- --ignored --nocapture"]
+#[ignore = "a benchmark: scripts/bench planning"]
 fn a_plan_for_a_hundred_thousand_partitions_takes_under_two_seconds() {
     let slowest = SHAPES.map(|shape| assert_evens_out(shape, 100_000));
     assert!(slowest.iter().all(|took| *took < Duration::from_secs(2)));
