@@ -78,8 +78,10 @@ fn hang_leaders_disk(cluster: &Cluster) {
     cluster.machine(A).pause_data_lane();
 }
 
+type Fault = fn(&Cluster);
+
 /// Each with a duration that its timeout rides out, and that a calm cluster does not.
-const FAULTS: [(fn(&Cluster), f64); 4] = [
+const FAULTS: [(Fault, f64); 4] = [
     (freeze_leader, 1.2),
     (cut_follower, 0.6),
     (cut_both_followers, 1.0),
