@@ -9,8 +9,9 @@ from harness.systems import Highwater
 MEMORY_BYTES = 1536 << 20
 DESCRIPTORS = 1024
 
-# The cap is on address space, of which each thread's malloc arena reserves 64 MiB.
-_VARIABLES = {"MALLOC_ARENA_MAX": "2", "TOKIO_WORKER_THREADS": "2"}
+# The cap is on address space, of which each thread's malloc arena reserves 64 MiB. An arena of
+# mimalloc would reserve 1 GiB, and a large buffer would then fit or not as its gaps happened to lie.
+_VARIABLES = {"MALLOC_ARENA_MAX": "2", "MIMALLOC_ARENA_RESERVE": "0", "TOKIO_WORKER_THREADS": "2"}
 
 
 @dataclass

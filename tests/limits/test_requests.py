@@ -1,6 +1,7 @@
 """A request past a limit is refused at once, with its cause."""
 
 import struct
+from collections import Counter
 
 import pytest
 
@@ -114,7 +115,7 @@ def test_a_decompression_bomb_is_refused_as_too_large(broker: ProcessNode, codec
 def test_the_bombs_of_one_request_share_one_limit(broker: ProcessNode) -> None:
     request = messages.produce("ordinary", [(0, messages.bomb("zstd"))] * 500)
     with Peer(broker.address) as peer:
-        assert peer.produce(request) == [(Error.MESSAGE_TOO_LARGE, -1)] * 500
+        assert Counter(peer.produce(request)) == {(Error.MESSAGE_TOO_LARGE, -1): 500}
 
 
 def test_a_request_near_the_size_limit_is_served(broker: ProcessNode) -> None:

@@ -26,9 +26,9 @@ def stopping_a_broker(client: Client) -> None:
     client.write(strict, batch(), _SHORT)
     client.write(lax, _RETRIED, broker=2)
     client.cluster.stop(2)
-    wait_for(
-        "broker 2 to be fenced", lambda: len(client.call("DescribeCluster", {})["brokers"]) == 1
-    )
+    # Highwater goes on listing it for a moment, in answers that name a topic.
+    named = {"topics": [{"name": lax.name}]}
+    wait_for("broker 2 to be gone", lambda: len(client.call("Metadata", named)["brokers"]) == 1)
     client.await_leader(lax, 0, 1)
     client.await_leader(strict, _MOVED, 1)
     client.write(lax, batch())
