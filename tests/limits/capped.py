@@ -10,7 +10,7 @@ MEMORY_BYTES = 1536 << 20
 DESCRIPTORS = 1024
 
 # The cap is on address space, of which each thread's malloc arena reserves 64 MiB. An arena of
-# mimalloc would reserve 1 GiB, and a large buffer would then fit or not as its gaps happened to lie.
+# mimalloc would reserve 1 GiB, and whether a large buffer fits would depend on its gaps.
 _VARIABLES = {"MALLOC_ARENA_MAX": "2", "MIMALLOC_ARENA_RESERVE": "0", "TOKIO_WORKER_THREADS": "2"}
 
 
