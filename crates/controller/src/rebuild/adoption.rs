@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use highwater_metadata::{Configs, Image, PartitionState, Topic, check_topic_name};
-use highwater_protocol::{NodeId, TopicId};
+use highwater_protocol::{NodeId, PartitionId, TopicId};
 
 use super::evidence::Holdings;
 
@@ -27,7 +27,7 @@ pub(super) struct Adoption {
     pub notes: Vec<String>,
 }
 
-/// The `missing` brokers may hold a replica of any partition that is new.
+/// The `missing` brokers may hold a replica of any partition that is new or has moved.
 pub(super) fn adopt(
     image: &Image,
     brokers: &BTreeMap<NodeId, Holdings>,
@@ -66,7 +66,40 @@ pub(super) fn adopt(
             }
         }
     }
+    for (name, id) in moved_away(image, brokers) {
+        let topic = adoption.topics.get_mut(name);
+        if let Some(topic) = topic.filter(|it| it.id == id.topic) {
+            let state = &mut topic.partitions[id.index as usize];
+            if missing.iter().any(|id| !state.replicas.contains(id)) {
+                add_replicas(Arc::make_mut(state), missing);
+                (adoption.adopted_partitions).push((name.to_owned(), id.index));
+            }
+        }
+    }
+    adoption.adopted_partitions.sort();
+    adoption.adopted_partitions.dedup();
     adoption
+}
+
+/// The partitions of which a broker has dropped its replica, although it has kept its disks.
+fn moved_away<'a>(
+    image: &'a Image,
+    brokers: &BTreeMap<NodeId, Holdings>,
+) -> Vec<(&'a str, PartitionId)> {
+    let held = |holdings: &Holdings| holdings.replicas.iter().map(|(it, _)| it.id).collect();
+    let witnesses = brokers.iter().filter(|(_, it)| it.founding.is_some());
+    let witnesses: BTreeMap<_, BTreeSet<_>> = witnesses.map(|(id, it)| (id, held(it))).collect();
+    let mut moved = Vec::new();
+    for topic in image.topics() {
+        for (id, state) in topic.partitions() {
+            let lacks = |broker| witnesses.get(broker).is_some_and(|it| !it.contains(&id));
+            let mut established = (state.replicas.iter()).filter(|it| !state.adding.contains(it));
+            if established.any(lacks) {
+                moved.push((&*topic.name, id));
+            }
+        }
+    }
+    moved
 }
 
 fn strays<'a>(
@@ -138,13 +171,18 @@ fn extend(topic: &mut Topic, holders: &Holders, missing: &[NodeId]) {
     }
     for (&index, holders) in holders {
         let state = Arc::make_mut(&mut topic.partitions[index as usize]);
-        // Those that a reassignment is to remove stay at the end.
-        for holder in holders {
-            if !state.replicas.contains(holder) {
-                let kept = state.target().count();
-                state.replicas.insert(kept, *holder);
-            }
-        }
-        (state.isr, state.elr, state.last_known_elr) = Default::default();
+        add_replicas(state, holders);
+        add_replicas(state, missing);
     }
+}
+
+fn add_replicas(state: &mut PartitionState, brokers: &[NodeId]) {
+    // Those that a reassignment is to remove stay at the end.
+    for broker in brokers {
+        if !state.replicas.contains(broker) {
+            let kept = state.target().count();
+            state.replicas.insert(kept, *broker);
+        }
+    }
+    (state.isr, state.elr, state.last_known_elr) = Default::default();
 }

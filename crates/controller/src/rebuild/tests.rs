@@ -420,3 +420,27 @@ fn a_missing_broker_keeps_a_topic_alive_only_if_no_other_has_dropped_it() {
     // Broker 4 never had the old one.
     assert_eq!(id_after(4), partition(1, 0).topic);
 }
+
+#[test]
+fn a_partition_that_may_have_moved_to_a_missing_broker_waits_for_it() {
+    let base = cluster(1, &[1, 2, 3]);
+    let mut fourth = base.broker(NodeId(3)).unwrap().clone();
+    fourth.registration.id = NodeId(4);
+    let copy = after(&base, Record::Broker(Arc::new(fourth)));
+    let held = [("orders", partition(1, 0), 5)];
+    let outcome = |third: Inventory| {
+        let others = [1, 2].map(|id| inventory(id, &copy, &held));
+        let (image, findings) = rebuild(evidence(others.into_iter().chain([third]))).unwrap();
+        let replicas = image.partition(partition(1, 0)).unwrap().replicas.clone();
+        (replicas, findings.waiting.len())
+    };
+    assert_eq!(outcome(inventory(3, &copy, &[])), (ids(&[1, 2, 3, 4]), 1));
+    assert_eq!(outcome(inventory(3, &copy, &held)), (ids(&[1, 2, 3]), 0));
+    // A new disk shows no move.
+    let blank = Inventory {
+        founding: None,
+        metadata: None,
+        ..inventory(3, &copy, &[])
+    };
+    assert_eq!(outcome(blank), (ids(&[1, 2, 3]), 0));
+}

@@ -48,8 +48,10 @@ fn check_step(
         BTreeSet::from_iter(ids.iter().filter_map(rack)).len()
     };
     let story = || format!("{running:?} took {old:?} to {state:?}");
+    // A recovery makes a replica of every broker that may hold the partition.
+    let is_inherited = image.recovery().is_some() && state.target().eq(old.target());
     ensure!(
-        state.target().count() == running.from.len()
+        (is_inherited || state.target().count() == running.from.len())
             && (running.empties.is_some() || racks(&running.to) >= racks(&running.from)),
         "move-keeps-factor-and-racks",
         "{}",

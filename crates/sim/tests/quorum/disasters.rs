@@ -222,6 +222,31 @@ fn a_missing_broker_holds_up_only_what_it_alone_may_have() {
 }
 
 #[test]
+fn a_partition_that_has_moved_to_a_missing_broker_waits_for_it() {
+    Cluster::with_seed(5).run(async |cluster| {
+        let moved = cluster.create_topic("moved", &[vec![C]], &[]).await[0];
+        write(&cluster, moved, &["old"]).await;
+        let backup = Some(cluster.back_up_metadata());
+        cluster.reassign(moved, [A]).await;
+        write(&cluster, moved, &["new"]).await;
+        sleep(seconds(2)).await;
+        cluster.wipe(FIRST);
+        lose_copies(&cluster).await;
+        cluster.kill(A);
+
+        let how = Recover {
+            backup,
+            ..without(1)
+        };
+        let findings = recover(&cluster, FIRST, how).await;
+        assert_eq!(findings.waiting, [("moved".to_owned(), 0)]);
+        assert_stays_offline(&cluster, moved).await;
+        cluster.start(A);
+        assert_eq!(cluster.read_all(moved).await, ["old", "new"]);
+    });
+}
+
+#[test]
 fn logs_that_have_diverged_since_the_backup_wait_for_an_operator() {
     Cluster::with_seed(6).run(async |cluster| {
         let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
