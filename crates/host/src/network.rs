@@ -25,7 +25,8 @@ pub trait Network: Send + Sync {
     ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
 }
 
-/// Ends the connections that a listener has accepted. It needs nothing of the threads that serve them.
+/// Ends a listener's connections, also those that wait to be accepted. It needs nothing of the
+/// threads that serve them.
 pub type HangUp = Box<dyn Fn() + Send + Sync>;
 
 pub trait Listener: Send {

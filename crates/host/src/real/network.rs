@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -47,7 +48,7 @@ impl Network for Tcp {
             let port = listener.local_addr()?.port();
             let open = OpenConnections::default();
             Ok(Box::new(Bound {
-                listener,
+                listener: Arc::new(listener),
                 port,
                 open,
             }) as Box<dyn Listener>)
@@ -115,7 +116,7 @@ fn tuned(stream: TcpStream) -> TcpStream {
 }
 
 struct Bound {
-    listener: TcpListener,
+    listener: Arc<TcpListener>,
     port: u16,
     open: OpenConnections,
 }
@@ -136,8 +137,22 @@ impl Listener for Bound {
     }
 
     fn hang_up_switch(&self) -> HangUp {
-        let open = self.open.clone();
-        Box::new(move || open.hang_up())
+        let (listener, open) = (Arc::downgrade(&self.listener), self.open.clone());
+        Box::new(move || {
+            open.hang_up();
+            if let Some(listener) = listener.upgrade() {
+                close_waiting(&listener);
+            }
+        })
+    }
+}
+
+/// The kernel completes connections by itself, so their clients believe that they are being served.
+fn close_waiting(listener: &TcpListener) {
+    for _ in 0..BACKLOG {
+        if SockRef::from(listener).accept().is_err() {
+            return;
+        }
     }
 }
 
@@ -147,6 +162,7 @@ mod tests {
     use std::future::{pending, ready};
 
     use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
 
     use super::*;
 
@@ -167,6 +183,20 @@ mod tests {
         };
         let connected = first_to_connect(addresses(), connect).await.unwrap();
         assert_eq!((connected, tried.get()), (Ipv4Addr::LOCALHOST.into(), 2));
+    }
+
+    #[tokio::test]
+    async fn a_hang_up_ends_connections_that_nobody_has_accepted_and_leaves_the_port_open() {
+        let mut listener = Tcp.bind("127.0.0.1", 0).await.unwrap();
+        let (port, hang_up) = (listener.port(), listener.hang_up_switch());
+        let mut waiting = Tcp.connect("127.0.0.1", port).await.unwrap();
+        hang_up();
+        assert_eq!(waiting.read(&mut [0]).await.unwrap(), 0);
+
+        let _later = Tcp.connect("127.0.0.1", port).await.unwrap();
+        listener.accept().await.unwrap();
+        drop(listener);
+        assert!(Tcp.connect("127.0.0.1", port).await.is_err());
     }
 
     #[tokio::test]

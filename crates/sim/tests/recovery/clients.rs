@@ -18,7 +18,7 @@ use highwater_sim::cluster::{
 use highwater_sim::world::{Hold, Message};
 use tokio::time::{Instant, sleep};
 
-use crate::{fill, seconds};
+use crate::{fill, on_combined_nodes, seconds};
 
 /// Each story fixes its own order of events, so few seeds are enough.
 const SEEDS: u64 = 2;
@@ -376,29 +376,26 @@ fn a_leader_whose_disk_hangs_sends_its_clients_away_once_it_is_replaced() {
         };
         let (closed, replaced) = tokio::join!(biased; write, replace);
         assert!((replaced..replaced + AT_ONCE).contains(&closed));
+
+        // So is a client that comes back.
+        assert!(client.latest_offset(A, orders).await.is_err());
+        assert!(closed.elapsed() < seconds(0.3), "{:?}", closed.elapsed());
     });
 }
 
 #[test]
 fn a_client_is_told_the_new_leader_even_if_the_active_controller_died_with_the_old() {
-    for seed in 0..SEEDS {
-        Cluster::with_seed(seed)
-            .controllers(3)
-            .combined()
-            .run(async |cluster| {
-                let victim = cluster.wait_for_active_controller().await;
-                let mut replicas = [A, B, C];
-                replicas.sort_by_key(|&id| id != victim);
-                let orders = cluster.create_partition(replicas, MinIsr(2)).await;
-                fill(&cluster, orders, 1).await;
-                kill(&cluster, victim).await;
+    on_combined_nodes(async |cluster, replicas, _| {
+        let victim = replicas[0];
+        let orders = cluster.create_partition(replicas, MinIsr(2)).await;
+        fill(&cluster, orders, 1).await;
+        kill(&cluster, victim).await;
 
-                let (request, began) = (metadata_of(&cluster, orders), Instant::now());
-                let (response, _) = timed(&cluster, replicas[2], &request).await;
-                assert_eq!(leader_in(&response), replicas[1]);
-                assert!(began.elapsed() < seconds(0.2), "{:?}", began.elapsed());
-            });
-    }
+        let (request, began) = (metadata_of(&cluster, orders), Instant::now());
+        let (response, _) = timed(&cluster, replicas[2], &request).await;
+        assert_eq!(leader_in(&response), replicas[1]);
+        assert!(began.elapsed() < seconds(0.2), "{:?}", began.elapsed());
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use highwater_protocol::{NodeId, PartitionId};
 use highwater_sim::cluster::{A, B, C, Cluster, MinIsr};
 use tokio::time::sleep;
 
-use crate::{SEEDS, fill, seconds, time_to_write};
+use crate::{SEEDS, fill, on_combined_nodes, seconds, time_to_write};
 
 /// Strikes a partition that A leads, and checks the gap and who is left in the ISR.
 fn assert_recovers(within_s: f64, isr: [NodeId; 2], strike: fn(&Cluster)) {
@@ -70,22 +70,15 @@ fn a_leader_whose_disk_hangs_gives_up_its_partitions() {
 
 #[test]
 fn a_killed_leader_that_was_also_the_active_controller_is_replaced_in_both_roles() {
-    for seed in 0..SEEDS {
-        Cluster::with_seed(seed)
-            .controllers(3)
-            .combined()
-            .run(async |cluster| {
-                let victim = cluster.wait_for_active_controller().await;
-                let mut replicas = [A, B, C];
-                replicas.sort_by_key(|&id| id != victim);
-                let orders = settled_partition(&cluster, replicas, seed).await;
+    on_combined_nodes(async |cluster, replicas, seed| {
+        let victim = replicas[0];
+        let orders = settled_partition(&cluster, replicas, seed).await;
 
-                cluster.kill(victim);
-                let gap = time_to_write(&cluster, orders).await;
-                assert!(gap <= seconds(1.0), "writes stopped for {gap:?}");
-                assert_ne!(cluster.wait_for_active_controller().await, victim);
-            });
-    }
+        cluster.kill(victim);
+        let gap = time_to_write(&cluster, orders).await;
+        assert!(gap <= seconds(1.0), "writes stopped for {gap:?}");
+        assert_ne!(cluster.wait_for_active_controller().await, victim);
+    });
 }
 
 #[test]

@@ -23,8 +23,8 @@ mod storage;
 
 use std::time::Duration;
 
-use highwater_protocol::{Offset, PartitionId};
-use highwater_sim::cluster::{Acks, Cluster, requests};
+use highwater_protocol::{NodeId, Offset, PartitionId};
+use highwater_sim::cluster::{A, Acks, B, C, Cluster, requests};
 use tokio::time::{Instant, sleep};
 
 /// Each story is told with this many seeds.
@@ -32,6 +32,20 @@ const SEEDS: u64 = 5;
 
 fn seconds(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
+}
+
+/// Tells the story on three combined nodes. The first of the replicas that it gets is the active
+/// controller.
+fn on_combined_nodes(story: impl AsyncFn(Cluster, [NodeId; 3], u64)) {
+    for seed in 0..SEEDS {
+        let plan = Cluster::with_seed(seed).controllers(3).combined();
+        plan.run(async |cluster| {
+            let active = cluster.wait_for_active_controller().await;
+            let mut replicas = [A, B, C];
+            replicas.sort_by_key(|&id| id != active);
+            story(cluster, replicas, seed).await;
+        });
+    }
 }
 
 /// Writes as an impatient client would, and returns how long an acknowledgement took.
