@@ -35,9 +35,8 @@ from harness import REPOSITORY
 ON_WARM_CLUSTERS = list(dict.fromkeys([*FLAT_OUT, *PACED, "perf-test"]))
 PARTS = [*ON_WARM_CLUSTERS, "start", "partitions"]
 
-KAFKA_IDLE_S, HIGHWATER_IDLE_S = 15, 60
-# These are rarer by default, and the idle minute is to hold a whole round of each.
-IDLE_CHORES = {"log.retention.check.interval.ms": 60_000, "log.scrub.interval.ms": 40_000}
+# Highwater's has to hold a round of its rarest periodic work, the scrub.
+KAFKA_IDLE_S, HIGHWATER_IDLE_S = 15, 630
 
 
 @dataclass
@@ -65,7 +64,7 @@ class Benchmark:
             if kafka and "partitions" in self.parts:
                 self._run_partitions(rigs[0], KAFKA_IDLE_S, kills=1)
         if highwater and "partitions" in self.parts:
-            with set_up(replace(highwater, settings=IDLE_CHORES)) as rig:
+            with set_up(highwater) as rig:
                 rig.start()
                 self._run_partitions(rig, HIGHWATER_IDLE_S, kills=self.rounds)
 
