@@ -58,6 +58,10 @@ impl Checkpointer {
                 drop(layout_lock);
                 let mut has_failed = false;
                 for (directory, ledger) in shared.partitions.directories.iter().zip(&mut ledgers) {
+                    // A replica whose log could not be cut would be left out of the manifest.
+                    if shared.broker.signals.has_failed() {
+                        break;
+                    }
                     if let Err(error) = shared.checkpoint_directory(directory, ledger) {
                         has_failed = true;
                         shared.broker.signals.write_failed(error);

@@ -182,7 +182,7 @@ impl Partition {
     }
 
     /// Cuts off what the leader does not have. Blocks, and needs the layout lock.
-    /// Returns false if damage has to be repaired first.
+    /// Returns false if damage has to be repaired first, or room made on the disk.
     pub fn truncate(&self, asked: Position, leader: EpochEnd) -> Result<bool, StorageError> {
         let Some(mut log) = self.take_log(asked) else {
             return Ok(true);
@@ -190,7 +190,9 @@ impl Partition {
         let offset = truncation_point(leader, |epoch| log.end_of_epoch(epoch));
         let (end, watermark) = (log.end(), self.replica.lock().high_watermark);
 
-        let is_cut = log.truncate(offset)?;
+        let has_room = log.prepare_to_truncate(offset);
+        let has_room = has_room.map_err(|error| self.context.signals.write_failed(error));
+        let is_cut = has_room.is_ok() && log.truncate(offset)?;
         if is_cut && offset < watermark {
             warn!(
                 "{self}: truncating from offset {end} to {offset}, below the high watermark {watermark}; the leader lacks committed records"

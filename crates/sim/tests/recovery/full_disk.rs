@@ -97,6 +97,45 @@ fn deleting_the_topic_heals_a_follower() {
 }
 
 #[test]
+fn a_follower_that_has_no_room_to_cut_its_log_waits_for_it() {
+    for shortage in SHORTAGES {
+        plan().run(async |cluster| {
+            let orders = cluster.create_partition([B, A], MinIsr(1)).await;
+            let mut committed = fill(&cluster, orders, 2).await;
+            cluster.isolate(B);
+            let lost = requests::batch(&["lost"], None);
+            cluster
+                .client()
+                .produce(B, orders, lost, Acks::One)
+                .await
+                .unwrap();
+            cluster.wait_for_leader_to_be(orders, A).await;
+            cluster.stop(B).await;
+            cluster.produce(orders, "kept", Acks::All).await.unwrap();
+            committed.push("kept".to_owned());
+
+            // It starts with room, and cannot fetch until that is gone.
+            cluster.heal();
+            cluster
+                .network()
+                .block(cluster.machine(B), cluster.machine(A));
+            cluster.start(B);
+            cluster.wait_until_serving(B).await;
+            shortage(cluster.machine(B).disk());
+            cluster.heal();
+            wait_for_activity(&cluster, B, false).await;
+            sleep(seconds(5.0)).await;
+            assert!(cluster.machine(B).is_running());
+
+            cluster.machine(B).disk().set_free_bytes(None);
+            cluster.machine(B).disk().set_free_inodes(None);
+            cluster.wait_for_isr(orders, [B, A]).await;
+            assert_eq!(cluster.read_all(orders).await, committed);
+        });
+    }
+}
+
+#[test]
 fn a_broker_without_inodes_for_a_replica_does_not_come_and_go() {
     for free_inodes in 0..3 {
         plan().run(async |cluster| {

@@ -193,19 +193,30 @@ impl Shared {
 
     /// Durably replaces `log.state`. After any error but a failed sync, it is unchanged.
     pub fn write_state(&self, state: &State) -> Result<(), StorageError> {
-        // Not the name that a flush stages under, since one may be under way.
-        let path = self.path.join(STATE_FILE);
-        let staged = self.storage.files.file(path.with_added_extension("tmp"));
-        staged.create()?;
-        staged.write_at(0, &state.encode())?;
+        let staged = self.stage_state(state)?;
         staged.sync()?;
-        staged.rename(&path)?;
+        staged.rename(&self.path.join(STATE_FILE))?;
         self.storage
             .disk()
             .sync_directory(&self.path)
             .synced(&self.path)?;
         self.set_saved_end(state.end);
         Ok(())
+    }
+
+    /// Takes the room for a `log.state` like this one, which the next that is written will reuse.
+    pub fn take_room_for(&self, state: &State) -> Result<(), StorageError> {
+        let _saving = self.saving.lock();
+        self.stage_state(state).map(drop)
+    }
+
+    fn stage_state(&self, state: &State) -> Result<Arc<PooledFile>, StorageError> {
+        // Not the name that a flush stages under, since one may be under way.
+        let path = self.path.join(STATE_FILE).with_added_extension("tmp");
+        let staged = self.storage.files.file(path);
+        staged.create()?;
+        staged.write_at(0, &state.encode())?;
+        Ok(staged)
     }
 
     pub fn partition_metadata(&self) -> Arc<PooledFile> {

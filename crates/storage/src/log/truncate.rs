@@ -3,6 +3,7 @@
 use highwater_protocol::Offset;
 use highwater_protocol::batch::Batch;
 
+use super::state::State;
 use super::{Log, LogStartState};
 use crate::StorageError;
 use crate::error::At;
@@ -12,6 +13,20 @@ use crate::segment::Segment;
 use crate::transactions::{Role, Transactions};
 
 impl Log {
+    /// Takes the little room that a cut at `offset` needs. Unlike the cut, it may fail on a
+    /// full disk and leave the log usable.
+    pub fn prepare_to_truncate(&self, offset: Offset) -> Result<(), StorageError> {
+        if offset < self.start || self.shared.saved_end() > Some(offset) {
+            self.shared.take_room_for(
+                &self
+                    .shared
+                    .read_state()
+                    .unwrap_or_else(|_| State::empty(offset)),
+            )?;
+        }
+        Ok(())
+    }
+
     /// Durably removes the batch that holds `offset` and all after it. Returns false, and
     /// changes nothing, if damage in the part that stays must be repaired first. After an
     /// error the log must be recovered from disk.
