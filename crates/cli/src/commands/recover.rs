@@ -192,7 +192,7 @@ fn losses(findings: &Findings) -> Vec<String> {
     }
     if !findings.adopted_partitions.is_empty() {
         lines.push(format!(
-            "These partitions were added or moved later, and get every broker that may hold them as a replica: {}.",
+            "These partitions were added or moved later, and get every broker that may hold them as a replica, so reassign them afterwards: {}.",
             names(&findings.adopted_partitions)
         ));
     }

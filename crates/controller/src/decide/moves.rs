@@ -110,7 +110,8 @@ fn undo(draft: &mut Draft, id: PartitionId) {
     let running = draft.image().moves().running_on(id).cloned();
     let original = reassignment::original_replicas(draft, id, false);
     if let (Some(running), Ok(mut original)) = (running, original) {
-        original.sort_by_key(|id| running.from.iter().position(|it| it == id));
+        let rank = |id: &NodeId| running.from.iter().position(|it| it == id);
+        original.sort_by_key(|id| rank(id).unwrap_or(usize::MAX));
         draft.push_move(MoveRecord::Ended(id));
         reassignment::go_back(draft, id, original, "the controller gave up its move");
     }

@@ -66,40 +66,56 @@ pub(super) fn adopt(
             }
         }
     }
-    for (name, id) in moved_away(image, brokers) {
-        let topic = adoption.topics.get_mut(name);
-        if let Some(topic) = topic.filter(|it| it.id == id.topic) {
-            let state = &mut topic.partitions[id.index as usize];
-            if missing.iter().any(|id| !state.replicas.contains(id)) {
-                add_replicas(Arc::make_mut(state), missing);
-                (adoption.adopted_partitions).push((name.to_owned(), id.index));
-            }
-        }
+    if !missing.is_empty() {
+        adoption.follow_moves(image, brokers, missing);
     }
-    adoption.adopted_partitions.sort();
-    adoption.adopted_partitions.dedup();
     adoption
 }
 
-/// The partitions of which a broker has dropped its replica, although it has kept its disks.
-fn moved_away<'a>(
-    image: &'a Image,
-    brokers: &BTreeMap<NodeId, Holdings>,
-) -> Vec<(&'a str, PartitionId)> {
-    let held = |holdings: &Holdings| holdings.replicas.iter().map(|(it, _)| it.id).collect();
-    let witnesses = brokers.iter().filter(|(_, it)| it.founding.is_some());
-    let witnesses: BTreeMap<_, BTreeSet<_>> = witnesses.map(|(id, it)| (id, held(it))).collect();
-    let mut moved = Vec::new();
-    for topic in image.topics() {
-        for (id, state) in topic.partitions() {
-            let lacks = |broker| witnesses.get(broker).is_some_and(|it| !it.contains(&id));
-            let mut established = (state.replicas.iter()).filter(|it| !state.adding.contains(it));
-            if established.any(lacks) {
-                moved.push((&*topic.name, id));
+impl Adoption {
+    /// A partition that a broker has dropped may have moved to those that are `missing`.
+    fn follow_moves(
+        &mut self,
+        image: &Image,
+        brokers: &BTreeMap<NodeId, Holdings>,
+        missing: &[NodeId],
+    ) {
+        let dropped = brokers
+            .iter()
+            .flat_map(|(&id, it)| dropped_by(image, id, it));
+        for (name, id) in BTreeSet::from_iter(dropped) {
+            if let Some(topic) = self.topics.get_mut(name).filter(|it| it.id == id.topic) {
+                add_replicas(
+                    Arc::make_mut(&mut topic.partitions[id.index as usize]),
+                    missing,
+                );
+                self.adopted_partitions.push((name.to_owned(), id.index));
             }
         }
+        self.adopted_partitions.sort();
+        self.adopted_partitions.dedup();
     }
-    moved
+}
+
+/// The replicas that a broker is to keep and no longer holds, although it has its disks.
+fn dropped_by<'a>(
+    image: &'a Image,
+    broker: NodeId,
+    holdings: &Holdings,
+) -> Vec<(&'a str, PartitionId)> {
+    if holdings.founding.is_none() {
+        return Vec::new();
+    }
+    let held = BTreeSet::from_iter(holdings.replicas.iter().map(|(replica, _)| replica.id));
+    let keeps = |image: &Image, id| {
+        (image.partition(id)).is_some_and(|state| state.target().any(|it| it == broker))
+    };
+    // It may have been down ever since the replica was placed on it.
+    let knew_of = |id| holdings.copy.as_ref().is_none_or(|copy| keeps(copy, id));
+    let ids = |topic: &'a Topic| topic.partitions().map(|(id, _)| (&*topic.name, id));
+    let all = image.topics().flat_map(|topic| ids(topic));
+    all.filter(|&(_, id)| keeps(image, id) && !held.contains(&id) && knew_of(id))
+        .collect()
 }
 
 fn strays<'a>(

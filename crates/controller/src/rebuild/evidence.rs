@@ -49,6 +49,8 @@ pub(super) struct Holdings {
     pub founding: Option<FoundingId>,
     /// Each with whether the broker's own copy of the metadata places it there.
     pub replicas: Vec<(HeldReplica, bool)>,
+    /// That copy, if it has one.
+    pub copy: Option<Image>,
 }
 
 impl Evidence {
@@ -122,6 +124,7 @@ impl Evidence {
         let holdings = Holdings {
             founding: inventory.founding,
             replicas: inventory.replicas.into_iter().map(judge).collect(),
+            copy: copy.clone(),
         };
         self.brokers.insert(id, holdings);
         self.silent.remove(&id);

@@ -436,7 +436,11 @@ fn a_partition_that_may_have_moved_to_a_missing_broker_waits_for_it() {
     };
     assert_eq!(outcome(inventory(3, &copy, &[])), (ids(&[1, 2, 3, 4]), 1));
     assert_eq!(outcome(inventory(3, &copy, &held)), (ids(&[1, 2, 3]), 0));
-    // A new disk shows no move.
+    // Neither a broker that never heard of the topic shows a move, nor a new disk.
+    let mut earlier = after(&copy, Record::TopicDeleted(partition(1, 0).topic)).snapshot();
+    earlier.version = base.version();
+    let unaware = inventory(3, &Image::restore(&earlier).unwrap(), &[]);
+    assert_eq!(outcome(unaware), (ids(&[1, 2, 3]), 0));
     let blank = Inventory {
         founding: None,
         metadata: None,
