@@ -14,8 +14,7 @@ use tracing::info;
 use super::Health;
 use crate::state::MetadataCache;
 
-/// A client may come back before it asks another broker. Whatever this one can still answer, such
-/// as a request for its status, takes far less than this.
+/// A client may come back before it asks another broker, and this one's metadata is stuck too.
 const REPEAT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) async fn hang_up_when_replaced(

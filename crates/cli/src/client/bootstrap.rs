@@ -114,11 +114,9 @@ impl Bootstrap {
         if link.may_call::<DescribeUpgrade>().await? {
             return Ok(Some(link.call(call, SURVEY_TIMEOUT).await?));
         }
-        let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
-        let brokers = link.ask(&no_topics, SURVEY_TIMEOUT).await?.brokers;
+        let brokers = listed_brokers(&mut link).await?;
         let asked = brokers.into_iter().map(|broker| async move {
-            let (host, port) = (broker.host.to_string(), broker.port.try_into()?);
-            let mut link = Link::open(&Endpoint { host, port }).await?;
+            let mut link = Link::open(&broker).await?;
             link.call(call, SURVEY_TIMEOUT).await
         });
         let mut answers =
@@ -138,10 +136,27 @@ impl Bootstrap {
 
     /// How the cluster stands, with the partitions of `topic` or else with all.
     pub async fn report(&self, topic: Option<&str>) -> Result<Report> {
+        let mut link = open_any(self.addresses()).await?;
+        let mut report = self.report_from(&mut link, topic).await;
+        // A broker whose disk hangs closes its connections sooner than a survey ends.
+        if report.as_ref().is_err_and(is_cut_short) {
+            let listed = async { listed_brokers(&mut open_any(self.addresses()).await?).await };
+            for address in listed.await.unwrap_or_default() {
+                if let Ok(mut other) = Link::open(&address).await {
+                    report = self.report_from(&mut other, topic).await;
+                }
+                if !report.as_ref().is_err_and(is_cut_short) {
+                    break;
+                }
+            }
+        }
+        report
+    }
+
+    async fn report_from(&self, link: &mut Link, topic: Option<&str>) -> Result<Report> {
         let call = TakeSurvey {
             topic: topic.map(str::to_owned),
         };
-        let mut link = open_any(self.addresses()).await?;
         let (survey, conditions, transactions) = match link.may_call::<SurveyTransactions>().await?
         {
             true => link.call(&SurveyTransactions(call), SURVEY_TIMEOUT).await?,
@@ -160,6 +175,23 @@ impl Bootstrap {
             WhatIf::new,
         )?)
     }
+}
+
+fn is_cut_short(error: &Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(RpcError::Closed | RpcError::Io(_))
+    )
+}
+
+async fn listed_brokers(link: &mut Link) -> Result<Vec<Endpoint>> {
+    let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
+    let brokers = link.ask(&no_topics, SURVEY_TIMEOUT).await?.brokers;
+    let addresses = brokers.into_iter().filter_map(|broker| {
+        let (host, port) = (broker.host.to_string(), broker.port.try_into().ok()?);
+        Some(Endpoint { host, port })
+    });
+    Ok(addresses.collect())
 }
 
 /// Prefers earlier addresses, and starts on the next when one fails or is slow.
