@@ -101,11 +101,20 @@ pub(super) fn settle_defaults<'a>(
     source: &mut [SourceSetting],
     now: impl Fn(&str) -> Option<&'a String>,
 ) {
+    // Retention leaves a copy alone until it is promoted, and compaction does not.
+    const POLICIES: [&str; 2] = ["compact", "delete"];
     // A negative limit is none, and so the greatest.
     let extent = |value: &str| value.parse::<i64>().ok().map(|number| number as u64);
     for setting in source {
         if let Some(other) = setting.other_default.take() {
-            let merit = |value: &String| (now(&setting.name) == Some(value), extent(value));
+            let merit = |value: &String| {
+                let is_kept = now(&setting.name) == Some(value);
+                (
+                    is_kept,
+                    extent(value),
+                    POLICIES.iter().position(|it| it == value),
+                )
+            };
             if merit(&other) > merit(&setting.value) {
                 setting.value = other;
             }
@@ -159,5 +168,7 @@ mod tests {
         assert_eq!(settled("7", "14", Some("7")), "7");
         assert_eq!(settled("7", "14", Some("1")), "14");
         assert_eq!(settled("-1", "14", None), "-1");
+        assert_eq!(settled("compact", "delete", None), "delete");
+        assert_eq!(settled("compact,delete", "compact", None), "compact");
     }
 }
