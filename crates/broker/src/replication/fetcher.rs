@@ -16,6 +16,7 @@ use highwater_protocol::{
 };
 use highwater_rpc::RpcError;
 use highwater_storage::CopyError;
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, warn};
 
@@ -194,6 +195,7 @@ impl<'a> Fetcher<'a> {
                         index: data.partition_index,
                     };
                     diverged.extend(self.process_partition(id, &data));
+                    consume_budget().await;
                 }
             }
             for diverged in diverged {
