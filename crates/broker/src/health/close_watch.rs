@@ -149,7 +149,7 @@ impl PeerWatchdog {
         let (mut connection, mut delays) = (None, Delays::default());
         loop {
             exchanges.until_under_way(peer).await;
-            let mut due = now();
+            let (mut due, mut slow_until) = (now(), now() + OUTAGE);
             while exchanges.is_under_way(peer) {
                 let Some(open) = connection.take() else {
                     // A handshake and a login say nothing of how soon an answer is due.
@@ -167,7 +167,14 @@ impl PeerWatchdog {
                     // This includes the time by which this process itself was late.
                     let delay = now().saturating_duration_since(due);
                     delays.record(delay, PULSE_INTERVAL + delay.min(PULSE_INTERVAL));
-                    let limits = Limits::new(&delays, &self.broker.settings);
+                    if delay > CALM_DELAY_MAX {
+                        slow_until = now() + OUTAGE;
+                    }
+                    let mut limits = Limits::new(&delays, &self.broker.settings);
+                    // One late answer in a minute is no slow link.
+                    if now() >= slow_until {
+                        limits.extra_stall_time = Duration::ZERO;
+                    }
                     witness.testify(Some(limits.judge(Duration::ZERO, true)));
                 }
                 due = now() + PULSE_INTERVAL;

@@ -12,7 +12,7 @@ use super::Sessions;
 use crate::decide::{Draft, elections, remedies};
 
 /// A broker that has just woken from a pause gets this long to answer its peers again.
-const STEADY_MIN: Duration = Duration::from_millis(1500);
+pub(super) const STEADY_MIN: Duration = Duration::from_millis(1500);
 
 /// When leaders are balanced next, if ever.
 pub(super) fn next_balance(file: &Configs, now: Instant) -> Option<Instant> {

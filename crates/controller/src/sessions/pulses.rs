@@ -16,6 +16,7 @@ use highwater_metadata::{BrokerState, Image};
 use highwater_protocol::NodeId;
 use tracing::info;
 
+use super::leaders::STEADY_MIN;
 use super::{Session, Sessions};
 use crate::decide::remedies;
 
@@ -122,7 +123,7 @@ impl Sessions {
         });
 
         let are_other_disks_prompt =
-            pulse.is_disk_late && self.most_others_say(id, now, |it| Some(!it.is_disk_late));
+            pulse.is_disk_late && self.most_others_say(id, now, |_, it| Some(!it.is_disk_late));
         Some((
             PulseReply {
                 are_other_disks_prompt,
@@ -141,7 +142,11 @@ impl Sessions {
     ) {
         let is_missed = |id: NodeId, session: &Session| {
             now >= session.last_sign() + session.pulses.excused + session.silence_max(now)
-                && self.most_others_say(id, now, |it| it.is_silent.get(&id).copied())
+                && self.most_others_say(id, now, |witness, it| {
+                    // One that was itself cut off a moment ago misses everybody.
+                    let is_steady = now >= witness.steady_since + STEADY_MIN;
+                    it.is_silent.get(&id).copied().filter(|_| is_steady)
+                })
         };
         let missed: Vec<_> = (self.sessions.iter())
             .filter(|&(&id, session)| image.is_active(id) && is_missed(id, session))
@@ -165,11 +170,12 @@ impl Sessions {
         &self,
         id: NodeId,
         now: Instant,
-        question: impl Fn(&Testimony) -> Option<bool>,
+        question: impl Fn(&Session, &Testimony) -> Option<bool>,
     ) -> bool {
         let others = self.sessions.iter().filter(|&(&other, _)| other != id);
-        let answers = others
-            .filter_map(|(_, session)| question(session.pulses.within(TESTIMONY_AGE_MAX, now)?));
+        let answers = others.filter_map(|(_, session)| {
+            question(session, session.pulses.within(TESTIMONY_AGE_MAX, now)?)
+        });
         answers
             .map(|is_yes| if is_yes { 1 } else { -1 })
             .sum::<i32>()

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use highwater_protocol::{NodeId, PartitionId};
 use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, Plan};
+use highwater_sim::world::Hold;
 use tokio::time::{Instant, sleep};
 
 use crate::{seconds, time_to_write};
@@ -290,6 +291,33 @@ fn jitter_moves_nothing_and_lengthens_the_limits() {
     });
 }
 
+/// Keeps one record from C, which goes on answering probes.
+async fn stall_fetch(cluster: &Cluster, partition: PartitionId) -> Hold {
+    let hold = cluster.network().hold(|message| {
+        let mut windows = message.bytes.windows(7);
+        message.to == "broker-3" && windows.any(|bytes| bytes == b"crawled")
+    });
+    cluster
+        .produce(partition, "crawled", Acks::One)
+        .await
+        .unwrap();
+    hold
+}
+
+#[test]
+fn a_link_that_was_slow_for_a_moment_earns_its_follower_no_time() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        (cluster.network()).delay(cluster.machine(A), cluster.machine(C), seconds(0.2));
+        write_for(&cluster, orders, 1.0).await;
+        cluster.heal();
+        write_for(&cluster, orders, 4.0).await;
+
+        let _hold = stall_fetch(&cluster, orders).await;
+        assert!(time_to_write(&cluster, orders).await < seconds(1.6));
+    });
+}
+
 #[test]
 fn a_follower_on_a_slow_link_gets_longer_only_while_it_answers() {
     Cluster::with_seed(1).run(async |cluster| {
@@ -298,11 +326,7 @@ fn a_follower_on_a_slow_link_gets_longer_only_while_it_answers() {
         cluster.network().delay(leader, follower, seconds(0.08));
         write_for(&cluster, orders, 2.0).await;
 
-        let hold = cluster.network().hold(|message| {
-            let mut windows = message.bytes.windows(7);
-            message.to == "broker-3" && windows.any(|bytes| bytes == b"crawled")
-        });
-        cluster.produce(orders, "crawled", Acks::One).await.unwrap();
+        let hold = stall_fetch(&cluster, orders).await;
         sleep(seconds(4.5)).await;
         assert_eq!(cluster.state(orders).isr, [A, B, C]);
 
