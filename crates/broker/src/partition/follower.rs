@@ -3,6 +3,7 @@
 //! A response counts only if the leader epoch and the log are still as they were when it
 //! was asked for. An older one could cut or replace committed records.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use highwater_metadata::Image;
@@ -190,9 +191,7 @@ impl Partition {
         let offset = truncation_point(leader, |epoch| log.end_of_epoch(epoch));
         let (end, watermark) = (log.end(), self.replica.lock().high_watermark);
 
-        let has_room = log.prepare_to_truncate(offset);
-        let has_room = has_room.map_err(|error| self.context.signals.write_failed(error));
-        let is_cut = has_room.is_ok() && log.truncate(offset)?;
+        let is_cut = self.find_room_to_truncate(&log, offset) && log.truncate(offset)?;
         if is_cut && offset < watermark {
             warn!(
                 "{self}: truncating from offset {end} to {offset}, below the high watermark {watermark}; the leader lacks committed records"
@@ -205,5 +204,17 @@ impl Partition {
 
         self.put_back(log);
         Ok(is_cut)
+    }
+
+    /// The cut may be all that can free a full disk, so it gets the reserve.
+    fn find_room_to_truncate(&self, log: &Log, offset: Offset) -> bool {
+        let Err(error) = log.prepare_to_truncate(offset) else {
+            return true;
+        };
+        let signals = &self.context.signals;
+        signals.write_failed(error);
+        signals.is_reserve_spent.store(true, Ordering::Relaxed);
+        self.directory.release_reserve();
+        log.prepare_to_truncate(offset).is_ok()
     }
 }

@@ -1,6 +1,8 @@
 //! Deleting data heals a disk that has no bytes or no inodes left, and one replica's
 //! trouble costs the others nothing.
 
+use std::time::Duration;
+
 use highwater_protocol::{NodeId, Offset, PartitionId};
 use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, Plan, requests};
 use highwater_sim::world::SimDisk;
@@ -97,11 +99,13 @@ fn deleting_the_topic_heals_a_follower() {
 }
 
 #[test]
-fn a_follower_that_has_no_room_to_cut_its_log_waits_for_it() {
+fn a_follower_with_a_full_disk_cuts_its_log_and_stays_up() {
     for shortage in SHORTAGES {
         plan().run(async |cluster| {
             let orders = cluster.create_partition([B, A], MinIsr(1)).await;
             let mut committed = fill(&cluster, orders, 2).await;
+            // The first checkpoint sets the reserve aside.
+            sleep(seconds(6.0)).await;
             cluster.isolate(B);
             let lost = requests::batch(&["lost"], None);
             cluster
@@ -126,6 +130,7 @@ fn a_follower_that_has_no_room_to_cut_its_log_waits_for_it() {
             wait_for_activity(&cluster, B, false).await;
             sleep(seconds(5.0)).await;
             assert!(cluster.machine(B).is_running());
+            assert!(cluster.world().has_logged("truncating", Duration::ZERO));
 
             cluster.machine(B).disk().set_free_bytes(None);
             cluster.machine(B).disk().set_free_inodes(None);

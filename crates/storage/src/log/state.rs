@@ -204,7 +204,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Takes the room for a `log.state` like this one, which the next that is written will reuse.
+    /// Takes the room for a `log.state` like this one, until the next is written.
     pub fn take_room_for(&self, state: &State) -> Result<(), StorageError> {
         let _saving = self.saving.lock();
         self.stage_state(state).map(drop)
