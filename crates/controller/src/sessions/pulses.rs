@@ -145,7 +145,10 @@ impl Sessions {
                 && self.most_others_say(id, now, |witness, it| {
                     // One that was itself cut off a moment ago misses everybody.
                     let is_steady = now >= witness.steady_since + STEADY_MIN;
-                    it.is_silent.get(&id).copied().filter(|_| is_steady)
+                    it.is_silent
+                        .get(&id)
+                        .copied()
+                        .filter(|&is_silent| is_steady || !is_silent)
                 })
         };
         let missed: Vec<_> = (self.sessions.iter())

@@ -308,6 +308,7 @@ async fn stall_fetch(cluster: &Cluster, partition: PartitionId) -> Hold {
 fn a_link_that_was_slow_for_a_moment_earns_its_follower_no_time() {
     Cluster::with_seed(1).run(async |cluster| {
         let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        write_for(&cluster, orders, 1.0).await;
         (cluster.network()).delay(cluster.machine(A), cluster.machine(C), seconds(0.2));
         write_for(&cluster, orders, 1.0).await;
         cluster.heal();
