@@ -104,6 +104,11 @@ impl Cluster {
         main.detach();
     }
 
+    pub(crate) fn is_starting_controller(&self, id: NodeId) -> bool {
+        let is_held = self.node(id).state.lock().controller.strong_count() > 0;
+        self.controllers().contains(&id) && !is_held
+    }
+
     async fn start_roles(
         &self,
         roles: &mut Roles,

@@ -189,6 +189,10 @@ fn pause(nemesis: &mut Nemesis) -> Option<()> {
 
 fn pause_data_lane(nemesis: &mut Nemesis) -> Option<()> {
     let node = nemesis.victim()?;
+    // That lane hands a new controller to the checker, which would miss all that it commits.
+    if nemesis.cluster.is_starting_controller(node) {
+        return None;
+    }
     nemesis.cluster.machine(node).pause_data_lane();
     nemesis.later(move |cluster| cluster.resume(node));
     Some(())

@@ -51,7 +51,7 @@ pub struct Session {
     /// Both are -1 until it has been initialised.
     pub producer_id: i64,
     pub epoch: i16,
-    sequences: BTreeMap<PartitionId, i32>,
+    pub(crate) sequences: BTreeMap<PartitionId, i32>,
 }
 
 impl Session {

@@ -102,7 +102,13 @@ impl Actor {
     ) -> (Bytes, ProduceRequest) {
         let session = &mut instance.session;
         let batch = session.batch(*partition, &self.new_values());
-        for stored in StoredBatch::parse_all(&batch) {
+        // The older protocol names the topic, so a batch for a deleted one may have reached its
+        // successor. A batch that is found there could then be either.
+        let image = self.cluster.image();
+        let is_in_doubt = session.version == TransactionVersion::V1
+            && !self.partitions.contains(partition)
+            && (session.sequences.keys()).any(|&id| image.partition(id).is_none());
+        for stored in StoredBatch::parse_all(&batch).filter(|_| !is_in_doubt) {
             let producer = stored.header.producer.expect("the session has set it");
             self.cluster
                 .checker()
