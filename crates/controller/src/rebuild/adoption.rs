@@ -1,8 +1,9 @@
 //! Takes back in the replicas that are newer than the metadata.
 //!
 //! A replica that the metadata has no place for was either removed or is new. It was removed
-//! if its broker's own copy, which is no later, still places it there. Any other is adopted:
-//! bringing a deleted topic back does less harm than losing a new one.
+//! if its broker's own copy, which is no later, still places it there, unless it may have moved
+//! back since. Any other is adopted: bringing a deleted topic back does less harm than losing a
+//! new one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -130,7 +131,9 @@ fn strays<'a>(
             let is_plausible = check_topic_name(name).is_ok()
                 && (0..INDEX_MAX).contains(&id.index)
                 && image.topic(id.topic).is_none_or(|it| &*it.name == name);
-            if !is_placed && !was_placed && is_plausible {
+            // An active broker deletes a replica at once, so it may have been given this one again.
+            let may_be_back = image.is_active(broker) && image.partition(id).is_some();
+            if !is_placed && (!was_placed || may_be_back) && is_plausible {
                 let holders = strays.entry((name, id.topic)).or_default();
                 holders.entry(id.index).or_default().push(broker);
             }

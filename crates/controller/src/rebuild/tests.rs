@@ -448,3 +448,24 @@ fn a_partition_that_may_have_moved_to_a_missing_broker_waits_for_it() {
     };
     assert_eq!(outcome(blank), (ids(&[1, 2, 3]), 0));
 }
+
+#[test]
+fn a_removed_replica_is_taken_back_in_if_its_partition_may_have_moved_back() {
+    let earlier = cluster(1, &[2, 3]);
+    let mut orders = (**earlier.topic_named("orders").unwrap()).clone();
+    Arc::make_mut(&mut orders.partitions[0]).replicas = ids(&[2, 3]);
+    let removed = after(&earlier, Record::Topic(Arc::new(orders)));
+    let replicas = |latest: &Image| {
+        let held = [("orders", partition(1, 0), 5)];
+        let copies = [(1, &earlier), (2, latest), (3, latest)];
+        let (image, _) =
+            rebuild(evidence(copies.map(|(id, it)| inventory(id, it, &held)))).unwrap();
+        image.partition(partition(1, 0)).unwrap().replicas.clone()
+    };
+    assert_eq!(replicas(&removed), ids(&[2, 3, 1]));
+    let while_down = after(
+        &removed,
+        Record::BrokerState(NodeId(1), BrokerState::Fenced),
+    );
+    assert_eq!(replicas(&while_down), ids(&[2, 3]));
+}
