@@ -34,6 +34,8 @@ struct Member {
     last_sent: i64,
     /// The last offset that was acknowledged or read back.
     committed: i64,
+    /// Where that was. A recovery forgets a topic of which nothing has reached a disk.
+    home: Option<PartitionId>,
     /// Commits that got no answer, and may yet arrive after later ones.
     unanswered: BTreeSet<i64>,
 }
@@ -47,6 +49,7 @@ impl Actor {
             generation: None,
             last_sent: 0,
             committed: -1,
+            home: None,
             unanswered: BTreeSet::new(),
         };
         loop {
@@ -173,10 +176,11 @@ impl Actor {
             .with_topics(vec![topic]);
 
         member.unanswered.insert(offset);
+        let home = self.home_of(member.group);
         let response = self.client.request(coordinator, &request).await?;
         member.unanswered.remove(&offset);
         ClientError::check(response.topics[0].partitions[0].error_code)?;
-        member.committed = offset;
+        (member.committed, member.home) = (offset, home);
         if let Some(home) = self.home_of(member.group) {
             self.cluster
                 .check(|checker| checker.acknowledged_mark(home, coordinator, mark.as_bytes()));
@@ -211,8 +215,11 @@ impl Actor {
         if leader_before == Some(coordinator)
             && home.is_some_and(|home| self.cluster.is_intact(home))
         {
+            if member.home.is_some() && member.home != home {
+                member.committed = -1;
+            }
             self.cluster.judge(member.check(found));
-            member.committed = found;
+            (member.committed, member.home) = (found, home);
         }
         Ok(())
     }

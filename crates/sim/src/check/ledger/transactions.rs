@@ -20,10 +20,25 @@ impl Ledger {
         let is_binding = |batch: &StoredBatch| {
             !self.cleanup.compacts() || self.counts(batch.header.leader_epoch)
         };
-        fates.retain(|&base, _| {
-            self.counts(epoch) && committed.holding(base).is_some_and(is_binding)
+        fates.retain(|&base, fate| {
+            let is_in_doubt = |batch| *fate == Fate::Open && self.may_have_been_decided(batch);
+            let batch = committed.holding(base);
+            self.counts(epoch) && batch.is_some_and(|it| is_binding(it) && !is_in_doubt(it))
         });
         fates
+    }
+
+    /// An unclean election can take the watermark back behind a marker that a replica still has,
+    /// and knows to have been committed.
+    fn may_have_been_decided(&self, batch: &StoredBatch) -> bool {
+        let id = |batch: &StoredBatch| batch.header.producer.map(|it| it.id);
+        let mut earlier = self
+            .written
+            .iter()
+            .take_while(|((epoch, _), _)| !self.counts(*epoch));
+        earlier.any(|(&(_, offset), other)| {
+            other.header.is_control() && id(other) == id(batch) && offset > batch.header.base_offset
+        })
     }
 
     pub fn walk(&mut self) -> Vec<Found> {
