@@ -72,6 +72,7 @@ TUNED: Settings = {
 class Contender:
     terms: Terms
     system: System
+    tries: int
     settings: Settings = field(default_factory=dict)
 
     @property
@@ -79,10 +80,10 @@ class Contender:
         return self.terms.system
 
 
-HIGHWATER = Contender(Terms("highwater", 15), Highwater())
-# Kafka's default for a lagging follower is up to 45 s.
-KAFKA = Contender(Terms("kafka", 50, has_long_timeouts=True), Kafka())
-KAFKA_TUNED = Contender(Terms("kafka-tuned", 15), Kafka(), TUNED)
+HIGHWATER = Contender(Terms("highwater", 15), Highwater(), 5)
+# Kafka's default for a lagging follower is up to 45 s, and each of its restarts takes 10 s or more.
+KAFKA = Contender(Terms("kafka", 50, has_long_timeouts=True), Kafka(), 3)
+KAFKA_TUNED = Contender(Terms("kafka-tuned", 15), Kafka(), 3, TUNED)
 
 Lane = tuple[Contender, list[str]]
 """Events that run one after another. Neighbours of the same shape share a cluster."""
@@ -102,6 +103,9 @@ PHASES: list[list[Lane]] = [
         (KAFKA, _EXITS),
         (KAFKA, [*_SILENCES, "follower-stalled"]),
         (KAFKA, ["leader-isolated", "disk-hung"]),
+    ],
+    # Short timeouts need processors that other clusters leave free.
+    [
         (KAFKA_TUNED, _EXITS),
         (KAFKA_TUNED, [*_SILENCES, "follower-stalled", "leader-isolated", "disk-hung"]),
     ],
@@ -148,7 +152,7 @@ def set_stage(contender: Contender, shape: Shape, directory: Path) -> Iterator[S
 
 
 class Benchmark:
-    def __init__(self, directory: Path, events: list[Event], tries: int) -> None:
+    def __init__(self, directory: Path, events: list[Event], tries: int | None) -> None:
         self.results: list[Try] = []
         self.failures: list[str] = []
         self._directory = directory
@@ -180,8 +184,9 @@ class Benchmark:
         print(f"{minutes:2}:{seconds:02} {text}", file=sys.stderr)
 
     def _run_events(self, contender: Contender, events: list[Event], stage: Stage) -> None:
+        tries = self._tries or contender.tries
         for event in events:
-            for number, done in enumerate(attempts(stage, event, contender.terms, self._tries)):
+            for number, done in enumerate(attempts(stage, event, contender.terms, tries)):
                 self._keep(done, number)
 
     def _run_containers(self, contender: Contender, events: list[Event], directory: Path) -> None:
@@ -192,9 +197,9 @@ class Benchmark:
         engine = REPOSITORY / "scripts/with-private-docker"
         program = ["env", f"HIGHWATER_BIN={binary}", sys.executable, "-m", "bench.containers"]
         for event in events:
-            cap_s = contender.terms.cap_s
-            arguments = map(str, (directory / event.name, event.name, self._tries, cap_s))
-            timeout_s = 200 + 30 * self._tries
+            tries, cap_s = self._tries or contender.tries, contender.terms.cap_s
+            arguments = map(str, (directory / event.name, event.name, tries, cap_s))
+            timeout_s = 200 + 30 * tries
             ended = run([engine, *program, *arguments], check=False, timeout_s=timeout_s)
             if ended.returncode == NO_DOCKER_ENGINE:
                 self.say("SKIPPED: no Docker engine is available")
@@ -205,7 +210,7 @@ class Benchmark:
 
     def _keep(self, done: Try, number: int) -> None:
         self.results.append(done)
-        self.say(f"try {number + 1} of {self._tries}: {done}")
+        self.say(f"try {number + 1}: {done}")
 
 
 def main() -> None:
@@ -224,7 +229,7 @@ def main() -> None:
         metavar="EVENT",
         help=", ".join(EVENTS),
     )
-    parser.add_argument("--tries", type=int, default=5)
+    parser.add_argument("--tries", type=int, help="of each event; by default 5, and 3 for Kafka")
     options = parser.parse_args()
 
     isolate_or_skip()

@@ -38,6 +38,9 @@ PARTS = [*ON_WARM_CLUSTERS, "start", "partitions"]
 # Highwater's has to hold a round of its rarest periodic work, the scrub.
 KAFKA_IDLE_S, HIGHWATER_IDLE_S = 15, 630
 
+MIXED_WARM_UP_S = 420
+"""Several kinds of load give the JVM more to compile than one."""
+
 
 @dataclass
 class Benchmark:
@@ -153,9 +156,7 @@ def parse_options() -> argparse.Namespace:
         metavar="RECORDS/S",
         help="what the fixed rates are shares of; by default Kafka's median in the bulk workload",
     )
-    parser.add_argument(
-        "--warm-up", type=int, default=KAFKA.warm_up_s, metavar="SECONDS", help="of Kafka"
-    )
+    parser.add_argument("--warm-up", type=int, metavar="SECONDS", help="of Kafka")
     parser.add_argument("--directory", type=Path, help="for the results; by default a new one")
     options = parser.parse_args()
     if options.rounds < 1:
@@ -163,6 +164,8 @@ def parse_options() -> argparse.Namespace:
     is_paced = {"latency", "catch-up"} & set(options.workloads)
     if is_paced and not ("bulk" in options.workloads or options.top_rate):
         parser.error("the latency and catch-up workloads need the bulk workload, or --top-rate")
+    if options.warm_up is None:
+        options.warm_up = KAFKA.warm_up_s if len(options.workloads) == 1 else MIXED_WARM_UP_S
     return options
 
 
