@@ -233,6 +233,30 @@ fn a_new_leader_answers_a_consumer_that_knows_its_epoch_before_it_does() {
 }
 
 #[test]
+fn a_deposed_leader_does_not_tell_a_consumer_that_its_successors_epoch_does_not_exist() {
+    tell(async |cluster, orders| {
+        let validate = async |epoch| {
+            let asked = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
+            let asked = OffsetForLeaderTopic::default()
+                .with_topic(text(&cluster.topic_name(orders)).into())
+                .with_partitions(vec![asked]);
+            let request = OffsetForLeaderEpochRequest::default().with_topics(vec![asked]);
+            let answer = &cluster.request(A, &request).await.unwrap().topics[0].partitions[0];
+            (
+                ErrorCode::try_from_code(answer.error_code),
+                answer.end_offset,
+            )
+        };
+        assert_eq!(validate(1).await, (None, -1));
+
+        cluster.isolate(A);
+        cluster.wait_for_leader_to_be(orders, B).await;
+        assert_eq!(validate(0).await, (None, 1));
+        assert_eq!(validate(1).await, (Some(ErrorCode::UnknownLeaderEpoch), -1));
+    });
+}
+
+#[test]
 fn a_follower_that_comes_before_the_new_leaders_metadata_does_not_back_off() {
     tell(async |cluster, orders| {
         let fetches = Arc::new(AtomicUsize::new(0));

@@ -1,6 +1,12 @@
 //! OffsetForLeaderEpoch, by which a consumer finds out whether its position was truncated.
+//!
+//! A consumer that is told that its epoch does not exist resets its position, and so skips or
+//! repeats records. A deposed leader would say that of its successor's epoch. So that answer is
+//! given only once the controller has confirmed the metadata.
 
-use highwater_protocol::LeaderEpoch;
+use std::time::Duration;
+
+use highwater_metadata::control::ConfirmVersion;
 use highwater_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
@@ -9,31 +15,66 @@ use highwater_protocol::messages::offset_for_leader_epoch_response::{
 };
 use highwater_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use highwater_protocol::produce::TopicRef;
+use highwater_protocol::{ErrorCode, LeaderEpoch};
+use highwater_rpc::Reply;
+use tokio::time::Instant;
 
 use crate::api::Context;
+use crate::api::admin::forward;
 
-pub(in crate::api) fn answer(
+const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
+
+pub(in crate::api) fn serve(mut context: Context, request: OffsetForLeaderEpochRequest) -> Reply {
+    let mut is_in_doubt = false;
+    let response = answer(&context, &request, || {
+        is_in_doubt = true;
+        None
+    });
+    if !is_in_doubt {
+        return Reply::now(context.encode(&response));
+    }
+    Reply::later(async move {
+        let is_current = confirm_metadata(&context).await;
+        context.view.image = context.parts.metadata.image();
+        let refusal = (!is_current).then_some(ErrorCode::UnknownLeaderEpoch);
+        context.encode(&answer(&context, &request, || refusal))
+    })
+}
+
+async fn confirm_metadata(context: &Context) -> bool {
+    let (parts, deadline) = (&context.parts, Instant::now() + CONFIRMATION_WAIT);
+    let Ok(version) = parts.controller.link.ask(&ConfirmVersion, deadline).await else {
+        return false;
+    };
+    forward::catch_up(context, version, deadline).await;
+    parts.metadata.image().version() >= version
+}
+
+/// `if_ahead` gives the error, if any, for an epoch that is later than the leader's.
+fn answer(
     context: &Context,
-    request: OffsetForLeaderEpochRequest,
+    request: &OffsetForLeaderEpochRequest,
+    mut if_ahead: impl FnMut() -> Option<ErrorCode>,
 ) -> OffsetForLeaderEpochResponse {
-    let answer_topic = |topic: OffsetForLeaderTopic| {
+    let answer_topic = |topic: &OffsetForLeaderTopic| {
         let name = TopicRef::Name(topic.topic.as_str().into());
         let partitions = topic
             .partitions
             .iter()
-            .map(|asked| end_of_epoch(context, &name, asked));
+            .map(|asked| end_of_epoch(context, &name, asked, &mut if_ahead));
         OffsetForLeaderTopicResult::default()
             .with_partitions(partitions.collect())
-            .with_topic(topic.topic)
+            .with_topic(topic.topic.clone())
     };
     OffsetForLeaderEpochResponse::default()
-        .with_topics(request.topics.into_iter().map(answer_topic).collect())
+        .with_topics(request.topics.iter().map(answer_topic).collect())
 }
 
 fn end_of_epoch(
     context: &Context,
     topic: &TopicRef,
     asked: &OffsetForLeaderPartition,
+    if_ahead: impl FnOnce() -> Option<ErrorCode>,
 ) -> EpochEndOffset {
     let current = LeaderEpoch::from_wire(asked.current_leader_epoch);
     let wanted = LeaderEpoch::from_wire(asked.leader_epoch);
@@ -43,7 +84,10 @@ fn end_of_epoch(
         Ok(Some(found)) => answer
             .with_leader_epoch(found.epoch.0)
             .with_end_offset(found.end.0),
-        Ok(None) => answer,
+        Ok(None) => {
+            let error = wanted.and_then(|_| if_ahead());
+            answer.with_error_code(error.map_or(0, |error| error.code()))
+        }
         Err(error) => answer.with_error_code(error.code()),
     }
 }

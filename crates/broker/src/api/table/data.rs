@@ -8,7 +8,7 @@ use crate::api::bounds::proportional;
 use crate::api::data::*;
 use crate::api::pipeline::Access::*;
 use crate::api::pipeline::Senders::*;
-use crate::api::pipeline::{Row, direct, held, kafka, later, now};
+use crate::api::pipeline::{Row, direct, held, kafka, later};
 use crate::api::{bounds, cost, holds};
 use crate::security::Operation::*;
 use crate::security::ResourceType::{Cluster, Topic, TransactionalId};
@@ -59,7 +59,10 @@ pub(super) fn rows() -> Rows {
             senders: Clients(cost::cheap_if_small),
             bounds: proportional,
             access: OnClusterOrEach(ClusterAction, &[(Describe, Topic)]),
-            handler: held(holds::end_of_epoch, now(offset_for_leader_epoch::answer)),
+            handler: held(
+                holds::end_of_epoch,
+                direct(|context, _, request| Ok(offset_for_leader_epoch::serve(context, request))),
+            ),
         }),
     ]
 }
