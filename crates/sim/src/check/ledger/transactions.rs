@@ -36,8 +36,10 @@ impl Ledger {
             .written
             .iter()
             .take_while(|((epoch, _), _)| !self.counts(*epoch));
-        earlier.any(|(&(_, offset), other)| {
-            other.header.is_control() && id(other) == id(batch) && offset > batch.header.base_offset
+        earlier.any(|(&(epoch, offset), other)| {
+            let is_later = epoch >= batch.header.leader_epoch && offset > batch.header.base_offset;
+            let is_kept = (self.history.committed.holding(offset)).is_none_or(|it| it == other);
+            other.header.is_control() && id(other) == id(batch) && is_later && is_kept
         })
     }
 

@@ -107,7 +107,8 @@ impl Actor {
         let image = self.cluster.image();
         let is_in_doubt = session.version == TransactionVersion::V1
             && !self.partitions.contains(partition)
-            && (session.sequences.keys()).any(|&id| image.partition(id).is_none());
+            && (session.sequences.keys())
+                .any(|&id| id.index == partition.index && image.partition(id).is_none());
         for stored in StoredBatch::parse_all(&batch).filter(|_| !is_in_doubt) {
             let producer = stored.header.producer.expect("the session has set it");
             self.cluster
