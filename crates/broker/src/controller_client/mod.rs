@@ -4,6 +4,7 @@
 mod alter_partition;
 mod auto_create;
 mod changes;
+mod confirmation;
 mod deletions;
 mod effects;
 mod heartbeat;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use highwater_security::Principal;
 
 use crate::state::{BrokerContext, MetadataCache, WorkSet};
+use confirmation::Confirmation;
 use deletions::Deletions;
 use link::ControllerLink;
 use membership::Membership;
@@ -39,6 +41,7 @@ pub(crate) struct ControllerClient {
     pub deletions: Deletions,
     /// Topics that do not exist, each after the client that asked for it.
     auto_create_queue: WorkSet<(Option<(Principal, IpAddr)>, String)>,
+    confirmation: tokio::sync::Mutex<Option<Confirmation>>,
     broker: Arc<BrokerContext>,
     metadata: Arc<MetadataCache>,
 }
@@ -51,6 +54,7 @@ impl ControllerClient {
             producer_ids: ProducerIds::default(),
             deletions: Deletions::default(),
             auto_create_queue: WorkSet::default(),
+            confirmation: Default::default(),
             broker,
             metadata,
         }

@@ -58,7 +58,7 @@ pub(crate) use linked::CopyPosition;
 pub(crate) use lookups::{Lookup, OffsetQuery};
 pub(crate) use open_transactions::OpenAt;
 pub(crate) use reader::{Bounds, Isolation, Reader};
-pub(crate) use reads::{Denied, Found, ReadRequest, Served};
+pub(crate) use reads::{AHEAD_OF_LOG, Denied, Found, ReadRequest, Served};
 pub(crate) use table::PartitionTable;
 pub use traffic::TopicTraffic;
 pub(crate) use watch::{Wakeups, Watch};

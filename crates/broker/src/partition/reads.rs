@@ -34,6 +34,10 @@ pub(crate) struct ReadRequest<'a> {
     pub at_least_one: bool,
 }
 
+/// A consumer is beyond this leader's log. No client gets this code: it is out of range only if
+/// the leader has not been deposed.
+pub(crate) const AHEAD_OF_LOG: ErrorCode = ErrorCode::OffsetNotAvailable;
+
 pub(crate) struct ReadOutcome {
     pub bounds: Bounds,
     /// How far this reader may read.
@@ -155,8 +159,10 @@ impl Partition {
             Reader::Consumer(_) => log_start,
             Reader::Follower(..) => log.base(),
         };
-        if request.offset < first || is_from_the_future {
+        if request.offset < first {
             return Err(ErrorCode::OffsetOutOfRange);
+        } else if is_from_the_future {
+            return Err(AHEAD_OF_LOG);
         }
 
         // A reader on another branch of history has made no progress on this one.
@@ -178,7 +184,10 @@ impl Partition {
             });
         }
         if request.from > log_end {
-            return Err(ErrorCode::OffsetOutOfRange);
+            return Err(match request.reader {
+                Reader::Consumer(_) => AHEAD_OF_LOG,
+                Reader::Follower(..) => ErrorCode::OffsetOutOfRange,
+            });
         }
 
         let mut throttled_by = None;

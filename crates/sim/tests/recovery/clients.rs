@@ -233,7 +233,7 @@ fn a_new_leader_answers_a_consumer_that_knows_its_epoch_before_it_does() {
 }
 
 #[test]
-fn a_deposed_leader_does_not_tell_a_consumer_that_its_successors_epoch_does_not_exist() {
+fn a_deposed_leader_does_not_make_its_successors_consumers_reset() {
     tell(async |cluster, orders| {
         let validate = async |epoch| {
             let asked = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
@@ -247,12 +247,21 @@ fn a_deposed_leader_does_not_tell_a_consumer_that_its_successors_epoch_does_not_
                 answer.end_offset,
             )
         };
+        let fetch_ahead = async || {
+            let request = requests::fetch(orders, LeaderEpoch(0), Offset(2));
+            let answer = &cluster.request(A, &request).await.unwrap().responses[0].partitions[0];
+            ErrorCode::try_from_code(answer.error_code)
+        };
         assert_eq!(validate(1).await, (None, -1));
+        assert_eq!(fetch_ahead().await, Some(ErrorCode::OffsetOutOfRange));
 
         cluster.isolate(A);
         cluster.wait_for_leader_to_be(orders, B).await;
         assert_eq!(validate(0).await, (None, 1));
         assert_eq!(validate(1).await, (Some(ErrorCode::UnknownLeaderEpoch), -1));
+        let began = Instant::now();
+        assert_eq!(fetch_ahead().await, Some(ErrorCode::NotLeaderOrFollower));
+        assert!(began.elapsed() < AT_ONCE, "the waits add up");
     });
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use highwater_metadata::Image;
 use highwater_protocol::batch::Compression;
 use highwater_protocol::fetch::Fetched;
 use highwater_protocol::messages::FetchRequest;
@@ -12,7 +13,8 @@ use tokio::time::Instant;
 
 use crate::api::{Client, Context};
 use crate::fetch::{FetchParams, Session};
-use crate::partition::{Isolation, Reader};
+use crate::partition::{AHEAD_OF_LOG, Isolation, Reader};
+use crate::state::resolve;
 
 const FIRST_VERSION_WITH_STORAGE_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;
@@ -88,6 +90,8 @@ pub(in crate::api) fn handle(
             .iter()
             .any(|partition| partition.error.is_some())
         {
+            // Boxed, since it is rare and every waiting fetch would carry its state.
+            Box::pin(judge_positions_ahead(&context, &mut fetched)).await;
             context.view.image = context.parts.metadata.received.borrow().clone();
             explain_errors(&context, &mut fetched);
         }
@@ -126,6 +130,26 @@ fn withhold_zstd(context: &Context, fetched: &mut Fetched) {
             answer.error = Some(ErrorCode::UnsupportedCompressionType);
             answer.records.clear();
         }
+    }
+}
+
+async fn judge_positions_ahead(context: &Context, fetched: &mut Fetched) {
+    let partitions = fetched.partitions.iter_mut();
+    let ahead = Vec::from_iter(partitions.filter(|it| it.error == Some(AHEAD_OF_LOG)));
+    if ahead.is_empty() {
+        return;
+    }
+    let is_current = context.parts.controller.is_metadata_current().await;
+    let (before, now) = (&context.view.image, context.parts.metadata.image());
+    for answer in ahead {
+        let epoch = |image: &Image| {
+            let id = resolve(image, &answer.topic, answer.index).ok()?;
+            Some(image.partition(id)?.leader_epoch)
+        };
+        answer.error = Some(match is_current && epoch(before) == epoch(&now) {
+            true => ErrorCode::OffsetOutOfRange,
+            false => ErrorCode::NotLeaderOrFollower,
+        });
     }
 }
 

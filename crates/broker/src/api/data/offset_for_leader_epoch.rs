@@ -1,12 +1,5 @@
 //! OffsetForLeaderEpoch, by which a consumer finds out whether its position was truncated.
-//!
-//! A consumer that is told that its epoch does not exist resets its position, and so skips or
-//! repeats records. A deposed leader would say that of its successor's epoch. So that answer is
-//! given only once the controller has confirmed the metadata.
 
-use std::time::Duration;
-
-use highwater_metadata::control::ConfirmVersion;
 use highwater_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
@@ -17,13 +10,10 @@ use highwater_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderE
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, LeaderEpoch};
 use highwater_rpc::Reply;
-use tokio::time::Instant;
 
 use crate::api::Context;
-use crate::api::admin::forward;
 
-const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
-
+/// Only a leader whose metadata is current says that a later epoch does not exist.
 pub(in crate::api) fn serve(mut context: Context, request: OffsetForLeaderEpochRequest) -> Reply {
     let mut is_in_doubt = false;
     let response = answer(&context, &request, || {
@@ -34,20 +24,11 @@ pub(in crate::api) fn serve(mut context: Context, request: OffsetForLeaderEpochR
         return Reply::now(context.encode(&response));
     }
     Reply::later(async move {
-        let is_current = confirm_metadata(&context).await;
+        let is_current = context.parts.controller.is_metadata_current().await;
         context.view.image = context.parts.metadata.image();
         let refusal = (!is_current).then_some(ErrorCode::UnknownLeaderEpoch);
         context.encode(&answer(&context, &request, || refusal))
     })
-}
-
-async fn confirm_metadata(context: &Context) -> bool {
-    let (parts, deadline) = (&context.parts, Instant::now() + CONFIRMATION_WAIT);
-    let Ok(version) = parts.controller.link.ask(&ConfirmVersion, deadline).await else {
-        return false;
-    };
-    forward::catch_up(context, version, deadline).await;
-    parts.metadata.image().version() >= version
 }
 
 /// `if_ahead` gives the error, if any, for an epoch that is later than the leader's.
