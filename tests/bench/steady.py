@@ -165,7 +165,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=1800)
     cores = len(os.sched_getaffinity(0))
     parser.add_argument("--hogs", type=int, default=2 * cores, help="two for each core")
-    parser.add_argument("--quota", type=float, default=0.25, help="cores for each node, or 0")
+    parser.add_argument("--quota", type=float, default=0.05, help="cores for each node, or 0")
     parser.add_argument("--jitter-ms", type=int, default=50, help="on each packet to a node")
     options = parser.parse_args()
     isolate_or_skip()
