@@ -32,10 +32,10 @@ impl Cluster {
     pub async fn wait_for_serving_leader(&self, partition: PartitionId) -> NodeId {
         let serves = async || {
             let state = self.state(partition);
-            let (leader, beyond_the_log) = (state.leader?, Offset(i64::MAX));
+            let (leader, before_the_log) = (state.leader?, Offset(-1));
             let fetched = self
                 .client()
-                .fetch(leader, partition, state.leader_epoch, beyond_the_log)
+                .fetch(leader, partition, state.leader_epoch, before_the_log)
                 .await;
             (fetched == Err(ClientError::Refused(ErrorCode::OffsetOutOfRange))).then_some(leader)
         };
