@@ -8,7 +8,7 @@ import pytest
 
 from harness.peer import create_topic, ordinary_client
 from harness.processes import ProcessCluster, ProcessNode
-from limits.capped import DESCRIPTORS, CappedHighwater
+from limits.capped import DESCRIPTORS, RESIDENT_BYTES, CappedHighwater, peak_resident_bytes
 
 
 @pytest.fixture(scope="module")
@@ -31,3 +31,4 @@ def broker(capped: ProcessCluster) -> Iterator[ProcessNode]:
             yield capped.processes[1]
     finally:
         capped.assert_no_crash()
+    assert peak_resident_bytes(capped.processes[1].child.pid) < RESIDENT_BYTES
