@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::offsets::{Ends, Taken, name_groups};
 use super::queries::{Asked, Bound};
-use super::source::DENIED;
+use super::source::{DENIED, Layout};
 use super::status::{Reports, copy_of, partition_status};
 use super::{Links, OpenLink, Trouble};
 use crate::security::Author;
@@ -179,7 +179,35 @@ impl OpenLink {
         let taken = taken.map_err(|cause| format!("the groups' offsets are not final: {cause}"))?;
         let third = self.sample(&image, &topics).await?;
         check_quiet(&image, &second, &third)?;
+        self.check_leaders_are_current(&topics, &third).await?;
         Ok((topics, third, taken))
+    }
+
+    /// A leader that was deposed without knowing it looks quiet, and lacks its successor's records.
+    async fn check_leaders_are_current(
+        &self,
+        topics: &[Arc<Topic>],
+        sample: &Sample,
+    ) -> Result<(), Trouble> {
+        let names = Vec::from_iter(topics.iter().map(|topic| &*topic.name));
+        let layouts = self.source.all_layouts(&names).await?;
+        for topic in topics {
+            let agrees = |layout: &Layout| {
+                let sampled =
+                    (topic.partitions()).map(|(id, _)| Some(sample.get(&id)?.leader_epoch));
+                layout.topic(&topic.name).is_ok_and(|known| {
+                    let leaders = known.leaders.iter();
+                    sampled.eq(leaders.map(|leader| Some(leader.as_ref()?.epoch)))
+                })
+            };
+            if !layouts.iter().all(agrees) {
+                let name = &topic.name;
+                return Err(format!(
+                    "the source's brokers disagree on the leaders of {name}"
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn sample(&self, image: &Image, topics: &[Arc<Topic>]) -> Result<Sample, Trouble> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use highwater_host::Host;
 use highwater_metadata::link::SourceAccess;
 use highwater_metadata::{Configs, Image};
@@ -431,6 +432,15 @@ impl Source {
         state.brokers.clone_from(&layout.brokers);
         (state.idle).retain(|address, _| layout.brokers.contains(address));
         Ok(layout)
+    }
+
+    /// What each broker says of these topics. It fails unless all of them answer.
+    pub async fn all_layouts(&self, topics: &[&str]) -> Result<Vec<Layout>, Trouble> {
+        let brokers = self.layout(Some(&[])).await?.brokers;
+        let request = metadata_request(Some(topics));
+        let asking = (brokers.iter()).map(|it| self.ask(it, &request, METADATA_VERSION));
+        let answers = join_all(asking).await.into_iter();
+        answers.map(|answer| answer.map(Layout::of)).collect()
     }
 }
 

@@ -303,3 +303,28 @@ fn a_broker_with_old_settings_cannot_pass_a_promotion() {
         );
     });
 }
+
+#[test]
+fn a_deposed_leader_of_the_source_cannot_pass_a_promotion() {
+    linked(async |source, standby| {
+        let orders = source.create_partition([A, B], MinIsr(1)).await;
+        write(&source, orders, &["1"]).await;
+        let copy = follow(&standby, &source, orders).await;
+
+        // After this outage the link asks B last, and so hears only what A believes.
+        let successor = source.machine(B).name().to_owned();
+        let ours = [A, B, C].map(|broker| standby.machine(broker).name().to_owned());
+        let outage = (source.network())
+            .hold(move |it| it.to == successor && ours.iter().any(|name| it.from == name));
+        sleep(Duration::from_secs(25)).await;
+        source.isolate(A);
+        source.wait_for_leader_to_be(orders, B).await;
+        write(&source, orders, &["2"]).await;
+        outage.release();
+
+        while !matches!(standby.promote(&[], false).await, Ok(Promotion::Done(_))) {
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(standby.read_all(copy).await, ["1", "2"]);
+    });
+}
