@@ -215,7 +215,8 @@ impl Actor {
         if leader_before == Some(coordinator)
             && home.is_some_and(|home| self.cluster.is_intact(home))
         {
-            if member.home.is_some() && member.home != home {
+            let was_recovered = self.cluster.image().recovery().is_some();
+            if was_recovered && member.home.is_some() && member.home != home {
                 member.committed = -1;
             }
             self.cluster.judge(member.check(found));
