@@ -3,13 +3,12 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use highwater_metadata::control::ConfirmVersion;
 use highwater_metadata::recovery::{HeldReplica, Inventory, TakeInventory};
 use highwater_protocol::{ErrorCode, Refusal};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::info;
 
-use super::{Context, Parts};
+use super::Context;
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -25,7 +24,9 @@ pub(super) async fn take(context: Context, _: TakeInventory) -> Result<Inventory
         return Err(Refusal::new(ErrorCode::BrokerNotAvailable, message));
     }
     let _turn = parts.status_turns.acquire().await;
-    let is_current = parts.controller.membership.is_in_touch() && catch_up(&parts).await.is_some();
+    let (controller, deadline) = (&parts.controller, Instant::now() + CONFIRM_TIMEOUT);
+    let is_current =
+        controller.membership.is_in_touch() && controller.confirm_received(deadline).await;
     let image = match is_current {
         true => parts.metadata.received.borrow().clone(),
         false => parts.metadata.latest(),
@@ -47,13 +48,4 @@ pub(super) async fn take(context: Context, _: TakeInventory) -> Result<Inventory
         }
     });
     Ok(taking.await)
-}
-
-/// Waits for every change that was committed before the call.
-async fn catch_up(parts: &Parts) -> Option<()> {
-    let deadline = Instant::now() + CONFIRM_TIMEOUT;
-    let confirmed = parts.controller.link.ask(&ConfirmVersion, deadline).await;
-    let (confirmed, mut received) = (confirmed.ok()?, parts.metadata.received.subscribe());
-    let caught_up = received.wait_for(|image| image.version() >= confirmed);
-    timeout_at(deadline, caught_up).await.ok()?.ok().map(drop)
 }

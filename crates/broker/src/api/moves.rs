@@ -74,13 +74,11 @@ pub(super) async fn survey_brokers(context: Context, _: SurveyBrokers) -> Broker
     .await;
 
     // The survey leaves out the moves, so they are taken from metadata that is as recent.
-    let (version, mut received) = (
-        cluster.metadata.version,
-        parts.metadata.received.subscribe(),
-    );
-    let caught_up = received.wait_for(|image| image.version() >= version);
-    drop(tokio::time::timeout(STATUS_TIMEOUT / 4, caught_up).await);
-    let moves = received.borrow().moves().records();
+    let (metadata, deadline) = (&parts.metadata, Instant::now() + STATUS_TIMEOUT / 4);
+    metadata
+        .wait_for_received(cluster.metadata.version, deadline)
+        .await;
+    let moves = metadata.received.borrow().moves().records();
     if let Some(viewer) = viewer {
         viewer.redact_status(&mut cluster);
     }

@@ -1,15 +1,19 @@
-//! Finds out whether this broker has missed an election, before it tells a consumer that its
-//! position is ahead of the log. A consumer that hears that resets its position, and so skips or
-//! repeats records. A deposed leader would say it of all that its successor has written.
+//! Makes sure that this broker's metadata shows every change that was committed before a request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use highwater_metadata::Image;
 use highwater_metadata::control::ConfirmVersion;
-use tokio::time::{Instant, timeout_at};
+use highwater_protocol::{ErrorCode, Refusal};
+use tokio::time::{Instant, sleep_until};
 
 use super::ControllerClient;
 
 const WAIT_MAX: Duration = Duration::from_secs(1);
+
+/// Between the starts of two attempts, so that a consumer in a loop costs the controller little.
+const INTERVAL_MIN: Duration = Duration::from_millis(50);
 
 /// After a wait in vain nobody waits for so long, so that a connection's waits do not add up.
 const PAUSE: Duration = Duration::from_secs(3);
@@ -22,31 +26,49 @@ pub(super) enum Confirmation {
 }
 
 impl ControllerClient {
-    /// Whether the replicas are known to have every change that was committed before the call.
-    pub async fn is_metadata_current(&self) -> bool {
-        let asked = Instant::now();
+    /// The metadata, once the replicas have every change that was committed before the call.
+    pub async fn confirmed_image(&self, deadline: Instant) -> Result<Arc<Image>, Refusal> {
+        let version = self.link.ask(&ConfirmVersion, deadline).await?;
+        if !self.metadata.wait_for_applied(version, deadline).await {
+            let message = "This broker did not catch up with the metadata in time.";
+            return Err(Refusal::new(ErrorCode::RequestTimedOut, message));
+        }
+        Ok(self.metadata.image())
+    }
+
+    /// Whether those changes have arrived by the deadline, even if the replicas lag behind them.
+    pub async fn confirm_received(&self, deadline: Instant) -> bool {
+        match self.link.ask(&ConfirmVersion, deadline).await {
+            Ok(version) => self.metadata.wait_for_received(version, deadline).await,
+            Err(_) => false,
+        }
+    }
+
+    /// Whether this broker is known to have missed no election. A leader asks before it tells a
+    /// consumer that its position is ahead of the log, for the consumer then resets it, and so skips
+    /// or repeats records. A deposed leader would say it of all that its successor has written.
+    pub async fn is_metadata_current(self: &Arc<Self>) -> bool {
+        let (client, asked) = (self.clone(), Instant::now());
+        // A task of its own, since others wait for it and the caller's turn on a thread may be slow.
+        let confirming = async move { client.confirm_since(asked).await };
+        self.broker.host.spawn(confirming).await
+    }
+
+    async fn confirm_since(&self, asked: Instant) -> bool {
         let mut last = self.confirmation.lock().await;
         match *last {
             Some(Confirmation::Given { began }) if began > asked => return true,
+            Some(Confirmation::Given { began }) => sleep_until(began + INTERVAL_MIN).await,
             Some(Confirmation::Missed { ended }) if ended.elapsed() < PAUSE => return false,
             _ => {}
         }
         let began = Instant::now();
-        let is_given = self.confirm_by(began + WAIT_MAX).await;
+        let is_given = self.confirmed_image(began + WAIT_MAX).await.is_ok();
         let ended = Instant::now();
         *last = Some(match is_given {
             true => Confirmation::Given { began },
             false => Confirmation::Missed { ended },
         });
         is_given
-    }
-
-    async fn confirm_by(&self, deadline: Instant) -> bool {
-        let Ok(version) = self.link.ask(&ConfirmVersion, deadline).await else {
-            return false;
-        };
-        let mut applied = self.metadata.applied.subscribe();
-        let reached = applied.wait_for(|image| image.version() >= version);
-        matches!(timeout_at(deadline, reached).await, Ok(Ok(_)))
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_metadata::Image;
-use highwater_metadata::control::ConfirmVersion;
 use highwater_metadata::link::{
     AlterLinks, ChangeLink, CheckSource, CreateLink, Link, LinkChange, LinkEdit, SourceAccess,
     SourceCheck, check_link_name,
@@ -100,12 +99,7 @@ impl Links {
     /// Metadata that shows every change that was made before this call.
     pub(super) async fn confirmed_image(&self) -> Result<Arc<Image>, Refusal> {
         let deadline = Instant::now() + CHANGE_TIMEOUT;
-        let version = self.controller.link.ask(&ConfirmVersion, deadline).await?;
-        if !self.catch_up(version, deadline).await {
-            let message = "This broker lags behind the metadata. Nothing was changed.";
-            return Err(Refusal::new(ErrorCode::RequestTimedOut, message));
-        }
-        Ok(self.metadata.image())
+        self.controller.confirmed_image(deadline).await
     }
 
     /// By the time it returns, every broker that answers acts on the change.
@@ -117,7 +111,7 @@ impl Links {
         let (call, deadline) = (AlterLinks(vec![edit]), Instant::now() + CHANGE_TIMEOUT);
         let (results, version) = self.controller.make_change(call, author, deadline).await;
         results.into_iter().collect::<Result<(), _>>()?;
-        self.catch_up(version, deadline).await;
+        self.metadata.wait_for_applied(version, deadline).await;
         self.inspect_all(&self.metadata.image()).await;
         Ok(())
     }

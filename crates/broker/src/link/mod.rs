@@ -23,12 +23,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_host::Task;
+use highwater_metadata::Image;
 use highwater_metadata::link::{FollowSource, Link, SourceUpdate};
 use highwater_metadata::settings::TopicSettings;
-use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::{Refusal, TopicId};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use crate::controller_client::ControllerClient;
 use crate::coordinator::Coordinator;
@@ -176,13 +176,6 @@ impl Links {
             notes: self.notes_of(link),
         })
     }
-
-    /// Returns whether this broker's replicas have reached `version` by the deadline.
-    async fn catch_up(&self, version: ImageVersion, deadline: Instant) -> bool {
-        let mut applied = self.metadata.applied.subscribe();
-        let reached = applied.wait_for(|image| image.version() >= version);
-        timeout_at(deadline, reached).await.is_ok()
-    }
 }
 
 impl OpenLink {
@@ -220,7 +213,13 @@ impl OpenLink {
         };
         let deadline = Instant::now() + CONTROLLER_TIMEOUT;
         match self.links.controller.link.ask(&call, deadline).await {
-            Ok(decided) if self.links.catch_up(decided.version, deadline).await => {
+            Ok(decided)
+                if self
+                    .links
+                    .metadata
+                    .wait_for_applied(decided.version, deadline)
+                    .await =>
+            {
                 Ok(decided.results)
             }
             _ => Err("no controller of this cluster has answered in time".to_owned()),

@@ -61,7 +61,7 @@ struct SourceGroup {
 impl Links {
     pub async fn finish_offsets(self: Arc<Self>, call: FinishOffsets) -> Result<Taken, Trouble> {
         let deadline = Instant::now() + CONTROLLER_TIMEOUT;
-        let is_current = self.catch_up(call.version, deadline).await;
+        let is_current = self.metadata.wait_for_applied(call.version, deadline).await;
         let link = self.metadata.image().links().named(&call.link).cloned();
         let link = (link.filter(|_| is_current)).ok_or("a broker here lags behind the metadata")?;
         let open = self.open(&link).await?;

@@ -60,7 +60,9 @@ pub(super) type Reports = BTreeMap<NodeId, Vec<LinkReport>>;
 
 impl Links {
     pub async fn inspect(self: Arc<Self>, InspectLinks(version): InspectLinks) -> Vec<LinkReport> {
-        self.catch_up(version, Instant::now() + CATCH_UP_MAX).await;
+        self.metadata
+            .wait_for_applied(version, Instant::now() + CATCH_UP_MAX)
+            .await;
         let (image, me) = (self.metadata.image(), self.broker.id);
         if image.links().is_empty() {
             return Vec::new();

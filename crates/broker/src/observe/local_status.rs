@@ -86,9 +86,7 @@ impl LocalStatus {
     /// committed. So those above a leader's watermark are held back, and not just on their way.
     pub async fn report_replicas(self: Arc<Self>, call: Inspect) -> Vec<ReplicaReport> {
         let deadline = Instant::now() + ANSWER_TIMEOUT / 2;
-        let mut applied = self.metadata.applied.subscribe();
-        let caught_up = applied.wait_for(|image| image.version() >= call.version);
-        drop(timeout_at(deadline, caught_up).await);
+        self.metadata.wait_for_applied(call.version, deadline).await;
 
         let mut reports = self.snapshot_replicas(call.topics).await;
         let _ = timeout_at(deadline, self.await_commits(&mut reports)).await;

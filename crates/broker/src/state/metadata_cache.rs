@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use highwater_metadata::Image;
+use highwater_metadata::{Image, ImageVersion};
 use highwater_protocol::produce::TopicRef;
 use highwater_protocol::{ErrorCode, PartitionId};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 #[derive(Default)]
 pub(crate) struct MetadataCache {
@@ -32,6 +33,25 @@ impl MetadataCache {
     pub fn image(&self) -> Arc<Image> {
         self.applied.borrow().clone()
     }
+
+    /// Waits for the local replicas to reach `version`, and returns whether they did in time.
+    pub async fn wait_for_applied(&self, version: ImageVersion, deadline: Instant) -> bool {
+        reaches(self.applied.subscribe(), version, deadline).await
+    }
+
+    /// The same for the metadata itself, which a slow disk does not hold up.
+    pub async fn wait_for_received(&self, version: ImageVersion, deadline: Instant) -> bool {
+        reaches(self.received.subscribe(), version, deadline).await
+    }
+}
+
+async fn reaches(
+    mut images: watch::Receiver<Arc<Image>>,
+    version: ImageVersion,
+    deadline: Instant,
+) -> bool {
+    let reached = images.wait_for(|image| image.version() >= version);
+    matches!(timeout_at(deadline, reached).await, Ok(Ok(_)))
 }
 
 /// The partition that a request names.

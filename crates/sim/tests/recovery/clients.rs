@@ -247,21 +247,49 @@ fn a_deposed_leader_does_not_make_its_successors_consumers_reset() {
                 answer.end_offset,
             )
         };
-        let fetch_ahead = async || {
-            let request = requests::fetch(orders, LeaderEpoch(0), Offset(2));
+        let fetch_ahead = async |wait_ms| {
+            let request =
+                requests::fetch(orders, LeaderEpoch(0), Offset(2)).with_max_wait_ms(wait_ms);
             let answer = &cluster.request(A, &request).await.unwrap().responses[0].partitions[0];
             ErrorCode::try_from_code(answer.error_code)
         };
         assert_eq!(validate(1).await, (None, -1));
-        assert_eq!(fetch_ahead().await, Some(ErrorCode::OffsetOutOfRange));
+        let began = Instant::now();
+        for _ in 0..11 {
+            assert_eq!(fetch_ahead(0).await, Some(ErrorCode::OffsetOutOfRange));
+        }
+        let took = began.elapsed().as_millis();
+        assert!(took >= 500, "a loop can flood the controller: {took} ms");
 
         cluster.isolate(A);
         cluster.wait_for_leader_to_be(orders, B).await;
         assert_eq!(validate(0).await, (None, 1));
         assert_eq!(validate(1).await, (Some(ErrorCode::UnknownLeaderEpoch), -1));
         let began = Instant::now();
-        assert_eq!(fetch_ahead().await, Some(ErrorCode::NotLeaderOrFollower));
+        assert_eq!(fetch_ahead(0).await, Some(ErrorCode::NotLeaderOrFollower));
         assert!(began.elapsed() < AT_ONCE, "the waits add up");
+        assert_eq!(fetch_ahead(500).await, Some(ErrorCode::NotLeaderOrFollower));
+        assert!(began.elapsed().as_millis() >= 100, "a consumer can spin");
+    });
+}
+
+#[test]
+fn a_follower_does_not_make_a_consumer_reset_that_is_ahead_of_it() {
+    let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    let plan = Cluster::with_seed(0).set("replica.selector.class", selector);
+    plan.run(async |cluster| {
+        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+        fill(&cluster, orders, 1).await;
+        let fetch_from = async |offset| {
+            let request = requests::fetch(orders, LeaderEpoch(0), Offset(offset));
+            let request = request.with_rack_id(text("near"));
+            let answer = &cluster.request(C, &request).await.unwrap().responses[0].partitions[0];
+            ErrorCode::try_from_code(answer.error_code)
+        };
+        cluster.isolate(C);
+        cluster.produce(orders, "unseen", Acks::All).await.unwrap();
+        assert_eq!(fetch_from(0).await, None);
+        assert_eq!(fetch_from(2).await, Some(ErrorCode::NotLeaderOrFollower));
     });
 }
 

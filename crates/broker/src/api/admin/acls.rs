@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use highwater_metadata::control::{AlterAcls, ConfirmVersion};
+use highwater_metadata::control::AlterAcls;
 use highwater_protocol::messages::create_acls_request::AclCreation;
 use highwater_protocol::messages::create_acls_response::AclCreationResult;
 use highwater_protocol::messages::delete_acls_request::DeleteAclsFilter;
@@ -138,14 +138,7 @@ async fn match_filters(
     deadline: Instant,
 ) -> Result<Vec<Result<Vec<Acl>, Refusal>>, Refusal> {
     check_enabled(context)?;
-    let link = &context.parts.controller.link;
-    let confirmed = link.ask(&ConfirmVersion, deadline).await?;
-    forward::catch_up(context, confirmed, deadline).await;
-    let image = context.parts.metadata.received.borrow().clone();
-    if image.version() < confirmed {
-        let message = "This broker did not catch up with the metadata in time.";
-        return Err(Refusal::new(ErrorCode::RequestTimedOut, message));
-    }
+    let image = context.parts.controller.confirmed_image(deadline).await?;
 
     let (mut matched, mut count) = (Vec::new(), 0);
     for filter in filters {

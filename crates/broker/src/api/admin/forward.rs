@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use highwater_metadata::ImageVersion;
 use highwater_protocol::{Refusal, StrBytes};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::api::Context;
 use crate::controller_client::Effects;
@@ -36,19 +35,13 @@ pub(in crate::api) async fn decide<C: Effects + Send + Sync + 'static>(
     let author = context.permit.author();
     let changing = async move { controller.make_change(call, author, deadline).await };
     let (results, version) = context.parts.broker.host.spawn(changing).await;
-    catch_up(context, version, deadline).await;
+    let metadata = &context.parts.metadata;
+    metadata.wait_for_applied(version, deadline).await;
     let mut results = results.into_iter();
     checked
         .into_iter()
         .filter_map(|item| item.map_or_else(|refusal| Some(Err(refusal)), |()| results.next()))
         .collect()
-}
-
-/// Waits until this broker's own metadata has reached `version`.
-pub(in crate::api) async fn catch_up(context: &Context, version: ImageVersion, deadline: Instant) {
-    let mut applied = context.parts.metadata.applied.subscribe();
-    let reached = applied.wait_for(|image| image.version() >= version);
-    let _ = timeout_at(deadline, reached).await;
 }
 
 /// The `error_code` and `error_message` of a response.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use highwater_metadata::control::{ConfirmVersion, Reassign};
+use highwater_metadata::control::Reassign;
 use highwater_metadata::{PartitionState, Topic};
 use highwater_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -30,15 +30,7 @@ const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
 /// The caller may have just changed the cluster through another broker.
 async fn confirm_metadata(context: &Context) {
     let deadline = Instant::now() + CONFIRMATION_WAIT;
-    if let Ok(version) = context
-        .parts
-        .controller
-        .link
-        .ask(&ConfirmVersion, deadline)
-        .await
-    {
-        forward::catch_up(context, version, deadline).await;
-    }
+    let _ = context.parts.controller.confirmed_image(deadline).await;
 }
 
 pub(in crate::api) async fn alter(

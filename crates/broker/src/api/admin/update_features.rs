@@ -1,7 +1,7 @@
 //! UpdateFeatures. Every feature follows from the one feature level, so a request comes down to
 //! raising that. As in Kafka, its updates succeed or fail together.
 
-use highwater_metadata::control::{ConfirmVersion, RaiseLevel};
+use highwater_metadata::control::RaiseLevel;
 use highwater_protocol::features::Feature;
 use highwater_protocol::messages::update_features_request::FeatureUpdateKey;
 use highwater_protocol::messages::update_features_response::UpdatableFeatureResult;
@@ -46,21 +46,13 @@ pub(in crate::api) fn deny(
 }
 
 async fn update(context: &Context, request: &UpdateFeaturesRequest) -> Result<(), Refusal> {
-    let (link, deadline) = (
-        &context.parts.controller.link,
-        forward::deadline(request.timeout_ms),
-    );
+    let parts = &context.parts;
+    let deadline = forward::deadline(request.timeout_ms);
     // Judged by metadata that lags, a downgrade could pass for no change.
-    let confirmed = link.ask(&ConfirmVersion, deadline).await?;
-    forward::catch_up(context, confirmed, deadline).await;
-    let image = context.parts.metadata.image();
-    if image.version() < confirmed {
-        let message = "This broker did not catch up with the metadata in time.";
-        return Err(Refusal::new(ErrorCode::RequestTimedOut, message));
-    }
+    let image = parts.controller.confirmed_image(deadline).await?;
 
     if let Some(author) = context.permit.author() {
-        let policy = context.parts.broker.settings.acl_policy();
+        let policy = parts.broker.settings.acl_policy();
         author.check(policy.as_deref(), image.acls())?;
     }
 
@@ -70,8 +62,9 @@ async fn update(context: &Context, request: &UpdateFeaturesRequest) -> Result<()
             level,
             validate_only: request.validate_only,
         };
-        let raised = link.ask_for(context.permit.caller.author(), &raise, deadline);
-        forward::catch_up(context, raised.await?, deadline).await;
+        let (link, author) = (&parts.controller.link, context.permit.caller.author());
+        let raised = link.ask_for(author, &raise, deadline).await?;
+        parts.metadata.wait_for_applied(raised, deadline).await;
     }
     Ok(())
 }

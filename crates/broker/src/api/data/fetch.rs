@@ -9,7 +9,7 @@ use highwater_protocol::fetch::Fetched;
 use highwater_protocol::messages::FetchRequest;
 use highwater_protocol::{BrokerEpoch, ErrorCode, NodeId, WireError};
 use highwater_rpc::{Answer, Reply};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::api::{Client, Context};
 use crate::fetch::{FetchParams, Session};
@@ -18,6 +18,9 @@ use crate::state::resolve;
 
 const FIRST_VERSION_WITH_STORAGE_ERRORS: i16 = 6;
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;
+
+/// For a consumer that nobody can answer yet. Some clients would ask again without a pause.
+const UNCONFIRMED_BACKOFF: Duration = Duration::from_millis(100);
 
 pub(in crate::api) fn handle(
     mut context: Context,
@@ -51,7 +54,7 @@ pub(in crate::api) fn handle(
     }
 
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
-    let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let reads_by_rack = context.parts.log_reader.reads_by_rack && reader.is_consumer();
     let affordable = match client.is_peer() {
         true => usize::MAX,
@@ -63,7 +66,7 @@ pub(in crate::api) fn handle(
         bytes_min: size(request.min_bytes).min(affordable),
         bytes_max: bytes_max.min(affordable),
         is_over_quota: affordable == 0,
-        deadline: Instant::now() + wait,
+        deadline,
     };
     let budget = client.responses.clone();
     Ok(Reply::later(async move {
@@ -91,7 +94,7 @@ pub(in crate::api) fn handle(
             .any(|partition| partition.error.is_some())
         {
             // Boxed, since it is rare and every waiting fetch would carry its state.
-            Box::pin(judge_positions_ahead(&context, &mut fetched)).await;
+            Box::pin(judge_positions_ahead(&context, &mut fetched, deadline)).await;
             context.view.image = context.parts.metadata.received.borrow().clone();
             explain_errors(&context, &mut fetched);
         }
@@ -133,7 +136,8 @@ fn withhold_zstd(context: &Context, fetched: &mut Fetched) {
     }
 }
 
-async fn judge_positions_ahead(context: &Context, fetched: &mut Fetched) {
+async fn judge_positions_ahead(context: &Context, fetched: &mut Fetched, deadline: Instant) {
+    let has_records = fetched.partitions.iter().any(|it| !it.records.is_empty());
     let partitions = fetched.partitions.iter_mut();
     let ahead = Vec::from_iter(partitions.filter(|it| it.error == Some(AHEAD_OF_LOG)));
     if ahead.is_empty() {
@@ -150,6 +154,9 @@ async fn judge_positions_ahead(context: &Context, fetched: &mut Fetched) {
             true => ErrorCode::OffsetOutOfRange,
             false => ErrorCode::NotLeaderOrFollower,
         });
+    }
+    if !is_current && !has_records {
+        sleep_until(deadline.min(Instant::now() + UNCONFIRMED_BACKOFF)).await;
     }
 }
 
