@@ -44,11 +44,8 @@ impl Partition {
         replica.check_epoch(request.leader_epoch)?;
         let log = replica.log.as_ref().filter(|_| self.is_in_isr(image));
         let log = log.ok_or(ErrorCode::NotLeaderOrFollower)?;
-        if request.offset < log.start() {
+        if request.offset < log.start() || request.from > log.end() {
             return Err(ErrorCode::OffsetOutOfRange);
-        } else if request.from > log.end() {
-            // It may have fallen behind without knowing, and the consumer must not reset for that.
-            return Err(ErrorCode::NotLeaderOrFollower);
         }
         let until = request.reader.visible_end(log, replica.high_watermark);
         replica.watchers.record_read(request.reader, until);

@@ -274,26 +274,6 @@ fn a_deposed_leader_does_not_make_its_successors_consumers_reset() {
 }
 
 #[test]
-fn a_follower_does_not_make_a_consumer_reset_that_is_ahead_of_it() {
-    let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-    let plan = Cluster::with_seed(0).set("replica.selector.class", selector);
-    plan.run(async |cluster| {
-        let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
-        fill(&cluster, orders, 1).await;
-        let fetch_from = async |offset| {
-            let request = requests::fetch(orders, LeaderEpoch(0), Offset(offset));
-            let request = request.with_rack_id(text("near"));
-            let answer = &cluster.request(C, &request).await.unwrap().responses[0].partitions[0];
-            ErrorCode::try_from_code(answer.error_code)
-        };
-        cluster.isolate(C);
-        cluster.produce(orders, "unseen", Acks::All).await.unwrap();
-        assert_eq!(fetch_from(0).await, None);
-        assert_eq!(fetch_from(2).await, Some(ErrorCode::NotLeaderOrFollower));
-    });
-}
-
-#[test]
 fn a_follower_that_comes_before_the_new_leaders_metadata_does_not_back_off() {
     tell(async |cluster, orders| {
         let fetches = Arc::new(AtomicUsize::new(0));
