@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::offsets::{Ends, Taken, name_groups};
 use super::queries::{Asked, Bound};
-use super::source::{DENIED, Layout};
+use super::source::DENIED;
 use super::status::{Reports, copy_of, partition_status};
 use super::{Links, OpenLink, Trouble};
 use crate::security::Author;
@@ -192,15 +192,10 @@ impl OpenLink {
         let names = Vec::from_iter(topics.iter().map(|topic| &*topic.name));
         let layouts = self.source.all_layouts(&names).await?;
         for topic in topics {
-            let agrees = |layout: &Layout| {
-                let sampled =
-                    (topic.partitions()).map(|(id, _)| Some(sample.get(&id)?.leader_epoch));
-                layout.topic(&topic.name).is_ok_and(|known| {
-                    let leaders = known.leaders.iter();
-                    sampled.eq(leaders.map(|leader| Some(leader.as_ref()?.epoch)))
-                })
-            };
-            if !layouts.iter().all(agrees) {
+            let ends = topic.partitions().filter_map(|(id, _)| sample.get(&id));
+            let epochs = Vec::from_iter(ends.map(|end| end.leader_epoch));
+            let mut views = layouts.iter().filter_map(|it| it.topics.get(&*topic.name));
+            if views.any(|view| view.may_be_later_than(&epochs)) {
                 let name = &topic.name;
                 return Err(format!(
                     "the source's brokers disagree on the leaders of {name}"

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use highwater_host::Host;
 use highwater_metadata::link::SourceAccess;
 use highwater_metadata::{Configs, Image};
@@ -15,7 +15,7 @@ use highwater_protocol::{Endpoint, ErrorCode, KafkaRequest, LeaderEpoch, TopicId
 use highwater_rpc::{ClientSecurity, Connection, Connector, RpcError};
 use highwater_security::ChannelSettings;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::Trouble;
 
@@ -93,6 +93,13 @@ impl TopicLayout {
     /// False only if it is known to be another topic than the one that had `id`.
     pub fn may_be(&self, id: Option<TopicId>) -> bool {
         id.is_none() || self.id.is_none() || self.id == id
+    }
+
+    /// Whether it may know of an election or a partition since the leaders had these epochs.
+    pub fn may_be_later_than(&self, epochs: &[LeaderEpoch]) -> bool {
+        let mut pairs = self.leaders.iter().zip(epochs);
+        self.leaders.len() > epochs.len()
+            || pairs.any(|(leader, &epoch)| leader.as_ref().is_none_or(|it| it.epoch > epoch))
     }
 }
 
@@ -434,12 +441,17 @@ impl Source {
         Ok(layout)
     }
 
-    /// What each broker says of these topics. It fails unless all of them answer.
+    /// What each broker says of these topics. It fails unless all that are listed answer.
     pub async fn all_layouts(&self, topics: &[&str]) -> Result<Vec<Layout>, Trouble> {
         let brokers = self.layout(Some(&[])).await?.brokers;
         let request = metadata_request(Some(topics));
-        let asking = (brokers.iter()).map(|it| self.ask(it, &request, METADATA_VERSION));
-        let answers = join_all(asking).await.into_iter();
+        let ask = |address| self.ask(address, &request, METADATA_VERSION);
+        // A broker that is cut off does not list those that have come since.
+        let unlisted = (self.access.bootstrap.iter()).filter(|it| !brokers.contains(it));
+        let unlisted = unlisted.map(|address| timeout(CONNECT_TIMEOUT, ask(address)));
+        let (listed, unlisted) = join(join_all(brokers.iter().map(ask)), join_all(unlisted)).await;
+        let unlisted = unlisted.into_iter().flatten().filter(Result::is_ok);
+        let answers = listed.into_iter().chain(unlisted);
         answers.map(|answer| answer.map(Layout::of)).collect()
     }
 }
