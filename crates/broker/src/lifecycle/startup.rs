@@ -154,6 +154,7 @@ fn start_tasks(
         metadata: metadata.clone(),
         partitions: partitions.clone(),
         peers: peers.clone(),
+        controller: controller.clone(),
     };
     let checkpointer = Arc::new(Checkpointer {
         broker: broker.clone(),
@@ -226,6 +227,7 @@ fn start_tasks(
             broker.clone(),
             metadata.clone(),
             partitions.clone(),
+            controller.clone(),
         )),
         data.spawn(cleaner.run()),
         data.spawn(checkpointer.run()),

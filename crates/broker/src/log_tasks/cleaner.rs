@@ -11,6 +11,7 @@ use highwater_storage::{Compacted, Compaction, StorageError};
 use tokio::time::timeout;
 use tracing::{error, info};
 
+use crate::controller_client::ControllerClient;
 use crate::partition::{Partition, PartitionTable};
 use crate::peer::{CleanedUntil, PeerClient};
 use crate::state::{BrokerContext, MetadataCache};
@@ -22,12 +23,17 @@ pub(crate) struct Cleaner {
     pub metadata: Arc<MetadataCache>,
     pub partitions: Arc<PartitionTable>,
     pub peers: Arc<PeerClient>,
+    pub controller: Arc<ControllerClient>,
 }
 
 impl Cleaner {
     pub async fn run(self) {
         while self.broker.settings.get(&keys::CLEANER_ENABLE) {
             self.back_off().await;
+            // A topic may have ceased to be compacted meanwhile.
+            if !self.controller.membership.is_in_touch() {
+                continue;
+            }
             let key_bytes_max =
                 (self.broker.settings).live(&keys::CLEANER_BUFFER_BYTES, &self.metadata.image());
             let partitions = self.partitions.matching(Partition::is_compacted);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use highwater_metadata::settings::keys;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::controller_client::ControllerClient;
 use crate::partition::PartitionTable;
 use crate::state::{BrokerContext, MetadataCache};
 
@@ -23,6 +24,7 @@ pub(crate) async fn expire_logs(
     broker: Arc<BrokerContext>,
     metadata: Arc<MetadataCache>,
     partitions: Arc<PartitionTable>,
+    controller: Arc<ControllerClient>,
 ) {
     let interval = broker.settings.get(&keys::RETENTION_INTERVAL);
     let mut pause = FIRST_EXPIRY_DELAY.min(interval);
@@ -35,6 +37,10 @@ pub(crate) async fn expire_logs(
         let _ = timeout(pause, disk_is_full).await;
         let elapsed_ms = began.elapsed().min(pause).as_millis() as i64;
         pause = interval;
+        // The limits may have been raised meanwhile, and followers adopt a later leader's start.
+        if !controller.membership.is_in_touch() && !broker.signals.cannot_write() {
+            continue;
+        }
         let producer_idle_max_ms =
             (broker.settings).live(&keys::PRODUCER_EXPIRATION_MS, &metadata.image());
         for chunk in partitions.all().chunks(PARTITIONS_PER_TURN) {

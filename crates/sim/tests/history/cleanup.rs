@@ -147,3 +147,34 @@ fn a_new_replica_is_on_disk_before_the_old_one_is_deleted() {
         assert_eq!(cluster.read_all(orders).await, ["shared"]);
     });
 }
+
+#[test]
+fn a_broker_that_is_cut_off_does_not_clean_by_its_old_settings() {
+    tell_on(eager, async |cluster| {
+        let (replicas, stamped) = ([vec![A, B, C]], ("message.timestamp.type", "LogAppendTime"));
+        let expiring = [stamped, ("retention.ms", "8000")];
+        let compacted = [
+            stamped,
+            ("cleanup.policy", "compact"),
+            ("min.compaction.lag.ms", "8000"),
+            ("segment.ms", "1000"),
+        ];
+        let orders = cluster.create_topic("orders", &replicas, &expiring).await[0];
+        let prices = cluster.create_topic("prices", &replicas, &compacted).await[0];
+        for partition in [orders, prices] {
+            write(&cluster, partition, &["tea=1", "tea=2"]).await;
+        }
+        sleep(A_WHILE / 3).await;
+
+        cluster.isolate(C);
+        cluster.wait_until_fenced(C).await;
+        cluster.set_topic_config(orders, "retention.ms", "-1").await;
+        cluster
+            .set_topic_config(prices, "cleanup.policy", "delete")
+            .await;
+        sleep(4 * A_WHILE).await;
+        for partition in [orders, prices] {
+            assert_eq!(cluster.values_on_disk(C, partition), ["1", "2"]);
+        }
+    });
+}
