@@ -126,6 +126,11 @@ def test_records_are_kept_between_runs(local: Highwater, highwater: Highwater, p
     assert highwater.succeeds(*read, *server) == b"kept\n"
 
 
+def test_a_misspelt_setting_is_pointed_out(local: Highwater, port: int) -> None:
+    child = up(local, port, *SMALL, "--config", "num.partition=2")
+    assert child.stderr.read_text().count("did you mean num.partitions?") == 1
+
+
 def test_a_second_up_and_another_controller_count_are_refused(local: Highwater, port: int) -> None:
     child = up(local, port, *SMALL)
     assert "already running" in local.fails("cluster", "up", "--port", port, *SMALL)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::value_parser;
+use highwater_metadata::settings::{Settings, Sources};
 use highwater_protocol::Endpoint;
 
 use super::secure::{Secrets, write_private};
@@ -79,6 +80,16 @@ impl NodeSpec {
 
     pub fn log(&self) -> PathBuf {
         self.directory.join("server.log")
+    }
+
+    /// What the node will log about its settings. It reports an error in them itself.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        let loaded = Settings::load(Sources {
+            file: Some(("server.properties", &fs::read(self.properties())?)),
+            environment: &[],
+            host_name: LOOPBACK,
+        });
+        Ok(loaded.map(|loaded| loaded.warnings).unwrap_or_default())
     }
 }
 
@@ -245,7 +256,7 @@ fn properties(
 mod tests {
     use std::collections::BTreeSet;
 
-    use highwater_metadata::settings::{Settings, Sources, keys};
+    use highwater_metadata::settings::keys;
 
     use super::*;
 

@@ -37,11 +37,11 @@ pub async fn run(directory: &Path, cluster_spec: &ClusterSpec) -> Result<()> {
     let mut signals = StopSignals::install()?.and(SignalKind::hangup())?;
     let program = std::env::current_exe().context("cannot find this program's path")?;
     let layout = Layout::lock(directory)?;
-    let nodes = layout
-        .write(cluster_spec)?
-        .into_iter()
-        .map(NodeProcess::new)
-        .collect();
+    let specs = layout.write(cluster_spec)?;
+    if !cluster_spec.config.is_empty() {
+        specs[0].warnings()?.iter().for_each(terminal::warn);
+    }
+    let nodes = specs.into_iter().map(NodeProcess::new).collect();
     let supervisor = Supervisor {
         program,
         root: layout.root.clone(),
