@@ -95,7 +95,8 @@ impl QuorumConfig {
             return Err(QuorumError::Config(cause));
         }
         if self.election_timeout < ELECTION_TIMEOUT_MIN {
-            let cause = format!("its election timeout is below {ELECTION_TIMEOUT_MIN:?}");
+            let cause =
+                format!("controller.quorum.election.timeout.ms is below {ELECTION_TIMEOUT_MIN:?}");
             return Err(QuorumError::Config(cause));
         }
 

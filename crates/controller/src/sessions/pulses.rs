@@ -81,7 +81,7 @@ impl Session {
     pub(super) fn end_silence(&mut self, id: NodeId, now: Instant) {
         let silence = now.saturating_duration_since(self.last_sign());
         let limit = self.silence_max(now);
-        if silence > limit / 2 && self.wish.is_some() {
+        if silence > limit / 2 && self.wish.is_some() && !self.is_missed {
             let (silence, limit) = (silence.as_millis(), limit.as_millis());
             info!("broker {id} was silent for {silence} ms, against a limit of {limit} ms");
         }

@@ -214,6 +214,22 @@ fn an_active_controller_that_is_cut_off_for_a_moment_fences_no_other_broker() {
 }
 
 #[test]
+fn a_witness_that_was_itself_cut_off_a_moment_ago_does_not_count() {
+    Cluster::with_seed(1).run(async |cluster| {
+        let orders = cluster.create_partition([A, C], MinIsr(1)).await;
+        write_for(&cluster, orders, WARM_UP_S).await;
+
+        cluster.isolate(A);
+        cluster.isolate(C);
+        sleep(seconds(0.8)).await;
+        cluster.heal();
+        cluster.isolate(A);
+        sleep(seconds(0.4)).await;
+        assert!(cluster.image().is_active(A));
+    });
+}
+
+#[test]
 fn a_leader_that_is_cut_off_for_a_moment_keeps_the_follower_that_was_behind() {
     when_calm(Cluster::with_seed(1), async |cluster, orders| {
         cut_follower(cluster);

@@ -23,7 +23,7 @@ declare! {
         .default("2250");
     ELECTION_TIMEOUT: Duration = "controller.quorum.election.timeout.ms", Int(10),
         "How long a controller waits to hear from the active controller before it starts an \
-         election."
+         election. A controller needs at least 20."
         .default("1000");
     SNAPSHOT_ENTRIES: u64 = "metadata.snapshot.interval.entries", Long(1),
         "How many entries a controller adds to the metadata log between two snapshots. Not a \
