@@ -54,6 +54,15 @@ impl ControllerClient {
         self.broker.host.spawn(confirming).await
     }
 
+    /// Whether this broker is in touch, and has caught up with what it missed while it was not.
+    /// This asks the controller once after each absence.
+    pub async fn has_missed_nothing(&self) -> bool {
+        match self.membership.in_touch_since() {
+            Some(returned) => self.confirm_since(returned).await,
+            None => false,
+        }
+    }
+
     async fn confirm_since(&self, asked: Instant) -> bool {
         let mut last = self.confirmation.lock().await;
         match *last {

@@ -30,15 +30,15 @@ impl Cleaner {
     pub async fn run(self) {
         while self.broker.settings.get(&keys::CLEANER_ENABLE) {
             self.back_off().await;
-            // A topic may have ceased to be compacted meanwhile.
-            if !self.controller.membership.is_in_touch() {
-                continue;
-            }
             let key_bytes_max =
                 (self.broker.settings).live(&keys::CLEANER_BUFFER_BYTES, &self.metadata.image());
             let partitions = self.partitions.matching(Partition::is_compacted);
             let cleaned_elsewhere = self.ask_other_replicas(&partitions).await;
             for partition in partitions {
+                // The topic may have ceased to be compacted meanwhile.
+                if !self.controller.has_missed_nothing().await {
+                    break;
+                }
                 let elsewhere = cleaned_elsewhere
                     .get(&partition.id)
                     .copied()

@@ -38,7 +38,7 @@ pub(crate) async fn expire_logs(
         let elapsed_ms = began.elapsed().min(pause).as_millis() as i64;
         pause = interval;
         // The limits may have been raised meanwhile, and followers adopt a later leader's start.
-        if !controller.membership.is_in_touch() && !broker.signals.cannot_write() {
+        if !broker.signals.cannot_write() && !controller.has_missed_nothing().await {
             continue;
         }
         let producer_idle_max_ms =

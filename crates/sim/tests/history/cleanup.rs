@@ -1,6 +1,6 @@
 //! Retention and compaction remove only what every later leader would have removed too.
 
-use highwater_protocol::{ErrorCode, Offset, PartitionId};
+use highwater_protocol::{CallKey, ErrorCode, Offset, PartitionId};
 use highwater_sim::cluster::{A, Acks, B, C, ClientError, Cluster, MinIsr, Plan};
 use tokio::time::sleep;
 
@@ -172,7 +172,14 @@ fn a_broker_that_is_cut_off_does_not_clean_by_its_old_settings() {
         cluster
             .set_topic_config(prices, "cleanup.policy", "delete")
             .await;
-        sleep(4 * A_WHILE).await;
+        sleep(3 * A_WHILE).await;
+
+        // Its heartbeats get through before the news does.
+        let name = cluster.machine(C).name().to_owned();
+        let is_fetch = Some(CallKey::FetchMetadata as i16);
+        let _news = (cluster.network()).hold(move |it| it.from == name && it.key() == is_fetch);
+        cluster.heal();
+        sleep(2 * A_WHILE).await;
         for partition in [orders, prices] {
             assert_eq!(cluster.values_on_disk(C, partition), ["1", "2"]);
         }
