@@ -181,8 +181,13 @@ impl OpenLink {
 
         let after = self.layout_of_linked(&image).await?;
         if is_final {
-            let others = self.source.all_layouts(&[OFFSETS_TOPIC]).await?;
-            check_coordinators_stayed(&before, &after, &others)?;
+            check_coordinators_stayed(&before, &after)?;
+            // A deposed coordinator has old offsets.
+            if let Some(topic) = after.topics.get(OFFSETS_TOPIC) {
+                let epochs = topic.leaders.iter().flatten().map(|leader| leader.epoch);
+                let epochs = BTreeMap::from([(OFFSETS_TOPIC, epochs.collect())]);
+                self.source.check_leaders_are_current(&epochs).await?;
+            }
         }
         let ends = match final_ends {
             Some(ends) => ends.clone(),
@@ -331,20 +336,10 @@ fn may_coordinate(layout: &Layout, address: &Endpoint, group: &str) -> bool {
 
 /// No broker lists a group that is between two coordinators. The link's user may not be allowed to
 /// see the topic that shows it.
-fn check_coordinators_stayed(
-    before: &Layout,
-    after: &Layout,
-    others: &[Layout],
-) -> Result<(), Trouble> {
+fn check_coordinators_stayed(before: &Layout, after: &Layout) -> Result<(), Trouble> {
     let [before, after] = [before, after].map(|it| (&it.brokers, it.topics.get(OFFSETS_TOPIC)));
     let is_whole = (after.1).is_none_or(|topic| topic.leaders.iter().all(Option::is_some));
-    // One that was deposed without knowing it has old offsets.
-    let is_deposed = after.1.is_some_and(|topic| {
-        let epochs = Vec::from_iter(topic.leaders.iter().flatten().map(|leader| leader.epoch));
-        let mut views = others.iter().filter_map(|it| it.topics.get(OFFSETS_TOPIC));
-        views.any(|view| view.may_be_later_than(&epochs))
-    });
-    match before == after && is_whole && !is_deposed {
+    match before == after && is_whole {
         true => Ok(()),
         false => Err("the source's group coordinators are moving, or some are offline".to_owned()),
     }

@@ -179,30 +179,13 @@ impl OpenLink {
         let taken = taken.map_err(|cause| format!("the groups' offsets are not final: {cause}"))?;
         let third = self.sample(&image, &topics).await?;
         check_quiet(&image, &second, &third)?;
-        self.check_leaders_are_current(&topics, &third).await?;
+        // A deposed leader looks quiet, and lacks its successor's records.
+        let epochs = BTreeMap::from_iter(topics.iter().map(|topic| {
+            let ends = topic.partitions().filter_map(|(id, _)| third.get(&id));
+            (&*topic.name, ends.map(|end| end.leader_epoch).collect())
+        }));
+        self.source.check_leaders_are_current(&epochs).await?;
         Ok((topics, third, taken))
-    }
-
-    /// A leader that was deposed without knowing it looks quiet, and lacks its successor's records.
-    async fn check_leaders_are_current(
-        &self,
-        topics: &[Arc<Topic>],
-        sample: &Sample,
-    ) -> Result<(), Trouble> {
-        let names = Vec::from_iter(topics.iter().map(|topic| &*topic.name));
-        let layouts = self.source.all_layouts(&names).await?;
-        for topic in topics {
-            let ends = topic.partitions().filter_map(|(id, _)| sample.get(&id));
-            let epochs = Vec::from_iter(ends.map(|end| end.leader_epoch));
-            let mut views = layouts.iter().filter_map(|it| it.topics.get(&*topic.name));
-            if views.any(|view| view.may_be_later_than(&epochs)) {
-                let name = &topic.name;
-                return Err(format!(
-                    "the source's brokers disagree on the leaders of {name}"
-                ));
-            }
-        }
-        Ok(())
     }
 
     async fn sample(&self, image: &Image, topics: &[Arc<Topic>]) -> Result<Sample, Trouble> {

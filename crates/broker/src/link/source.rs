@@ -1,9 +1,9 @@
 //! Reaches a link's source as an ordinary client, which only ever reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use highwater_host::Host;
 use highwater_metadata::link::SourceAccess;
 use highwater_metadata::{Configs, Image};
@@ -22,6 +22,9 @@ use super::Trouble;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// For a bootstrap address that may be long dead. A promotion by force must have time left.
+const UNLISTED_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A broker that has failed is asked last for this long.
 const SHUN_TIME: Duration = Duration::from_secs(30);
@@ -96,7 +99,7 @@ impl TopicLayout {
     }
 
     /// Whether it may know of an election or a partition since the leaders had these epochs.
-    pub fn may_be_later_than(&self, epochs: &[LeaderEpoch]) -> bool {
+    fn may_be_later_than(&self, epochs: &[LeaderEpoch]) -> bool {
         let mut pairs = self.leaders.iter().zip(epochs);
         self.leaders.len() > epochs.len()
             || pairs.any(|(leader, &epoch)| leader.as_ref().is_none_or(|it| it.epoch > epoch))
@@ -441,18 +444,37 @@ impl Source {
         Ok(layout)
     }
 
-    /// What each broker says of these topics. It fails unless all that are listed answer.
-    pub async fn all_layouts(&self, topics: &[&str]) -> Result<Vec<Layout>, Trouble> {
+    /// Fails if a broker knows of a later leader than those with these epochs, by topic and
+    /// partition. A leader that was deposed without knowing it goes on answering.
+    pub async fn check_leaders_are_current(
+        &self,
+        epochs: &BTreeMap<&str, Vec<LeaderEpoch>>,
+    ) -> Result<(), Trouble> {
         let brokers = self.layout(Some(&[])).await?.brokers;
-        let request = metadata_request(Some(topics));
-        let ask = |address| self.ask(address, &request, METADATA_VERSION);
+        let request = metadata_request(Some(&Vec::from_iter(epochs.keys().copied())));
+        let check_with = async |address: &Endpoint| {
+            let asking = self.ask(address, &request, METADATA_VERSION);
+            let layout = Layout::of(match brokers.contains(address) {
+                true => asking.await?,
+                false => match timeout(UNLISTED_TIMEOUT, asking).await {
+                    Ok(Ok(response)) => response,
+                    _ => return Ok(()),
+                },
+            });
+            let mut topics = layout.topics.iter();
+            let later = topics.find(|(name, topic)| {
+                (epochs.get(name.as_str())).is_some_and(|epochs| topic.may_be_later_than(epochs))
+            });
+            later.map_or(Ok(()), |(name, _)| {
+                Err(format!(
+                    "the source at {address} disagrees on the leaders of {name}"
+                ))
+            })
+        };
         // A broker that is cut off does not list those that have come since.
-        let unlisted = (self.access.bootstrap.iter()).filter(|it| !brokers.contains(it));
-        let unlisted = unlisted.map(|address| timeout(CONNECT_TIMEOUT, ask(address)));
-        let (listed, unlisted) = join(join_all(brokers.iter().map(ask)), join_all(unlisted)).await;
-        let unlisted = unlisted.into_iter().flatten().filter(Result::is_ok);
-        let answers = listed.into_iter().chain(unlisted);
-        answers.map(|answer| answer.map(Layout::of)).collect()
+        let addresses = BTreeSet::from_iter(brokers.iter().chain(&self.access.bootstrap));
+        let checks = Vec::from_iter(addresses.into_iter().map(check_with));
+        join_all(checks).await.into_iter().collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use highwater_metadata::OFFSETS_TOPIC;
 use highwater_metadata::link::{CopyState, LinkChange, Progress, Promotion, Stop};
 use highwater_protocol::{CallKey, Offset, PartitionId};
 use highwater_sim::cluster::{A, Acks, B, C, Cluster, MinIsr, TransactionVersion, requests};
@@ -326,5 +327,23 @@ fn a_deposed_leader_of_the_source_cannot_pass_a_promotion() {
             sleep(Duration::from_secs(1)).await;
         }
         assert_eq!(standby.read_all(copy).await, ["1", "2"]);
+    });
+}
+
+#[test]
+fn a_dead_bootstrap_address_does_not_cost_a_forced_promotion_its_offsets() {
+    linked(async |source, standby| {
+        let orders = source.create_partition([A], MinIsr(1)).await;
+        for cluster in [&source, &standby] {
+            cluster.create_topic(OFFSETS_TOPIC, &[vec![A]], &[]).await;
+        }
+        follow(&standby, &source, orders).await;
+        source.cut_power(B);
+        sleep(Duration::from_secs(30)).await;
+
+        match standby.promote(&[], true).await {
+            Ok(Promotion::Done(promoted)) => assert_eq!(promoted.groups, Some(0)),
+            other => panic!("{other:?}"),
+        }
     });
 }
