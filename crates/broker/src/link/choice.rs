@@ -6,8 +6,8 @@ use highwater_metadata::settings::{check_topic_setting, describe_topic};
 use highwater_metadata::{Configs, Image, check_topic_name};
 
 use super::Trouble;
+use super::layout::Layout;
 use super::queries::SourceSetting;
-use super::source::Layout;
 
 /// These decide which records a topic keeps and accepts. So a default of the source's brokers
 /// becomes the topic's own setting wherever ours differs.

@@ -10,6 +10,7 @@ mod catalogue;
 mod check;
 mod choice;
 mod fetcher;
+mod layout;
 mod notes;
 mod offsets;
 mod promotion;

@@ -19,7 +19,8 @@ use highwater_protocol::{Endpoint, EpochEnd, ErrorCode, LeaderEpoch, Offset, tex
 use highwater_security::acl::Acl;
 
 use super::Trouble;
-use super::source::{Layout, Source, check_code, topic_name};
+use super::layout::Layout;
+use super::source::{Source, check_code, topic_name};
 
 const CONSUMER: i32 = -1;
 const ANY: i8 = 1;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::OpenLink;
 use super::fetcher::{Fetcher, Route};
-use super::source::{Layout, SourceLeader};
+use super::layout::{Layout, SourceLeader};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
