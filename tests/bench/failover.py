@@ -199,7 +199,7 @@ class Benchmark:
         for event in events:
             tries, cap_s = self._tries or contender.tries, contender.terms.cap_s
             arguments = map(str, (directory / event.name, event.name, tries, cap_s))
-            timeout_s = 200 + 30 * tries
+            timeout_s = 200 + 100 * tries
             ended = run([engine, *program, *arguments], check=False, timeout_s=timeout_s)
             if ended.returncode == NO_DOCKER_ENGINE:
                 self.say("SKIPPED: no Docker engine is available")

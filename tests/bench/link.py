@@ -76,11 +76,16 @@ def stored(cluster: Cluster) -> int:
     return total
 
 
-def rate_of(target: Cluster, count: int) -> float:
+def rate_of(tool: Child, target: Cluster, count: int) -> float:
     """In MB/s, over the records that arrive after the first sight of any."""
-    first = wait_for("the copy to begin", lambda: stored(target), within_s=COPY_S_MAX)
+
+    def copied() -> int:
+        assert not tool.exit_code(), tool.stderr.read_text()[-4000:]
+        return stored(target)
+
+    first = wait_for("the copy to begin", copied, within_s=COPY_S_MAX)
     began = time.monotonic()
-    wait_for("the copy to end", lambda: stored(target) >= count, within_s=COPY_S_MAX)
+    wait_for("the copy to end", lambda: copied() >= count, within_s=COPY_S_MAX)
     return (count - first) * RECORD_BYTES / 1e6 / (time.monotonic() - began)
 
 
@@ -105,7 +110,7 @@ def copy(tool: Callable[[Cluster, Cluster, Path], Child], kafka: Cluster, count:
         target = lab.start_cluster(controllers=1, settings=SETTINGS)
         child = tool(kafka, target, Path(name))
         try:
-            return rate_of(target, count)
+            return rate_of(child, target, count)
         finally:
             child.kill()
 
