@@ -58,6 +58,8 @@ pub use deprecated::{CleaningRules, Found, Listed, Mended, Mending, Origin};
 pub struct Storage {
     files: Arc<files::FilePool>,
     tails: Arc<tail::TailBudget>,
+    /// Held for each `syncfs` of a flush.
+    has_failed_bulk_sync: Arc<parking_lot::Mutex<bool>>,
 }
 
 impl Storage {
@@ -67,6 +69,7 @@ impl Storage {
         Self {
             files: Arc::new(files::FilePool::new(disk, open_files_max)),
             tails: Arc::new(tail::TailBudget::new(tail_bytes_max)),
+            has_failed_bulk_sync: Arc::default(),
         }
     }
 

@@ -234,6 +234,22 @@ fn a_start_fails_if_the_sync_of_its_many_logs_does() {
 }
 
 #[test]
+fn no_log_counts_as_flushed_after_the_failed_sync_of_others() {
+    let disk = SimDisk::new(0);
+    let storage = Storage::new(disk.mount(), 16, 0);
+    let id = DirectoryId::from_random(1);
+    let directory = LogDirectory::lock(&storage, Path::new("/data"), NodeId(1), id).unwrap();
+    let mut logs = Vec::from_iter((0..100).map(|index| write_log(&directory, index, &[10])));
+    let flushes = Vec::from_iter(logs.iter_mut().map(|log| log.plan_flush().unwrap()));
+
+    disk.fail_next_sync();
+    for some in [&flushes[1..], &flushes[..1]] {
+        assert!(directory.flush(some).is_err_and(|it| it.is_failed_sync()));
+    }
+    assert_eq!(logs[0].durable_end(), Offset(0));
+}
+
+#[test]
 fn a_damaged_length_does_not_decide_how_much_memory_a_read_takes() {
     // The length is bytes 8 to 11. Its bit 23 stands for 8 MiB, and bit 22 for 4 MiB.
     for (bits, total_max) in [(&[9 * 8 + 7][..], MIB), (&[9 * 8 + 7, 9 * 8 + 6], 64 * MIB)] {

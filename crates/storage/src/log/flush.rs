@@ -1,6 +1,6 @@
 //! Makes logs durable up to where they stood, and records that in `log.state`.
 
-use std::io::ErrorKind;
+use std::io::{Error, ErrorKind};
 use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -95,9 +95,13 @@ impl Flush {
             if flushes.len() < storage.disk().bulk_sync_files_min() {
                 return Ok(());
             }
+            let mut has_failed = storage.has_failed_bulk_sync.lock();
             match storage.disk().sync_file_system(root) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
-                result => result.synced(root),
+                result => {
+                    *has_failed |= result.is_err();
+                    result.synced(root)
+                }
             }
         };
 
@@ -109,6 +113,12 @@ impl Flush {
             .map(|flush| flush.unless_void(flush.sync_files()));
         run_through(once(written).chain(synced))?;
         storage.disk().sync_directory(root).synced(root)?;
+
+        // Another flush's `syncfs` may have lost these logs' writes, and taken the error with it.
+        let saves_state = flushes.iter().any(|flush| flush.state.is_some());
+        if saves_state && *storage.has_failed_bulk_sync.lock() {
+            return Err(Error::other("an earlier sync failed")).synced(root);
+        }
 
         flushes.iter().try_for_each(Self::publish)?;
         let mut published = flushes.iter().filter(|flush| flush.state.is_some());
