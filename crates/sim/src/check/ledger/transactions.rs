@@ -21,7 +21,10 @@ impl Ledger {
             !self.cleanup.compacts() || self.counts(batch.header.leader_epoch)
         };
         fates.retain(|&base, fate| {
-            let is_in_doubt = |batch| *fate == Fate::Open && self.may_have_been_decided(batch);
+            let is_in_doubt = |batch| {
+                *fate == Fate::Open
+                    && (self.may_have_been_decided(batch) || self.was_decided_before(batch, epoch))
+            };
             let batch = committed.holding(base);
             self.counts(epoch) && batch.is_some_and(|it| is_binding(it) && !is_in_doubt(it))
         });
@@ -41,6 +44,15 @@ impl Ledger {
             let is_kept = (self.history.committed.holding(offset)).is_none_or(|it| it == other);
             other.header.is_control() && id(other) == id(batch) && is_later && is_kept
         })
+    }
+
+    /// A follower takes each leader's watermark, even a lower one. So if it is elected, its watermark
+    /// can be behind a marker that it has seen committed.
+    fn was_decided_before(&self, batch: &StoredBatch, epoch: LeaderEpoch) -> bool {
+        let id = |batch: &StoredBatch| batch.header.producer.map(|it| it.id);
+        let mut later = (self.history.committed).batches_from(batch.header.base_offset);
+        let marker = later.find(|other| other.header.is_control() && id(other) == id(batch));
+        marker.is_some_and(|marker| marker.header.leader_epoch < epoch)
     }
 
     pub fn walk(&mut self) -> Vec<Found> {
