@@ -13,9 +13,10 @@ use highwater_protocol::messages::{
 
 use super::Trouble;
 use super::choice::{choose_settings, choose_topics, defaults};
+use super::errors::check_code;
 use super::layout::Layout;
 use super::queries::{Asked, Bound, SourceSetting};
-use super::source::{FETCH_BY_NAME, Source, check_code, topic_name};
+use super::source::{FETCH_BY_NAME, Source, topic_name};
 
 const SHORT_TOMBSTONE_TIME_MS: i64 = 3_600_000;
 

@@ -7,7 +7,7 @@ use highwater_protocol::messages::MetadataResponse;
 use highwater_protocol::{Endpoint, ErrorCode, LeaderEpoch, TopicId};
 
 use super::Trouble;
-use super::source::answered;
+use super::errors::answered;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct SourceLeader {

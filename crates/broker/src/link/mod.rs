@@ -9,6 +9,7 @@ mod batches;
 mod catalogue;
 mod check;
 mod choice;
+mod errors;
 mod fetcher;
 mod layout;
 mod notes;

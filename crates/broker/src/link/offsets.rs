@@ -16,9 +16,9 @@ use highwater_protocol::{Call, CallKey, Endpoint, ErrorCode, Offset, PartitionId
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::errors::check_code;
 use super::layout::Layout;
 use super::notes::Concern;
-use super::source::check_code;
 use super::status::copy_of;
 use super::{CONTROLLER_TIMEOUT, Links, OpenLink, Trouble};
 use crate::coordinator::{CoordinatorShard, Groups};

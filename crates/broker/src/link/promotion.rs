@@ -15,9 +15,9 @@ use highwater_metadata::{Image, Topic};
 use highwater_protocol::{Endpoint, ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal};
 use tokio::time::{sleep, timeout};
 
+use super::errors::DENIED;
 use super::offsets::{Ends, Taken, name_groups};
 use super::queries::{Asked, Bound};
-use super::source::DENIED;
 use super::status::{Reports, copy_of, partition_status};
 use super::{Links, OpenLink, Trouble};
 use crate::security::Author;

@@ -19,8 +19,9 @@ use highwater_protocol::{Endpoint, EpochEnd, ErrorCode, LeaderEpoch, Offset, tex
 use highwater_security::acl::Acl;
 
 use super::Trouble;
+use super::errors::check_code;
 use super::layout::Layout;
-use super::source::{Source, check_code, topic_name};
+use super::source::{Source, topic_name};
 
 const CONSUMER: i32 = -1;
 const ANY: i8 = 1;

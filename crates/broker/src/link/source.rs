@@ -9,7 +9,7 @@ use highwater_metadata::Configs;
 use highwater_metadata::link::SourceAccess;
 use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
 use highwater_protocol::messages::{ApiVersionsRequest, FetchRequest, MetadataRequest, TopicName};
-use highwater_protocol::{Endpoint, ErrorCode, KafkaRequest, LeaderEpoch, text};
+use highwater_protocol::{Endpoint, KafkaRequest, LeaderEpoch, text};
 use highwater_rpc::{ClientSecurity, Connection, Connector, RpcError};
 use highwater_security::ChannelSettings;
 use parking_lot::Mutex;
@@ -34,9 +34,6 @@ pub(super) const FETCH_BY_NAME: i16 = 12;
 pub(super) const FETCH_BY_ID: i16 = 13;
 
 const PIPELINED_MAX: usize = 64;
-
-/// Part of each trouble that only the source's operator can end.
-pub(super) const DENIED: &str = "the source denies the link's user a right that it needs";
 
 const SETTINGS: [&str; 15] = [
     "security.protocol",
@@ -75,22 +72,6 @@ fn check_names_no_file(client: &Configs) -> Result<(), Trouble> {
         return Err("the settings for a source cannot name a file on the brokers".to_owned());
     }
     Ok(())
-}
-
-pub(super) fn check_code(code: i16) -> Result<(), Trouble> {
-    (code == 0).then_some(()).ok_or_else(|| answered(code))
-}
-
-pub(super) fn answered(code: i16) -> Trouble {
-    match ErrorCode::try_from_code(code) {
-        Some(
-            error @ (ErrorCode::TopicAuthorizationFailed
-            | ErrorCode::GroupAuthorizationFailed
-            | ErrorCode::ClusterAuthorizationFailed),
-        ) => format!("{DENIED} ({error:?})"),
-        Some(error) => format!("the source answers {error:?}"),
-        None => format!("the source answers with error {code}"),
-    }
 }
 
 pub(super) fn topic_name(name: &str) -> TopicName {

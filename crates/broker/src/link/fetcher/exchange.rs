@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{Fetcher, RESPONSE_BYTES_MIN, Verified};
 use crate::link::Trouble;
 use crate::link::batches::{Append, Destination, Fault};
+use crate::link::errors::{answered, check_code};
 use crate::link::notes::Heard;
-use crate::link::source::{FETCH_BY_ID, FETCH_BY_NAME, Session, answered, check_code, topic_name};
+use crate::link::source::{FETCH_BY_ID, FETCH_BY_NAME, Session, topic_name};
 use crate::partition::{Commit, CopyPosition};
 
 const RESPONSE_BYTES_MAX: usize = 8 << 20;
