@@ -24,7 +24,14 @@ impl Actor {
                 (_, 5) => Order::CancelBalance,
                 _ => Order::Balance,
             };
-            let (broker, rate) = (self.any_broker(), self.chance.pick(&RATES));
+            let (mut broker, rate) = (self.any_broker(), self.chance.pick(&RATES));
+            // Timeouts at dead brokers could keep it out for longer than the run waits for it.
+            if matches!(ordered, Some((_, Departure::Decommissioned(_))))
+                && !image.is_active(broker)
+            {
+                let mut brokers = self.cluster.brokers().into_iter();
+                broker = brokers.find(|&id| image.is_active(id)).unwrap_or(broker);
+            }
             self.cluster.order_through(broker, order, rate).await;
         }
     }
