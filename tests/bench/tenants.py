@@ -142,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench tenants", description=__doc__)
     parser.add_argument("--only", choices=["quotas", "acls"])
     parser.add_argument("--rounds", type=int, default=3, help="of the quiet tenant's trials")
-    parser.add_argument("--pairs", type=int, default=8, help="of runs with and without ACLs")
+    parser.add_argument("--pairs", type=int, default=20, help="of runs with and without ACLs")
     options = parser.parse_args()
     if options.rounds < 1 or options.pairs < 2:
         parser.error("it takes at least one round and two pairs")
