@@ -10,6 +10,7 @@
 
 mod aside;
 mod batch_length;
+mod bulk_sync;
 mod deprecated;
 mod directory;
 mod epochs;
@@ -58,8 +59,7 @@ pub use deprecated::{CleaningRules, Found, Listed, Mended, Mending, Origin};
 pub struct Storage {
     files: Arc<files::FilePool>,
     tails: Arc<tail::TailBudget>,
-    /// Held for each `syncfs` of a flush.
-    has_failed_bulk_sync: Arc<parking_lot::Mutex<bool>>,
+    bulk_sync: Arc<bulk_sync::BulkSync>,
 }
 
 impl Storage {
@@ -69,7 +69,7 @@ impl Storage {
         Self {
             files: Arc::new(files::FilePool::new(disk, open_files_max)),
             tails: Arc::new(tail::TailBudget::new(tail_bytes_max)),
-            has_failed_bulk_sync: Arc::default(),
+            bulk_sync: Arc::default(),
         }
     }
 

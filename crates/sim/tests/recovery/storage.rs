@@ -247,6 +247,8 @@ fn no_log_counts_as_flushed_after_the_failed_sync_of_others() {
         assert!(directory.flush(some).is_err_and(|it| it.is_failed_sync()));
     }
     assert_eq!(logs[0].durable_end(), Offset(0));
+    let for_producer = logs[0].plan_data_sync().run();
+    assert!(for_producer.is_err_and(|it| it.is_failed_sync()));
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Makes logs durable up to where they stood, and records that in `log.state`.
 
-use std::io::{Error, ErrorKind};
 use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -95,14 +94,7 @@ impl Flush {
             if flushes.len() < storage.disk().bulk_sync_files_min() {
                 return Ok(());
             }
-            let mut has_failed = storage.has_failed_bulk_sync.lock();
-            match storage.disk().sync_file_system(root) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
-                result => {
-                    *has_failed |= result.is_err();
-                    result.synced(root)
-                }
-            }
+            storage.bulk_sync.run(storage.disk(), root)
         };
 
         // No `log.state` may become durable before all that it describes.
@@ -114,10 +106,8 @@ impl Flush {
         run_through(once(written).chain(synced))?;
         storage.disk().sync_directory(root).synced(root)?;
 
-        // Another flush's `syncfs` may have lost these logs' writes, and taken the error with it.
-        let saves_state = flushes.iter().any(|flush| flush.state.is_some());
-        if saves_state && *storage.has_failed_bulk_sync.lock() {
-            return Err(Error::other("an earlier sync failed")).synced(root);
+        if flushes.iter().any(|flush| flush.state.is_some()) {
+            storage.bulk_sync.wait_and_check(root)?;
         }
 
         flushes.iter().try_for_each(Self::publish)?;

@@ -195,6 +195,7 @@ impl Shared {
     pub fn write_state(&self, state: &State) -> Result<(), StorageError> {
         let staged = self.stage_state(state)?;
         staged.sync()?;
+        self.storage.bulk_sync.check(&self.path)?;
         staged.rename(&self.path.join(STATE_FILE))?;
         self.storage
             .disk()

@@ -88,6 +88,6 @@ impl DataSync {
                     .synced(root)?;
             }
         }
-        Ok(())
+        self.shared.storage.bulk_sync.check(&self.shared.path)
     }
 }
