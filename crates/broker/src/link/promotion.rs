@@ -179,6 +179,7 @@ impl OpenLink {
         let taken = taken.map_err(|cause| format!("the groups' offsets are not final: {cause}"))?;
         let third = self.sample(&image, &topics).await?;
         check_quiet(&image, &second, &third)?;
+        check_same_leaders(&image, &second, &third)?;
         // A deposed leader looks quiet, and lacks its successor's records.
         let epochs = BTreeMap::from_iter(topics.iter().map(|topic| {
             let ends = topic.partitions().filter_map(|(id, _)| third.get(&id));
@@ -353,6 +354,15 @@ fn check_quiet(image: &Image, before: &Sample, after: &Sample) -> Result<(), Obs
             has_grown: true,
         },
     })
+}
+
+/// Another leader may have other records below the same end.
+fn check_same_leaders(image: &Image, before: &Sample, after: &Sample) -> Result<(), Trouble> {
+    let mut pairs = before.iter().zip(after.values());
+    match pairs.find(|((_, before), after)| before.leader_epoch != after.leader_epoch) {
+        Some(((&id, _), _)) => Err(format!("{} has a new leader there", name_of(image, id))),
+        None => Ok(()),
+    }
 }
 
 fn group_warnings(taken: &Taken) -> Vec<String> {
