@@ -18,6 +18,9 @@ const INTERVAL_MIN: Duration = Duration::from_millis(50);
 /// After a wait in vain nobody waits for so long, so that a connection's waits do not add up.
 const PAUSE: Duration = Duration::from_secs(3);
 
+/// So that cleaning many partitions asks the controller only once in this time.
+const SETTINGS_AGE_MAX: Duration = Duration::from_secs(1);
+
 /// The last attempt, which everyone shares who asked before it began.
 #[derive(Clone, Copy)]
 pub(super) enum Confirmation {
@@ -54,13 +57,10 @@ impl ControllerClient {
         self.broker.host.spawn(confirming).await
     }
 
-    /// Whether this broker is in touch, and has caught up with what it missed while it was not.
-    /// This asks the controller once after each absence.
-    pub async fn has_missed_nothing(&self) -> bool {
-        match self.membership.in_touch_since() {
-            Some(returned) => self.confirm_since(returned).await,
-            None => false,
-        }
+    /// Whether the replicas have every change of their settings, but for the last moment's.
+    /// Heartbeats do not show that, since they get through while the metadata is held up.
+    pub async fn are_settings_current(&self) -> bool {
+        self.membership.is_in_touch() && self.confirm_since(Instant::now() - SETTINGS_AGE_MAX).await
     }
 
     async fn confirm_since(&self, asked: Instant) -> bool {

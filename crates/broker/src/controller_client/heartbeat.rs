@@ -216,7 +216,8 @@ impl Heartbeater<'_> {
                     let session = Duration::from_millis(reply.session_timeout_ms);
                     limit = HEARTBEAT_TIMEOUT_MAX.min(session / 3);
                     self.heard_at = Instant::now();
-                    (self.controller.membership).renew_session(self.heard_at, session);
+                    self.controller.membership.state.lock().session_end =
+                        self.heard_at.checked_add(session);
                     if reply.may_shut_down {
                         self.controller.membership.released.cancel();
                     }

@@ -1,7 +1,5 @@
 //! This broker's registration, and what the next heartbeat is to say of it.
 
-use std::time::Duration;
-
 use highwater_metadata::control::LogReport;
 use highwater_protocol::{BrokerEpoch, IncarnationId};
 use parking_lot::Mutex;
@@ -30,9 +28,7 @@ pub(super) struct State {
     pub logs: Vec<LogReport>,
     pub is_leaving: bool,
     /// When the session that a controller last confirmed runs out.
-    session_end: Option<Instant>,
-    /// When a controller first answered, after a session had run out.
-    in_touch_since: Option<Instant>,
+    pub session_end: Option<Instant>,
 }
 
 impl Membership {
@@ -66,19 +62,6 @@ impl Membership {
 
     pub fn is_in_touch(&self) -> bool {
         self.state.lock().session_end > Some(Instant::now())
-    }
-
-    pub(super) fn in_touch_since(&self) -> Option<Instant> {
-        let since = self.state.lock().in_touch_since;
-        since.filter(|_| self.is_in_touch())
-    }
-
-    pub(super) fn renew_session(&self, now: Instant, session: Duration) {
-        let mut state = self.state.lock();
-        if state.session_end <= Some(now) {
-            state.in_touch_since = Some(now);
-        }
-        state.session_end = now.checked_add(session);
     }
 
     pub async fn registered(&self) {

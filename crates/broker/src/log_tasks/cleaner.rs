@@ -36,7 +36,7 @@ impl Cleaner {
             let cleaned_elsewhere = self.ask_other_replicas(&partitions).await;
             for partition in partitions {
                 // The topic may have ceased to be compacted meanwhile.
-                if !self.controller.has_missed_nothing().await {
+                if !self.controller.are_settings_current().await {
                     break;
                 }
                 let elsewhere = cleaned_elsewhere
@@ -120,6 +120,12 @@ impl Cleaner {
             match step? {
                 Some(Compacted::Working) => {}
                 Some(Compacted::Segment(replacement)) => {
+                    // A pass can take hours.
+                    if !(self.controller.are_settings_current().await && partition.is_compacted()) {
+                        let abandoning = self.broker.host.blocking(move || replacement.abandon());
+                        abandoning.await;
+                        return Ok(());
+                    }
                     if !self
                         .partitions
                         .replace_segment(partition, replacement)

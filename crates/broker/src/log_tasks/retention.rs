@@ -16,6 +16,9 @@ const FIRST_EXPIRY_DELAY: Duration = Duration::from_secs(30);
 /// How often retention is applied while a disk is full, so that a lower limit soon makes room.
 const FULL_DISK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// After a round that could not be sure of the limits.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+
 /// Partitions handled before other tasks get a turn.
 const PARTITIONS_PER_TURN: usize = 256;
 
@@ -38,7 +41,8 @@ pub(crate) async fn expire_logs(
         let elapsed_ms = began.elapsed().min(pause).as_millis() as i64;
         pause = interval;
         // The limits may have been raised meanwhile, and followers adopt a later leader's start.
-        if !broker.signals.cannot_write() && !controller.has_missed_nothing().await {
+        if !broker.signals.cannot_write() && !controller.are_settings_current().await {
+            pause = RETRY_DELAY.min(interval);
             continue;
         }
         let producer_idle_max_ms =

@@ -1,7 +1,8 @@
 //! Retention and compaction remove only what every later leader would have removed too.
 
-use highwater_protocol::{CallKey, ErrorCode, Offset, PartitionId};
+use highwater_protocol::{CallKey, ErrorCode, NodeId, Offset, PartitionId};
 use highwater_sim::cluster::{A, Acks, B, C, ClientError, Cluster, MinIsr, Plan};
+use highwater_sim::world::Hold;
 use tokio::time::sleep;
 
 use crate::stage::{A_WHILE, Moves, tell_on};
@@ -148,40 +149,89 @@ fn a_new_replica_is_on_disk_before_the_old_one_is_deleted() {
     });
 }
 
+/// Two partitions on A, B and C, whose first records are due for cleaning in some seconds.
+async fn soon_cleaned(cluster: &Cluster) -> [PartitionId; 2] {
+    let (replicas, stamped) = ([vec![A, B, C]], ("message.timestamp.type", "LogAppendTime"));
+    let expiring = [stamped, ("retention.ms", "8000")];
+    let compacted = [
+        stamped,
+        ("cleanup.policy", "compact"),
+        ("min.compaction.lag.ms", "8000"),
+        ("segment.ms", "1000"),
+    ];
+    let orders = cluster.create_topic("orders", &replicas, &expiring).await[0];
+    let prices = cluster.create_topic("prices", &replicas, &compacted).await[0];
+    for partition in [orders, prices] {
+        write(cluster, partition, &["tea=1", "tea=2"]).await;
+    }
+    sleep(A_WHILE / 3).await;
+    [orders, prices]
+}
+
+async fn stop_cleaning(cluster: &Cluster, [orders, prices]: [PartitionId; 2]) {
+    cluster.set_topic_config(orders, "retention.ms", "-1").await;
+    cluster
+        .set_topic_config(prices, "cleanup.policy", "delete")
+        .await;
+}
+
+fn hold_metadata(cluster: &Cluster, broker: NodeId) -> Hold {
+    let name = cluster.machine(broker).name().to_owned();
+    let is_fetch = Some(CallKey::FetchMetadata as i16);
+    (cluster.network()).hold(move |it| it.from == name && it.key() == is_fetch)
+}
+
 #[test]
 fn a_broker_that_is_cut_off_does_not_clean_by_its_old_settings() {
     tell_on(eager, async |cluster| {
-        let (replicas, stamped) = ([vec![A, B, C]], ("message.timestamp.type", "LogAppendTime"));
-        let expiring = [stamped, ("retention.ms", "8000")];
-        let compacted = [
-            stamped,
-            ("cleanup.policy", "compact"),
-            ("min.compaction.lag.ms", "8000"),
-            ("segment.ms", "1000"),
-        ];
-        let orders = cluster.create_topic("orders", &replicas, &expiring).await[0];
-        let prices = cluster.create_topic("prices", &replicas, &compacted).await[0];
-        for partition in [orders, prices] {
-            write(&cluster, partition, &["tea=1", "tea=2"]).await;
-        }
-        sleep(A_WHILE / 3).await;
-
+        let partitions = soon_cleaned(&cluster).await;
         cluster.isolate(C);
         cluster.wait_until_fenced(C).await;
-        cluster.set_topic_config(orders, "retention.ms", "-1").await;
-        cluster
-            .set_topic_config(prices, "cleanup.policy", "delete")
-            .await;
+        stop_cleaning(&cluster, partitions).await;
         sleep(3 * A_WHILE).await;
 
         // Its heartbeats get through before the news does.
-        let name = cluster.machine(C).name().to_owned();
-        let is_fetch = Some(CallKey::FetchMetadata as i16);
-        let _news = (cluster.network()).hold(move |it| it.from == name && it.key() == is_fetch);
+        let _news = hold_metadata(&cluster, C);
         cluster.heal();
         sleep(2 * A_WHILE).await;
-        for partition in [orders, prices] {
+        for partition in partitions {
             assert_eq!(cluster.values_on_disk(C, partition), ["1", "2"]);
         }
+    });
+}
+
+#[test]
+fn a_broker_whose_metadata_stalls_does_not_clean_by_its_old_settings() {
+    tell_on(eager, async |cluster| {
+        let partitions = soon_cleaned(&cluster).await;
+        let _news = hold_metadata(&cluster, C);
+        // This answers the fetch that is under way.
+        cluster.create_topic("other", &[vec![A]], &[]).await;
+        stop_cleaning(&cluster, partitions).await;
+
+        sleep(5 * A_WHILE).await;
+        for partition in partitions {
+            assert_eq!(cluster.values_on_disk(C, partition), ["1", "2"]);
+        }
+    });
+}
+
+#[test]
+fn a_compaction_under_way_ends_when_its_topic_ceases_to_be_compacted() {
+    tell_on(eager, async |cluster| {
+        let [_, prices] = soon_cleaned(&cluster).await;
+        sleep(A_WHILE / 3).await;
+        write(&cluster, prices, &["jam=3"]).await;
+        sleep(A_WHILE / 3).await;
+
+        cluster.machine(C).hang_disk();
+        cluster.wait_for_values(A, prices, &["2", "3"]).await;
+        sleep(A_WHILE).await;
+        cluster
+            .set_topic_config(prices, "cleanup.policy", "delete")
+            .await;
+        cluster.machine(C).restore_disk();
+        sleep(2 * A_WHILE).await;
+        assert_eq!(cluster.values_on_disk(C, prices), ["1", "2", "3"]);
     });
 }
