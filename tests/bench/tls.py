@@ -15,6 +15,7 @@ from statistics import median
 from bench import markdown
 from bench.speed import table
 from bench.speed.contenders import HIGHWATER, KAFKA
+from bench.speed.page_cache import renew_page_cache
 from bench.speed.rig import Rig, say, set_up
 from bench.speed.workloads import BULK, BULK_CACHE_GB, BULK_RECORDS, RECORD_BYTES, warm_up
 
@@ -62,6 +63,7 @@ def main() -> None:
                 say(f"{name}: warming up")
                 warm_up(rig, ["bulk"])
         for _ in range(options.rounds):
+            renew_page_cache(BULK_CACHE_GB)
             for name, rig in rigs.items():
                 rate, cost = bulk(rig, options.records)
                 say(f"{name}: {rate:.0f} MB/s, {cost:.2f} s/GB")

@@ -11,6 +11,7 @@ import json
 import signal
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,20 +20,24 @@ from statistics import median
 from bench.speed import chart, conditions, table, targets
 from bench.speed.contenders import HIGHWATER, KAFKA, KAFKA_JVM, KAFKA_TUNING, Contender
 from bench.speed.figures import Runs, compare
+from bench.speed.page_cache import renew_page_cache
 from bench.speed.rig import Rig, say, set_up
 from bench.speed.workloads import (
+    BULK_CACHE_GB,
     FLAT_OUT,
     PACED,
     RECORD_BYTES,
+    WITH_SYNCS,
     Figures,
     floor_cpu_s_per_gb,
     perf_test,
     ten_thousand,
     warm_up,
+    warm_up_for_syncs,
 )
 from harness import REPOSITORY
 
-ON_WARM_CLUSTERS = list(dict.fromkeys([*FLAT_OUT, *PACED, "perf-test"]))
+ON_WARM_CLUSTERS = list(dict.fromkeys([*FLAT_OUT, *PACED, "perf-test", *WITH_SYNCS]))
 PARTS = [*ON_WARM_CLUSTERS, "start", "partitions"]
 
 # Highwater's has to hold a round of its rarest periodic work, the scrub.
@@ -86,12 +91,19 @@ class Benchmark:
             for rig in rigs:
                 say(f"{rig.contender.name}: warming up")
                 warm_up(rig, self.parts)
-            for _ in range(self.rounds):
+            for _ in self._rounds_of(FLAT_OUT):
                 self._run_flat_out(rigs)
-            for _ in range(self.rounds):
+            for _ in self._rounds_of(PACED):
                 self._run_paced(rigs)
             for rig in rigs if "perf-test" in self.parts else []:
                 self._record(rig.contender, perf_test(rig))
+            if set(self.parts) & set(WITH_SYNCS):
+                self._run_synced(rigs)
+
+    def _rounds_of(self, workloads: Iterable[str]) -> Iterator[None]:
+        for _ in range(self.rounds if set(workloads) & set(self.parts) else 0):
+            renew_page_cache(BULK_CACHE_GB)
+            yield
 
     def _run_flat_out(self, rigs: list[Rig]) -> None:
         for name in (name for name in FLAT_OUT if name in self.parts):
@@ -107,6 +119,17 @@ class Benchmark:
                 self.top_rates[top] = median(self.runs[rigs[0].contender.name][top])
             for rig in rigs:
                 self._record(rig.contender, workload(rig, self.top_rates[top]))
+
+    def _run_synced(self, rigs: list[Rig]) -> None:
+        """They come last, since with more threads a JVM throws away code that it had compiled."""
+        with ExitStack() as threads:
+            for rig in rigs:
+                threads.enter_context(rig.threads_for_syncs())
+                warm_up_for_syncs(rig)
+            for _ in self._rounds_of(WITH_SYNCS):
+                for name in (name for name in WITH_SYNCS if name in self.parts):
+                    for rig in rigs:
+                        self._record(rig.contender, WITH_SYNCS[name](rig))
 
     def _run_partitions(self, rig: Rig, idle_s: int, kills: int) -> None:
         for figures in ten_thousand(rig, idle_s, kills):

@@ -7,10 +7,13 @@ all that a broker does with it. Both would be counted as the brokers' time.
 
 import mmap
 import os
+import time
 
 _BLOCK = 2 << 20
 _MADV_COLD = 20
 _SPARE_GB = 1
+_HAND_BACK_S = 3
+"""By then the host has the blocks that a renewal left free."""
 
 _held: list[mmap.mmap] = []
 
@@ -20,6 +23,14 @@ def prepare_page_cache(gigabytes: int) -> None:
     lacking = ((gigabytes + _SPARE_GB) << 30) - sum(map(len, _held))
     if lacking > 0:
         _held.append(_touch_and_free(lacking))
+
+
+def renew_page_cache(gigabytes: int) -> None:
+    """Within a minute the kernel compacts the kept pages, and so frees their blocks after all."""
+    while _held:
+        _held.pop().close()
+    prepare_page_cache(gigabytes)
+    time.sleep(_HAND_BACK_S)
 
 
 def _touch_and_free(size: int) -> mmap.mmap:

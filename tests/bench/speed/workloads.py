@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from bench.speed.page_cache import prepare_page_cache
 from bench.speed.rig import Flags, Rig, Streamed, run_load, scratch
@@ -35,26 +36,37 @@ _TOPIC_NUMBERS = itertools.count()
 
 def warm_up(rig: Rig, workloads: list[str]) -> None:
     """Goes over the paths that are measured later: once, or for as long as a JVM needs."""
-    loads = [("transact", TRANSACTIONS, 10)] if "transactions" in workloads else []
+    loads = [_briefly(rig, TRANSACTIONS, 10, "transact")] if "transactions" in workloads else []
     if workloads != ["transactions"]:
         # The JVM compiles what is called often, so most of the time goes to small requests.
         loads += [
-            ("stream", FAN_IN, 10),
-            ("stream", SMALL, 3),
-            ("stream", {**KIB_RECORDS, "rate": 20_000}, 4),
-            ("stream", {**BULK, "records": BULK_RECORDS // 2}, 4),
+            _briefly(rig, FAN_IN, 10),
+            _briefly(rig, SMALL, 3),
+            _briefly(rig, {**KIB_RECORDS, "rate": 20_000}, 4),
+            _briefly(rig, {**BULK, "records": BULK_RECORDS // 2}, 4),
         ]
-    if any(name.startswith("synced") for name in workloads):
-        loads.append(("stream", {**FAN_IN, **SYNCED}, 2))
+    if "catch-up" in workloads:
+        loads.append(partial(catch_up, rig, top_mb_per_s=100))
+    _repeat(loads, rig.contender.warm_up_s)
 
-    deadline = time.monotonic() + rig.contender.warm_up_s
-    for number, (command, flags, seconds) in enumerate(itertools.cycle(loads)):
-        left_s = int(deadline - time.monotonic())
-        if left_s < 1 and number >= len(loads):
+
+def warm_up_for_syncs(rig: Rig) -> None:
+    loads = [_briefly(rig, {**FAN_IN, **SYNCED}, 10), _briefly(rig, {**BULK, **SYNCED}, 3)]
+    _repeat(loads, rig.contender.warm_up_s // 3)
+
+
+def _briefly(rig: Rig, flags: Flags, seconds: int, command: str = "stream") -> Callable[[], object]:
+    timed = {**flags, "duration": f"{seconds if rig.contender.warm_up_s else 1}s"}
+    return lambda: _run(rig, f"warm-up-{next(_TOPIC_NUMBERS)}", timed, command)
+
+
+def _repeat(loads: list[Callable[[], object]], seconds: int) -> None:
+    """Runs each at least once."""
+    deadline = time.monotonic() + seconds
+    for number, load in enumerate(itertools.cycle(loads)):
+        if number >= len(loads) and time.monotonic() > deadline:
             return
-        with rig.topic(f"warm-up-{next(_TOPIC_NUMBERS)}", flags) as topic:
-            duration = f"{max(min(seconds, left_s), 1)}s"
-            rig.stream({**topic, "duration": duration}, BULK_CACHE_GB, command)
+        load()
 
 
 def _run(rig: Rig, name: str, flags: Flags, command: str = "stream") -> Streamed:
@@ -112,14 +124,12 @@ def fan_in(rig: Rig) -> Figures:
 
 
 def synced(rig: Rig) -> Figures:
-    with rig.threads_for_syncs():
-        return _by_record("synced", _run(rig, "synced", {**FAN_IN, **SYNCED, "duration": "3s"}))
+    return _by_record("synced", _run(rig, "synced", {**FAN_IN, **SYNCED, "duration": "3s"}))
 
 
 def synced_bulk(rig: Rig) -> Figures:
-    with rig.threads_for_syncs():
-        flags = {**BULK, **SYNCED, "duration": "3s"}
-        return _by_megabyte("synced-bulk", _run(rig, "synced-bulk", flags))
+    flags = {**BULK, **SYNCED, "duration": "3s"}
+    return _by_megabyte("synced-bulk", _run(rig, "synced-bulk", flags))
 
 
 def transactions(rig: Rig) -> Figures:
@@ -222,10 +232,10 @@ FLAT_OUT: dict[str, Callable[[Rig], Figures]] = {
     "shared-bulk": shared_bulk,
     "small": small,
     "fan-in": fan_in,
-    "synced": synced,
-    "synced-bulk": synced_bulk,
     "transactions": transactions,
 }
+
+WITH_SYNCS: dict[str, Callable[[Rig], Figures]] = {"synced": synced, "synced-bulk": synced_bulk}
 
 PACED: dict[str, tuple[Callable[[Rig, float], Figures], str]] = {
     "latency": (latency, "bulk.rate"),
