@@ -9,7 +9,7 @@ use highwater_metadata::recovery::Backup;
 use highwater_metadata::{FeatureLevel, Image};
 use highwater_protocol::messages::ElectLeadersRequest;
 use highwater_protocol::messages::elect_leaders_request::TopicPartitions;
-use highwater_protocol::{PartitionId, text};
+use highwater_protocol::{NodeId, PartitionId, text};
 use tokio::time::{sleep, timeout};
 
 use super::nemesis::Nemesis;
@@ -26,6 +26,8 @@ const ATTEMPTS_UNDER_FAULTS: usize = 4;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(40);
 /// Longer than the controller waits for the last replica's answer.
 const OPERATORS_PATIENCE: Duration = Duration::from_secs(15);
+/// The same, with time for a node to start.
+const HEAD_START: Duration = Duration::from_secs(8);
 
 pub(super) enum Fate {
     Spared,
@@ -138,10 +140,29 @@ async fn recover(nemesis: &mut Nemesis, backup: &Backup) {
                 Ok(Ok(_)) => is_written = true,
                 _ => cluster.kill(controller),
             }
+            if is_written && nemesis.chance.one_in(3) {
+                bring_back_a_crashed_broker_first(nemesis, controller).await;
+            }
         }
     };
     let limit = COMMAND_TIMEOUT * (ATTEMPTS_UNDER_FAULTS as u32 + 2);
     cluster.within(limit, "the recovery", recovered).await;
+}
+
+/// Tempts the new quorum with a short log that the recovered ISR still vouches for.
+async fn bring_back_a_crashed_broker_first(nemesis: &mut Nemesis, controller: NodeId) {
+    let (cluster, brokers) = (&nemesis.cluster, nemesis.cluster.brokers());
+    let first = match brokers.contains(&controller) {
+        true => controller,
+        false => nemesis.chance.pick(&brokers),
+    };
+    brokers.iter().for_each(|&broker| cluster.kill(broker));
+    cluster.cut_power(first);
+    cluster.start(controller);
+    if first != controller {
+        cluster.start(first);
+    }
+    sleep(HEAD_START).await;
 }
 
 /// Does what the controller asks of an operator where it cannot tell which branch is right.
