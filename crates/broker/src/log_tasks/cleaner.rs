@@ -8,7 +8,7 @@ use highwater_metadata::Image;
 use highwater_metadata::settings::keys;
 use highwater_protocol::{NodeId, Offset, PartitionId};
 use highwater_storage::{Compacted, Compaction, StorageError};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use crate::controller_client::ControllerClient;
@@ -17,6 +17,7 @@ use crate::peer::{CleanedUntil, PeerClient};
 use crate::state::{BrokerContext, MetadataCache};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(10);
+const CONFIRMATION_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Cleaner {
     pub broker: Arc<BrokerContext>,
@@ -120,8 +121,11 @@ impl Cleaner {
             match step? {
                 Some(Compacted::Working) => {}
                 Some(Compacted::Segment(replacement)) => {
-                    // A pass can take hours.
-                    if !(self.controller.are_settings_current().await && partition.is_compacted()) {
+                    // A pass can take hours: its settings may change, and it must outlast a delay.
+                    while !self.controller.are_settings_current().await {
+                        sleep(CONFIRMATION_RETRY).await;
+                    }
+                    if !partition.is_compacted() {
                         let abandoning = self.broker.host.blocking(move || replacement.abandon());
                         abandoning.await;
                         return Ok(());

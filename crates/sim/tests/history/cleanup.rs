@@ -175,10 +175,9 @@ async fn stop_cleaning(cluster: &Cluster, [orders, prices]: [PartitionId; 2]) {
         .await;
 }
 
-fn hold_metadata(cluster: &Cluster, broker: NodeId) -> Hold {
+fn hold_calls(cluster: &Cluster, broker: NodeId, key: CallKey) -> Hold {
     let name = cluster.machine(broker).name().to_owned();
-    let is_fetch = Some(CallKey::FetchMetadata as i16);
-    (cluster.network()).hold(move |it| it.from == name && it.key() == is_fetch)
+    (cluster.network()).hold(move |it| it.from == name && it.key() == Some(key as i16))
 }
 
 #[test]
@@ -191,7 +190,7 @@ fn a_broker_that_is_cut_off_does_not_clean_by_its_old_settings() {
         sleep(3 * A_WHILE).await;
 
         // Its heartbeats get through before the news does.
-        let _news = hold_metadata(&cluster, C);
+        let _news = hold_calls(&cluster, C, CallKey::FetchMetadata);
         cluster.heal();
         sleep(2 * A_WHILE).await;
         for partition in partitions {
@@ -204,7 +203,7 @@ fn a_broker_that_is_cut_off_does_not_clean_by_its_old_settings() {
 fn a_broker_whose_metadata_stalls_does_not_clean_by_its_old_settings() {
     tell_on(eager, async |cluster| {
         let partitions = soon_cleaned(&cluster).await;
-        let _news = hold_metadata(&cluster, C);
+        let _news = hold_calls(&cluster, C, CallKey::FetchMetadata);
         // This answers the fetch that is under way.
         cluster.create_topic("other", &[vec![A]], &[]).await;
         stop_cleaning(&cluster, partitions).await;
@@ -233,5 +232,29 @@ fn a_compaction_under_way_ends_when_its_topic_ceases_to_be_compacted() {
         cluster.machine(C).restore_disk();
         sleep(2 * A_WHILE).await;
         assert_eq!(cluster.values_on_disk(C, prices), ["1", "2", "3"]);
+    });
+}
+
+#[test]
+fn a_compaction_under_way_outlasts_a_slow_controller() {
+    // The cleaner's second round begins after the end.
+    let seldom = |plan| eager(plan).set("log.cleaner.backoff.ms", 20_000);
+    tell_on(seldom, async |cluster| {
+        let [_, prices] = soon_cleaned(&cluster).await;
+        sleep(A_WHILE / 3).await;
+        write(&cluster, prices, &["jam=3"]).await;
+        sleep(5 * A_WHILE).await;
+
+        cluster.machine(C).hang_disk();
+        cluster.wait_for_values(A, prices, &["2", "3"]).await;
+        sleep(A_WHILE / 2).await;
+        let delay = hold_calls(&cluster, C, CallKey::ConfirmVersion);
+        cluster.machine(C).restore_disk();
+        sleep(A_WHILE).await;
+        assert_eq!(cluster.values_on_disk(C, prices), ["1", "2", "3"]);
+
+        drop(delay);
+        sleep(2 * A_WHILE).await;
+        assert_eq!(cluster.values_on_disk(C, prices), ["2", "3"]);
     });
 }
