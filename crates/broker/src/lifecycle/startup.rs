@@ -181,6 +181,7 @@ fn start_tasks(
         quotas: quotas.clone(),
         peers: peers.clone(),
         flusher: flusher.clone(),
+        health: health.clone(),
     });
     let publisher = MetadataPublisher::new(
         replicas,

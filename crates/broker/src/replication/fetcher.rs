@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_host::Task;
+use highwater_metadata::Image;
 use highwater_metadata::settings::keys;
 use highwater_protocol::messages::FetchRequest;
 use highwater_protocol::messages::fetch_request::{
@@ -30,6 +31,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How soon a follower looks whether its new start is on disk, to tell the leader.
 const SAVED_START_PAUSE: Duration = Duration::from_millis(20);
+
+/// How soon a new replica looks whether its disk still hangs.
+const HUNG_DISK_PAUSE: Duration = Duration::from_millis(500);
 
 /// Failures this many in a row outlast any failover, and are worth a warning.
 const FAILURES_TO_WARN: u32 = 8;
@@ -63,6 +67,16 @@ pub(super) fn start(
             }
             sleep(backoff(failures)).await;
         }
+    })
+}
+
+/// Whether a reassignment is adding the broker to a partition that has its minimum ISR without it.
+fn is_spare_addition(image: &Image, id: PartitionId, broker: NodeId) -> bool {
+    let found = image.topic(id.topic).zip(image.partition(id));
+    found.is_some_and(|(topic, state)| {
+        state.adding.contains(&broker)
+            && !state.isr.contains(&broker)
+            && state.isr.len() >= image.min_isr(topic, state)
     })
 }
 
@@ -247,7 +261,13 @@ impl<'a> Fetcher<'a> {
         let mut request = self.template.clone();
         let (image, throttles) = (self.context.metadata.image(), &self.context.quotas.follower);
         let allowances = throttles.allowances(&image);
+        let is_disk_hung = self.context.health.is_disk_hung();
         for id in std::mem::take(&mut self.moved) {
+            // By catching up, it would take the place of a replica whose disk works.
+            if is_disk_hung && is_spare_addition(&image, id, self.context.broker.id) {
+                self.delay_until(id, Instant::now() + HUNG_DISK_PAUSE);
+                continue;
+            }
             let Some(followed) = self.followed.get_mut(&id) else {
                 continue;
             };

@@ -8,6 +8,7 @@ mod truncation;
 
 use std::sync::Arc;
 
+use crate::health::Health;
 use crate::log_tasks::Flusher;
 use crate::partition::PartitionTable;
 use crate::peer::PeerClient;
@@ -26,4 +27,5 @@ pub(crate) struct FetcherContext {
     pub quotas: Arc<ReplicationQuotas>,
     pub peers: Arc<PeerClient>,
     pub flusher: Arc<Flusher>,
+    pub health: Arc<Health>,
 }

@@ -169,3 +169,28 @@ fn a_move_does_not_wait_for_a_stopped_replica_that_stays() {
         assert_eq!(cluster.values_on_disk(D, orders), values);
     });
 }
+
+#[test]
+fn a_receiver_whose_disk_hangs_replaces_no_sound_replica() {
+    for seed in 0..SEEDS {
+        Cluster::with_seed(seed).brokers(4).run(async |cluster| {
+            // This one keeps D from being fenced.
+            cluster.create_topic("pinned", &[vec![D]], &[]).await;
+            let orders = cluster.create_partition([A, B, C], MinIsr(2)).await;
+            fill(&cluster, orders, 3).await;
+            cluster.partition(A, D);
+            cluster.begin_reassignment(orders, [A, B, D]).await;
+            sleep(seconds(1.0)).await;
+            cluster.machine(D).hang_disk();
+            sleep(seconds(5.0)).await;
+
+            cluster.heal();
+            sleep(seconds(10.0)).await;
+            assert!(cluster.image().is_active(D));
+            assert_eq!(cluster.state(orders).isr, [A, B, C]);
+
+            cluster.machine(D).restore_disk();
+            cluster.wait_for_isr(orders, [A, B, D]).await;
+        });
+    }
+}
