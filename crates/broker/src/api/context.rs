@@ -17,7 +17,7 @@ use crate::health::Health;
 use crate::log_tasks::{GiveUpHandler, Repairer};
 use crate::observe::{LocalStatus, RequestObserver, TransactionWatch};
 use crate::partition::{Partition, PartitionTable};
-use crate::peer::PeerClient;
+use crate::peer::{LeadershipCheck, PeerClient};
 use crate::quotas::ClientQuotas;
 use crate::rollback_guard::RollbackGuard;
 use crate::security::Permit;
@@ -32,6 +32,7 @@ pub(crate) struct Parts {
     pub quotas: Arc<ReplicationQuotas>,
     pub client_quotas: Arc<ClientQuotas>,
     pub peers: Arc<PeerClient>,
+    pub leadership_check: LeadershipCheck,
     pub health: Arc<Health>,
     pub controller: Arc<ControllerClient>,
     pub repairer: Arc<Repairer>,

@@ -13,7 +13,8 @@ use super::pipeline::refuse_call;
 use super::{Client, Context};
 use crate::coordinator::Relay;
 use crate::peer::{
-    CleanedUntil, ListHoldings, ReadBatches, ReadStartState, ReadStartWithTransactions,
+    CleanedUntil, ListHoldings, ReadBatches, ReadLeaderEpoch, ReadStartState,
+    ReadStartWithTransactions,
 };
 use crate::security::Operation;
 
@@ -73,6 +74,13 @@ pub(super) fn read_start_with_transactions(
     call: ReadStartWithTransactions,
 ) -> ReplyTo<ReadStartWithTransactions> {
     call.answer(&context.parts.partitions)
+}
+
+pub(super) fn read_leader_epoch(
+    context: &Context,
+    call: ReadLeaderEpoch,
+) -> ReplyTo<ReadLeaderEpoch> {
+    call.answer(&context.parts.broker, &context.parts.metadata)
 }
 
 pub(super) fn cleaned_until(context: &Context, call: CleanedUntil) -> ReplyTo<CleanedUntil> {

@@ -113,7 +113,7 @@ impl<M: StateMachine> CoordinatorShard<M> {
         self.log.epoch
     }
 
-    pub(super) fn partition(&self) -> &Partition {
+    pub fn partition(&self) -> &Partition {
         &self.log.partition
     }
 

@@ -19,7 +19,7 @@ use crate::log_tasks::{GiveUpHandler, Repairer};
 use crate::metadata_copy;
 use crate::observe::{LocalStatus, TransactionWatch};
 use crate::partition::PartitionTable;
-use crate::peer::PeerClient;
+use crate::peer::{LeadershipCheck, PeerClient};
 use crate::quotas::ClientQuotas;
 use crate::rollback_guard::RollbackGuard;
 use crate::state::{BrokerContext, MetadataCache, ReplicationQuotas};
@@ -162,6 +162,7 @@ fn build_parts(broker: Arc<BrokerContext>, directories: Vec<Arc<LogDirectory>>) 
     });
     Parts {
         client_quotas: Arc::new(ClientQuotas::new(&broker.settings)),
+        leadership_check: LeadershipCheck::new(peers.clone()),
         broker,
         metadata,
         partitions,

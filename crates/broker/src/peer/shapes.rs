@@ -4,7 +4,9 @@
 
 use highwater_protocol::{Call, Frame, Header, LeaderEpoch, Offset, PartitionId, TopicId};
 
-use super::{CleanedUntil, ReadBatches, ReadStartState, ReadStartWithTransactions};
+use super::{
+    CleanedUntil, ReadBatches, ReadLeaderEpoch, ReadStartState, ReadStartWithTransactions,
+};
 
 /// A topic's id after its length, and partition 3.
 pub const PARTITION: &str = "100000000000000001000000000000000106";
@@ -74,6 +76,11 @@ fn the_first_releases_calls_keep_their_bytes() {
         10_003,
         (CleanedUntil(vec![partition]), &format!("01{PARTITION}")),
         (vec![from], "010a"),
+    );
+    assert_bytes(
+        10_008,
+        (ReadLeaderEpoch(partition), PARTITION),
+        (Some(epoch), "010c"),
     );
 }
 

@@ -10,7 +10,7 @@ use highwater_protocol::messages::offset_commit_request::{
 };
 use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use highwater_protocol::messages::*;
-use highwater_protocol::{ErrorCode, KafkaRequest, Offset, PartitionId, text};
+use highwater_protocol::{ErrorCode, KafkaRequest, NodeId, Offset, PartitionId, text};
 use highwater_sim::cluster::{A, B, C, Cluster, Damage, Plan};
 use tokio::time::sleep;
 
@@ -28,6 +28,13 @@ fn plan() -> Plan {
         .set("offsets.retention.minutes", 1)
         .set("offsets.retention.check.interval.ms", 2000)
         .set("group.consumer.session.timeout.ms", 600_000)
+}
+
+fn offset_fetch() -> OffsetFetchRequest {
+    let group = OffsetFetchRequestGroup::default()
+        .with_group_id(text("shop").into())
+        .with_topics(None);
+    OffsetFetchRequest::default().with_groups(vec![group])
 }
 
 impl Shop {
@@ -134,12 +141,8 @@ impl Shop {
     }
 
     async fn offset(&self) -> Option<i64> {
-        let group = OffsetFetchRequestGroup::default()
-            .with_group_id(text("shop").into())
-            .with_topics(None);
-        let request = OffsetFetchRequest::default().with_groups(vec![group]);
         let response = self
-            .ask(request, |response| response.groups[0].error_code)
+            .ask(offset_fetch(), |response| response.groups[0].error_code)
             .await;
         Some(response.groups[0].topics.first()?.partitions[0].committed_offset)
     }
@@ -168,6 +171,40 @@ fn a_handover_survives_the_coordinators_death_at_every_step() {
         assert_eq!(shop.beat("bob", 3, &[]).await, (3, vec![1]));
         assert_eq!(shop.offset().await, Some(42));
     });
+}
+
+#[test]
+fn a_coordinator_that_was_deposed_unawares_tells_no_old_offset() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster.clone()).await;
+        shop.commit("", -1, 1).await;
+        for controller in cluster.controllers() {
+            cluster.partition(A, controller);
+        }
+        cluster.wait_until_fenced(A).await;
+        shop.commit("", -1, 2).await;
+
+        let refusal =
+            async || cluster.request(A, &offset_fetch()).await.unwrap().groups[0].error_code;
+        assert_eq!(refusal().await, ErrorCode::CoordinatorNotAvailable.code());
+        cluster.partition(A, B);
+        cluster.partition(A, C);
+        assert_eq!(refusal().await, ErrorCode::CoordinatorNotAvailable.code());
+    });
+}
+
+#[test]
+fn offsets_are_told_without_a_quorum_and_without_the_other_replicas() {
+    let losses: [fn(&Cluster) -> Vec<NodeId>; 2] = [Cluster::controllers, |_| vec![B, C]];
+    for lost in losses {
+        plan().run(async |cluster| {
+            let shop = Shop::open(cluster.clone()).await;
+            shop.commit("", -1, 1).await;
+            lost(&cluster).into_iter().for_each(|id| cluster.kill(id));
+            sleep(Duration::from_secs(10)).await;
+            assert_eq!(shop.offset().await, Some(1));
+        });
+    }
 }
 
 #[test]

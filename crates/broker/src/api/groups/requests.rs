@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::shard_client::ShardClient;
 use super::{topic_access, topic_ids};
-use crate::coordinator::Groups;
+use crate::coordinator::{CoordinatorShard, Groups};
 use crate::security::ResourceType;
 
 type Outcome = Result<(), ErrorCode>;
@@ -128,10 +128,19 @@ pub(in crate::api) async fn fetch_offsets(
         &client.context.view.image,
         version >= topic_ids::FIRST_VERSION,
     );
-    for mut group in offset_fetch_groups(Arc::unwrap_or_clone(request), version) {
+    let groups = offset_fetch_groups(Arc::unwrap_or_clone(request), version);
+    let shards = Vec::from_iter(groups.iter().map(|group| client.shard(&group.group_id)));
+    let is_current = client.are_current(shards.iter().flatten().collect()).await;
+    for (mut group, shard) in groups.into_iter().zip(shards) {
         let unknown = has_ids.then(|| topic_ids::name_fetches(image, &mut group));
         let group = Arc::new(group);
-        let fetched = fetch_offsets_of(&client, &group, requires_stable).await;
+        let fetched = match shard {
+            Ok(shard) if is_current => {
+                fetch_offsets_of(&client, shard, &group, requires_stable).await
+            }
+            Ok(_) => Err(ErrorCode::CoordinatorNotAvailable),
+            Err(error) => Err(error),
+        };
         let mut answer = fetched.unwrap_or_else(|it| refuse::fetch_offsets(&group, version, it));
         if let Some(unknown) = unknown {
             topic_ids::identify_fetches(image, &mut answer, unknown);
@@ -143,10 +152,11 @@ pub(in crate::api) async fn fetch_offsets(
 
 async fn fetch_offsets_of(
     client: &Arc<ShardClient>,
+    shard: Arc<CoordinatorShard<Groups>>,
     group: &Arc<OffsetFetchRequestGroup>,
     requires_stable: bool,
 ) -> Result<OffsetFetchResponseGroup, ErrorCode> {
-    let (shard, shared) = (client.shard(&group.group_id)?, group.clone());
+    let shared = group.clone();
     let fetch = match requires_stable {
         true => Groups::fetch_stable_offsets,
         false => Groups::fetch_offsets,

@@ -1,6 +1,7 @@
 //! Takes a request's steps in its group's shard, and holds each answer back until what it
 //! reveals is committed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -87,6 +88,25 @@ impl ShardClient {
     /// What the caller may do to a group, as Kafka's bit set.
     pub(super) fn operations_on(&self, group_id: &str) -> i32 {
         (self.context.permit.caller).operations_on(ResourceType::Group, group_id)
+    }
+
+    /// Whether these shards, if they still answer after this, have every change that was
+    /// acknowledged before. One that has been deposed unawares lacks those of its successor.
+    pub(super) async fn are_current(&self, shards: Vec<&Arc<CoordinatorShard<Groups>>>) -> bool {
+        let shards = BTreeMap::from_iter(shards.into_iter().map(|shard| (shard.id(), shard)));
+        let (check, controller) = (
+            &self.context.parts.leadership_check,
+            &self.context.parts.controller,
+        );
+        for shard in shards.into_values() {
+            if !check
+                .has_no_successor(shard.partition(), shard.epoch())
+                .await
+            {
+                return controller.is_metadata_current().await;
+            }
+        }
+        true
     }
 
     pub(super) fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard<Groups>>, ErrorCode> {

@@ -18,7 +18,8 @@ use crate::api::pipeline::{Row, call, close, direct, held, kafka, reply_later, r
 use crate::api::{bounds, holds, peers};
 use crate::coordinator::Relay;
 use crate::peer::{
-    CleanedUntil, ListHoldings, ReadBatches, ReadStartState, ReadStartWithTransactions,
+    CleanedUntil, ListHoldings, ReadBatches, ReadLeaderEpoch, ReadStartState,
+    ReadStartWithTransactions,
 };
 use crate::security::Operation::*;
 use crate::security::ResourceType::Cluster;
@@ -66,6 +67,13 @@ pub(super) fn rows() -> Rows {
             bounds: proportional,
             access: OfCall(ClusterAction),
             handler: reply_now(peers::read_start_with_transactions),
+        }),
+        Box::new(Row {
+            request: call::<ReadLeaderEpoch>(),
+            senders: Peers,
+            bounds: proportional,
+            access: OfCall(ClusterAction),
+            handler: reply_now(peers::read_leader_epoch),
         }),
         Box::new(Row {
             request: call::<CleanedUntil>(),
