@@ -78,7 +78,7 @@ BETWEEN_BROKERS: dict[str, Body] = {
     "ReadBatches": lambda it: by_id(it) + signed(0),
     "ReadStartState": lambda it: by_id(it) + signed(0),
     "ReadStartWithTransactions": lambda it: by_id(it) + signed(0),
-    "ReadLeaderEpoch": by_id,
+    "ReadLeaderEpochs": lambda it: b"\1" + by_id(it),
     "CleanedUntil": lambda it: b"\1" + by_id(it),
     "ListHoldings": by_id,
     "Inspect": lambda _: NONE + bytes(1),

@@ -47,7 +47,7 @@ call_keys! {
     TakeSurvey = 10_005, level 0;
     ReadHistory = 10_006, level 0;
     ReadStartWithTransactions = 10_007, level 1;
-    ReadLeaderEpoch = 10_008, level 1;
+    ReadLeaderEpochs = 10_008, level 1;
     FindLosses = 10_010, level 1;
     GiveUp = 10_011, level 1;
     ListHoldings = 10_012, level 1;

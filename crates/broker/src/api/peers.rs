@@ -13,7 +13,7 @@ use super::pipeline::refuse_call;
 use super::{Client, Context};
 use crate::coordinator::Relay;
 use crate::peer::{
-    CleanedUntil, ListHoldings, ReadBatches, ReadLeaderEpoch, ReadStartState,
+    CleanedUntil, ListHoldings, ReadBatches, ReadLeaderEpochs, ReadStartState,
     ReadStartWithTransactions,
 };
 use crate::security::Operation;
@@ -76,10 +76,10 @@ pub(super) fn read_start_with_transactions(
     call.answer(&context.parts.partitions)
 }
 
-pub(super) fn read_leader_epoch(
+pub(super) fn read_leader_epochs(
     context: &Context,
-    call: ReadLeaderEpoch,
-) -> ReplyTo<ReadLeaderEpoch> {
+    call: ReadLeaderEpochs,
+) -> ReplyTo<ReadLeaderEpochs> {
     call.answer(&context.parts.broker, &context.parts.metadata)
 }
 

@@ -109,6 +109,17 @@ impl Cleaner {
         lowest
     }
 
+    /// Gives up only on a full disk, which needs the space that a pass holds.
+    async fn await_current_settings(&self) -> bool {
+        while !self.controller.are_settings_current().await {
+            if self.broker.signals.cannot_write() {
+                return false;
+            }
+            sleep(CONFIRMATION_RETRY).await;
+        }
+        true
+    }
+
     async fn compact(
         &self,
         partition: &Arc<Partition>,
@@ -121,11 +132,8 @@ impl Cleaner {
             match step? {
                 Some(Compacted::Working) => {}
                 Some(Compacted::Segment(replacement)) => {
-                    // A pass can take hours: its settings may change, and it must outlast a delay.
-                    while !self.controller.are_settings_current().await {
-                        sleep(CONFIRMATION_RETRY).await;
-                    }
-                    if !partition.is_compacted() {
+                    // A pass can take hours.
+                    if !(self.await_current_settings().await && partition.is_compacted()) {
                         let abandoning = self.broker.host.blocking(move || replacement.abandon());
                         abandoning.await;
                         return Ok(());

@@ -1,89 +1,151 @@
 //! Finds out from the other replicas that this broker has not been deposed without knowing it.
 //!
-//! A successor comes from the ISR or the ELR, and knows of its election before it commits anything.
-//! So if none of them knows a later epoch, nothing has been committed in one. That takes no quorum.
+//! Unless its election is unclean, a successor comes from the ISR or the ELR. It knows of its
+//! election before it commits anything. So if none of them knows a later epoch, nothing has been
+//! committed in one. That takes no quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use highwater_host::Task;
 use highwater_protocol::{Call, CallKey, LeaderEpoch, NodeId, PartitionId};
 use highwater_rpc::Connection;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use super::PeerClient;
 use crate::partition::Partition;
 use crate::state::{BrokerContext, MetadataCache};
 
-/// For each replica, with the wait for its connection.
 const WAIT_MAX: Duration = Duration::from_millis(500);
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const QUESTIONS_PER_CALL_MAX: usize = 1000;
 
-/// Asks another broker for the latest leader epoch of a partition that it has heard of.
+/// Asks another broker for the latest leader epoch that it has heard of, for each partition.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ReadLeaderEpoch(pub PartitionId);
+pub(crate) struct ReadLeaderEpochs(pub Vec<PartitionId>);
 
-impl Call for ReadLeaderEpoch {
-    const KEY: i16 = CallKey::ReadLeaderEpoch as i16;
-    type Reply = Option<LeaderEpoch>;
+impl Call for ReadLeaderEpochs {
+    const KEY: i16 = CallKey::ReadLeaderEpochs as i16;
+    type Reply = Vec<Option<LeaderEpoch>>;
 }
 
-impl ReadLeaderEpoch {
+impl ReadLeaderEpochs {
     /// A process that has yet to hear of its own registration may know less than the one before.
-    pub fn answer(self, broker: &BrokerContext, metadata: &MetadataCache) -> Option<LeaderEpoch> {
+    pub fn answer(self, broker: &BrokerContext, metadata: &MetadataCache) -> <Self as Call>::Reply {
         let image = metadata.received.borrow().clone();
-        let is_registered = image.broker(broker.id)?.registration.incarnation == broker.incarnation;
-        is_registered.then_some(image.partition(self.0)?.leader_epoch)
+        let is_registered = (image.broker(broker.id))
+            .is_some_and(|it| it.registration.incarnation == broker.incarnation);
+        let epoch = |id| Some(image.partition(id).filter(|_| is_registered)?.leader_epoch);
+        self.0.into_iter().map(epoch).collect()
     }
 }
 
-/// Callers take turns on it, so that a crowd of them opens no crowd of connections.
-type KeptConnection = Arc<tokio::sync::Mutex<Option<Connection>>>;
+type Question = (PartitionId, oneshot::Sender<Option<LeaderEpoch>>);
+
+/// The task that puts everyone's questions to one other broker.
+struct Asker {
+    questions: mpsc::UnboundedSender<Question>,
+    _task: Task<()>,
+}
 
 pub(crate) struct LeadershipCheck {
     peers: Arc<PeerClient>,
-    connections: Mutex<BTreeMap<NodeId, KeptConnection>>,
+    askers: Mutex<BTreeMap<NodeId, Asker>>,
 }
 
 impl LeadershipCheck {
     pub fn new(peers: Arc<PeerClient>) -> Self {
-        let connections = Mutex::default();
-        Self { peers, connections }
+        let askers = Mutex::default();
+        Self { peers, askers }
     }
 
-    /// Whether it is certain that no leader after `epoch` had committed anything before the call.
-    pub async fn has_no_successor(&self, partition: &Partition, epoch: LeaderEpoch) -> bool {
-        // First, since the metadata that ends a proposal is received before it is applied.
-        let proposed = partition.proposal().map(|proposal| proposal.isr);
-        let image = self.peers.metadata.received.borrow().clone();
-        let Some(state) = (image.partition(partition.id)).filter(|it| it.leader_epoch == epoch)
-        else {
-            return false;
-        };
-        let mut candidates = BTreeSet::from_iter(state.isr.iter().chain(&state.elr).copied());
-        candidates.extend(proposed.into_iter().flatten().map(|(id, _)| id));
-        candidates.remove(&self.peers.broker.id);
-
-        for peer in candidates {
-            let known = timeout(WAIT_MAX, self.epoch_known_to(peer, partition.id)).await;
-            if !matches!(known, Ok(Some(known)) if known <= epoch) {
+    /// Whether it is certain that no leader after these epochs had committed anything before the call.
+    pub async fn has_no_successors(&self, led: Vec<(&Partition, LeaderEpoch)>) -> bool {
+        let mut answers = Vec::new();
+        for (partition, epoch) in led {
+            let Some(candidates) = self.candidates(partition, epoch) else {
+                return false;
+            };
+            answers.extend((candidates.into_iter()).map(|it| (epoch, self.ask(it, partition.id))));
+        }
+        let deadline = Instant::now() + WAIT_MAX;
+        for (epoch, answer) in answers {
+            if !matches!(timeout_at(deadline, answer).await, Ok(Ok(Some(known))) if known <= epoch)
+            {
                 return false;
             }
         }
         true
     }
 
-    async fn epoch_known_to(&self, peer: NodeId, partition: PartitionId) -> Option<LeaderEpoch> {
-        let kept = self.connections.lock().entry(peer).or_default().clone();
-        let mut kept = kept.lock().await;
-        // It is put back only after a reply, which no later call can then mistake for its own.
-        let mut connection = match kept.take() {
-            Some(connection) => connection,
-            None => self.peers.connect(peer, WAIT_MAX).await.ok()?,
-        };
-        let reply = connection.call(&ReadLeaderEpoch(partition), WAIT_MAX).await;
-        *kept = reply.is_ok().then_some(connection);
-        reply.ok().flatten()
+    /// Who could be elected next. `None` if the epoch has ended.
+    fn candidates(&self, partition: &Partition, epoch: LeaderEpoch) -> Option<BTreeSet<NodeId>> {
+        // First, since the metadata that ends a proposal is received before it is applied.
+        let proposed = partition.proposal().map(|proposal| proposal.isr);
+        let image = self.peers.metadata.received.borrow().clone();
+        let state = (image.partition(partition.id)).filter(|it| it.leader_epoch == epoch)?;
+        let mut candidates = BTreeSet::from_iter(state.isr.iter().chain(&state.elr).copied());
+        candidates.extend(proposed.into_iter().flatten().map(|(id, _)| id));
+        candidates.remove(&self.peers.broker.id);
+        Some(candidates)
     }
+
+    fn ask(&self, peer: NodeId, partition: PartitionId) -> oneshot::Receiver<Option<LeaderEpoch>> {
+        let mut askers = self.askers.lock();
+        let asker = askers.entry(peer).or_insert_with(|| {
+            let (questions, queue) = mpsc::unbounded_channel();
+            let _task =
+                (self.peers.broker.host).spawn(keep_asking(self.peers.clone(), peer, queue));
+            Asker { questions, _task }
+        });
+        let (reply, answer) = oneshot::channel();
+        let _ = asker.questions.send((partition, reply));
+        answer
+    }
+}
+
+/// One call takes all the questions that are waiting. If it fails, they get no answer.
+async fn keep_asking(
+    peers: Arc<PeerClient>,
+    peer: NodeId,
+    mut queue: mpsc::UnboundedReceiver<Question>,
+) {
+    let (mut connection, mut questions) = (None, Vec::new());
+    while queue
+        .recv_many(&mut questions, QUESTIONS_PER_CALL_MAX)
+        .await
+        > 0
+    {
+        questions.retain(|(_, reply)| !reply.is_closed());
+        if questions.is_empty() {
+            continue;
+        }
+        let call = ReadLeaderEpochs(questions.iter().map(|&(id, _)| id).collect());
+        let epochs;
+        (connection, epochs) = exchange(&peers, peer, connection, &call).await.unzip();
+        for ((_, reply), epoch) in questions.drain(..).zip(epochs.unwrap_or_default()) {
+            let _ = reply.send(epoch);
+        }
+    }
+}
+
+/// The connection from the last call may have been closed since.
+async fn exchange(
+    peers: &PeerClient,
+    peer: NodeId,
+    last: Option<Connection>,
+    call: &ReadLeaderEpochs,
+) -> Option<(Connection, Vec<Option<LeaderEpoch>>)> {
+    if let Some(mut connection) = last
+        && let Ok(epochs) = connection.call(call, CALL_TIMEOUT).await
+    {
+        return Some((connection, epochs));
+    }
+    let mut connection = peers.connect(peer, CALL_TIMEOUT).await.ok()?;
+    let epochs = connection.call(call, CALL_TIMEOUT).await.ok()?;
+    Some((connection, epochs))
 }

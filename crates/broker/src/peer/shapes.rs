@@ -5,7 +5,7 @@
 use highwater_protocol::{Call, Frame, Header, LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::{
-    CleanedUntil, ReadBatches, ReadLeaderEpoch, ReadStartState, ReadStartWithTransactions,
+    CleanedUntil, ReadBatches, ReadLeaderEpochs, ReadStartState, ReadStartWithTransactions,
 };
 
 /// A topic's id after its length, and partition 3.
@@ -79,8 +79,8 @@ fn the_first_releases_calls_keep_their_bytes() {
     );
     assert_bytes(
         10_008,
-        (ReadLeaderEpoch(partition), PARTITION),
-        (Some(epoch), "010c"),
+        (ReadLeaderEpochs(vec![partition]), &format!("01{PARTITION}")),
+        (vec![Some(epoch), None], "02010c00"),
     );
 }
 

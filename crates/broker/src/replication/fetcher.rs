@@ -261,10 +261,14 @@ impl<'a> Fetcher<'a> {
         let mut request = self.template.clone();
         let (image, throttles) = (self.context.metadata.image(), &self.context.quotas.follower);
         let allowances = throttles.allowances(&image);
-        let is_disk_hung = self.context.health.is_disk_hung();
+        // A disk that hangs may keep the latest metadata from being applied.
+        let latest_if_hung = (self.context.health.is_disk_hung())
+            .then(|| self.context.metadata.received.borrow().clone());
         for id in std::mem::take(&mut self.moved) {
             // By catching up, it would take the place of a replica whose disk works.
-            if is_disk_hung && is_spare_addition(&image, id, self.context.broker.id) {
+            if let Some(latest) = &latest_if_hung
+                && is_spare_addition(latest, id, self.context.broker.id)
+            {
                 self.delay_until(id, Instant::now() + HUNG_DISK_PAUSE);
                 continue;
             }

@@ -208,6 +208,23 @@ fn offsets_are_told_without_a_quorum_and_without_the_other_replicas() {
 }
 
 #[test]
+fn offsets_are_told_at_once_without_a_quorum_though_a_replica_has_restarted() {
+    plan().run(async |cluster| {
+        let shop = Shop::open(cluster.clone()).await;
+        shop.commit("", -1, 1).await;
+        assert_eq!(shop.offset().await, Some(1));
+        cluster.stop(B).await;
+        cluster.start(B);
+        cluster.wait_for_isr(shop.home, [A, B, C]).await;
+        sleep(Duration::from_secs(1)).await;
+
+        (cluster.controllers().into_iter()).for_each(|id| cluster.kill(id));
+        let response = cluster.request(A, &offset_fetch()).await.unwrap();
+        assert_eq!(response.groups[0].error_code, 0);
+    });
+}
+
+#[test]
 fn a_coordinator_that_is_cut_off_hands_out_nothing() {
     plan().run(async |cluster| {
         let shop = Shop::open(cluster.clone()).await;

@@ -94,19 +94,10 @@ impl ShardClient {
     /// acknowledged before. One that has been deposed unawares lacks those of its successor.
     pub(super) async fn are_current(&self, shards: Vec<&Arc<CoordinatorShard<Groups>>>) -> bool {
         let shards = BTreeMap::from_iter(shards.into_iter().map(|shard| (shard.id(), shard)));
-        let (check, controller) = (
-            &self.context.parts.leadership_check,
-            &self.context.parts.controller,
-        );
-        for shard in shards.into_values() {
-            if !check
-                .has_no_successor(shard.partition(), shard.epoch())
-                .await
-            {
-                return controller.is_metadata_current().await;
-            }
-        }
-        true
+        let led = shards.values().map(|it| (it.partition(), it.epoch()));
+        let (parts, led) = (&self.context.parts, Vec::from_iter(led));
+        parts.leadership_check.has_no_successors(led).await
+            || parts.controller.is_metadata_current().await
     }
 
     pub(super) fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard<Groups>>, ErrorCode> {

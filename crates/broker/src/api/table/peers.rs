@@ -18,7 +18,7 @@ use crate::api::pipeline::{Row, call, close, direct, held, kafka, reply_later, r
 use crate::api::{bounds, holds, peers};
 use crate::coordinator::Relay;
 use crate::peer::{
-    CleanedUntil, ListHoldings, ReadBatches, ReadLeaderEpoch, ReadStartState,
+    CleanedUntil, ListHoldings, ReadBatches, ReadLeaderEpochs, ReadStartState,
     ReadStartWithTransactions,
 };
 use crate::security::Operation::*;
@@ -69,11 +69,11 @@ pub(super) fn rows() -> Rows {
             handler: reply_now(peers::read_start_with_transactions),
         }),
         Box::new(Row {
-            request: call::<ReadLeaderEpoch>(),
+            request: call::<ReadLeaderEpochs>(),
             senders: Peers,
             bounds: proportional,
             access: OfCall(ClusterAction),
-            handler: reply_now(peers::read_leader_epoch),
+            handler: reply_now(peers::read_leader_epochs),
         }),
         Box::new(Row {
             request: call::<CleanedUntil>(),

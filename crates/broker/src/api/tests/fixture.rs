@@ -204,7 +204,9 @@ fn lead_topics(parts: &Parts) {
         partition.apply_metadata(&image, &state, 1, &settings);
         parts.partitions.insert(partition);
     }
-    parts.metadata.applied.send_replace(Arc::new(image));
+    let image = Arc::new(image);
+    parts.metadata.received.send_replace(image.clone());
+    parts.metadata.applied.send_replace(image);
     parts.coordinator.follow(&parts.metadata.image());
     parts.broker.is_ready.store(true, Ordering::Release);
 }
