@@ -184,8 +184,11 @@ fn a_receiver_whose_disk_hangs_replaces_no_sound_replica() {
             cluster.machine(D).hang_disk();
             sleep(seconds(5.0)).await;
 
+            // Fast enough to catch up, and too slow to count as well again.
+            cluster.machine(D).restore_disk();
+            cluster.machine(D).slow_disk(seconds(1.5));
             cluster.heal();
-            sleep(seconds(10.0)).await;
+            sleep(seconds(20.0)).await;
             assert!(cluster.image().is_active(D));
             assert_eq!(cluster.state(orders).isr, [A, B, C]);
 
