@@ -17,6 +17,7 @@ from statistics import median
 from bench import markdown
 from bench.speed import table, workloads
 from bench.speed.contenders import HIGHWATER
+from bench.speed.page_cache import renew_page_cache
 from bench.speed.rig import Rig, say, set_up
 from bench.speed.workloads import BULK, Figures
 from harness.wire import Api, Connection
@@ -74,6 +75,7 @@ def logs(rig: Rig, scale: int) -> Figures:
     filled = rig.stream({**topic, "records": LOG_RECORDS * scale})
     # The long log is written at the disk's pace and the short one is not, so the same write is
     # timed at the end of each.
+    renew_page_cache(1)
     more = rig.stream({**topic, "records": LOG_RECORDS, "earlier": filled.records}, cache_gb=1)
     time.sleep(workloads.SETTLE_S)
     return {
