@@ -82,3 +82,9 @@ def overflowing(browser: Chrome) -> list[str]:
             || each.getBoundingClientRect().right > innerWidth)
         .map((each) => each.innerText.slice(0, 200))"""
     return list(browser.execute_script(script))
+
+
+def forget_last_page(browser: Chrome) -> None:
+    """Empties the log, to which an open page would go on adding that its cluster is gone."""
+    browser.get("about:blank")
+    browser.get_log("browser")  # type: ignore[no-untyped-call]

@@ -12,7 +12,7 @@ from harness.cluster import Settings
 from harness.lab import Lab
 from harness.stuck import QUICK_CHECKS, STATE_TOPIC, begin, transactional
 from harness.waiting import PATIENCE_S, wait_for
-from observe.browser import click, overflowing, phone, sees, texts
+from observe.browser import click, forget_last_page, overflowing, phone, sees, texts
 from observe.watched import Watched
 
 # Broker 2 has none of these.
@@ -154,7 +154,7 @@ def test_any_bytes_are_shown_as_text(watched: Watched, browser: Chrome) -> None:
         record(3, key=b"w" * 3000, value=None),
     ]
     watched.append("hostile", batch(records))
-    browser.get_log("browser")  # type: ignore[no-untyped-call]
+    forget_last_page(browser)
     with phone(browser):
         browser.get(f"{watched.cluster.urls[1]}/?view=topic&name=hostile&tab=records")
         sees(browser, "#records", "hex00 ff fe", "empty", "null")

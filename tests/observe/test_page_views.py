@@ -13,7 +13,7 @@ from harness.lab import Lab
 from harness.rdkafka import client_settings, commit_offset
 from harness.stuck import QUICK_CHECKS, begin, transactional
 from harness.waiting import PATIENCE_S, wait_for
-from observe.browser import click, overflowing, phone, sees, texts
+from observe.browser import click, forget_last_page, overflowing, phone, sees, texts
 from observe.watched import Watched
 
 LONG = "t" * 249
@@ -72,7 +72,7 @@ def test_a_view_opens_by_its_url_and_fits_a_phone(
     watched: Watched, browser: Chrome, query: str
 ) -> None:
     browser.get("about:blank")
-    browser.get_log("browser")  # type: ignore[no-untyped-call]
+    forget_last_page(browser)
     browser.get(f"{watched.cluster.urls[101]}/?{query}")
     sees(browser, "main", *VIEWS[query])
     assert overflowing(browser) == []
