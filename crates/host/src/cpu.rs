@@ -22,19 +22,34 @@ pub enum CpuPool {
     Cheap,
     /// These have a lower priority.
     Costly,
+    /// For looks at the cluster whose time runs while they wait. These have the lower priority too.
+    Surveys,
+    /// For the handshakes and logins of a listener that other nodes connect to.
+    Peers,
 }
 
 /// One client's account with [`Host::compute`](crate::Host::compute).
 #[derive(Clone, Debug, Default)]
 pub struct CpuShare {
     expected_cost: Arc<Mutex<Duration>>,
+    fixed_pool: Option<CpuPool>,
 }
 
 impl CpuShare {
     /// For work that counts as costly until it has been seen to be cheap.
     pub fn presumed_costly() -> Self {
-        let expected_cost = Arc::new(Mutex::new(CHEAP_COST_MAX));
-        Self { expected_cost }
+        Self {
+            expected_cost: Arc::new(Mutex::new(CHEAP_COST_MAX)),
+            fixed_pool: None,
+        }
+    }
+
+    /// For work that runs on these threads, whatever it costs.
+    pub fn on(pool: CpuPool) -> Self {
+        Self {
+            fixed_pool: Some(pool),
+            ..Self::default()
+        }
     }
 
     /// One cheap job does not make up for a costly one.
@@ -44,7 +59,9 @@ impl CpuShare {
     }
 
     pub(crate) fn pool(&self) -> CpuPool {
-        if *self.expected_cost.lock() < CHEAP_COST_MAX {
+        if let Some(pool) = self.fixed_pool {
+            pool
+        } else if *self.expected_cost.lock() < CHEAP_COST_MAX {
             CpuPool::Cheap
         } else {
             CpuPool::Costly

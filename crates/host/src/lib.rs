@@ -195,6 +195,7 @@ impl Host {
                 jobs.push(share, Box::new(run));
                 Box::new(move || jobs.run_next(cost_of))
             }
+            CpuPool::Surveys | CpuPool::Peers => Box::new(run),
         };
         self.scheduler.spawn_compute(pool, work);
         task

@@ -18,6 +18,8 @@ pub(super) enum Cost {
     Cheap,
     Unknown,
     High,
+    /// Whatever it costs, it has threads of its own.
+    Survey,
 }
 
 /// For an API whose work is in proportion to its request, or that moves its own long steps to
@@ -29,6 +31,12 @@ pub(super) fn cheap_if_small(request: &Request, _: &Image) -> Cost {
 /// For an API that a small request can make costly. When in doubt, a row names this one.
 pub(super) fn unknown(request: &Request, _: &Image) -> Cost {
     if_small(request, Cost::Unknown)
+}
+
+/// For a call that asks other nodes, and reports those that do not answer in time. If each of its
+/// steps waited behind a crowd of clients, that time would run out on nodes that are sound.
+pub(super) fn of_survey(request: &Request, _: &Image) -> Cost {
+    if_small(request, Cost::Survey)
 }
 
 pub(super) fn of_metadata(request: &Request, image: &Image) -> Cost {

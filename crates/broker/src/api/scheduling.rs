@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use highwater_host::{BoxFuture, CpuShare, Host, now};
+use highwater_host::{BoxFuture, CpuPool, CpuShare, Host, now};
 use highwater_protocol::WireError;
 use highwater_rpc::{Answer, Progress, Reply};
 
@@ -54,6 +54,7 @@ impl Handling {
 pub(super) struct CpuShares {
     ordinary: CpuShare,
     pub bulk: CpuShare,
+    surveys: CpuShare,
 }
 
 impl Default for CpuShares {
@@ -61,6 +62,7 @@ impl Default for CpuShares {
         Self {
             ordinary: CpuShare::default(),
             bulk: CpuShare::presumed_costly(),
+            surveys: CpuShare::on(CpuPool::Surveys),
         }
     }
 }
@@ -70,6 +72,7 @@ impl CpuShares {
         match cost {
             Cost::Cheap | Cost::Unknown => &self.ordinary,
             Cost::High => &self.bulk,
+            Cost::Survey => &self.surveys,
         }
     }
 }

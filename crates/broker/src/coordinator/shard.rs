@@ -11,7 +11,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::{CpuShare, Host};
+use highwater_host::{CpuPool, CpuShare, Host};
 use highwater_metadata::Image;
 use highwater_protocol::{ErrorCode, LeaderEpoch, PartitionId};
 use parking_lot::Mutex;
@@ -150,7 +150,7 @@ impl<M: StateMachine> CoordinatorShard<M> {
         let turn = self.turn.clone().lock_owned().await;
         match self.step_if_brief(event, step).await? {
             Ok(stepped) => Ok(stepped),
-            Err(step) => self.step_in_turn(turn, event, step).await,
+            Err(step) => self.step_in_turn(turn, &self.share, event, step).await,
         }
     }
 
@@ -162,7 +162,19 @@ impl<M: StateMachine> CoordinatorShard<M> {
     ) -> Result<Stepped<T>, ErrorCode> {
         self.await_load().await;
         let turn = self.turn.clone().lock_owned().await;
-        self.step_in_turn(turn, event, step).await
+        self.step_in_turn(turn, &self.share, event, step).await
+    }
+
+    /// A long step for a survey, which has no time to wait behind clients' work in each shard.
+    pub async fn survey_step<T: Send + 'static>(
+        self: &Arc<Self>,
+        event: M::Event<'_>,
+        step: impl Step<M, T>,
+    ) -> Result<Stepped<T>, ErrorCode> {
+        self.await_load().await;
+        let turn = self.turn.clone().lock_owned().await;
+        let share = CpuShare::on(CpuPool::Surveys);
+        self.step_in_turn(turn, &share, event, step).await
     }
 
     async fn await_load(&self) {
@@ -206,6 +218,7 @@ impl<M: StateMachine> CoordinatorShard<M> {
     async fn step_in_turn<T: Send + 'static>(
         self: &Arc<Self>,
         turn: OwnedMutexGuard<()>,
+        share: &CpuShare,
         event: M::Event<'_>,
         step: impl Step<M, T>,
     ) -> Result<Stepped<T>, ErrorCode> {
@@ -222,7 +235,7 @@ impl<M: StateMachine> CoordinatorShard<M> {
             let was_long = true;
             Ok(Stepped { outcome, was_long })
         };
-        self.host.compute(&self.share, job).await
+        self.host.compute(share, job).await
     }
 
     fn lend(&self, _turn: &OwnedMutexGuard<()>) -> Result<Box<M>, ErrorCode> {

@@ -21,7 +21,7 @@ pub(super) async fn look<T: Send + 'static>(
     shard: &Arc<CoordinatorShard<Transactions>>,
     look: impl FnOnce(&Transactions, Moment<'_>) -> T + Send + 'static,
 ) -> Option<T> {
-    let step = shard.long_step(TransactionEvent::WholeShard, |state, moment, _| {
+    let step = shard.survey_step(TransactionEvent::WholeShard, |state, moment, _| {
         look(state, moment)
     });
     Some(step.await.ok()?.outcome)

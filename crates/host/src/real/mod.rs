@@ -29,9 +29,11 @@ const COSTLY_NICENESS: i32 = 5;
 pub struct Runtimes {
     data: Runtime,
     control: Runtime,
-    /// Of these two, only the blocking threads are used.
+    /// Of the rest, only the blocking threads are used.
     cheap: Runtime,
     costly: Runtime,
+    surveys: Runtime,
+    peers: Runtime,
 }
 
 impl Runtimes {
@@ -48,20 +50,20 @@ impl Runtimes {
             .enable_all()
             .build()?;
         let cores = data.metrics().num_workers();
-        let cheap = Builder::new_current_thread()
-            .thread_name("compute")
-            .max_blocking_threads(cores)
-            .build()?;
-        let costly = Builder::new_current_thread()
-            .thread_name("compute-costly")
-            .max_blocking_threads(cores)
-            .on_thread_start(lower_thread_priority)
-            .build()?;
+        let compute = |name, on_thread_start: fn()| {
+            Builder::new_current_thread()
+                .thread_name(name)
+                .max_blocking_threads(cores)
+                .on_thread_start(on_thread_start)
+                .build()
+        };
         Ok(Self {
             data,
             control,
-            cheap,
-            costly,
+            cheap: compute("compute", || ())?,
+            costly: compute("compute-costly", lower_thread_priority)?,
+            surveys: compute("compute-surveys", lower_thread_priority)?,
+            peers: compute("compute-peers", || ())?,
         })
     }
 
@@ -71,13 +73,16 @@ impl Runtimes {
             control: self.control.handle().clone(),
             cheap: self.cheap.handle().clone(),
             costly: self.costly.handle().clone(),
+            surveys: self.surveys.handle().clone(),
+            peers: self.peers.handle().clone(),
         })
     }
 
     /// Runs `main` on the calling thread, then abandons whatever still runs.
     pub fn run<T>(self, main: impl Future<Output = T>) -> T {
         let result = self.control.block_on(main);
-        for runtime in [self.data, self.control, self.cheap, self.costly] {
+        let compute = [self.cheap, self.costly, self.surveys, self.peers];
+        for runtime in [self.data, self.control].into_iter().chain(compute) {
             runtime.shutdown_background();
         }
         result
@@ -98,6 +103,8 @@ impl Host {
             control: Handle::current(),
             cheap: Handle::current(),
             costly: Handle::current(),
+            surveys: Handle::current(),
+            peers: Handle::current(),
         })
     }
 }
@@ -112,6 +119,8 @@ struct Threads {
     control: Handle,
     cheap: Handle,
     costly: Handle,
+    surveys: Handle,
+    peers: Handle,
 }
 
 impl Threads {
@@ -136,6 +145,8 @@ impl Scheduler for Threads {
         let threads = match pool {
             CpuPool::Cheap => &self.cheap,
             CpuPool::Costly => &self.costly,
+            CpuPool::Surveys => &self.surveys,
+            CpuPool::Peers => &self.peers,
         };
         let data = self.data.clone();
         threads.spawn_blocking(move || {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::{CpuShare, Host};
+use highwater_host::{CpuPool, CpuShare, Host};
 use highwater_security::sasl::oauth::Bearer;
 use highwater_security::sasl::{
     ListenerLogins, Mechanism, ScramCredential, ScramLookup, ScramMechanism, ValidToken,
@@ -123,7 +123,7 @@ impl Logins {
     ) -> T {
         let _turn = self.checks.acquire().await;
         let share = match self.is_between_nodes {
-            true => CpuShare::default(),
+            true => CpuShare::on(CpuPool::Peers),
             false => CpuShare::presumed_costly(),
         };
         self.host.compute(&share, check).await

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use highwater_host::{CpuShare, Host, Stream};
+use highwater_host::{CpuPool, CpuShare, Host, Stream};
 use highwater_security::Principal;
 use highwater_tls::TlsError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
@@ -114,6 +114,10 @@ impl TlsChannel {
     where
         F: Future<Output: Send> + Send + 'static,
     {
+        let pool = match self.settings.is_between_nodes() {
+            true => CpuPool::Peers,
+            false => CpuPool::Cheap,
+        };
         let (mut steps, woken) = (Box::pin(steps), Arc::new(Woken::default()));
         loop {
             let waker = Waker::from(woken.clone());
@@ -123,7 +127,7 @@ impl TlsChannel {
                 Poll::Pending => Err(steps),
             };
             let turn = self.turns.acquire().await;
-            steps = match host.compute(&CpuShare::default(), step).await {
+            steps = match host.compute(&CpuShare::on(pool), step).await {
                 Ok(output) => return output,
                 Err(unfinished) => unfinished,
             };

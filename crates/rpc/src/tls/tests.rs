@@ -1,12 +1,14 @@
 //! Both ends of TLS on loopback, with the connection loop behind the handshake.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_host::{Host, Task};
+use highwater_host::{CpuShare, Host, Runtimes, Task};
 use highwater_protocol::{Endpoint, Hello, Identity, IncarnationId, NodeId, Request, WireError};
 use highwater_security::{ChannelSettings, Principal, Purpose, SecurityProtocol};
 use highwater_tls::{Authority, KeyKind};
+use parking_lot::RwLock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::time::Instant;
 
@@ -70,13 +72,14 @@ fn connector(issuer: &Authority, trusted: &Authority) -> Connector {
 }
 
 async fn listen(security: ListenerSecurity) -> (Endpoint, Task<()>) {
-    let (host, mut endpoint) = (
-        Host::on_current_runtime(),
-        Endpoint {
-            host: "127.0.0.1".into(),
-            port: 0,
-        },
-    );
+    listen_on(Host::on_current_runtime(), security).await
+}
+
+async fn listen_on(host: Host, security: ListenerSecurity) -> (Endpoint, Task<()>) {
+    let mut endpoint = Endpoint {
+        host: "127.0.0.1".into(),
+        port: 0,
+    };
     let acceptor = Acceptor::bind(&host, &endpoint).await.unwrap();
     endpoint.port = acceptor.port();
     let limits = Limits {
@@ -164,6 +167,28 @@ async fn a_listener_with_no_time_for_handshakes_is_still_found_alive_until_it_cl
     drop(serving);
     tokio::task::yield_now().await;
     assert!(!connector.finds_life(&endpoint, PATIENCE).await);
+}
+
+#[test]
+fn a_node_shakes_hands_while_clients_hold_every_compute_thread() {
+    let runtimes = Runtimes::start().unwrap();
+    let (host, gate) = (runtimes.host(), Arc::new(RwLock::new(())));
+    let _closed = gate.write();
+    let hold_thread = |_| {
+        let gate = gate.clone();
+        host.compute(&CpuShare::default(), move || drop(gate.read()))
+    };
+    let _crowd = Vec::from_iter((0..host.data_threads()).map(hold_thread));
+
+    runtimes.run(async {
+        let ours = authority();
+        let settings = settings(Purpose::Listener, &ours, &ours).between_nodes();
+        let security = ListenerSecurity::build(&host, &settings).unwrap();
+        let (endpoint, _serving) = listen_on(host, security).await;
+        let connector = connector(&ours, &ours);
+        let greeted = connector.greet(&endpoint, Hello::default(), PATIENCE);
+        assert_eq!(greeted.await.unwrap().1.node, NodeId("CN=ann".len() as i32));
+    });
 }
 
 #[tokio::test(start_paused = true)]

@@ -29,8 +29,11 @@ const CONFIRMATION_WAIT: Duration = Duration::from_secs(1);
 
 /// The caller may have just changed the cluster through another broker.
 async fn confirm_metadata(context: &Context) {
+    let controller = context.parts.controller.clone();
     let deadline = Instant::now() + CONFIRMATION_WAIT;
-    let _ = context.parts.controller.confirmed_image(deadline).await;
+    // A task of its own, or the time could run out while the caller waits for a compute thread.
+    let confirming = async move { controller.confirmed_image(deadline).await };
+    let _ = context.parts.broker.host.spawn(confirming).await;
 }
 
 pub(in crate::api) async fn alter(

@@ -59,7 +59,7 @@ pub(super) fn rows() -> Rows {
     vec![
         Box::new(Row {
             request: command::<DescribeLinks>(),
-            senders: Clients(cost::unknown),
+            senders: Clients(cost::of_survey),
             bounds: proportional,
             access: OfCall(Describe),
             handler: reply_later(describe),

@@ -65,6 +65,10 @@ pub struct Fixture {
 
 impl Fixture {
     pub async fn start() -> Self {
+        Self::start_on(Host::on_current_runtime()).await
+    }
+
+    pub async fn start_on(host: Host) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let controller = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let voters = format!("9@{}", controller.local_addr().unwrap());
@@ -80,7 +84,7 @@ impl Fixture {
         ];
         let configs = configs.map(|(name, value)| (name.into(), value.into()));
         let settings = Settings::from_configs(configs.into()).unwrap();
-        let parts = lock_directories(Host::on_current_runtime(), settings).await;
+        let parts = lock_directories(host, settings).await;
         let parts = Arc::new(parts.unwrap());
         lead_topics(&parts);
 

@@ -3,3 +3,4 @@
 mod authorization;
 mod fixture;
 mod idle;
+mod surveys;
