@@ -8,8 +8,8 @@ use highwater_host::{CpuShare, Host, Runtimes, Task};
 use highwater_protocol::{Endpoint, Hello, Identity, IncarnationId, NodeId, Request, WireError};
 use highwater_security::{ChannelSettings, Principal, Purpose, SecurityProtocol};
 use highwater_tls::{Authority, KeyKind};
-use parking_lot::RwLock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+use tokio::sync::RwLock;
 use tokio::time::Instant;
 
 use super::{HANDSHAKE_MAX, TlsChannel};
@@ -173,14 +173,16 @@ async fn a_listener_with_no_time_for_handshakes_is_still_found_alive_until_it_cl
 fn a_node_shakes_hands_while_clients_hold_every_compute_thread() {
     let runtimes = Runtimes::start().unwrap();
     let (host, gate) = (runtimes.host(), Arc::new(RwLock::new(())));
-    let _closed = gate.write();
+    let closed = gate.blocking_write();
     let hold_thread = |_| {
         let gate = gate.clone();
-        host.compute(&CpuShare::default(), move || drop(gate.read()))
+        host.compute(&CpuShare::default(), move || drop(gate.blocking_read()))
     };
     let _crowd = Vec::from_iter((0..host.data_threads()).map(hold_thread));
 
     runtimes.run(async {
+        // A failure opens the gate, or else the runtimes would wait for their threads for ever.
+        let _closed = closed;
         let ours = authority();
         let settings = settings(Purpose::Listener, &ours, &ours).between_nodes();
         let security = ListenerSecurity::build(&host, &settings).unwrap();

@@ -9,7 +9,7 @@ use highwater_metadata::moves::SurveyBrokers;
 use highwater_metadata::survey::TakeSurvey;
 use highwater_metadata::transactions::SurveyTransactions;
 use highwater_metadata::upgrade::DescribeUpgrade;
-use parking_lot::RwLock;
+use tokio::sync::RwLock;
 use tokio::time::timeout;
 
 use super::fixture::Fixture;
@@ -21,16 +21,18 @@ fn surveys_are_answered_while_clients_hold_every_compute_thread() {
     let runtimes = Runtimes::start().unwrap();
     let host = runtimes.host();
     let gate = Arc::new(RwLock::new(()));
-    let _closed = gate.write();
+    let closed = gate.blocking_write();
     let mut crowd = Vec::new();
     for share in [CpuShare::default(), CpuShare::presumed_costly()] {
         for _ in 0..host.data_threads() {
             let gate = gate.clone();
-            crowd.push(host.compute(&share, move || drop(gate.read())));
+            crowd.push(host.compute(&share, move || drop(gate.blocking_read())));
         }
     }
 
     runtimes.run(async {
+        // A failure opens the gate, or else the runtimes would wait for their threads for ever.
+        let _closed = closed;
         let broker = Fixture::start_on(host).await;
         let (cluster, upgrade) = (TakeSurvey { topic: None }, DescribeUpgrade::default());
         let transactions = SurveyTransactions(TakeSurvey { topic: None });
