@@ -5,6 +5,8 @@
 //! unless it has lost data and has yet to register again. Only an election that the
 //! guarantee does not cover cancels them, and claims under later leaders count anew.
 
+#[cfg(test)]
+mod tests;
 mod transactions;
 
 use std::collections::btree_map::Entry;
@@ -403,8 +405,12 @@ impl Ledger {
         let Some(replica) = self.replicas.get_mut(&id) else {
             return Ok(());
         };
-        // A replica removes only what is committed, so a removal is a claim.
-        let mut removed_until = replica.base;
+        // A replica removes only what is committed, so a removal is a claim. But a power cut can take
+        // the first segment too, so then the log's start counts only once the broker has recovered it.
+        let mut removed_until = match self.suspects.contains_key(&id) {
+            true => Offset(0),
+            false => replica.base,
+        };
         for batch in &replica.batches[replica.attributed..] {
             self.cleanup.observe(batch);
             if batch.header.is_compacted() {
