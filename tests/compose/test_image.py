@@ -48,7 +48,8 @@ def test_budgets_follow_the_memory_limit_unless_they_are_set(image: str) -> None
     def lowered(*options: str) -> dict[str, int]:
         with closing(Running(["--memory=256m", *options, image])) as node:
             wait_for("the node to be ready", node.is_ready)
-            found = re.findall(r"(\S+) is lowered to (\d+),", node.log())
+            log = wait_for("the log of its start", node.log, lambda log: "is ready" in log)
+            found = re.findall(r"(\S+) is lowered to (\d+),", log)
         return {name: int(value) for name, value in found}
 
     cleaner = {"log.cleaner.dedupe.buffer.size": 16 * MIB}

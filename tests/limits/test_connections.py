@@ -34,7 +34,7 @@ def test_connections_past_half_the_descriptors_are_closed_until_others_leave(
     crowd = [peers.enter_context(Peer(broker.address)) for _ in range(DESCRIPTORS)]
     served = [peer for peer in crowd if peer.ask(API_VERSIONS)]
     assert DESCRIPTORS // 2 - 5 < len(served) < DESCRIPTORS // 2
-    assert "refusing connections" in broker.log()
+    wait_for("the refusals to be logged", broker.log, lambda log: "refusing connections" in log)
 
     def is_served() -> bool:
         with Peer(broker.address) as peer:

@@ -77,7 +77,7 @@ def test_a_full_disk_moves_leadership_loses_nothing_and_recovers(
         errors = (write(1, b"%d" % number) for number in itertools.count())
         assert next(error for error in errors if error) == Error.STORAGE
         assert len(acknowledged) > 10
-        assert "No space left" in cluster.nodes[1].log()
+        cluster.await_log(1, "No space left")
 
         moved = wait_for_partitions(cluster, "orders", "no broker 1", lambda s: s.isr == {2, 3})
         leader = moved[index].leader

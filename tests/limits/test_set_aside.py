@@ -40,7 +40,7 @@ def test_a_topic_that_a_restored_controller_lacks_is_listed_and_can_be_served_ag
         copy.rename(metadata)
         cluster.start_all()
 
-        assert "metadata is older than" in cluster.processes[1].log()
+        cluster.await_log(1, "metadata is older than")
         [replica] = json.loads(set_aside("--json"))["replicas"]
         assert (replica["broker"], replica["topic"], replica["partition"]) == (1, "orders", 0)
         assert replica["bytes"] >= len(batch)
@@ -57,7 +57,7 @@ def test_a_topic_that_a_restored_controller_lacks_is_listed_and_can_be_served_ag
         shutil.copytree(replica["path"], new, ignore=others, dirs_exist_ok=True)
         cluster.start(1)
         wait_for_full_isr(cluster, "found")
-        assert "1 replica(s) of" in cluster.processes[1].log()
+        cluster.await_log(1, "1 replica(s) of")
         with Peer(cluster.bootstrap) as peer:
             [read] = peer.fetch(messages.fetch("found", [0]))
         assert read[16:] == batch[16:]

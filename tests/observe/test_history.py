@@ -21,7 +21,7 @@ def test_a_stall_is_told_with_its_cause_and_outlives_the_controller(lab: Lab) ->
         r"orders-0: broker 3 left the ISR: no fetch for [\d.]+ s, 1 record behind", line
     )
     active = watched.json("health", code=1)["quorum"]["active"]
-    assert line in watched.cluster.nodes[active].log()
+    watched.cluster.await_log(active, line)
 
     watched.cluster.kill(active)
     after = wait_for("a successor", watched.events, lambda events: len(events) > len(before))
@@ -52,4 +52,5 @@ def test_a_refusal_names_the_isr_the_minimum_and_the_missing(lab: Lab) -> None:
 
     message = "The ISR of orders-0 is [1], and min.insync.replicas is 2. Missing brokers: [2, 3]."
     assert message in watched.command.fails("produce", "orders", stdin=b"retried often\n")
-    assert 1 <= watched.cluster.nodes[1].log().count(message) <= 2
+    watched.cluster.await_log(1, message)
+    assert watched.cluster.nodes[1].log().count(message) <= 2

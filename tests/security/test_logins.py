@@ -192,7 +192,9 @@ def test_a_flood_of_failures_is_logged_at_a_bounded_rate_and_shuts_nobody_out(
         codes = pool.map(guess, range(300))
         assert is_served(node, plain("admin"))
         assert list(codes) == [FAILED] * 300
-    assert 0 < node.nodes[1].log().count('the password of "admin" is wrong') < 50
+    refused = 'the password of "admin" is wrong'
+    node.await_log(1, refused)
+    assert node.nodes[1].log().count(refused) < 50
 
 
 def test_no_setting_shows_a_password(node: SaslCluster) -> None:

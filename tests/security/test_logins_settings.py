@@ -115,7 +115,7 @@ def test_a_secret_that_is_wrapped_without_backslashes_is_not_logged(
 
     node.properties.write_text(f"{usual}ssl.keystore.key=\n{key}")
     cluster.start_all()
-    assert "lack its backslash" in node.log()
+    cluster.await_log(1, "lack its backslash")
     assert "secret" not in node.log().replace(str(node.properties.parent), "")
 
 
@@ -126,6 +126,7 @@ def test_a_broker_with_a_wrong_password_says_so_once_and_joins_when_it_is_right(
     cluster.launch(1, 101)
     refused = 'the password of "admin" is wrong'
     wait_for("three attempts", cluster.nodes[101].log, lambda log: log.count(refused) >= 3)
+    cluster.await_log(1, told)
     assert broker.log().count(f"although it is running: {told}") == 1
 
     cluster.kill(1)

@@ -130,5 +130,5 @@ def test_limits_that_cannot_be_honoured_are_named_and_keep_nobody_out(lab: Lab) 
         "max.connection.creation.rate is ignored",
         "client.quota.callback.class is ignored",
     ]:
-        assert warning in cluster.nodes[1].log()
+        cluster.await_log(1, warning)
     assert (gets_in("127.0.0.2", cluster), gets_in("127.0.0.3", cluster)) == (False, True)

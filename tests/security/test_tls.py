@@ -42,10 +42,6 @@ def commands(cluster: TlsCluster, directory: Path) -> Highwater:
     return Highwater(directory, options)
 
 
-def await_log(cluster: TlsCluster, text: str, node: int = 1) -> None:
-    wait_for(f"node {node} to log {text!r}", lambda: text in cluster.nodes[node].log())
-
-
 def shown(address: str, access: Access) -> bytes | None:
     with connect(address, access) as connection:
         assert isinstance(connection, ssl.SSLSocket)
@@ -127,7 +123,7 @@ def test_both_ends_name_the_cause_of_each_common_mistake(
     ]
     for settings, for_the_client, for_the_operator in mistakes:
         assert for_the_client in error(settings)
-        await_log(node, for_the_operator)
+        node.await_log(1, for_the_operator)
 
     assert "is a setting of librdkafka" in error(node.client)
     assert "security.protocol must be" in error({"security.protocol": "TLS"})
@@ -153,7 +149,7 @@ def test_a_plaintext_port_says_so_and_explain_lists_it_if_others_can_reach_it(
 
     error = highwater.fails("ready", process.address, "--command-config", node.client_file)
     assert "the port speaks plaintext, and we spoke TLS" in error
-    await_log(cluster, "it speaks TLS to a plaintext port")
+    cluster.await_log(1, "it speaks TLS to a plaintext port")
 
     explained = highwater.succeeds("explain", "--bootstrap-server", process.address).decode()
     assert (
@@ -177,7 +173,7 @@ def test_a_certificates_subject_is_mapped_to_the_user_that_has_the_rights(lab: L
     assert describe_as("/O=shop/CN=Ann") == 0
     assert describe_as("/O=shop/CN=Bob") == 31
     assert describe_as("/CN=ann") == "closed"
-    await_log(cluster, "no rule of ssl.principal.mapping.rules matches CN=ann")
+    cluster.await_log(1, "no rule of ssl.principal.mapping.rules matches CN=ann")
 
 
 def test_a_renewed_certificate_is_shown_on_every_port_and_a_bad_one_changes_nothing(
@@ -208,7 +204,9 @@ def test_a_renewed_certificate_is_shown_on_every_port_and_a_bad_one_changes_noth
         wait_for("five refusals", lambda: metrics().get("tls_store_refused") == 5)
         assert [shown(port, cluster.access) for port in ports] == [renewed] * 3
         assert b"was refused, and the old one is in use" in highwater.succeeds("health")
-        assert cluster.nodes[1].log().count("the listener PLAINTEXT: kept the old store") == 1
+        kept = "the listener PLAINTEXT: kept the old store"
+        cluster.await_log(1, kept)
+        assert cluster.nodes[1].log().count(kept) == 1
         assert older.call(Api.API_VERSIONS, 0, b"").int16() == 0
 
     with pytest.raises(Exception, match=r"\\x15|\x15|reset|closed"):
@@ -227,8 +225,8 @@ def test_a_renewal_may_change_the_subject_and_the_hosts_if_that_is_allowed(lab: 
     renamed = cluster.authority.issue("/CN=renamed", [LOOPBACK])
     renamed.key_store.replace(cluster.key_store)
     wait_for("the new one", lambda: shown(cluster.bootstrap, cluster.access) == renamed.der)
-    await_log(
-        cluster, "CONTROLLER: kept the old store, since the new certificate is for CN=renamed"
+    cluster.await_log(
+        1, "CONTROLLER: kept the old store, since the new certificate is for CN=renamed"
     )
 
 
@@ -244,7 +242,7 @@ def test_a_clients_own_certificate_in_the_trust_store_vouches_for_no_other(
     wait_for("ann to be let in", lambda: probe.answers(cluster.bootstrap, as_ann))
     as_admin = Access(cluster.authority.context(ann.issue("/CN=admin")))
     assert not probe.answers(cluster.bootstrap, as_admin)
-    await_log(cluster, "the client's certificate was not issued by an authority")
+    cluster.await_log(1, "the client's certificate was not issued by an authority")
 
 
 @pytest.mark.parametrize("protocol", ["SSL", "SASL_PLAINTEXT"])
@@ -295,7 +293,7 @@ def test_a_broker_that_the_others_cannot_shake_hands_with_is_not_taken_for_dead(
     cluster.processes[3].launch()
     complaint = f"cannot connect to {cluster.nodes[3].address}, although it is running"
     for broker in (1, 2):
-        await_log(cluster, f"{complaint}: the server's certificate is for elsewhere.test", broker)
+        cluster.await_log(broker, f"{complaint}: the server's certificate is for elsewhere.test")
 
     # A new active controller probes the brokers, and a killed one is found at once.
     active = probe.active_controller(cluster.nodes[1].address)

@@ -88,6 +88,7 @@ def cluster(module_lab: Lab, settings: list[Setting]) -> Cluster:
 
 
 def test_a_node_knows_every_setting_of_a_kafka_broker(cluster: Cluster) -> None:
+    cluster.await_log(1, "is ready")
     log = cluster.nodes[1].log().splitlines()
     assert [line for line in log if "unknown setting" in line or "no setting" in line] == []
     assert any("have no effect on Highwater" in line for line in log)
