@@ -122,7 +122,8 @@ fn last_epochs(evidence: &Evidence) -> BTreeMap<PartitionId, LeaderEpoch> {
     epochs
 }
 
-/// The first whose leader epochs and producer ids nobody is known to have used.
+/// The second whose leader epochs and producer ids nobody is known to have used. A broker may have
+/// asked the lost quorum for the first, so late that no copy and no log shows it.
 fn next_era(base: &Image, last_epochs: &BTreeMap<PartitionId, LeaderEpoch>) -> Option<Era> {
     let states = base.topics().flat_map(|topic| &topic.partitions);
     let epochs = (states.map(|state| state.leader_epoch)).chain(last_epochs.values().copied());
@@ -130,7 +131,7 @@ fn next_era(base: &Image, last_epochs: &BTreeMap<PartitionId, LeaderEpoch>) -> O
     while era.first_producer_id() <= base.next_producer_id() {
         era = era.next()?;
     }
-    Some(era)
+    era.next()
 }
 
 fn recovery(base: &Image, ancestors: Vec<FoundingId>, era: Era) -> Recovery {

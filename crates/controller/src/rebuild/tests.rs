@@ -469,3 +469,16 @@ fn a_removed_replica_is_taken_back_in_if_its_partition_may_have_moved_back() {
     );
     assert_eq!(replicas(&while_down), ids(&[2, 3]));
 }
+
+#[test]
+fn an_era_that_the_lost_quorum_entered_after_the_last_copy_is_not_used_again() {
+    let copy = cluster(1, &[1, 2, 3]);
+    let held = [("orders", partition(1, 0), 5)];
+    let (image, _) = rebuild(evidence([1, 2, 3].map(|id| inventory(id, &copy, &held)))).unwrap();
+
+    // What a broker with these logs asks for when it doubts them.
+    let forgotten = Era::of(LeaderEpoch(5)).next().unwrap();
+    let state = image.partition(partition(1, 0)).unwrap();
+    assert!(Era::of(state.leader_epoch) > forgotten);
+    assert!(image.next_producer_id() >= forgotten.next().unwrap().first_producer_id());
+}
