@@ -138,7 +138,8 @@ pub(in crate::api) async fn fetch_offsets(
             Ok(shard) if is_current => {
                 fetch_offsets_of(&client, shard, &group, requires_stable).await
             }
-            Ok(_) => Err(ErrorCode::CoordinatorNotAvailable),
+            // After the other errors of a coordinator, librdkafka's consumer never asks again.
+            Ok(_) => Err(ErrorCode::CoordinatorLoadInProgress),
             Err(error) => Err(error),
         };
         let mut answer = fetched.unwrap_or_else(|it| refuse::fetch_offsets(&group, version, it));
