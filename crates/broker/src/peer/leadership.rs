@@ -44,6 +44,15 @@ impl ReadLeaderEpochs {
     }
 }
 
+/// Why a leader cannot be sure that it has no successor.
+#[derive(Clone, Copy)]
+pub(crate) enum Doubt {
+    /// Not every replica that could succeed it has vouched for its epoch.
+    Unconfirmed,
+    /// Another replica knows a later epoch.
+    Superseded,
+}
+
 type Question = (PartitionId, oneshot::Sender<Option<LeaderEpoch>>);
 
 /// The task that puts everyone's questions to one other broker.
@@ -63,23 +72,34 @@ impl LeadershipCheck {
         Self { peers, askers }
     }
 
-    /// Whether it is certain that no leader after these epochs had committed anything before the call.
-    pub async fn has_no_successors(&self, led: Vec<(&Partition, LeaderEpoch)>) -> bool {
-        let mut answers = Vec::new();
+    /// The doubts about these leaderships. For a partition that is not listed, it is certain that
+    /// no leader after its epoch had committed anything before the call.
+    pub async fn doubts(
+        &self,
+        led: Vec<(&Partition, LeaderEpoch)>,
+    ) -> BTreeMap<PartitionId, Doubt> {
+        let (mut doubts, mut answers) = (BTreeMap::new(), Vec::new());
         for (partition, epoch) in led {
+            let id = partition.id;
             let Some(candidates) = self.candidates(partition, epoch) else {
-                return false;
+                doubts.insert(id, Doubt::Unconfirmed);
+                continue;
             };
-            answers.extend((candidates.into_iter()).map(|it| (epoch, self.ask(it, partition.id))));
+            answers.extend((candidates.into_iter()).map(|peer| (id, epoch, self.ask(peer, id))));
         }
         let deadline = Instant::now() + WAIT_MAX;
-        for (epoch, answer) in answers {
-            if !matches!(timeout_at(deadline, answer).await, Ok(Ok(Some(known))) if known <= epoch)
-            {
-                return false;
+        for (id, epoch, answer) in answers {
+            match timeout_at(deadline, answer).await {
+                Ok(Ok(Some(known))) if known <= epoch => {}
+                Ok(Ok(Some(_))) => {
+                    doubts.insert(id, Doubt::Superseded);
+                }
+                _ => {
+                    doubts.entry(id).or_insert(Doubt::Unconfirmed);
+                }
             }
         }
-        true
+        doubts
     }
 
     /// Who could be elected next. `None` if the epoch has ended.

@@ -10,4 +10,4 @@ pub(crate) mod shapes;
 pub(crate) use calls::{CleanedUntil, ReadBatches, ReadStartState, ReadStartWithTransactions};
 pub(crate) use client::PeerClient;
 pub(crate) use holdings::{Holdings, ListHoldings, find_holes};
-pub(crate) use leadership::{LeadershipCheck, ReadLeaderEpochs};
+pub(crate) use leadership::{Doubt, LeadershipCheck, ReadLeaderEpochs};

@@ -186,8 +186,9 @@ fn a_coordinator_that_was_deposed_unawares_tells_no_old_offset() {
 
         let refusal =
             async || cluster.request(A, &offset_fetch()).await.unwrap().groups[0].error_code;
-        assert_eq!(refusal().await, ErrorCode::CoordinatorLoadInProgress.code());
+        assert_eq!(refusal().await, ErrorCode::NotCoordinator.code());
         cluster.partition(A, B);
+        assert_eq!(refusal().await, ErrorCode::NotCoordinator.code());
         cluster.partition(A, C);
         assert_eq!(refusal().await, ErrorCode::CoordinatorLoadInProgress.code());
     });

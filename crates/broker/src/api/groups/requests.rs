@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 use super::shard_client::ShardClient;
 use super::{topic_access, topic_ids};
 use crate::coordinator::{CoordinatorShard, Groups};
+use crate::peer::Doubt;
 use crate::security::ResourceType;
 
 type Outcome = Result<(), ErrorCode>;
@@ -130,16 +131,17 @@ pub(in crate::api) async fn fetch_offsets(
     );
     let groups = offset_fetch_groups(Arc::unwrap_or_clone(request), version);
     let shards = Vec::from_iter(groups.iter().map(|group| client.shard(&group.group_id)));
-    let is_current = client.are_current(shards.iter().flatten().collect()).await;
+    let doubts = client.doubts_about(shards.iter().flatten().collect()).await;
     for (mut group, shard) in groups.into_iter().zip(shards) {
         let unknown = has_ids.then(|| topic_ids::name_fetches(image, &mut group));
         let group = Arc::new(group);
         let fetched = match shard {
-            Ok(shard) if is_current => {
-                fetch_offsets_of(&client, shard, &group, requires_stable).await
-            }
-            // After the other errors of a coordinator, librdkafka's consumer never asks again.
-            Ok(_) => Err(ErrorCode::CoordinatorLoadInProgress),
+            Ok(shard) => match doubts.get(&shard.id()) {
+                None => fetch_offsets_of(&client, shard, &group, requires_stable).await,
+                Some(Doubt::Superseded) => Err(ErrorCode::NotCoordinator),
+                // After the other errors of a coordinator, librdkafka's consumer never asks again.
+                Some(Doubt::Unconfirmed) => Err(ErrorCode::CoordinatorLoadInProgress),
+            },
             Err(error) => Err(error),
         };
         let mut answer = fetched.unwrap_or_else(|it| refuse::fetch_offsets(&group, version, it));

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use highwater_groups::{Event, Journal, Response, precheck};
 use highwater_protocol::messages::GroupId;
-use highwater_protocol::{ErrorCode, KafkaRequest};
+use highwater_protocol::{ErrorCode, KafkaRequest, PartitionId};
 use highwater_rpc::Reply;
 use tokio::sync::oneshot;
 
@@ -15,6 +15,7 @@ use crate::api::Context;
 use crate::coordinator::{
     Appender, Content, CoordinatorShard, Groups, Moment, TransactionalJournal, VerifiedTransaction,
 };
+use crate::peer::Doubt;
 use crate::security::ResourceType;
 
 /// A larger request makes a long step.
@@ -90,14 +91,20 @@ impl ShardClient {
         (self.context.permit.caller).operations_on(ResourceType::Group, group_id)
     }
 
-    /// Whether these shards, if they still answer after this, have every change that was
-    /// acknowledged before. One that has been deposed unawares lacks those of its successor.
-    pub(super) async fn are_current(&self, shards: Vec<&Arc<CoordinatorShard<Groups>>>) -> bool {
+    /// Those of these shards that may have been deposed unawares, and so lack a successor's changes.
+    /// The others, if they still answer after this, have every change that was acknowledged before.
+    pub(super) async fn doubts_about(
+        &self,
+        shards: Vec<&Arc<CoordinatorShard<Groups>>>,
+    ) -> BTreeMap<PartitionId, Doubt> {
         let shards = BTreeMap::from_iter(shards.into_iter().map(|shard| (shard.id(), shard)));
         let led = shards.values().map(|it| (it.partition(), it.epoch()));
         let (parts, led) = (&self.context.parts, Vec::from_iter(led));
-        parts.leadership_check.has_no_successors(led).await
-            || parts.controller.is_metadata_current().await
+        let mut doubts = parts.leadership_check.doubts(led).await;
+        if !doubts.is_empty() && parts.controller.is_metadata_current().await {
+            doubts.clear();
+        }
+        doubts
     }
 
     pub(super) fn shard(&self, group_id: &str) -> Result<Arc<CoordinatorShard<Groups>>, ErrorCode> {
