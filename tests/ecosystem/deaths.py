@@ -11,7 +11,7 @@ from harness.child import Child, Command
 from harness.cluster import Cluster, Settings
 from harness.feeding import feeding
 from harness.output import PARTITIONS, SHORT_WAITS, Output
-from harness.rdkafka import Writer, client_settings
+from harness.rdkafka import Writer, client_settings, look_up_commits
 from harness.state import wait_for_full_isr
 from harness.waiting import PATIENCE_S, wait_for
 
@@ -104,7 +104,7 @@ def copy_through_deaths(
 def committed(cluster: Cluster, group: str, topic: str) -> list[int]:
     partitions = [TopicPartition(topic, index) for index in range(PARTITIONS)]
     with closing(Consumer(client_settings(cluster, {**SHORT_WAITS, "group.id": group}))) as asking:
-        return [each.offset for each in asking.committed(partitions, PATIENCE_S)]
+        return [each.offset for each in look_up_commits(asking, partitions)]
 
 
 def by_partition(numbers: list[int]) -> list[list[str]]:

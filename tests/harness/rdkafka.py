@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Self
 
-from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.admin._group import ConsumerGroupDescription
 from confluent_kafka.cimpl import NewTopic
@@ -64,16 +64,30 @@ def commit_offset(
     """In a group that has no members."""
     with closing(Consumer(client_settings(cluster, {"group.id": group}))) as consumer:
         # Unlike a commit, this waits for the coordinator to load.
-        consumer.committed([TopicPartition(topic, 0)], PATIENCE_S)
+        look_up_commits(consumer, [TopicPartition(topic, 0)])
         offsets = [TopicPartition(topic, partition, offset)]
         (committed,) = consumer.commit(offsets=offsets, asynchronous=False)
     assert committed.error is None, committed.error
 
 
+def look_up_commits(consumer: Consumer, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """Follows a coordinator that has moved, which librdkafka leaves to its caller."""
+
+    def ask() -> list[TopicPartition]:
+        try:
+            return consumer.committed(partitions, PATIENCE_S)
+        except KafkaException as refusal:
+            if refusal.args[0].code() != KafkaError.NOT_COORDINATOR:
+                raise
+            return []
+
+    return wait_for("an answer other than NOT_COORDINATOR", ask)
+
+
 def committed_offset(cluster: Cluster, group: str, topic: str) -> int:
     """For partition 0. Negative if the group has committed none."""
     with closing(Consumer(client_settings(cluster, {"group.id": group}))) as consumer:
-        (committed,) = consumer.committed([TopicPartition(topic, 0)], PATIENCE_S)
+        (committed,) = look_up_commits(consumer, [TopicPartition(topic, 0)])
     assert committed.error is None, committed.error
     return committed.offset
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -53,13 +52,15 @@ SETTINGS: Settings = {
 
 
 @pytest.fixture(params=["separate", pytest.param("combined", marks=pytest.mark.slow)])
-def cluster(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[ProcessCluster]:
+def cluster(request: pytest.FixtureRequest, lab: Lab) -> ProcessCluster:
     combined = request.param == "combined"
-    cluster = ProcessCluster(old_release(), tmp_path, settings=SETTINGS, combined=combined)
-    with closing(cluster):
-        cluster.start_all()
-        create_topic(cluster, TOPIC, len(PARTITIONS))
-        yield cluster
+    cluster = ProcessCluster(
+        old_release(), lab.new_directory(), settings=SETTINGS, combined=combined
+    )
+    lab.adopt(cluster)
+    cluster.start_all()
+    create_topic(cluster, TOPIC, len(PARTITIONS))
+    return cluster
 
 
 class Operator:
