@@ -72,8 +72,8 @@ impl LeadershipCheck {
         Self { peers, askers }
     }
 
-    /// The doubts about these leaderships. For a partition that is not listed, it is certain that
-    /// no leader after its epoch had committed anything before the call.
+    /// The doubts about these leaderships. For a partition that is not listed, no cleanly elected
+    /// leader after its epoch had committed anything before the call.
     pub async fn doubts(
         &self,
         led: Vec<(&Partition, LeaderEpoch)>,

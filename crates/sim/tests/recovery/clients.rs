@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use highwater_metadata::OFFSETS_TOPIC;
 use highwater_protocol::messages::metadata_request::MetadataRequestTopic;
+use highwater_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use highwater_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
@@ -488,15 +489,23 @@ fn a_new_coordinator_answers_requests_that_come_before_its_metadata_and_its_stat
             .with_group_id(text("audit").into())
             .with_member_id(text("stranger"));
         let init = till.session.init_request();
-        let both = async {
-            tokio::join!(biased; cluster.request(B, &heartbeat), cluster.request(B, &init))
+        let group = OffsetFetchRequestGroup::default()
+            .with_group_id(text("audit").into())
+            .with_topics(None);
+        let lookup = OffsetFetchRequest::default().with_groups(vec![group]);
+        let all = async {
+            let (beat, init) = (cluster.request(B, &heartbeat), cluster.request(B, &init));
+            tokio::join!(biased; beat, init, cluster.request(B, &lookup))
         };
-        let (beaten, initialised) = ahead_of(news, both).await;
+        let (beaten, initialised, looked_up) = ahead_of(news, all).await;
         assert_eq!(
             beaten.unwrap().error_code,
             ErrorCode::UnknownMemberId.code()
         );
         assert_eq!(initialised.unwrap().error_code, 0);
+        let told = &looked_up.unwrap().groups[0];
+        assert_eq!(told.error_code, 0);
+        assert_eq!(told.topics[0].partitions[0].committed_offset, 1);
     });
 }
 

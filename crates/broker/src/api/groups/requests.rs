@@ -130,7 +130,10 @@ pub(in crate::api) async fn fetch_offsets(
         version >= topic_ids::FIRST_VERSION,
     );
     let groups = offset_fetch_groups(Arc::unwrap_or_clone(request), version);
-    let shards = Vec::from_iter(groups.iter().map(|group| client.shard(&group.group_id)));
+    let shards = match groups.as_slice() {
+        [only] => vec![client.await_shard(&only.group_id).await],
+        many => Vec::from_iter(many.iter().map(|group| client.shard(&group.group_id))),
+    };
     let doubts = client.doubts_about(shards.iter().flatten().collect()).await;
     for (mut group, shard) in groups.into_iter().zip(shards) {
         let unknown = has_ids.then(|| topic_ids::name_fetches(image, &mut group));
