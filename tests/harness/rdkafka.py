@@ -14,6 +14,9 @@ from harness.cluster import Cluster, Settings
 from harness.state import wait_for_full_isr
 from harness.waiting import PATIENCE_S, wait_for
 
+# Time for a client to find the new coordinator. One that is refused for longer shows a fault.
+_MOVE_MAX_S = 10
+
 
 def client_settings(cluster: Cluster, settings: Settings | None = None) -> dict[str, str | int]:
     return {"bootstrap.servers": cluster.bootstrap, **cluster.client, **(settings or {})}
@@ -81,7 +84,7 @@ def look_up_commits(consumer: Consumer, partitions: list[TopicPartition]) -> lis
                 raise
             return []
 
-    return wait_for("an answer other than NOT_COORDINATOR", ask)
+    return ask() or wait_for("an answer other than NOT_COORDINATOR", ask, within_s=_MOVE_MAX_S)
 
 
 def committed_offset(cluster: Cluster, group: str, topic: str) -> int:
