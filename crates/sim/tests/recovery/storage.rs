@@ -147,6 +147,42 @@ fn a_flush_of_many_logs_does_not_rest_on_syncfs() {
     assert_eq!(whole.count(), 100);
 }
 
+#[test]
+fn a_log_that_counts_as_synced_is_so_though_the_next_ones_flush_failed() {
+    let disk = SimDisk::new(0);
+    let (directory, _) = lock(&disk);
+    let mut logs = [0, 1].map(|index| write_log(&directory, index, &[10]));
+    let flushes = logs.each_mut().map(|log| log.plan_flush().unwrap());
+    let obstacle = Path::new("/data/orders-1/log.state");
+    disk.mount().create_directory(obstacle).unwrap();
+
+    assert!(directory.flush(&flushes).is_err());
+    assert_eq!(logs.each_ref().map(Log::is_synced), [true, false]);
+    disk.cut_power_losing_all();
+    assert!(disk.status("/data/orders-0/log.state").is_some());
+}
+
+/// It may have nothing to copy. If it then lost its end, it could give out the same offsets again.
+#[test]
+fn a_new_log_that_starts_over_at_its_leaders_start_outlasts_a_power_cut() {
+    let (leaders_disk, disk) = (SimDisk::new(0), SimDisk::new(1));
+    let (directory, _) = lock(&leaders_disk);
+    let mut leader = write_log(&directory, 0, &[10]);
+    leader.advance_start(Offset(1));
+    leader.roll_if_expired().unwrap();
+    directory.flush(&[leader.plan_flush().unwrap()]).unwrap();
+    let expired = leader.detach_expired(leader.listed_start());
+    expired.unwrap().remove().unwrap();
+
+    let mut log = write_log(&lock(&disk).0, 0, &[]);
+    log.restart(leader.start_state()).unwrap();
+    assert_eq!(log.durable_end(), Offset(1));
+    disk.cut_power_losing_all();
+    let replicas = lock(&disk).0.open().unwrap().replicas;
+    let ends = Vec::from_iter(replicas.iter().map(|found| found.log.end()));
+    assert_eq!(ends, [Offset(1)]);
+}
+
 /// A disk with this many logs of one batch each, whose process was killed before any sync.
 fn killed_with_logs(count: i32) -> SimDisk {
     let disk = SimDisk::new(0);

@@ -110,9 +110,11 @@ impl Flush {
             storage.bulk_sync.wait_and_check(root)?;
         }
 
-        flushes.iter().try_for_each(Self::publish)?;
-        let mut published = flushes.iter().filter(|flush| flush.state.is_some());
-        published.try_for_each(|flush| flush.unless_void(flush.shared.sync_directory()))
+        // A log counts as synced from its rename on, so another's failure must not skip its sync.
+        let published = flushes.iter().try_for_each(Self::publish);
+        let renamed = flushes.iter().filter(|flush| flush.state.is_some());
+        let synced = renamed.map(|flush| flush.unless_void(flush.shared.sync_directory()));
+        run_through(once(published).chain(synced))
     }
 
     fn staged_path(&self) -> PathBuf {

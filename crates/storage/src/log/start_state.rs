@@ -76,6 +76,7 @@ impl Log {
         }
         shared.partition_metadata().sync()?;
         disk.sync_directory(path).synced(path)?;
+        shared.sync_own_name()?;
         let StartTransactions(transactions) = start_state.transactions;
         shared.write_state(&State {
             transactional: transactions.clone().map(SavedTransactions::new),

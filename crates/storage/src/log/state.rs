@@ -234,6 +234,14 @@ impl Shared {
         }
     }
 
+    /// Until then a power cut can take a new log's directory, with all that was synced in it.
+    pub fn sync_own_name(&self) -> Result<(), StorageError> {
+        match self.path.parent() {
+            Some(root) => self.storage.disk().sync_directory(root).synced(root),
+            None => Ok(()),
+        }
+    }
+
     /// Passes on the result of reading a segment, and notes any damage that it shows.
     pub fn inspect<T>(
         &self,

@@ -8,7 +8,6 @@ use highwater_protocol::Offset;
 use super::Log;
 use super::state::Shared;
 use crate::StorageError;
-use crate::error::At;
 use crate::files::PooledFile;
 
 /// The work of making a log durable up to where it stood.
@@ -80,13 +79,7 @@ impl DataSync {
         self.files.iter().try_for_each(|file| file.sync())?;
         if self.syncs_names {
             self.shared.sync_directory()?;
-            if let Some(root) = self.shared.path.parent() {
-                self.shared
-                    .storage
-                    .disk()
-                    .sync_directory(root)
-                    .synced(root)?;
-            }
+            self.shared.sync_own_name()?;
         }
         self.shared.storage.bulk_sync.check(&self.shared.path)
     }
