@@ -10,13 +10,12 @@ use highwater_metadata::Image;
 use highwater_protocol::{ErrorCode, PartitionId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
 
 use super::machine::StateMachine;
 use super::shard::CoordinatorShard;
 use crate::partition::PartitionTable;
 use crate::security::Authorized;
-use crate::state::{BrokerContext, Hold, LAG_MAX, MetadataCache};
+use crate::state::{BrokerContext, Hold, MetadataCache};
 
 /// A shard, and the task that loads it and runs its timers.
 type Running<M> = (Arc<CoordinatorShard<M>>, Task<()>);
@@ -143,7 +142,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
         let followed = self.followed.notified();
         let leader = metadata.image().partition(id).and_then(|it| it.leader);
         if leader == Some(broker.id) && self.shard_at(id).is_none() {
-            let _ = timeout(LAG_MAX, followed).await;
+            broker.stragglers.for_shard.wait(followed).await;
         }
         self.shard_at(id).ok_or(ErrorCode::NotCoordinator)
     }

@@ -8,7 +8,6 @@
 //! deadline for all requests, and after one vain wait for an epoch there is none for a while.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use highwater_metadata::Image;
 use highwater_protocol::{LeaderEpoch, NodeId, PartitionId};
@@ -17,9 +16,6 @@ use tokio::time::{sleep_until, timeout};
 use super::context::BrokerContext;
 use super::metadata_cache::MetadataCache;
 use super::suspects::DOUBT_MAX;
-
-/// How far this broker's metadata is expected to lag behind another's.
-pub(crate) const LAG_MAX: Duration = Duration::from_millis(50);
 
 /// What a request waits for.
 #[derive(Debug)]
@@ -76,13 +72,10 @@ impl Hold {
                 let leads = |image: &Image, suspect: NodeId| leader_of(image, id) == Some(suspect);
                 let _ = timeout(DOUBT_MAX, decision(broker, metadata, leads)).await;
             }
-            Self::Epoch(..) if broker.stragglers.has_just_waited_in_vain() => {}
             Self::Epoch(id, epoch) => {
                 let mut images = metadata.applied.subscribe();
                 let reached = images.wait_for(|image| Self::for_epoch(image, id, epoch).is_none());
-                if timeout(LAG_MAX, reached).await.is_err() {
-                    broker.stragglers.note_vain_wait();
-                }
+                broker.stragglers.for_metadata.wait(reached).await;
             }
         }
     }

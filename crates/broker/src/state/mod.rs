@@ -17,7 +17,7 @@ mod used_replicas;
 
 pub(crate) use context::BrokerContext;
 pub(crate) use counts::{ErrorCounts, OpenConnection};
-pub(crate) use hold::{Hold, LAG_MAX};
+pub(crate) use hold::Hold;
 pub(crate) use internal_topics::InternalTopic;
 pub(crate) use metadata_cache::{MetadataCache, resolve};
 pub(crate) use signals::{Signals, WorkSet};

@@ -5,7 +5,10 @@ use std::time::Duration;
 use highwater_metadata::Image;
 use highwater_protocol::{NodeId, PartitionId};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+
+/// How far this broker's metadata is expected to lag behind another's.
+const LAG_MAX: Duration = Duration::from_millis(50);
 
 /// How long one sign of such clients counts.
 const STRAGGLING: Duration = Duration::from_secs(5);
@@ -14,8 +17,9 @@ const STRAGGLING: Duration = Duration::from_secs(5);
 pub(crate) struct Stragglers {
     /// When this broker last stopped leading a partition.
     resigned_at: Mutex<Option<Instant>>,
-    /// When a request last waited for metadata that did not come.
-    waited_in_vain_at: Mutex<Option<Instant>>,
+    pub for_metadata: BriefWait,
+    /// For a coordinator that the metadata names already. Stragglers do not spoil this one.
+    pub for_shard: BriefWait,
 }
 
 impl Stragglers {
@@ -32,16 +36,23 @@ impl Stragglers {
         }
     }
 
-    pub(super) fn note_vain_wait(&self) {
-        *self.waited_in_vain_at.lock() = Some(Instant::now());
-    }
-
     pub(super) fn has_just_resigned(&self) -> bool {
         is_recent(*self.resigned_at.lock())
     }
+}
 
-    pub(super) fn has_just_waited_in_vain(&self) -> bool {
-        is_recent(*self.waited_in_vain_at.lock())
+/// Requests skip it when it has just been in vain, so that their waits do not add up.
+#[derive(Default)]
+pub(crate) struct BriefWait {
+    in_vain_at: Mutex<Option<Instant>>,
+}
+
+impl BriefWait {
+    pub async fn wait(&self, news: impl Future) {
+        let is_futile = is_recent(*self.in_vain_at.lock());
+        if !is_futile && timeout(LAG_MAX, news).await.is_err() {
+            *self.in_vain_at.lock() = Some(Instant::now());
+        }
     }
 }
 

@@ -510,6 +510,24 @@ fn a_new_coordinator_answers_requests_that_come_before_its_metadata_and_its_stat
 }
 
 #[test]
+fn lookups_at_a_coordinator_that_could_not_create_its_log_wait_only_once() {
+    tell(async |cluster, _| {
+        cluster.machine(A).disk().set_free_inodes(Some(0));
+        cluster.create_topic(OFFSETS_TOPIC, &[vec![A]], &[]).await;
+        sleep(seconds(1.0)).await;
+        let group = OffsetFetchRequestGroup::default().with_group_id(text("audit").into());
+        let lookup = OffsetFetchRequest::default().with_groups(vec![group]);
+        let (_, first) = timed(cluster, A, &lookup).await;
+        let (response, second) = timed(cluster, A, &lookup).await;
+        assert_eq!(
+            response.groups[0].error_code,
+            ErrorCode::NotCoordinator.code()
+        );
+        assert!(first > AT_ONCE && second < AT_ONCE, "{first:?}, {second:?}");
+    });
+}
+
+#[test]
 fn a_transactions_first_write_outlasts_the_death_of_its_coordinator() {
     tell(async |cluster, _| {
         let payments = cluster.create_partition([C, B], MinIsr(1)).await;
